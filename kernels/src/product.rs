@@ -1,0 +1,131 @@
+//! `x·Wᵀ + bias`, for shared and own weights alike.
+//!
+//! The inner loop keeps a block of the output in registers. For each input it loads a few vectors of
+//! weights and multiplies them by that input of each row, so nothing is summed across lanes.
+#![allow(unsafe_code, reason = "the inner loop checks its bounds once, before it starts")]
+
+use fearless_simd::prelude::*;
+use neurula_tensor::DType;
+
+use crate::{
+    frame::Tile,
+    store::Matrix,
+    vector::{Element, LANES, splat, store, with_element},
+    window::{Rows, Window},
+};
+
+/// Rows in a register block. With [`panel`] columns that is 24 of AVX-512's 32 registers, 12 of AVX2's
+/// 16 and 24 of NEON's 32, which leaves room for the weights and one input.
+pub const BLOCK_ROWS: usize = 6;
+/// The widest block, which any instruction set can hold for a single row.
+pub const BLOCK_COLUMNS: usize = 4 * LANES;
+
+/// Columns in a register block of several rows, and so in a panel of shared weights.
+#[inline(always)]
+pub const fn panel<S: Simd>(_: S) -> usize {
+    if S::f32s::LEN == LANES { BLOCK_COLUMNS } else { LANES }
+}
+
+#[inline(always)]
+pub fn linear<S: Simd>(simd: S, tile: &Tile<'_>, output: &mut Window<'_>) {
+    with_element!(tile.parameter(0, 0).dtype(), E => product::<S, E>(simd, tile, output));
+}
+
+#[inline(always)]
+fn product<S: Simd, E: Element>(simd: S, tile: &Tile<'_>, output: &mut Window<'_>) {
+    let x = tile.input(0);
+    for (agent, rows) in tile.rows_by_weights() {
+        let (weight, bias) = (tile.parameter(0, agent), tile.bias(agent));
+        let span = if rows.len() == 1 && !tile.is_shared() { BLOCK_COLUMNS } else { panel(simd) };
+        let mut column = tile.columns.start;
+        while column < tile.columns.end {
+            let vectors = (tile.columns.end - column).min(span).div_ceil(LANES);
+            let mut row = rows.start;
+            while row < rows.end {
+                let block = Block { x, weight, bias, row, column, target: column - tile.columns.start };
+                let height = (rows.end - row).min(BLOCK_ROWS);
+                match vectors {
+                    1 => block.run_rows::<S, E, 1>(simd, height, output),
+                    2 => block.run_rows::<S, E, 2>(simd, height, output),
+                    3 => block.run_rows::<S, E, 3>(simd, height, output),
+                    _ => block.run_rows::<S, E, 4>(simd, height, output),
+                }
+                row += height;
+            }
+            column += span;
+        }
+    }
+}
+
+struct Block<'a> {
+    x: Rows<'a>,
+    weight: Matrix<'a>,
+    bias: Option<Matrix<'a>>,
+    row: usize,
+    /// The first output, among the layer's and in the window.
+    column: usize,
+    target: usize,
+}
+
+impl Block<'_> {
+    #[inline(always)]
+    fn run_rows<S: Simd, E: Element, const VECTORS: usize>(
+        &self,
+        simd: S,
+        rows: usize,
+        output: &mut Window<'_>,
+    ) {
+        match rows {
+            1 => self.run::<S, E, 1, VECTORS>(simd, output),
+            _ if const { VECTORS > 1 && S::f32s::LEN < LANES } => unreachable!("wider than a panel"),
+            2 => self.run::<S, E, 2, VECTORS>(simd, output),
+            3 => self.run::<S, E, 3, VECTORS>(simd, output),
+            4 => self.run::<S, E, 4, VECTORS>(simd, output),
+            5 => self.run::<S, E, 5, VECTORS>(simd, output),
+            _ => self.run::<S, E, BLOCK_ROWS, VECTORS>(simd, output),
+        }
+    }
+
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+    fn run<S: Simd, E: Element, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        output: &mut Window<'_>,
+    ) {
+        let (depth, stride) = (self.x.width, self.x.stride);
+        let (pitch, length) = (self.weight.pitch() * E::SIZE, VECTORS * LANES * E::SIZE);
+        let x = &self.x.values[self.row * stride..][..(ROWS - 1) * stride + depth];
+        let weights = &self.weight.bytes[self.weight.index(self.column, 0) * E::SIZE..];
+        let weights = &weights[..(depth - 1) * pitch + length];
+
+        let mut start = [splat(simd, 0.0); VECTORS];
+        if let Some(bias) = self.bias {
+            for v in 0..VECTORS {
+                start[v] = bias.load(simd, self.column + v * LANES, 0);
+            }
+        }
+        let mut sums = [start; ROWS];
+        for k in 0..depth {
+            // SAFETY: `k < depth`, and `weights` was cut to `(depth - 1) * pitch + length` above.
+            let packed = unsafe { std::slice::from_raw_parts(weights.as_ptr().add(k * pitch), length) };
+            let mut weight = start;
+            for v in 0..VECTORS {
+                weight[v] = E::widen(simd, &packed[v * LANES * E::SIZE..]);
+            }
+            for r in 0..ROWS {
+                // SAFETY: `r < ROWS` and `k < depth`, and `x` was cut to `(ROWS - 1) * stride + depth` above.
+                let input = splat(simd, unsafe { *x.get_unchecked(r * stride + k) });
+                for v in 0..VECTORS {
+                    sums[r][v] = input.mul_add(weight[v], sums[r][v]);
+                }
+            }
+        }
+        for r in 0..ROWS {
+            let row = output.row(self.row + r);
+            for v in 0..VECTORS {
+                store(sums[r][v], row, self.target + v * LANES);
+            }
+        }
+    }
+}

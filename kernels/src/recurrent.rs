@@ -1,0 +1,101 @@
+//! The operations with a fixed state: causal convolution, selective scan, and plain state.
+//!
+//! Each function takes one agent's rows of a tile, with that agent's state for the tile's columns.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use crate::{
+    frame::Tile,
+    math::exp,
+    vector::{LANES, load, splat, store},
+    window::Window,
+};
+
+/// One agent's part of a tile.
+pub struct Sequence<'a> {
+    pub agent: usize,
+    pub rows: Range<usize>,
+    pub state: Window<'a>,
+}
+
+#[inline(always)]
+pub fn read_state(mut sequence: Sequence<'_>, output: &mut Window<'_>) {
+    output.row(sequence.rows.start).copy_from_slice(sequence.state.row(0));
+}
+
+#[inline(always)]
+pub fn write_state(tile: &Tile<'_>, mut sequence: Sequence<'_>, output: &mut Window<'_>) {
+    let next = tile.input(0).columns(&tile.columns).row(sequence.rows.start);
+    sequence.state.row(0).copy_from_slice(next);
+    output.row(sequence.rows.start).copy_from_slice(next);
+}
+
+/// The state holds the inputs just before the sequence, so tap `k` of step `t` reads row `t + k` of the
+/// state followed by the input.
+#[inline(always)]
+pub fn convolution<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, output: &mut Window<'_>) {
+    let Sequence { agent, rows, mut state } = sequence;
+    let (input, weight, bias) =
+        (tile.input(0).columns(&tile.columns), tile.parameter(0, agent), tile.bias(agent));
+    let kept = state.height();
+    for step in 0..rows.len() {
+        let y = output.row(rows.start + step);
+        for column in (0..input.width).step_by(LANES) {
+            let channel = tile.columns.start + column;
+            let mut sum = splat(simd, 0.0);
+            if let Some(bias) = bias {
+                sum = bias.load(simd, channel, 0);
+            }
+            for tap in 0..=kept {
+                let at = step + tap;
+                let x = if at < kept { &*state.row(at) } else { input.row(rows.start + at - kept) };
+                sum = load(simd, x, column).mul_add(weight.load(simd, channel, tap), sum);
+            }
+            store(sum, y, column);
+        }
+    }
+    for (row, at) in (0..kept).zip(rows.len()..) {
+        for column in (0..input.width).step_by(LANES) {
+            let x = if at < kept { &*state.row(at) } else { input.row(rows.start + at - kept) };
+            store(load(simd, x, column), state.row(row), column);
+        }
+    }
+}
+
+/// Takes sixteen channels through the whole sequence, with their state on the stack.
+#[inline(always)]
+pub fn scan<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, output: &mut Window<'_>) {
+    /// State elements taken in one pass. A larger state takes several passes, which add up in the output.
+    const GROUP: usize = 16;
+    let Sequence { agent, rows, mut state } = sequence;
+    let (signal, steps) = (tile.input(0).columns(&tile.columns), tile.input(1).columns(&tile.columns));
+    let (b, c, a_log, d) = (tile.input(2), tile.input(3), tile.parameter(0, agent), tile.parameter(1, agent));
+    let (mut rates, mut held) = ([splat(simd, 0.0); GROUP], [splat(simd, 0.0); GROUP]);
+    for column in (0..signal.width).step_by(LANES) {
+        let channel = tile.columns.start + column;
+        let skip = d.load(simd, channel, 0);
+        for first in (0..b.width).step_by(GROUP) {
+            let count = GROUP.min(b.width - first);
+            for n in 0..count {
+                rates[n] = -exp(a_log.load(simd, channel, first + n));
+                held[n] = load(simd, state.row(first + n), column);
+            }
+            for row in rows.clone() {
+                let (x, step) = (load(simd, signal.row(row), column), load(simd, steps.row(row), column));
+                let (b, c) = (&b.row(row)[first..][..count], &c.row(row)[first..][..count]);
+                let mut y = if first == 0 { skip * x } else { load(simd, output.row(row), column) };
+                let drive = step * x;
+                for n in 0..count {
+                    held[n] = exp(step * rates[n]).mul_add(held[n], drive * b[n]);
+                    y = held[n].mul_add(c[n], y);
+                }
+                store(y, output.row(row), column);
+            }
+            for (n, &held) in held[..count].iter().enumerate() {
+                store(held, state.row(first + n), column);
+            }
+        }
+    }
+}

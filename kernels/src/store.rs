@@ -1,0 +1,187 @@
+//! Packed weights: one shared set, or a pool with a genome in each slot.
+//!
+//! Every parameter is stored transposed, so that a vector holds sixteen neighbouring outputs. Shared
+//! matrices are also cut into panels of a few vectors' width, which a product reads front to back.
+//!
+//! A pool is a list of pages, so growing it moves nothing. Within a page the slots of one parameter lie
+//! together, so one operation over a block of agents reads one stream. A genome takes no padding.
+
+use fearless_simd::Simd;
+use neurula_tensor::{DType, Parameter, Program, Result, Source, Tensor};
+use rayon::prelude::*;
+
+use crate::{
+    aligned::Aligned,
+    vector::{LANES, Vector, widen},
+};
+
+/// About how large a page of the pool is.
+const PAGE_BYTES: usize = 4 << 20;
+/// A vector load may run this far past a parameter's end; the extra lanes are never stored.
+const SLACK_BYTES: usize = 4 * LANES;
+/// A panel so wide that it holds any matrix.
+const ONE_PANEL: u32 = 31;
+
+#[derive(Clone, Copy, Default)]
+struct Packing {
+    dtype: DType,
+    /// Where slot 0 starts in a page, in bytes.
+    offset: usize,
+    /// The bytes from one slot to the next.
+    slot_bytes: usize,
+    /// The elements from one column to the next.
+    pitch: usize,
+    /// A panel has `1 << panel_shift` rows.
+    panel_shift: u32,
+    /// The elements in a panel.
+    panel_length: usize,
+}
+
+/// One agent's values of one parameter.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    /// From the first element to the end of the page.
+    pub bytes: &'a [u8],
+    packing: &'a Packing,
+}
+
+impl Matrix<'_> {
+    #[inline(always)]
+    pub fn dtype(&self) -> DType {
+        self.packing.dtype
+    }
+
+    #[inline(always)]
+    pub fn pitch(&self) -> usize {
+        self.packing.pitch
+    }
+
+    #[inline(always)]
+    pub fn index(&self, row: usize, column: usize) -> usize {
+        let Packing { pitch, panel_shift, panel_length, .. } = *self.packing;
+        (row >> panel_shift) * panel_length + column * pitch + (row & ((1 << panel_shift) - 1))
+    }
+
+    /// Sixteen rows of a column, from a `row` that sixteen divides. Lanes past the last row hold anything.
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S, row: usize, column: usize) -> Vector<S> {
+        widen(simd, self.dtype(), self.bytes, self.index(row, column))
+    }
+}
+
+pub struct Store {
+    source: Source,
+    /// Indexed like the program's parameters.
+    packings: Vec<Packing>,
+    pages: Vec<Aligned>,
+    /// A page has `1 << page_shift` slots.
+    page_shift: u32,
+    page_bytes: usize,
+    /// The bytes of one set of weights.
+    pub genome_bytes: usize,
+}
+
+impl Store {
+    /// `panel` is the number of rows in a panel of a shared matrix: a power of two, at least [`LANES`].
+    pub fn new(program: &Program, source: Source, panel: usize) -> Result<Self> {
+        let genome_bytes: usize = program.used_parameters().map(|(_, p)| p.dtype.bytes(p.genes.len())).sum();
+        let page_slots = if source == Source::Own { PAGE_BYTES / genome_bytes.max(1) } else { 1 };
+        let page_shift = page_slots.clamp(1, 1024).ilog2();
+        let mut packings = vec![Packing::default(); program.parameters.len()];
+        let mut offset = 0;
+        for (index, parameter) in program.used_parameters() {
+            let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
+            let (pitch, panel_shift) = match source {
+                Source::Own => (rows, ONE_PANEL),
+                Source::Shared => (rows.next_multiple_of(LANES).min(panel), panel.ilog2()),
+            };
+            let panel_length = pitch * columns;
+            let slot_bytes = dtype.bytes(rows.div_ceil(pitch) * panel_length);
+            packings[index] = Packing { dtype, offset, slot_bytes, pitch, panel_shift, panel_length };
+            offset += (slot_bytes << page_shift).next_multiple_of(64);
+        }
+        let page_bytes = offset + SLACK_BYTES;
+        let mut store = Self { source, packings, pages: Vec::new(), page_shift, page_bytes, genome_bytes };
+        if source == Source::Shared {
+            store.reserve(1)?;
+        }
+        Ok(store)
+    }
+
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.source == Source::Shared
+    }
+
+    pub fn reserve(&mut self, slots: usize) -> Result<()> {
+        let slots = if self.is_shared() { 1 } else { slots };
+        while self.pages.len() << self.page_shift < slots {
+            self.pages.push(Aligned::zeroed(self.page_bytes / 4)?);
+        }
+        Ok(())
+    }
+
+    /// The page of a slot, and where a parameter starts in it.
+    #[inline(always)]
+    fn locate(&self, parameter: usize, slot: u32) -> (usize, usize) {
+        let (slot, packing) = (if self.is_shared() { 0 } else { slot as usize }, &self.packings[parameter]);
+        (slot >> self.page_shift, packing.offset + (slot & ((1 << self.page_shift) - 1)) * packing.slot_bytes)
+    }
+
+    #[inline(always)]
+    pub fn matrix(&self, parameter: usize, slot: u32) -> Matrix<'_> {
+        let (page, start) = self.locate(parameter, slot);
+        let bytes: &[u8] = bytemuck::cast_slice(self.pages[page].values());
+        Matrix { bytes: &bytes[start..], packing: &self.packings[parameter] }
+    }
+
+    fn bytes_mut(&mut self, parameter: usize, slot: u32) -> &mut [u8] {
+        let (page, start) = self.locate(parameter, slot);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(self.pages[page].values_mut());
+        &mut bytes[start..][..self.packings[parameter].slot_bytes]
+    }
+
+    /// Packs the shared values of one parameter.
+    pub fn set_shared(&mut self, index: usize, parameter: &Parameter, tensor: &Tensor) {
+        /// Below this, waking other threads takes longer than packing.
+        const PARALLEL_BYTES: usize = 1 << 20;
+        let Packing { dtype, pitch, panel_length, .. } = self.packings[index];
+        let [_, columns] = parameter.matrix();
+        let pack = |(panel, rows): (&mut [u8], &[u8])| {
+            dtype.transpose(rows, panel, [rows.len() / dtype.bytes(columns), columns], [columns, pitch]);
+        };
+        let (target, source, size) = (self.bytes_mut(index, 0), tensor.bytes(), dtype.bytes(panel_length));
+        if source.len() < PARALLEL_BYTES {
+            target.chunks_mut(size).zip(source.chunks(size)).for_each(pack);
+        } else {
+            target.par_chunks_mut(size).zip(source.par_chunks(size)).for_each(pack);
+        }
+    }
+
+    pub fn write_genomes(&mut self, program: &Program, slots: &[u32], genomes: &[f32]) {
+        for (index, parameter) in program.used_parameters() {
+            let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
+            let mut encoded = vec![0; dtype.bytes(rows * columns)];
+            for (&slot, genome) in slots.iter().zip(genomes.chunks(program.genome_length())) {
+                dtype.encode(&genome[parameter.genes.clone()], &mut encoded);
+                dtype.transpose(&encoded, self.bytes_mut(index, slot), [rows, columns], [columns, rows]);
+            }
+        }
+    }
+
+    pub fn read_genomes(&self, program: &Program, slots: &[u32], genomes: &mut [f32]) {
+        for (index, parameter) in program.used_parameters() {
+            let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
+            let mut encoded = vec![0; dtype.bytes(rows * columns)];
+            for (&slot, genome) in slots.iter().zip(genomes.chunks_mut(program.genome_length())) {
+                dtype.transpose(
+                    self.matrix(index, slot).bytes,
+                    &mut encoded,
+                    [columns, rows],
+                    [rows, columns],
+                );
+                dtype.decode(&encoded, &mut genome[parameter.genes.clone()]);
+            }
+        }
+    }
+}

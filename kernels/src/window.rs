@@ -1,0 +1,86 @@
+//! Rectangles of a row-major matrix, for reading and for writing from several threads.
+#![allow(unsafe_code, reason = "tiles of one matrix interleave in memory, so slices cannot express them")]
+
+use std::{marker::PhantomData, ops::Range};
+
+/// Some neighbouring columns of a matrix, for reading.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    /// From the first column of row 0 on.
+    pub values: &'a [f32],
+    pub stride: usize,
+    pub width: usize,
+}
+
+impl<'a> Rows<'a> {
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &'a [f32] {
+        &self.values[row * self.stride..][..self.width]
+    }
+
+    /// Only `columns` of these columns.
+    #[inline(always)]
+    pub fn columns(self, columns: &Range<usize>) -> Self {
+        Self { values: &self.values[columns.start..], stride: self.stride, width: columns.len() }
+    }
+}
+
+/// A buffer that threads write through [`Window`]s that do not overlap.
+#[derive(Clone, Copy)]
+pub struct Canvas<'a> {
+    start: *mut f32,
+    length: usize,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: a canvas gives no access by itself, and `Canvas::window` makes its caller rule out races.
+unsafe impl Send for Canvas<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Canvas<'_> {}
+
+impl<'a> Canvas<'a> {
+    pub fn new(values: &'a mut [f32]) -> Self {
+        Self { start: values.as_mut_ptr(), length: values.len(), borrow: PhantomData }
+    }
+
+    /// `height` rows of `width` values, `stride` apart, from `offset` on. Panics if they do not fit.
+    ///
+    /// # Safety
+    /// No other window that shares a value with this one may be alive.
+    #[inline(always)]
+    pub unsafe fn window(self, offset: usize, [height, width]: [usize; 2], stride: usize) -> Window<'a> {
+        assert!(width <= stride && (height == 0 || offset + (height - 1) * stride + width <= self.length));
+        Window { start: self.start.wrapping_add(offset), height, width, stride, borrow: PhantomData }
+    }
+}
+
+/// Sole access to a rectangle of a [`Canvas`].
+pub struct Window<'a> {
+    start: *mut f32,
+    height: usize,
+    width: usize,
+    stride: usize,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+impl Window<'_> {
+    #[inline(always)]
+    pub fn row(&mut self, row: usize) -> &mut [f32] {
+        assert!(row < self.height);
+        // SAFETY: `Canvas::window` checked that every row is in bounds, and its caller that the rows are
+        // ours alone. The slice borrows `self`, so only one is alive at a time.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.stride), self.width) }
+    }
+
+    /// The same values as one long row, if there are no gaps between the rows.
+    #[inline(always)]
+    pub fn flattened(self) -> Self {
+        let length = self.height * self.width;
+        if self.stride == self.width && length > 0 { Self { height: 1, width: length, ..self } } else { self }
+    }
+
+    #[inline(always)]
+    pub fn height(&self) -> usize {
+        self.height
+    }
+}

@@ -1,0 +1,36 @@
+//! The lookup table for token ids.
+
+use bevy_ecs::component::Component;
+use neurula_tensor::{Init, Result, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::{Layer, Scope, Weights, layer::weights_field};
+
+/// Turns each token id into a learned vector. It is the first layer of a network that takes tokens.
+///
+/// Tensors: `weight` `[vocabulary, width]`.
+#[derive(Component, Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Embedding {
+    vocabulary: usize,
+    width: usize,
+    weights: Weights,
+}
+
+impl Embedding {
+    /// A table of `width` numbers for each id below `vocabulary`.
+    pub fn new(vocabulary: usize, width: usize) -> Self {
+        Self { vocabulary, width, weights: Weights::default() }
+    }
+}
+
+impl Layer for Embedding {
+    const KIND: &'static str = "embedding";
+
+    weights_field!();
+
+    fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
+        let table = scope.parameter("weight", &[self.vocabulary, self.width], Init::Uniform(-1.0, 1.0))?;
+        scope.gather(input, table)
+    }
+}

@@ -1,0 +1,58 @@
+//! What a kind of layer must provide.
+
+use bevy_ecs::component::{Component, Mutable};
+use neurula_tensor::{DType, Result, Value};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Block, ExecConfig, Scope, Weights};
+
+/// A kind of layer: a component that holds its options and its [`Weights`], and lowers to the graph.
+///
+/// An implementation gets both backends, shared and own weights, the genome and saving. To load a file
+/// that uses it, add it to a [`Registry`](crate::Registry).
+pub trait Layer: Component<Mutability = Mutable> + Clone + Serialize + DeserializeOwned {
+    /// The name of this kind in saved files. It must never change.
+    const KIND: &'static str;
+
+    /// The layer's tensors.
+    fn weights(&self) -> &Weights;
+
+    /// The layer's tensors, for editing.
+    fn weights_mut(&mut self) -> &mut Weights;
+
+    /// Declares the parameters, in the order that they take in the genome, and adds the operations that
+    /// turn one step of `input` into one step of output.
+    fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value>;
+
+    /// Stores the weights as `dtype`, one of [`DType::WEIGHTS`]. Any other fails when the network is built.
+    fn dtype(mut self, dtype: DType) -> Self {
+        if self.weights_mut().convert(dtype).is_err() {
+            self.weights_mut().dtype = dtype;
+        }
+        self
+    }
+
+    /// See [`Block::named`].
+    fn named(self, name: impl Into<String>) -> Block {
+        Block::from(self).named(name)
+    }
+
+    /// See [`Block::config`].
+    fn config(self, config: ExecConfig) -> Block {
+        Block::from(self).config(config)
+    }
+}
+
+/// The two accessors of [`Layer`], for a struct with a field called `weights`.
+macro_rules! weights_field {
+    () => {
+        fn weights(&self) -> &$crate::Weights {
+            &self.weights
+        }
+
+        fn weights_mut(&mut self) -> &mut $crate::Weights {
+            &mut self.weights
+        }
+    };
+}
+pub(crate) use weights_field;

@@ -1,0 +1,179 @@
+//! From layers to one graph.
+
+use std::ops::{Deref, DerefMut};
+
+use neurula_tensor::{
+    Context, Error, Graph, Init, InputKind, Noise, ParameterId, Place, Result, Tensor, Value, ensure,
+};
+
+use crate::{Block, Weights};
+
+/// Where a tensor comes from when a layer needs it and does not hold it.
+#[derive(Clone, Copy)]
+pub enum Fill<'a> {
+    /// Drawn as the layer declares.
+    Random(Noise),
+    /// Looked up by its full name.
+    From(&'a dyn Fn(&str) -> Option<Tensor>),
+}
+
+/// A whole network as a graph.
+#[derive(Clone, Debug)]
+pub struct Lowered {
+    /// The operations.
+    pub graph: Graph,
+    /// The network's result.
+    pub output: Value,
+    /// The values of each of the graph's parameters.
+    pub tensors: Vec<Tensor>,
+    /// The layer that made each node, counted in the order of [`Block::visit`].
+    pub owners: Vec<usize>,
+    layers: usize,
+}
+
+impl Lowered {
+    /// Lowers `blocks`, and gives them the names and tensors that they lack.
+    pub fn new(input: InputKind, blocks: &mut [Block], fill: Fill<'_>) -> Result<Self> {
+        ensure!(!blocks.is_empty(), Invalid, "a network needs at least one layer");
+        let (graph, output) = Graph::new(input)?;
+        let mut lowered = Self { graph, output, tensors: Vec::new(), owners: vec![0], layers: 0 };
+        lowered.output = lowered.chain(blocks, "", fill, output)?;
+        lowered.graph.finish(lowered.output)?;
+        Ok(lowered)
+    }
+
+    fn chain(
+        &mut self,
+        blocks: &mut [Block],
+        prefix: &str,
+        fill: Fill<'_>,
+        mut value: Value,
+    ) -> Result<Value> {
+        for (position, block) in blocks.iter_mut().enumerate() {
+            if block.name.is_empty() {
+                block.name = format!("{prefix}{position}");
+            }
+            value = self.block(block, fill, value).map_err(|error| match error {
+                Error::At { place: Place::Layer(_), .. } => error,
+                _ => error.at(Place::Layer(block.name.clone())),
+            })?;
+        }
+        Ok(value)
+    }
+
+    fn block(&mut self, block: &mut Block, fill: Fill<'_>, input: Value) -> Result<Value> {
+        let (index, weights) = (self.layers, block.layer.tensors().clone());
+        weights.dtype.require_weight()?;
+        self.layers += 1;
+        let nested = Some(&mut block.nested[..]);
+        let mut scope =
+            Scope { lowered: self, name: &block.name, index, weights, used: Vec::new(), nested, fill };
+        let output = block.layer.lower_any(&mut scope, input)?;
+        scope.claim_nodes();
+
+        let Scope { weights, used, nested, .. } = scope;
+        ensure!(
+            nested.is_none_or(|nested| nested.is_empty()),
+            Invalid,
+            "this kind of layer cannot hold other layers"
+        );
+        let held = weights.iter().map(|(name, _)| name).chain(weights.ties.keys().map(String::as_str));
+        for name in held {
+            ensure!(
+                used.iter().any(|used| used == name),
+                Invalid,
+                "it has no use for `{name}`, only for {used:?}"
+            );
+        }
+        *block.layer.tensors_mut() = weights;
+        Ok(output)
+    }
+}
+
+/// The [`Graph`] as one layer sees it while lowering. It dereferences to the graph.
+pub struct Scope<'a> {
+    lowered: &'a mut Lowered,
+    name: &'a str,
+    index: usize,
+    weights: Weights,
+    used: Vec<String>,
+    /// `None` once they have been lowered.
+    nested: Option<&'a mut [Block]>,
+    fill: Fill<'a>,
+}
+
+impl Scope<'_> {
+    /// Declares the layer's tensor called `name`.
+    pub fn parameter(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
+        self.used.push(name.to_owned());
+        let id = match self.weights.ties.get(name) {
+            Some(earlier) => self.find(earlier).ok_or_else(|| {
+                Error::Missing(format!("`{name}` is tied to `{earlier}`, which no earlier layer has"))
+            })?,
+            None => self.declare_own(name, shape, init)?,
+        };
+        let found = self.lowered.tensors[id.index()].shape();
+        if found == shape { Ok(id) } else { Err(Error::shape(format!("tensor `{name}`"), shape, found)) }
+    }
+
+    fn declare_own(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
+        let (full_name, graph) = (format!("{}.{name}", self.name), &mut self.lowered.graph);
+        let declare = |graph: &mut Graph, dtype| {
+            graph.declare(&full_name, shape, dtype, init).at(|| Place::Tensor(name.to_owned()))
+        };
+        let (id, tensor) = match (self.weights.get(name), self.fill) {
+            (Some(held), _) => (declare(graph, held.dtype())?, held.clone()),
+            (None, Fill::From(find)) => {
+                let found = find(&full_name)
+                    .ok_or_else(|| Error::Missing(format!("tensor `{full_name}` is missing")))?;
+                (declare(graph, found.dtype())?, found)
+            }
+            (None, Fill::Random(noise)) => {
+                let id = declare(graph, self.weights.dtype())?;
+                let parameter = &graph.parameters()[id.index()];
+                let mut values = vec![0.0; parameter.genes.len()];
+                parameter.draw(noise, &mut values);
+                (id, Tensor::encoded(shape, parameter.dtype, &values)?)
+            }
+        };
+        self.weights.insert(name, tensor.clone());
+        self.lowered.tensors.push(tensor);
+        Ok(id)
+    }
+
+    /// Declares `{prefix}weight` and, if there is a `bias`, `{prefix}bias`, and applies them to `x`.
+    pub fn projection(&mut self, prefix: &str, x: Value, outputs: usize, bias: bool) -> Result<Value> {
+        let init = Init::fan_in(x.width());
+        let weight = self.parameter(&format!("{prefix}weight"), &[outputs, x.width()], init.clone())?;
+        let bias = bias.then(|| self.parameter(&format!("{prefix}bias"), &[outputs], init)).transpose()?;
+        self.linear(x, weight, bias)
+    }
+
+    /// Runs the layers nested in this one, in order, on `input`. A layer may call this once.
+    pub fn nested(&mut self, input: Value) -> Result<Value> {
+        let blocks = self
+            .nested
+            .take()
+            .ok_or_else(|| Error::Invalid("nested layers can be lowered only once".into()))?;
+        self.claim_nodes();
+        self.lowered.chain(blocks, &format!("{}.", self.name), self.fill, input)
+    }
+
+    fn claim_nodes(&mut self) {
+        self.lowered.owners.resize(self.lowered.graph.node_count(), self.index);
+    }
+}
+
+impl Deref for Scope<'_> {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.lowered.graph
+    }
+}
+
+impl DerefMut for Scope<'_> {
+    fn deref_mut(&mut self) -> &mut Graph {
+        &mut self.lowered.graph
+    }
+}

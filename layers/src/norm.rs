@@ -1,0 +1,95 @@
+//! RMS norm and layer norm.
+
+use bevy_ecs::component::Component;
+use neurula_tensor::{Init, Result, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::{Layer, Scope, Weights, layer::weights_field};
+
+const EPSILON: f32 = 1e-5;
+
+/// `x / √(mean(x²) + epsilon) · weight`
+///
+/// Tensors: `weight` `[width]`.
+#[derive(Component, Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RmsNorm {
+    epsilon: f32,
+    weights: Weights,
+}
+
+impl Default for RmsNorm {
+    fn default() -> Self {
+        Self { epsilon: EPSILON, weights: Weights::default() }
+    }
+}
+
+impl RmsNorm {
+    /// A norm with an epsilon of 1e-5.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets what is added to the mean square.
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        Self { epsilon, ..self }
+    }
+}
+
+impl Layer for RmsNorm {
+    const KIND: &'static str = "rms_norm";
+
+    weights_field!();
+
+    fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
+        let weight = scope.parameter("weight", &[input.width()], Init::Constant(1.0))?;
+        scope.rms_norm(input, weight, self.epsilon)
+    }
+}
+
+/// `(x - mean(x)) / √(variance(x) + epsilon) · weight + bias`
+///
+/// Tensors: `weight` `[width]`, `bias` `[width]`.
+#[derive(Component, Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LayerNorm {
+    epsilon: f32,
+    bias: bool,
+    weights: Weights,
+}
+
+impl Default for LayerNorm {
+    fn default() -> Self {
+        Self { epsilon: EPSILON, bias: true, weights: Weights::default() }
+    }
+}
+
+impl LayerNorm {
+    /// A norm with a bias and an epsilon of 1e-5.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets what is added to the variance.
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Sets whether there is a bias.
+    pub fn bias(self, bias: bool) -> Self {
+        Self { bias, ..self }
+    }
+}
+
+impl Layer for LayerNorm {
+    const KIND: &'static str = "layer_norm";
+
+    weights_field!();
+
+    fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
+        let weight = scope.parameter("weight", &[input.width()], Init::Constant(1.0))?;
+        let bias =
+            self.bias.then(|| scope.parameter("bias", &[input.width()], Init::Constant(0.0))).transpose()?;
+        scope.layer_norm(input, weight, bias, self.epsilon)
+    }
+}

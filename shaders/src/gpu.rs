@@ -1,0 +1,280 @@
+//! The device: finding it, compiling for it, and moving bytes to and from it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError, mpsc},
+};
+
+use neurula_tensor::{Device, Error, Program, Result, Source, Stage, ensure};
+use wgpu::{BufferBindingType, BufferUsages};
+
+use crate::GpuStage;
+
+/// The adapters of this machine, best first. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` narrow the list.
+pub fn adapters() -> Vec<wgpu::Adapter> {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    let instance = wgpu::Instance::new(descriptor.with_env());
+    let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
+    if let Ok(name) = std::env::var("WGPU_ADAPTER_NAME") {
+        adapters.retain(|adapter| adapter.get_info().name.to_lowercase().contains(&name.to_lowercase()));
+    }
+    adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
+        wgpu::DeviceType::DiscreteGpu => 0,
+        wgpu::DeviceType::IntegratedGpu => 1,
+        wgpu::DeviceType::Cpu => 3,
+        _ => 2,
+    });
+    adapters
+}
+
+/// A wgpu device with neurula's compiled shaders. Clones share both.
+#[derive(Clone)]
+pub struct Gpu {
+    pub(crate) device: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    /// Group 0 is the same for a whole run; group 1 holds one step's state and weights.
+    pub(crate) layouts: [wgpu::BindGroupLayout; 2],
+    /// The most bytes in one binding.
+    pub(crate) limit: u64,
+    pub(crate) fuses: bool,
+    pipeline_layout: wgpu::PipelineLayout,
+    pipelines: Arc<Mutex<HashMap<String, wgpu::ComputePipeline>>>,
+}
+
+impl Gpu {
+    /// Opens the best adapter with all its limits. That may be a software one.
+    pub fn open() -> Result<Self> {
+        let missing = || Error::NoGpu("wgpu found no Vulkan, Metal or DirectX 12 adapter".into());
+        let adapter = adapters().into_iter().next().ok_or_else(missing)?;
+        let descriptor = wgpu::DeviceDescriptor { required_limits: adapter.limits(), ..Default::default() };
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
+            .map_err(|error| Error::NoGpu(format!("{} did not open: {error}", adapter.get_info().name)))?;
+        Self::new(device, queue)
+    }
+
+    /// Uses a device that is already open. It needs no features, and only WebGPU's default limits.
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        let [read, write] = [true, false].map(|read_only| BufferBindingType::Storage { read_only });
+        let (layouts, pipeline_layout) = checked(&device, || {
+            let layouts = [
+                bind_group_layout(&device, &[BufferBindingType::Uniform, read, read, write, write]),
+                bind_group_layout(&device, &[write, read, read]),
+            ];
+            let bind_group_layouts = &layouts.each_ref().map(Some);
+            let descriptor = wgpu::PipelineLayoutDescriptor { bind_group_layouts, ..Default::default() };
+            let pipeline_layout = device.create_pipeline_layout(&descriptor);
+            Ok((layouts, pipeline_layout))
+        })?;
+        let limits = device.limits();
+        // Shaders index with 32 bits.
+        let limit =
+            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()) & !255;
+        Ok(Self { device, queue, layouts, limit, fuses: true, pipeline_layout, pipelines: Arc::default() })
+    }
+
+    /// The same device with smaller bindings, for testing what happens past the limit.
+    pub fn with_binding_limit(self, bytes: u64) -> Self {
+        Self { limit: self.limit.min(bytes), ..self }
+    }
+
+    /// The same device with a shader for each operation of even a small network, for testing those.
+    pub fn without_fusion(self) -> Self {
+        Self { fuses: false, ..self }
+    }
+
+    /// The wgpu device.
+    pub fn device(&self) -> &wgpu::Device {
+        &self.device
+    }
+
+    /// Its queue.
+    pub fn queue(&self) -> &wgpu::Queue {
+        &self.queue
+    }
+
+    /// Whether a processor is standing in for a GPU.
+    pub fn is_software(&self) -> bool {
+        self.device.adapter_info().device_type == wgpu::DeviceType::Cpu
+    }
+
+    /// Blocks until everything submitted has finished.
+    pub fn wait(&self) -> Result<()> {
+        self.device.poll(wgpu::PollType::wait_indefinitely()).map(drop).map_err(failure)
+    }
+
+    /// A zeroed storage buffer for `what`, which can also be copied to and from.
+    pub fn storage(&self, what: &str, bytes: u64) -> Result<wgpu::Buffer> {
+        let limit = self.limit;
+        ensure!(
+            bytes <= limit,
+            Device,
+            "{what} would take {bytes} bytes, but this GPU binds at most {limit}"
+        );
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        self.buffer(what, bytes.max(16), usage)
+    }
+
+    /// `buffer` if it has `bytes`, or else a larger one that starts with its contents.
+    pub fn extend(&self, buffer: &wgpu::Buffer, what: &str, bytes: u64) -> Result<wgpu::Buffer> {
+        if buffer.size() >= bytes {
+            return Ok(buffer.clone());
+        }
+        self.checked(|| self.regrow(what, self.roomy(buffer, bytes), buffer, [[0, 0, buffer.size()]]))
+    }
+
+    /// The size for a successor of `buffer` that must hold `bytes`.
+    fn roomy(&self, buffer: &wgpu::Buffer, bytes: u64) -> u64 {
+        (2 * buffer.size()).min(self.limit).max(bytes)
+    }
+
+    /// Replaces a storage buffer that is smaller than `bytes`, without keeping what it holds.
+    pub(crate) fn grow(&self, buffer: &mut wgpu::Buffer, what: &str, bytes: usize) -> Result<()> {
+        if buffer.size() < bytes as u64 {
+            *buffer = self.storage(what, self.roomy(buffer, bytes as u64))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn buffer(&self, what: &str, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
+        let descriptor = wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false };
+        self.checked(|| Ok(self.device.create_buffer(&descriptor))).map_err(|error| {
+            Error::Device(format!("{size} bytes for {what} could not be allocated: {error}"))
+        })
+    }
+
+    /// A new buffer of `bytes` that starts with the `kept` rows of `old`, each given as its offset
+    /// there, its offset here and its length.
+    pub(crate) fn regrow(
+        &self,
+        what: &str,
+        bytes: u64,
+        old: &wgpu::Buffer,
+        kept: impl IntoIterator<Item = [u64; 3]>,
+    ) -> Result<wgpu::Buffer> {
+        let new = self.storage(what, bytes)?;
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        for [from, to, length] in kept.into_iter().filter(|[.., length]| *length > 0) {
+            encoder.copy_buffer_to_buffer(old, from, &new, to, length);
+        }
+        self.queue.submit([encoder.finish()]);
+        Ok(new)
+    }
+
+    /// Reads byte ranges of buffers, each given as its offset and length, and returns them end to end.
+    pub fn read(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Vec<u8>> {
+        let total = ranges.iter().map(|range| range.2).sum();
+        let mut bytes = vec![0; total as usize];
+        if total > 0 {
+            let staging = self.staging(total)?;
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            let mut end = 0;
+            for &(buffer, offset, length) in ranges {
+                encoder.copy_buffer_to_buffer(buffer, offset, &staging, end, length);
+                end += length;
+            }
+            self.checked(|| self.finish_into(encoder, &staging, &mut bytes))?;
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn staging(&self, bytes: u64) -> Result<wgpu::Buffer> {
+        self.buffer("a copy to the host", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
+    }
+
+    /// Submits `encoder`, waits, and fills `bytes` from the start of `staging`.
+    pub(crate) fn finish_into(
+        &self,
+        encoder: wgpu::CommandEncoder,
+        staging: &wgpu::Buffer,
+        bytes: &mut [u8],
+    ) -> Result<()> {
+        self.queue.submit([encoder.finish()]);
+        let (sender, receiver) = mpsc::channel();
+        let slice = staging.slice(..bytes.len() as u64);
+        slice.map_async(wgpu::MapMode::Read, move |result| drop(sender.send(result)));
+        self.wait()?;
+        receiver.recv().map_err(failure)?.map_err(failure)?;
+        bytes.copy_from_slice(&slice.get_mapped_range().map_err(failure)?);
+        staging.unmap();
+        Ok(())
+    }
+
+    /// Runs `work`, and returns wgpu's complaints about it, which would otherwise panic.
+    pub(crate) fn checked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        checked(&self.device, work)
+    }
+
+    pub(crate) fn bind(&self, group: usize, resources: &[wgpu::BindingResource<'_>]) -> wgpu::BindGroup {
+        let entry = |(binding, resource)| wgpu::BindGroupEntry { binding, resource };
+        let entries: Vec<_> = (0..).zip(resources.iter().cloned()).map(entry).collect();
+        let layout = &self.layouts[group];
+        self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+    }
+
+    /// Compiles `source` the first time it is seen.
+    #[allow(unsafe_code, reason = "loop counters stop drivers from unrolling the inner loops")]
+    pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pipeline) = pipelines.get(source) {
+            return Ok(pipeline.clone());
+        }
+        let pipeline = self.checked(|| {
+            let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..Default::default() };
+            let descriptor =
+                wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
+            // SAFETY: bounds checks stay on. The source is assembled from our own files, in which every loop
+            // counts towards a bound below 2³¹.
+            let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
+            Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: None,
+                layout: Some(&self.pipeline_layout),
+                module: &module,
+                entry_point: None,
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: false,
+                    ..Default::default()
+                },
+                cache: None,
+            }))
+        })?;
+        pipelines.insert(source.to_owned(), pipeline.clone());
+        Ok(pipeline)
+    }
+}
+
+impl Device for Gpu {
+    fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>> {
+        Ok(Box::new(self.checked(|| GpuStage::new(self.clone(), program, source))?))
+    }
+}
+
+fn checked<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+    let scopes = [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
+    let result = work();
+    let mut first = None;
+    for scope in scopes.into_iter().rev() {
+        first = first.or(pollster::block_on(scope.pop()));
+    }
+    first.map_or(result, |error| Err(failure(error)))
+}
+
+fn failure(error: impl std::fmt::Display) -> Error {
+    Error::Device(format!("the GPU failed: {error}"))
+}
+
+fn bind_group_layout(device: &wgpu::Device, types: &[BufferBindingType]) -> wgpu::BindGroupLayout {
+    let entry = |(binding, &ty)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty,
+            has_dynamic_offset: ty == BufferBindingType::Uniform,
+            min_binding_size: None,
+        },
+        count: None,
+    };
+    let entries: Vec<_> = (0..).zip(types).map(entry).collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+}

@@ -1,0 +1,16 @@
+//! The GPU backend of neurula: WGSL compute shaders on wgpu.
+//!
+//! Each operation is written once, in `wgsl/`. A small network becomes one shader that calls them all
+//! in turn; a large one gets a shader for each. Weights and state stay on the device, and a run is one
+//! submission. This crate is internal: depend on `neurula`.
+
+mod gpu;
+mod kernel;
+mod packing;
+mod pool;
+mod roster;
+mod source;
+mod stage;
+
+pub use gpu::{Gpu, adapters};
+pub use stage::GpuStage;

@@ -1,0 +1,67 @@
+//! Where weights and state lie in a stage's buffers.
+//!
+//! Every parameter is stored transposed, with its rows padded to a multiple of four, so that a thread
+//! loads four neighbouring outputs at once.
+
+use neurula_tensor::{Parameter, Program, Source};
+
+/// One of the buffers that hold weights.
+pub struct Bank {
+    /// For errors and debuggers.
+    pub label: String,
+    /// The bytes of one set of weights: the shared ones, or one slot's.
+    pub bytes: usize,
+    /// The parameters here.
+    pub parameters: Vec<usize>,
+}
+
+pub struct Packing {
+    pub source: Source,
+    pub banks: Vec<Bank>,
+    /// Each parameter's bank, and its offset in bytes within one set of weights.
+    pub places: Vec<(usize, usize)>,
+    /// Where each fixed state starts within a slot's, and their total, in numbers.
+    pub state_offsets: Vec<usize>,
+    pub state_length: usize,
+}
+
+impl Packing {
+    /// A fused shader binds all its weights as one bank. Otherwise each parameter has its own, so that
+    /// only a single tensor has to fit in a binding.
+    pub fn new(program: &Program, source: Source, fused: bool) -> Self {
+        let (mut banks, mut places) = (Vec::new(), vec![(0, 0); program.parameters.len()]);
+        for (index, parameter) in program.used_parameters() {
+            if !fused || banks.is_empty() {
+                let label =
+                    if fused { "the weights".to_owned() } else { format!("tensor `{}`", parameter.name) };
+                banks.push(Bank { label, bytes: 0, parameters: Vec::new() });
+            }
+            let last = banks.len() - 1;
+            places[index] = (last, banks[last].bytes);
+            // Memory moves in sectors of 32 bytes.
+            banks[last].bytes += packed_bytes(parameter).next_multiple_of(32);
+            banks[last].parameters.push(index);
+        }
+        let (state_offsets, state_length) = program.fixed_state_layout();
+        Self { source, banks, places, state_offsets, state_length }
+    }
+}
+
+/// The elements from one column to the next.
+pub fn pitch(parameter: &Parameter) -> usize {
+    parameter.matrix()[0].next_multiple_of(4)
+}
+
+pub fn packed_bytes(parameter: &Parameter) -> usize {
+    parameter.dtype.bytes(pitch(parameter) * parameter.matrix()[1])
+}
+
+pub fn pack(parameter: &Parameter, plain: &[u8], packed: &mut [u8]) {
+    let [rows, columns] = parameter.matrix();
+    parameter.dtype.transpose(plain, packed, [rows, columns], [columns, pitch(parameter)]);
+}
+
+pub fn unpack(parameter: &Parameter, packed: &[u8], plain: &mut [u8]) {
+    let [rows, columns] = parameter.matrix();
+    parameter.dtype.transpose(packed, plain, [columns, rows], [pitch(parameter), columns]);
+}

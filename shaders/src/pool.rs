@@ -1,0 +1,239 @@
+//! The weights, genomes and state that a stage keeps on the device.
+//!
+//! Slots are divided into pages, each as large as a binding allows, so a population is not limited by
+//! the size of one buffer.
+
+use std::sync::Arc;
+
+use neurula_tensor::{Batch, Memory, Program, Result, Source, State, Tensor};
+
+use crate::{
+    Gpu,
+    packing::{self, Packing},
+};
+
+/// A page has few enough slots for each to cache this many positions, if one slot alone can.
+const PLANNED_POSITIONS: usize = 4096;
+
+pub struct Page {
+    slots: usize,
+    /// The positions that each slot has room for in every cache.
+    pub capacity: usize,
+    /// With shared weights, every page has the same buffers here.
+    pub banks: Vec<wgpu::Buffer>,
+    /// `[slot, fixed states]`
+    pub state: wgpu::Buffer,
+    /// By state index: `[slot, position, entry]`, or `None` for a state that is not a cache here.
+    pub caches: Vec<Option<wgpu::Buffer>>,
+    /// One for each pass of the stage. Emptied whenever a buffer is replaced.
+    pub bind_groups: Vec<wgpu::BindGroup>,
+}
+
+pub struct Pool {
+    gpu: Gpu,
+    program: Arc<Program>,
+    pub packing: Packing,
+    pub pages: Vec<Page>,
+    pub page_slots: usize,
+    /// The state index and the bytes of one position, for each cache.
+    entries: Vec<(usize, usize)>,
+}
+
+impl Pool {
+    pub fn new(gpu: Gpu, program: Arc<Program>, packing: Packing) -> Result<Self> {
+        let entry =
+            |(index, state)| if let State::Cache(width) = state { Some((index, 4 * width)) } else { None };
+        let entries: Vec<_> = program.used_states().filter_map(entry).collect();
+        let genomes = packing.banks.iter().filter(|_| packing.source == Source::Own).map(|bank| bank.bytes);
+        let caches = entries.iter().map(|(_, bytes)| bytes * PLANNED_POSITIONS);
+        let slot_bytes = genomes.chain(caches).fold(4 * packing.state_length, usize::max).max(1);
+        let page_slots = (gpu.limit as usize / slot_bytes).max(1);
+        let mut pool = Self { gpu, program, packing, pages: Vec::new(), page_slots, entries };
+        pool.add_page()?;
+        Ok(pool)
+    }
+
+    fn add_page(&mut self) -> Result<()> {
+        let shared = self.packing.source == Source::Shared;
+        let banks = match self.pages.first() {
+            Some(first) if shared => first.banks.clone(),
+            _ => {
+                let bank = |bank: &packing::Bank| self.gpu.storage(&bank.label, bank.bytes as u64);
+                self.packing.banks.iter().map(bank).collect::<Result<_>>()?
+            }
+        };
+        let state = self.gpu.storage("an agent's state", 4 * self.packing.state_length as u64)?;
+        let mut caches = vec![None; self.program.states.len()];
+        for &(index, bytes) in &self.entries {
+            caches[index] = Some(self.gpu.storage("an attention cache", bytes as u64)?);
+        }
+        self.pages.push(Page { slots: 1, capacity: 1, banks, state, caches, bind_groups: Vec::new() });
+        Ok(())
+    }
+
+    pub fn reserve(&mut self, slots: usize) -> Result<()> {
+        for index in 0..slots.div_ceil(self.page_slots) {
+            if index == self.pages.len() {
+                self.add_page()?;
+            }
+            let (page, needed) = (&self.pages[index], self.page_slots.min(slots - index * self.page_slots));
+            if needed > page.slots {
+                self.resize(index, needed.max(page.slots * 3 / 2).min(self.page_slots), page.capacity)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes room in the caches for the steps of `batch`.
+    pub fn reserve_batch(&mut self, batch: &Batch<'_>) -> Result<()> {
+        if !self.entries.is_empty() {
+            for (&slot, &position) in batch.slots.iter().zip(batch.positions) {
+                self.reserve_positions(slot as usize / self.page_slots, position as usize + batch.steps)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes room for `positions` in each cache of a page.
+    fn reserve_positions(&mut self, index: usize, positions: usize) -> Result<()> {
+        let page = &self.pages[index];
+        match self.entries.iter().map(|(_, bytes)| bytes * page.slots).max() {
+            Some(position_bytes) if positions > page.capacity => {
+                let roomy =
+                    positions.next_power_of_two().max(16).min(self.gpu.limit as usize / position_bytes);
+                self.resize(index, page.slots, roomy.max(positions))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Replaces the buffers that must grow. If one cannot, the page stays as it was.
+    fn resize(&mut self, index: usize, slots: usize, capacity: usize) -> Result<()> {
+        let old = &self.pages[index];
+        let regrow = |what: &str, buffer: &wgpu::Buffer, before: usize, after: usize| {
+            let (bytes, before, after) = ((slots * after) as u64, before as u64, after as u64);
+            if before != after {
+                let rows = (0..old.slots as u64).map(|slot| [slot * before, slot * after, before]);
+                self.gpu.regrow(what, bytes, buffer, rows)
+            } else if slots != old.slots {
+                self.gpu.regrow(what, bytes, buffer, [[0, 0, old.slots as u64 * before]])
+            } else {
+                Ok(buffer.clone())
+            }
+        };
+        let (mut banks, mut caches) = (old.banks.clone(), old.caches.clone());
+        if self.packing.source == Source::Own {
+            for (buffer, bank) in banks.iter_mut().zip(&self.packing.banks) {
+                *buffer = regrow(&bank.label, buffer, bank.bytes, bank.bytes)?;
+            }
+        }
+        for (buffer, (_, bytes)) in caches.iter_mut().flatten().zip(&self.entries) {
+            let what = format!("an attention cache of {capacity} positions for {slots} agents");
+            *buffer = regrow(&what, buffer, old.capacity * bytes, capacity * bytes)?;
+        }
+        let state_bytes = 4 * self.packing.state_length;
+        let state = regrow("the agents' state", &old.state, state_bytes, state_bytes)?;
+        self.pages[index] = Page { slots, capacity, banks, state, caches, bind_groups: Vec::new() };
+        Ok(())
+    }
+
+    fn locate(&self, slot: u32) -> (&Page, usize) {
+        (&self.pages[slot as usize / self.page_slots], slot as usize % self.page_slots)
+    }
+
+    pub fn set_shared(&self, index: usize, tensor: &Tensor) {
+        let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
+        let mut packed = vec![0; packing::packed_bytes(parameter)];
+        packing::pack(parameter, tensor.bytes(), &mut packed);
+        self.gpu.queue.write_buffer(&self.pages[0].banks[bank], offset as u64, &packed);
+    }
+
+    /// Neighbouring slots of a page go in one copy.
+    pub fn write_genomes(&self, slots: &[u32], genomes: &[f32]) {
+        let (length, mut plain, mut done) = (self.program.genome_length(), Vec::new(), 0);
+        for run in slots.chunk_by(|&a, &b| a + 1 == b && !(b as usize).is_multiple_of(self.page_slots)) {
+            let (page, first) = self.locate(run[0]);
+            for (bank, buffer) in self.packing.banks.iter().zip(&page.banks) {
+                let mut packed = vec![0; run.len() * bank.bytes];
+                for (packed, genome) in
+                    packed.chunks_mut(bank.bytes).zip(genomes[done * length..].chunks(length))
+                {
+                    for &index in &bank.parameters {
+                        let parameter = &self.program.parameters[index];
+                        plain.resize(parameter.dtype.bytes(parameter.genes.len()), 0);
+                        parameter.dtype.encode(&genome[parameter.genes.clone()], &mut plain);
+                        packing::pack(parameter, &plain, &mut packed[self.packing.places[index].1..]);
+                    }
+                }
+                self.gpu.queue.write_buffer(buffer, (first * bank.bytes) as u64, &packed);
+            }
+            done += run.len();
+        }
+    }
+
+    pub fn read_genomes(&self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
+        let (length, mut plain) = (self.program.genome_length(), Vec::new());
+        for (number, bank) in self.packing.banks.iter().enumerate() {
+            let range = |&slot: &u32| {
+                let (page, slot) = self.locate(slot);
+                (&page.banks[number], (slot * bank.bytes) as u64, bank.bytes as u64)
+            };
+            let packed = self.gpu.read(&slots.iter().map(range).collect::<Vec<_>>())?;
+            for (packed, genome) in packed.chunks(bank.bytes).zip(genomes.chunks_mut(length)) {
+                for &index in &bank.parameters {
+                    let parameter = &self.program.parameters[index];
+                    plain.resize(parameter.dtype.bytes(parameter.genes.len()), 0);
+                    packing::unpack(parameter, &packed[self.packing.places[index].1..], &mut plain);
+                    parameter.dtype.decode(&plain, &mut genome[parameter.genes.clone()]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The buffer of a slot's state, and the offset there in bytes.
+    fn state(&self, slot: u32, index: usize) -> (&wgpu::Buffer, u64) {
+        let (page, slot) = self.locate(slot);
+        match (&page.caches[index], self.program.states[index]) {
+            (Some(cache), State::Cache(width)) => (cache, 4 * (slot * page.capacity * width) as u64),
+            _ => (
+                &page.state,
+                4 * (slot * self.packing.state_length + self.packing.state_offsets[index]) as u64,
+            ),
+        }
+    }
+
+    pub fn write_memories(&mut self, slots: &[u32], memories: &[Memory]) -> Result<()> {
+        for (index, state) in self.program.clone().used_states() {
+            for (&slot, memory) in slots.iter().zip(memories) {
+                if let State::Cache(width) = state {
+                    self.reserve_positions(slot as usize / self.page_slots, memory[index].len() / width)?;
+                }
+                let (buffer, offset) = self.state(slot, index);
+                self.gpu.queue.write_buffer(buffer, offset, bytemuck::cast_slice(&memory[index]));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read_memories(&self, slots: &[u32], positions: &[u32], memories: &mut [Memory]) -> Result<()> {
+        for (index, state) in self.program.used_states() {
+            let range = |(&slot, &position): (&u32, &u32)| {
+                let (buffer, offset) = self.state(slot, index);
+                let length = match state {
+                    State::Fixed(length) => length,
+                    State::Cache(width) => position as usize * width,
+                };
+                (buffer, offset, 4 * length as u64)
+            };
+            let ranges: Vec<_> = slots.iter().zip(positions).map(range).collect();
+            let bytes = self.gpu.read(&ranges)?;
+            let mut rest = &bytes[..];
+            for (memory, &(.., length)) in memories.iter_mut().zip(&ranges) {
+                let (own, later) = rest.split_at(length as usize);
+                (memory[index], rest) = (bytemuck::pod_collect_to_vec(own), later);
+            }
+        }
+        Ok(())
+    }
+}

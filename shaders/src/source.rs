@@ -1,0 +1,167 @@
+//! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
+
+use neurula_tensor::{Activation, Buffer, DType, Operation, Program, Source, Step, View};
+
+use crate::{
+    kernel::Kernel,
+    packing::{self, Packing},
+};
+
+const PRELUDE: &str = concat!(include_str!("wgsl/common.wgsl"), include_str!("wgsl/math.wgsl"));
+/// The threads in a workgroup of a fused shader.
+const FUSED_WORKGROUP: usize = 128;
+
+/// A shader, and how many workgroups it needs.
+pub struct Shader {
+    pub text: String,
+    teams_per_workgroup: usize,
+    blocks: usize,
+    rows: usize,
+    whole_sequences: bool,
+}
+
+impl Shader {
+    pub fn workgroups(&self, agents: usize, steps: usize) -> usize {
+        let rows = if self.whole_sequences { agents } else { agents * steps };
+        (rows.div_ceil(self.rows) * self.blocks).div_ceil(self.teams_per_workgroup)
+    }
+
+    /// One kernel of a step as a shader of its own. It binds parameter `i` as `weights{i}`.
+    pub fn single(program: &Program, packing: &Packing, step: &Step, kernel: &Kernel) -> Self {
+        let &Kernel { lanes, blocks, rows, whole_sequences, workgroup, .. } = kernel;
+        let mut text =
+            format!("{PRELUDE}{}const WORKGROUP = {workgroup}u;\n", include_str!("wgsl/main_step.wgsl"));
+        text += &format!("const $ROWS = {rows}u;\nconst $WHOLE_SEQUENCES = {whole_sequences};\n");
+        for (binding, id) in step.parameters.iter().enumerate() {
+            text += &weights_binding(binding, program.parameters[id.index()].dtype);
+        }
+        text += &Operands { program, packing, step, fused: false }.around(kernel);
+        let text = text.replace('$', "step_");
+        Self { text, teams_per_workgroup: workgroup / lanes, blocks, rows, whole_sequences }
+    }
+
+    /// A whole program as one shader. It binds its one bank twice, for `f32` and for 16-bit parameters.
+    pub fn fused(program: &Program, packing: &Packing, lanes: usize) -> Self {
+        let mut text = [PRELUDE, include_str!("wgsl/main_fused.wgsl")].concat();
+        text += &format!("const WORKGROUP = {FUSED_WORKGROUP}u;\nconst LANES = {lanes}u;\n");
+        text += &format!("const TEAM_SCRATCH = {}u;\n", team_scratch(program));
+        text += &(weights_binding(0, DType::F32) + &weights_binding(1, DType::F16));
+        let mut calls = String::new();
+        for (index, step) in program.steps.iter().enumerate() {
+            for kernel in Kernel::for_step(program, step, Some(lanes)) {
+                let prefix = format!("step{index}_");
+                text +=
+                    &Operands { program, packing, step, fused: true }.around(&kernel).replace('$', &prefix);
+                let call = "for (var block = 0u; block < $BLOCKS; block++) { $run(at, lane, block); }";
+                calls += &format!("    {}\n    workgroupBarrier();\n", call.replace('$', &prefix));
+            }
+        }
+        text += &format!("fn network(at: At, lane: u32) {{\n{calls}}}\n");
+        Self { text, teams_per_workgroup: FUSED_WORKGROUP / lanes, blocks: 1, rows: 1, whole_sequences: true }
+    }
+}
+
+/// The team size for running `program` as one shader, if it is small enough for that.
+pub fn fused_lanes(program: &Program) -> Option<usize> {
+    const MOST_PARAMETERS: usize = 1 << 15;
+    const MOST_STEPS: usize = 48;
+    /// WebGPU's 16 KiB of workgroup memory, less `partial`, in numbers.
+    const SCRATCH: usize = 4096 - 4 * FUSED_WORKGROUP;
+    let parameters: usize = program.used_parameters().map(|(_, parameter)| parameter.genes.len()).sum();
+    let attends = program.steps.iter().any(|step| matches!(step.operation, Operation::Attention { .. }));
+    if attends || parameters > MOST_PARAMETERS || program.steps.len() > MOST_STEPS {
+        return None;
+    }
+    let widest = program.steps.iter().map(|step| step.output.width).max()?;
+    let wanted = widest.div_ceil(4).next_power_of_two().min(32);
+    let mut sizes = (wanted.ilog2()..=FUSED_WORKGROUP.ilog2()).map(|log| 1 << log);
+    sizes.find(|lanes| FUSED_WORKGROUP / lanes * team_scratch(program) <= SCRATCH)
+}
+
+/// An odd number, so that the teams of a subgroup read different banks of workgroup memory.
+fn team_scratch(program: &Program) -> usize {
+    program.scratch.iter().sum::<usize>() | 1
+}
+
+/// The function in `math.wgsl`.
+pub fn function(activation: Activation) -> &'static str {
+    match activation {
+        Activation::Identity => "identity",
+        Activation::Relu => "relu",
+        Activation::Tanh => "stable_tanh",
+        Activation::Sigmoid => "sigmoid",
+        Activation::Silu => "silu",
+        Activation::Gelu => "gelu",
+        Activation::GeluTanh => "gelu_tanh",
+        Activation::Softplus => "softplus",
+        _ => unreachable!("every activation has a shader function"),
+    }
+}
+
+/// An element of the array is four weights.
+fn weights_binding(binding: usize, dtype: DType) -> String {
+    let words = dtype.bytes(4) / 4;
+    format!("@group(1) @binding({}) var<storage, read> weights{binding}: array<vec{words}u>;\n", binding + 1)
+}
+
+struct Operands<'a> {
+    program: &'a Program,
+    packing: &'a Packing,
+    step: &'a Step,
+    fused: bool,
+}
+
+impl Operands<'_> {
+    /// The kernel's text with the definitions that `common.wgsl` lists.
+    fn around(&self, kernel: &Kernel) -> String {
+        let Step { inputs, output, .. } = self.step;
+        let depth = inputs.first().map_or(0, |input| input.width);
+        let mut text = kernel.text.clone();
+        for (name, value) in
+            [("WIDTH", output.width), ("DEPTH", depth), ("LANES", kernel.lanes), ("BLOCKS", kernel.blocks)]
+        {
+            text += &format!("const ${name} = {value}u;\n");
+        }
+        for (index, &input) in inputs.iter().enumerate() {
+            text +=
+                &format!("fn $input{index}(at: At, i: u32) -> f32 {{ return {}; }}\n", self.element(input));
+        }
+        for index in 0..2 {
+            let value = self.parameter(index).unwrap_or_else(|| "vec4f()".to_owned());
+            text += &format!(
+                "fn $parameter{index}(at: At, group: u32, column: u32) -> vec4f {{ return {value}; }}\n"
+            );
+        }
+        let store = format!("{} = {}(value);", self.element(*output), function(self.step.activation));
+        text += &format!("fn $emit(at: At, i: u32, value: f32) {{ if at.live {{ {store} }} }}\n");
+        if let Some(index) = self.step.state {
+            let (length, offset) = (self.packing.state_length, self.packing.state_offsets[index]);
+            text += &format!("fn $state(at: At) -> u32 {{ return at.slot * {length}u + {offset}u; }}\n");
+        }
+        text
+    }
+
+    fn element(&self, View { buffer, stride, start, .. }: View) -> String {
+        match buffer {
+            Buffer::Input => format!("input[at.io * {stride}u + {start}u + i]"),
+            Buffer::Output => format!("output[at.io * {stride}u + i]"),
+            Buffer::Scratch(index) => {
+                let offset: usize = self.program.scratch[..index].iter().sum();
+                format!("scratch[scratch_index(at, {offset}u, {stride}u) + {start}u + i]")
+            }
+        }
+    }
+
+    fn parameter(&self, position: usize) -> Option<String> {
+        let index = self.step.parameters.get(position)?.index();
+        let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
+        let (dtype, unit) = (parameter.dtype, parameter.dtype.bytes(4));
+        let binding = if self.fused { usize::from(dtype != DType::F32) } else { position };
+        let stride =
+            if self.packing.source == Source::Own { self.packing.banks[bank].bytes / unit } else { 0 };
+        let (offset, pitch) = (offset / unit, packing::pitch(parameter) / 4);
+        Some(format!(
+            "widen_{dtype}(weights{binding}[at.slot * {stride}u + {offset}u + column * {pitch}u + group])"
+        ))
+    }
+}

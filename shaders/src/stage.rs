@@ -1,0 +1,311 @@
+//! A program on the GPU: cuts a batch into dispatches that fit the device, and submits them.
+
+use std::sync::Arc;
+
+use neurula_tensor::{Batch, Memory, Operation, Program, Result, Source, Stage, Tensor};
+
+use crate::{
+    Gpu,
+    kernel::Kernel,
+    packing::Packing,
+    pool::Pool,
+    roster::Roster,
+    source::{self, Shader},
+};
+
+/// From this many rows on, staging shared weights in workgroup memory pays.
+const PRODUCT_ROWS: usize = 16;
+/// Intermediates beyond this size gain nothing.
+const SCRATCH_BYTES: usize = 256 << 20;
+/// The most time steps in one dispatch of a single operation, and of a fused shader. Drivers stop
+/// threads that run too long.
+const STEPS: [usize; 2] = [256, 8];
+
+/// `Run` in `common.wgsl`, padded to the alignment of a dynamic offset.
+type Uniform = [u32; 64];
+
+/// A shader that is compiled when it is first needed.
+struct Variant {
+    shader: Shader,
+    pipeline: Option<wgpu::ComputePipeline>,
+}
+
+/// One dispatch of the program.
+struct Pass {
+    plain: Variant,
+    /// Takes over from [`PRODUCT_ROWS`] rows on.
+    product: Option<Variant>,
+    banks: [Option<usize>; 2],
+    state: Option<usize>,
+}
+
+/// Some agents of one page at some of their steps.
+struct Chunk {
+    page: usize,
+    agents: usize,
+    steps: usize,
+}
+
+/// A program on the GPU.
+pub struct GpuStage {
+    gpu: Gpu,
+    program: Arc<Program>,
+    fused: bool,
+    passes: Vec<Pass>,
+    pool: Pool,
+    roster: Roster,
+    chunks: Vec<Chunk>,
+    /// One for each chunk, as last sent to `uniform_buffer`.
+    uniforms: Vec<Uniform>,
+    uniform_buffer: wgpu::Buffer,
+    scratch: wgpu::Buffer,
+    /// The input and output of a run from the host, and the way back.
+    host: [wgpu::Buffer; 2],
+    staging: wgpu::Buffer,
+    /// Bound where a pass has no weights.
+    nothing: wgpu::Buffer,
+    /// Group 0, with the buffers it was made from.
+    common: Option<([wgpu::Buffer; 5], wgpu::BindGroup)>,
+}
+
+impl GpuStage {
+    pub(crate) fn new(gpu: Gpu, program: Arc<Program>, source: Source) -> Result<Self> {
+        let lanes = source::fused_lanes(&program).filter(|_| gpu.fuses);
+        let packing = Packing::new(&program, source, lanes.is_some());
+        Ok(Self {
+            fused: lanes.is_some(),
+            passes: passes(&program, &packing, lanes),
+            pool: Pool::new(gpu.clone(), program.clone(), packing)?,
+            roster: Roster::new(&gpu)?,
+            chunks: Vec::new(),
+            uniforms: Vec::new(),
+            uniform_buffer: uniform_buffer(&gpu, 1)?,
+            scratch: gpu.storage("the intermediates", 0)?,
+            host: [gpu.storage("the input", 0)?, gpu.storage("the output", 0)?],
+            staging: gpu.staging(16)?,
+            nothing: gpu.storage("nothing", 0)?,
+            common: None,
+            program,
+            gpu,
+        })
+    }
+
+    /// Queues a run from and to buffers on the device, and does not wait. Both hold `[row, step, width]`,
+    /// and `rows` gives each agent's row.
+    pub fn run_resident(
+        &mut self,
+        batch: &Batch<'_>,
+        rows: &[u32],
+        buffers: [&wgpu::Buffer; 2],
+    ) -> Result<()> {
+        let gpu = self.gpu.clone();
+        gpu.checked(|| {
+            gpu.queue.submit([self.encode(batch, Some(rows), buffers)?.finish()]);
+            Ok(())
+        })
+    }
+
+    /// Runs a batch whose input and output each fit in a binding.
+    fn run_from_host(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let bytes = size_of_val(output);
+        self.gpu.grow(&mut self.host[0], "the input", size_of_val(input))?;
+        self.gpu.grow(&mut self.host[1], "the output", bytes)?;
+        if self.staging.size() < bytes as u64 {
+            self.staging = self.gpu.staging(self.host[1].size())?;
+        }
+        let host = self.host.clone();
+        self.gpu.queue.write_buffer(&host[0], 0, bytemuck::cast_slice(input));
+        let mut encoder = self.encode(batch, None, host.each_ref())?;
+        encoder.copy_buffer_to_buffer(&host[1], 0, &self.staging, 0, bytes as u64);
+        self.gpu.finish_into(encoder, &self.staging, bytemuck::cast_slice_mut(output))
+    }
+
+    fn encode(
+        &mut self,
+        batch: &Batch<'_>,
+        rows: Option<&[u32]>,
+        io: [&wgpu::Buffer; 2],
+    ) -> Result<wgpu::CommandEncoder> {
+        self.roster.update(&self.gpu, batch, rows, self.pool.page_slots, self.program.uses_positions())?;
+        self.pool.reserve_batch(batch)?;
+        self.cut(batch)?;
+        let common = self.bind(io);
+        let widest = self.gpu.device.limits().max_compute_workgroups_per_dimension as usize;
+
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        let mut compute = encoder.begin_compute_pass(&Default::default());
+        for (index, chunk) in self.chunks.iter().enumerate() {
+            compute.set_bind_group(0, &common, &[(index * size_of::<Uniform>()) as u32]);
+            for (pass, bind_group) in self.passes.iter_mut().zip(&self.pool.pages[chunk.page].bind_groups) {
+                let product = pass.product.as_mut().filter(|_| chunk.agents * chunk.steps >= PRODUCT_ROWS);
+                let Variant { shader, pipeline } = product.unwrap_or(&mut pass.plain);
+                compute.set_pipeline(match pipeline {
+                    Some(pipeline) => pipeline,
+                    None => pipeline.insert(self.gpu.pipeline(&shader.text)?),
+                });
+                compute.set_bind_group(1, bind_group, &[]);
+                let workgroups = shader.workgroups(chunk.agents, chunk.steps);
+                let down = workgroups.div_ceil(widest);
+                compute.dispatch_workgroups(workgroups.div_ceil(down) as u32, down as u32, 1);
+            }
+        }
+        drop(compute);
+        Ok(encoder)
+    }
+
+    /// Cuts the batch by page, then by time, then by the room for intermediates.
+    fn cut(&mut self, batch: &Batch<'_>) -> Result<()> {
+        let row_bytes = if self.fused { 0 } else { 4 * self.program.scratch.iter().sum::<usize>() };
+        let most_rows = (SCRATCH_BYTES.min(self.gpu.limit as usize) / row_bytes.max(1)).max(1);
+        let most_steps = match (self.program.is_causal(), self.program.is_recurrent() && !self.fused) {
+            (false, _) => batch.steps,
+            (true, true) => 1,
+            (true, false) => STEPS[usize::from(self.fused)].min(most_rows).min(batch.steps),
+        };
+        let most_agents = (most_rows / most_steps).clamp(1, batch.slots.len());
+        self.gpu.grow(&mut self.scratch, "the intermediates", most_agents * most_steps * row_bytes)?;
+
+        self.chunks.clear();
+        let mut uniforms = Vec::new();
+        let clock = if self.program.uses_positions() { batch.positions[0] as usize } else { 0 };
+        for (page, entries) in self.roster.pages.iter().cloned() {
+            for first in entries.clone().step_by(most_agents) {
+                for elapsed in (0..batch.steps).step_by(most_steps) {
+                    let (agents, steps) =
+                        (most_agents.min(entries.end - first), most_steps.min(batch.steps - elapsed));
+                    let fields =
+                        [first, agents, steps, elapsed, batch.steps, clock, self.pool.pages[page].capacity];
+                    uniforms.push(std::array::from_fn(|index| {
+                        fields.get(index).map_or(0, |&field| field as u32)
+                    }));
+                    self.chunks.push(Chunk { page, agents, steps });
+                }
+            }
+        }
+        if uniforms != self.uniforms {
+            if self.uniform_buffer.size() < size_of_val(&uniforms[..]) as u64 {
+                self.uniform_buffer = uniform_buffer(&self.gpu, uniforms.len())?;
+            }
+            self.gpu.queue.write_buffer(
+                &self.uniform_buffer,
+                0,
+                bytemuck::cast_slice(uniforms.as_flattened()),
+            );
+            self.uniforms = uniforms;
+        }
+        Ok(())
+    }
+
+    /// Remakes the bind groups whose buffers have been replaced, and returns group 0.
+    fn bind(&mut self, [input, output]: [&wgpu::Buffer; 2]) -> wgpu::BindGroup {
+        for page in self.pool.pages.iter_mut().filter(|page| page.bind_groups.is_empty()) {
+            let bind = |pass: &Pass| {
+                let memory = pass.state.and_then(|index| page.caches[index].as_ref()).unwrap_or(&page.state);
+                let [first, second] =
+                    pass.banks.map(|bank| bank.map_or(&self.nothing, |bank| &page.banks[bank]));
+                self.gpu.bind(1, &[memory, first, second].map(wgpu::Buffer::as_entire_binding))
+            };
+            page.bind_groups = self.passes.iter().map(bind).collect();
+        }
+        let buffers = [&self.uniform_buffer, &self.roster.buffer, input, output, &self.scratch];
+        if let Some((_, group)) = self.common.as_ref().filter(|(bound, _)| bound.each_ref() == buffers) {
+            return group.clone();
+        }
+        let mut resources = buffers.map(wgpu::Buffer::as_entire_binding);
+        let size = wgpu::BufferSize::new(size_of::<Uniform>() as u64);
+        resources[0] =
+            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: buffers[0], offset: 0, size });
+        self.common.insert((buffers.map(Clone::clone), self.gpu.bind(0, &resources))).1.clone()
+    }
+
+    /// Runs `upload` and submits it, so that its staging memory can be freed.
+    fn upload(&mut self, upload: impl FnOnce(&mut Pool) -> Result<()>) -> Result<()> {
+        self.gpu.checked(|| {
+            upload(&mut self.pool)?;
+            self.gpu.queue.submit([]);
+            Ok(())
+        })
+    }
+}
+
+impl Stage for GpuStage {
+    fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
+        self.upload(|pool| {
+            pool.set_shared(index, tensor);
+            Ok(())
+        })
+    }
+
+    fn reserve(&mut self, slots: usize) -> Result<()> {
+        self.gpu.checked(|| self.pool.reserve(slots))
+    }
+
+    fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
+        self.upload(|pool| {
+            pool.write_genomes(slots, genomes);
+            Ok(())
+        })
+    }
+
+    fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
+        self.pool.read_genomes(slots, genomes)
+    }
+
+    fn write_memories(&mut self, slots: &[u32], memories: &[Memory]) -> Result<()> {
+        self.upload(|pool| pool.write_memories(slots, memories))
+    }
+
+    fn read_memories(&mut self, slots: &[u32], positions: &[u32], memories: &mut [Memory]) -> Result<()> {
+        self.pool.read_memories(slots, positions, memories)
+    }
+
+    /// A batch too large for one binding goes in several trips: whole agents, or parts of a long sequence.
+    fn run(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let (gpu, [input_width, output_width]) =
+            (self.gpu.clone(), [self.program.input_width, self.program.output_width]);
+        let most_rows = (gpu.limit as usize / (4 * input_width.max(output_width).max(3))).max(1);
+        let most_steps =
+            if self.program.is_causal() { most_rows.min(batch.steps) } else { batch.steps }.max(1);
+        let most_agents = (most_rows / batch.steps.max(1)).max(1);
+        let mut row = 0;
+        for (slots, positions) in batch.slots.chunks(most_agents).zip(batch.positions.chunks(most_agents)) {
+            for elapsed in (0..batch.steps).step_by(most_steps) {
+                let resumed = [positions[0].wrapping_add(elapsed as u32)];
+                let positions = if elapsed == 0 { positions } else { &resumed };
+                let trip = Batch { slots, positions, steps: most_steps.min(batch.steps - elapsed), ..*batch };
+                let input = &input[row * input_width..][..trip.rows() * input_width];
+                let output = &mut output[row * output_width..][..trip.rows() * output_width];
+                gpu.checked(|| self.run_from_host(&trip, input, output))?;
+                row += trip.rows();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn passes(program: &Program, packing: &Packing, fused_lanes: Option<usize>) -> Vec<Pass> {
+    let variant = |shader| Variant { shader, pipeline: None };
+    if let Some(lanes) = fused_lanes {
+        let (plain, bank) =
+            (variant(Shader::fused(program, packing, lanes)), packing.banks.first().map(|_| 0));
+        return vec![Pass { plain, product: None, banks: [bank; 2], state: None }];
+    }
+    let mut passes = Vec::new();
+    for step in &program.steps {
+        let single = |kernel: &Kernel| variant(Shader::single(program, packing, step, kernel));
+        let is_product = step.operation == Operation::Linear && packing.source == Source::Shared;
+        passes.extend(Kernel::for_step(program, step, None).iter().map(|kernel| Pass {
+            plain: single(kernel),
+            product: is_product.then(|| single(&Kernel::product(step))),
+            banks:
+                [0, 1].map(|position| step.parameters.get(position).map(|id| packing.places[id.index()].0)),
+            state: step.state,
+        }));
+    }
+    passes
+}
+
+fn uniform_buffer(gpu: &Gpu, count: usize) -> Result<wgpu::Buffer> {
+    let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
+    gpu.buffer("the dispatches", (count * size_of::<Uniform>()) as u64, usage)
+}

@@ -1,0 +1,103 @@
+// What every shader starts with.
+//
+// A shader is this file, `math.wgsl`, one or more operations and a main function. A team of
+// `$LANES` neighbouring threads does an operation for one row, in `$BLOCKS` independent parts.
+//
+// In an operation's file, `$` stands for a prefix that is unique to the step. `source.rs` defines:
+//   $WIDTH, $DEPTH                   the widths of the output and of the first input
+//   $input0(at, i), $input1 ...      element i of an input
+//   $parameter0(at, group, column)   rows 4·group to 4·group + 3 of a column; zeros if it is absent
+//   $emit(at, i, value)              applies the step's activation and writes element i
+//   $state(at)                       where the agent's fixed state starts in `memory`
+
+struct Run {
+    first: u32,     // the first agent of this dispatch in `roster`
+    agents: u32,
+    steps: u32,
+    elapsed: u32,   // steps taken by earlier dispatches of this tick
+    io_steps: u32,  // rows of each agent in `input` and `output`
+    clock: u32,     // added to each agent's `position`
+    capacity: u32,  // positions of each slot in an attention cache
+    padding: u32,
+}
+
+struct Agent {
+    slot: u32,      // in the bound page of the pool
+    row: u32,       // in `input` and `output`
+    position: u32,
+}
+
+// One step of one agent.
+struct At {
+    live: bool,     // false for a team past the end, which only keeps the barriers company
+    slot: u32,
+    row: u32,       // in the intermediates
+    io: u32,        // in `input` and `output`
+    position: u32,  // steps that the agent took before this one
+}
+
+@group(0) @binding(0) var<uniform> run: Run;
+@group(0) @binding(1) var<storage, read> roster: array<Agent>;
+@group(0) @binding(2) var<storage, read> input: array<f32>;
+@group(0) @binding(3) var<storage, read_write> output: array<f32>;
+@group(1) @binding(0) var<storage, read_write> memory: array<f32>;
+
+const LOWEST = -3.4e38f;
+
+var<private> thread: u32;
+var<workgroup> partial: array<vec4f, WORKGROUP>;
+
+fn locate(index: u32, step: u32) -> At {
+    let last = min(index, run.agents - 1u);
+    let agent = roster[run.first + last];
+    let taken = run.elapsed + step;
+    return At(
+        index < run.agents,
+        agent.slot,
+        last * run.steps + step,
+        agent.row * run.io_steps + taken,
+        agent.position + run.clock + taken,
+    );
+}
+
+fn later(at: At, steps: u32) -> At {
+    return At(at.live, at.slot, at.row + steps, at.io + steps, at.position + steps);
+}
+
+// An agent that has taken no step starts clean, whatever its slot's last owner left.
+fn recall(at: At, index: u32) -> f32 {
+    return select(memory[index], 0.0, at.position == 0u);
+}
+
+// Sums over the lanes of a team that are `stride` apart. The whole workgroup must call it.
+fn team_sum(value: vec4f, lane: u32, lanes: u32, stride: u32) -> vec4f {
+    if stride >= lanes {
+        return value;
+    }
+    partial[thread] = value;
+    workgroupBarrier();
+    for (var gap = lanes / 2u; gap >= stride; gap /= 2u) {
+        if lane < gap {
+            partial[thread] += partial[thread + gap];
+        }
+        workgroupBarrier();
+    }
+    let sum = partial[thread - lane + lane % stride];
+    workgroupBarrier();
+    return sum;
+}
+
+// The largest value of a team. The whole workgroup must call it.
+fn team_max(value: f32, lane: u32, lanes: u32) -> f32 {
+    partial[thread].x = value;
+    workgroupBarrier();
+    for (var gap = lanes / 2u; gap >= 1u; gap /= 2u) {
+        if lane < gap {
+            partial[thread].x = max(partial[thread].x, partial[thread + gap].x);
+        }
+        workgroupBarrier();
+    }
+    let largest = partial[thread - lane].x;
+    workgroupBarrier();
+    return largest;
+}

@@ -1,0 +1,63 @@
+// Activations and weight decoding. Drivers' own `tanh` and `log` overflow, or lose precision near
+// zero, so these are built on `exp` alone.
+
+fn identity(x: f32) -> f32 {
+    return x;
+}
+
+fn relu(x: f32) -> f32 {
+    return select(x, 0.0, x < 0.0);
+}
+
+// Unlike `min`, a comparison passes NaN on.
+fn bounded_exp(x: f32) -> f32 {
+    return exp(select(x, 80.0, x > 80.0));
+}
+
+fn stable_tanh(x: f32) -> f32 {
+    let s = x * x;
+    let near_zero = x + x * s * (-1.0 / 3.0 + s * (2.0 / 15.0 + s * (-17.0 / 315.0 + s * 62.0 / 2835.0)));
+    return select(1.0 - 2.0 / (bounded_exp(2.0 * x) + 1.0), near_zero, s < 0.0625);
+}
+
+fn sigmoid(x: f32) -> f32 {
+    return 1.0 / (1.0 + bounded_exp(-x));
+}
+
+fn silu(x: f32) -> f32 {
+    return x * sigmoid(x);
+}
+
+// The normal tail is formula 7.1.26 of Abramowitz and Stegun, within 1e-7.
+fn gelu(x: f32) -> f32 {
+    let z = abs(x) * 0.70710678;
+    let t = 1.0 / (1.0 + 0.3275911 * z);
+    let series = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
+    let tail = 0.5 * t * series * exp(-z * z);
+    return x * select(1.0 - tail, tail, x < 0.0);
+}
+
+fn gelu_tanh(x: f32) -> f32 {
+    return x * sigmoid(1.59576912 * x * (1.0 + 0.044715 * x * x));
+}
+
+// Uses ln(1 + e) = 2·atanh(e / (2 + e)), whose series converges fast for e ≤ 1.
+fn softplus(x: f32) -> f32 {
+    let e = exp(-abs(x));
+    let r = e / (2.0 + e);
+    let s = r * r;
+    let high = 1.0 / 7.0 + s * (1.0 / 9.0 + s * (1.0 / 11.0 + s / 13.0));
+    return relu(x) + 2.0 * r * (1.0 + s * (1.0 / 3.0 + s * (1.0 / 5.0 + s * high)));
+}
+
+fn widen_f32(words: vec4u) -> vec4f {
+    return bitcast<vec4f>(words);
+}
+
+fn widen_f16(words: vec2u) -> vec4f {
+    return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+}
+
+fn widen_bf16(words: vec2u) -> vec4f {
+    return bitcast<vec4f>(vec4u(words.x << 16u, words.x & 0xffff0000u, words.y << 16u, words.y & 0xffff0000u));
+}

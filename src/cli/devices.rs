@@ -1,0 +1,80 @@
+//! `neurula devices`
+
+use std::io::Write;
+
+use neurula::{Backend, Hardware, Result};
+use serde::Serialize;
+
+use crate::{print_json, table};
+
+/// List the processor and the GPUs. Of the GPUs, the first is used
+#[derive(clap::Args)]
+pub struct Devices {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Device {
+    backend: String,
+    name: String,
+    details: String,
+    /// `--backend auto` never picks a software GPU.
+    software: bool,
+}
+
+impl Devices {
+    pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        let hardware = Hardware::default();
+        let details = format!("{}, {} threads", hardware.instruction_set(), hardware.thread_count());
+        let cpu = Device { backend: Backend::Cpu.to_string(), name: processor(), details, software: false };
+        let devices: Vec<_> = std::iter::once(cpu).chain(gpus()).collect();
+        if self.json {
+            return print_json(out, &serde_json::json!({ "devices": devices }));
+        }
+        let alone = devices.len() == 1;
+        table::write(
+            out,
+            ["backend", "device", "details"],
+            3,
+            devices.into_iter().map(|d| [d.backend, d.name, d.details]),
+        )?;
+        if alone {
+            writeln!(out, "\nNo GPU was found.")?;
+        }
+        Ok(())
+    }
+}
+
+/// The name of the device behind `backend`.
+pub fn name(hardware: &Hardware, backend: Backend) -> String {
+    match backend {
+        Backend::Gpu => gpus().into_iter().next().map_or_else(String::new, |gpu| gpu.name),
+        _ => format!("{} ({}, {} threads)", processor(), hardware.instruction_set(), hardware.thread_count()),
+    }
+}
+
+fn processor() -> String {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
+}
+
+#[cfg(feature = "gpu")]
+fn gpus() -> Vec<Device> {
+    let describe = |adapter: neurula::wgpu::Adapter| {
+        let info = adapter.get_info();
+        let software = info.device_type == neurula::wgpu::DeviceType::Cpu;
+        let mebibytes = adapter.limits().max_storage_buffer_binding_size.div_ceil(1 << 20);
+        let note = if software { ", software: used only when pinned" } else { "" };
+        let details = format!("{:?}, bindings of {mebibytes} MiB{note}", info.backend);
+        Device { backend: Backend::Gpu.to_string(), name: info.name, details, software }
+    };
+    Hardware::adapters().into_iter().map(describe).collect()
+}
+
+#[cfg(not(feature = "gpu"))]
+fn gpus() -> Vec<Device> {
+    Vec::new()
+}

@@ -1,0 +1,62 @@
+//! `neurula generate`
+
+use std::{io::Write, path::PathBuf};
+
+use neurula::{
+    Checkpoint, Result,
+    text::{Sampling, Tokenizer},
+};
+
+use crate::{Compute, print_json};
+
+/// Continue a prompt with a language model
+#[derive(clap::Args)]
+pub struct Generate {
+    /// A Hugging Face folder or a hub id
+    model: PathBuf,
+    /// The text to continue
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: String,
+    /// Stop after this many tokens, if the model has not ended by then
+    #[arg(long, value_name = "N", default_value_t = 32)]
+    max_tokens: usize,
+    /// 0 takes the likeliest token, and 1 draws from the model's own distribution
+    #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
+    temperature: f32,
+    /// The seed of the draws
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Treat the prompt as a user's message, in the model's chat template
+    #[arg(long)]
+    chat: bool,
+    /// Print the text and its token ids as one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    compute: Compute,
+}
+
+impl Generate {
+    pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        let checkpoint = Checkpoint::open(&self.model)?;
+        let (mut model, tokenizer) = (self.compute.model(&checkpoint)?, Tokenizer::of(&checkpoint)?);
+        let prompt =
+            if self.chat { tokenizer.encode_chat(&self.prompt) } else { tokenizer.encode(&self.prompt) }?;
+        let sampling =
+            Sampling::default().max_tokens(self.max_tokens).temperature(self.temperature).seed(self.seed);
+        let mut text = String::new();
+        let tokens = tokenizer.generate(&mut model, &prompt, &sampling, |piece| {
+            if self.json {
+                text.push_str(piece);
+                return Ok(());
+            }
+            out.write_all(piece.as_bytes())?;
+            Ok(out.flush()?)
+        })?;
+        if self.json {
+            print_json(out, &serde_json::json!({ "prompt_tokens": prompt, "tokens": tokens, "text": text }))
+        } else {
+            Ok(writeln!(out)?)
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Text for the terminal.
+
+use std::io::{Result, Write};
+
+/// Names come from files, so control characters in them must not reach the terminal.
+pub fn printable(text: &str) -> String {
+    let escape =
+        |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escape).collect()
+}
+
+/// Such as `1,234,567`.
+pub fn grouped(number: usize) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// Such as `576 × 192`.
+pub fn shape(shape: &[usize]) -> String {
+    if shape.is_empty() {
+        "scalar".to_owned()
+    } else {
+        shape.iter().map(usize::to_string).collect::<Vec<_>>().join(" × ")
+    }
+}
+
+/// Writes aligned columns. The first `left` are set to the left and the others to the right.
+pub fn write<const N: usize>(
+    out: &mut dyn Write,
+    header: [&str; N],
+    left: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = std::iter::once(header.map(String::from)).chain(rows);
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| printable(&cell).replace('\n', "\\n"))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for row in rows {
+        let pad = |(column, cell): (usize, &String)| {
+            let width = widths[column].min(120);
+            if column < left { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+        };
+        writeln!(out, "{}", row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! The JSON files of a Hugging Face folder, as people and Python write them.
+
+use std::path::Path;
+
+use neurula_tensor::{Context, Error, Result};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+/// Reads UTF-8 or UTF-16 text, with or without a byte-order mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).in_file(path)?;
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.clone()).ok(),
+    };
+    let text = text.ok_or_else(|| Error::Format("it is not UTF-8 or UTF-16 text".into())).in_file(path)?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// A JSON object whose errors name the key. A key that is `null` counts as absent.
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+pub struct Json(Map<String, Value>);
+
+impl Json {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = read_text(path)?;
+        let explain = |error| {
+            super::tensor_file::impostor(text.as_bytes())
+                .unwrap_or(format!("it is not a JSON object: {error}"))
+        };
+        serde_json::from_str(&quote_non_finite(&text))
+            .map_err(|error| Error::Format(explain(error)))
+            .in_file(path)
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let value = self.0.get(key).filter(|value| !value.is_null());
+        value
+            .map(|value| T::deserialize(value).map_err(|error| Error::Format(format!("`{key}`: {error}"))))
+            .transpose()
+    }
+
+    pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
+        Ok(self.get(key)?.unwrap_or(default))
+    }
+
+    pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        self.get(key)?.ok_or_else(|| Error::Missing(format!("`{key}` is missing")))
+    }
+}
+
+/// Python writes `Infinity` and `NaN` bare, which JSON forbids. This makes them strings.
+fn quote_non_finite(text: &str) -> String {
+    let (mut quoted, mut rest, mut in_string) = (String::with_capacity(text.len()), text, false);
+    while let Some(first) = rest.chars().next() {
+        let word =
+            ["-Infinity", "Infinity", "NaN"].into_iter().find(|word| !in_string && rest.starts_with(word));
+        let length = match (word, first) {
+            (Some(word), _) => word.len(),
+            (None, '\\') => 1 + rest[1..].chars().next().map_or(0, char::len_utf8),
+            (None, _) => first.len_utf8(),
+        };
+        let quote = if word.is_some() { "\"" } else { "" };
+        quoted.extend([quote, &rest[..length], quote]);
+        in_string ^= first == '"';
+        rest = &rest[length..];
+    }
+    quoted
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_bare_infinities_are_quoted() {
+        let text = r#"{"a": [-Infinity, NaN], "é \" NaN": Infinity}"#;
+        assert_eq!(super::quote_non_finite(text), r#"{"a": ["-Infinity", "NaN"], "é \" NaN": "Infinity"}"#);
+    }
+}

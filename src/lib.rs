@@ -1,0 +1,97 @@
+//! A data-oriented neural runtime: thousands of agents, each with a brain of its own, inside an ECS.
+//!
+//! A network is an entity, and its layers are components that hold weights. An agent is any entity with
+//! a [`Brain`], an input and an output. Each tick runs all agents together, on SIMD threads or the GPU.
+//!
+//! ```
+//! use neurula::{bevy_app::prelude::*, prelude::*};
+//!
+//! # fn main() -> neurula::Result<()> {
+//! let mut app = App::new();
+//! app.add_plugins(NeuralPlugin::new(Update));
+//!
+//! let forager = Network::builder(16)
+//!     .layer(Linear::new(32).activation(Tanh))
+//!     .layer(Mamba::new().state(8))
+//!     .layer(Linear::new(4))
+//!     .build()?
+//!     .spawn_in(app.world_mut());
+//! let agent = app.world_mut().spawn((Brain::random(forager, 7), Input([0.5; 16]), Output([0.0; 4]))).id();
+//!
+//! app.update();
+//! assert_ne!(app.world().get::<Output<4>>(agent).unwrap().0, [0.0; 4]);
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! | --- | --- |
+//! | build a network | [`Network::builder`], [`layers`] |
+//! | run agents in a simulation | [`NeuralPlugin`] or [`install`], [`Brain`], [`NeuralSystems`], [`Faults`] |
+//! | choose where layers run | [`ExecConfig`], [`Placement`], [`Hardware`] |
+//! | run, load or save without the ECS | [`Model`], [`Checkpoint`] |
+//! | flatten, restore and compare weights | [`dna`] |
+//! | evolve | [`evolution`] |
+//! | define a kind of layer | [`layers::Layer`], [`graph`] |
+//!
+//! The features `gpu`, `hub`, `text` and `cli` are on by default. Without them only the CPU runtime is built.
+
+pub mod evolution;
+mod families;
+mod files;
+mod model;
+mod plugin;
+#[cfg(feature = "text")]
+pub mod text;
+#[doc(hidden)]
+pub mod workloads;
+
+pub use bevy_app;
+pub use bevy_ecs;
+pub use ndarray;
+pub use neurula_layers::{Backend, ExecConfig};
+#[cfg(feature = "gpu")]
+pub use neurula_systems::Resident;
+pub use neurula_systems::{
+    Blueprint, Brain, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Network, NetworkBuilder,
+    NeuralSystems, Output, Placement, Seat, Tokens, dna, install, reset_state,
+};
+pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Place, Result, Tensor};
+#[cfg(feature = "gpu")]
+pub use wgpu;
+
+#[doc(hidden)]
+pub use crate::files::write_atomically;
+pub use crate::{
+    files::{Checkpoint, save, save_tensors},
+    model::{Model, Sequences},
+    plugin::NeuralPlugin,
+};
+
+/// The layer components, and what is needed to define more.
+pub mod layers {
+    pub use neurula_layers::{
+        Attention, Block, Embedding, GatedFeedForward, Layer, LayerNorm, LayerOf, Layers, Linear, Mamba,
+        Registry, Residual, RmsNorm, Rope, Softmax, Weights,
+    };
+}
+
+/// The operation graph that a [`Layer`](layers::Layer) lowers to.
+pub mod graph {
+    pub use neurula_layers::Scope;
+    pub use neurula_tensor::{Graph, Init, ParameterId, Value};
+}
+
+/// The names that most programs need. None of them clashes with Bevy's prelude.
+pub mod prelude {
+    pub use crate::{
+        Activation::{self, Gelu, Relu, Sigmoid, Silu, Tanh},
+        Backend, Blueprint, Brain, DType, DynamicInput, DynamicOutput, ExecConfig, Faults, Hardware, Input,
+        Model, Network, NeuralPlugin, NeuralSystems, Output, Placement, Tokens,
+        dna::{self, Genome},
+        layers::{
+            Attention, Embedding, GatedFeedForward, Layer, LayerNorm, Linear, Mamba, Residual, RmsNorm, Rope,
+            Softmax,
+        },
+        reset_state,
+    };
+}

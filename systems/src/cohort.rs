@@ -1,0 +1,197 @@
+//! The agents of one network whose weights come from one source, and the stages that run them.
+
+use std::sync::Arc;
+
+use bevy_ecs::entity::Entity;
+use neurula_layers::Backend;
+use neurula_tensor::{Context, Place, Program, Result, Source, Stage, State};
+
+use crate::{
+    Hardware,
+    batches::Batches,
+    plan::{Plan, Segment},
+    runtime::Numbers,
+};
+
+/// The numbers that pass through the host at a time when agents are born or moved.
+pub const TRANSFER: usize = 1 << 22;
+
+/// A segment of the plan on its backend.
+pub struct Station {
+    pub stage: Box<dyn Stage>,
+    program: Arc<Program>,
+    backend: Backend,
+    /// The version of each shared tensor that the stage holds.
+    versions: Vec<u64>,
+}
+
+/// What becomes of a segment in a new plan.
+pub enum Successor {
+    /// The station at this index still serves.
+    Kept(usize),
+    New(Station),
+}
+
+pub struct Cohort {
+    pub source: Source,
+    /// One for each segment of the plan, from the first birth on.
+    pub stations: Vec<Station>,
+    pub slots: Numbers,
+    /// By slot: the agent and its row in the resident buffers.
+    pub occupants: Vec<Option<(Entity, u32)>>,
+    /// By slot: the steps taken.
+    pub positions: Vec<u32>,
+    pub batches: Batches,
+    /// The slots, rows and positions of all agents, kept for resident ticks until one joins or leaves.
+    pub census: Option<[Vec<u32>; 3]>,
+}
+
+impl Cohort {
+    pub fn new(source: Source) -> Self {
+        let (stations, slots, occupants, positions, batches, census) = Default::default();
+        Self { source, stations, slots, occupants, positions, batches, census }
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = Entity> {
+        self.occupants.iter().flatten().map(|&(agent, _)| agent)
+    }
+
+    /// The rows of the latest tick.
+    pub fn rows(&self) -> usize {
+        self.batches.rows()
+    }
+
+    /// Makes room for `agents` more.
+    pub fn reserve(&mut self, agents: usize, plan: &Plan, hardware: &Hardware) -> Result<()> {
+        if self.stations.is_empty() {
+            self.stations =
+                plan.segments.iter().map(|segment| self.station(segment, hardware)).collect::<Result<_>>()?;
+        }
+        self.update_weights(plan, hardware)?;
+        let slots = self.slots.end.max(self.slots.in_use() + agents);
+        self.stations.iter_mut().try_for_each(|station| station.stage.reserve(slots))?;
+        self.occupants.resize(slots, None);
+        self.positions.resize(slots, 0);
+        Ok(())
+    }
+
+    /// Gives an agent a reserved slot, which starts clean.
+    pub fn join(&mut self, agent: Entity, row: u32) -> u32 {
+        let slot = self.slots.take();
+        (self.occupants[slot as usize], self.positions[slot as usize]) = (Some((agent, row)), 0);
+        self.census = None;
+        slot
+    }
+
+    pub fn leave(&mut self, slot: u32) {
+        self.occupants[slot as usize] = None;
+        self.slots.give_back(slot);
+        self.census = None;
+    }
+
+    pub fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
+        self.stations.iter_mut().try_for_each(|station| station.stage.write_genomes(slots, genomes))
+    }
+
+    pub fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
+        self.stations.iter_mut().try_for_each(|station| station.stage.read_genomes(slots, genomes))
+    }
+
+    /// Packs the shared tensors that the stages do not hold yet, and no others.
+    pub fn update_weights(&mut self, plan: &Plan, hardware: &Hardware) -> Result<()> {
+        let stale = |station: &Station| {
+            station
+                .program
+                .used_parameters()
+                .any(|(index, _)| station.versions[index] != plan.tensors[index].version())
+        };
+        if self.source != Source::Shared || !self.stations.iter().any(stale) {
+            return Ok(());
+        }
+        hardware.enter(|| {
+            for Station { stage, program, versions, .. } in &mut self.stations {
+                for (index, _) in program.used_parameters() {
+                    let tensor = &plan.tensors[index];
+                    if versions[index] != tensor.version() {
+                        stage.set_weights(index, tensor)?;
+                        versions[index] = tensor.version();
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn station(&self, segment: &Segment, hardware: &Hardware) -> Result<Station> {
+        let (program, backend) = (segment.program.clone(), segment.backend);
+        let stage = hardware.device(backend)?.stage(program.clone(), self.source).and_then(|mut stage| {
+            stage.reserve(self.slots.end)?;
+            Ok(stage)
+        });
+        let stage = stage.at(|| Place::Layer(segment.layer.clone()))?;
+        Ok(Station { stage, versions: vec![0; program.parameters.len()], program, backend })
+    }
+
+    /// Builds the stations that a new plan needs, with every agent's genome and state. Changes nothing.
+    pub fn prepare(&mut self, plan: &Plan, hardware: &Hardware) -> Result<Vec<Successor>> {
+        let mut successors = Vec::new();
+        if self.slots.in_use() == 0 {
+            return Ok(successors);
+        }
+        for (index, segment) in plan.segments.iter().enumerate() {
+            let serves = |old: &Station| old.backend == segment.backend && old.program == segment.program;
+            successors.push(match self.stations.get(index).filter(|old| serves(old)) {
+                Some(_) => Successor::Kept(index),
+                None => Successor::New(self.station(segment, hardware)?),
+            });
+        }
+        let mut fresh: Vec<_> =
+            successors
+                .iter_mut()
+                .filter_map(|successor| {
+                    if let Successor::New(station) = successor { Some(&mut station.stage) } else { None }
+                })
+                .collect();
+        if !fresh.is_empty() {
+            self.copy_agents(plan.whole(), &mut fresh)?;
+        }
+        Ok(successors)
+    }
+
+    fn copy_agents(&mut self, whole: &Program, targets: &mut [&mut Box<dyn Stage>]) -> Result<()> {
+        let mut slots: Vec<u32> =
+            (0..).zip(&self.occupants).filter_map(|(slot, agent)| agent.map(|_| slot)).collect();
+        if self.source == Source::Own {
+            let length = whole.genome_length();
+            for slots in slots.chunks((TRANSFER / length.max(1)).max(1)) {
+                let mut genomes = vec![0.0; slots.len() * length];
+                self.read_genomes(slots, &mut genomes)?;
+                targets.iter_mut().try_for_each(|stage| stage.write_genomes(slots, &genomes))?;
+            }
+        }
+        slots.retain(|&slot| self.positions[slot as usize] > 0);
+        let longest = self.positions.iter().max().map_or(0, |&steps| steps as usize);
+        let length = |state: &State| match *state {
+            State::Fixed(length) => length,
+            State::Cache(width) => width * longest,
+        };
+        for slots in slots.chunks((TRANSFER / whole.states.iter().map(length).sum::<usize>().max(1)).max(1)) {
+            let positions: Vec<_> = slots.iter().map(|&slot| self.positions[slot as usize]).collect();
+            let mut memories = vec![vec![Vec::new(); whole.states.len()]; slots.len()];
+            self.stations
+                .iter_mut()
+                .try_for_each(|old| old.stage.read_memories(slots, &positions, &mut memories))?;
+            targets.iter_mut().try_for_each(|stage| stage.write_memories(slots, &memories))?;
+        }
+        Ok(())
+    }
+
+    /// Switches to the stations from [`Cohort::prepare`].
+    pub fn adopt(&mut self, successors: Vec<Successor>) {
+        let mut old: Vec<_> = self.stations.drain(..).map(Some).collect();
+        self.stations.extend(successors.into_iter().filter_map(|successor| match successor {
+            Successor::Kept(index) => old[index].take(),
+            Successor::New(station) => Some(station),
+        }));
+    }
+}

@@ -1,0 +1,179 @@
+//! A network's parameters as one flat vector, and what lies where in it.
+
+use std::{ops::Range, sync::Arc};
+
+use neurula_tensor::{Error, Graph, Result, Tensor, element_count, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Parameters;
+
+/// One tensor of a [`Layout`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The layer's name, a dot, and the tensor's name in that layer.
+    pub name: String,
+    /// The shape, as PyTorch would have it.
+    pub shape: Vec<usize>,
+    /// Where its values lie in the genome, row-major.
+    pub range: Range<usize>,
+}
+
+/// The tensors of a genome: layers in order, and each layer's tensors in the order that its documentation
+/// lists them. A tied tensor appears once. No backend, dtype or packing changes a layout.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout(Vec<Entry>);
+
+impl Layout {
+    pub(crate) fn of(graph: &Graph) -> Self {
+        let entries = graph.parameters().iter();
+        Self(
+            entries
+                .map(|p| Entry { name: p.name.clone(), shape: p.shape.clone(), range: p.genes.clone() })
+                .collect(),
+        )
+    }
+
+    /// The tensors, in order.
+    pub fn entries(&self) -> &[Entry] {
+        &self.0
+    }
+
+    /// The number of parameters.
+    pub fn len(&self) -> usize {
+        self.0.last().map_or(0, |entry| entry.range.end)
+    }
+
+    /// Whether there are no parameters.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A hash that is the same on every machine and in every release: 64-bit FNV-1a over a line of text
+    /// for each tensor, such as `0.weight:32,16` followed by a line feed.
+    pub fn hash(&self) -> u64 {
+        let line = |entry: &Entry| {
+            let sizes: Vec<_> = entry.shape.iter().map(usize::to_string).collect();
+            format!("{}:{}\n", entry.name, sizes.join(",")).into_bytes()
+        };
+        let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+        self.0.iter().flat_map(line).fold(0xcbf2_9ce4_8422_2325, mix)
+    }
+
+    /// Fails, with the first difference, unless this is a network's layout.
+    pub(crate) fn require(&self, network: &Self) -> Result<()> {
+        let Some(index) = (0..self.0.len().max(network.0.len())).find(|&i| self.0.get(i) != network.0.get(i))
+        else {
+            return Ok(());
+        };
+        let [found, expected] = [self, network].map(|layout| {
+            layout
+                .0
+                .get(index)
+                .map_or("nothing".to_owned(), |entry| format!("`{}` {:?}", entry.name, entry.shape))
+        });
+        Err(Error::Invalid(format!(
+            "the genome is of another network: it has {found} where this one has {expected}"
+        )))
+    }
+
+    fn range(&self, name: &str) -> Option<Range<usize>> {
+        self.0.iter().find(|entry| entry.name == name).map(|entry| entry.range.clone())
+    }
+}
+
+/// Every parameter of a network or an agent, as an owned value that serde can store.
+///
+/// The values are `f32`, which holds every weight dtype exactly.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "Stored", try_from = "Stored")]
+pub struct Genome {
+    layout: Arc<Layout>,
+    values: Vec<f32>,
+}
+
+impl Genome {
+    /// A genome of `values`, which must be as many as the layout has.
+    pub fn new(layout: impl Into<Arc<Layout>>, values: Vec<f32>) -> Result<Self> {
+        let layout = layout.into();
+        if values.len() != layout.len() {
+            return Err(Error::shape("the genome", &[layout.len()], &[values.len()]));
+        }
+        Ok(Self { layout, values })
+    }
+
+    /// For `values` that were made from the layout.
+    pub(crate) fn whole(layout: impl Into<Arc<Layout>>, values: Vec<f32>) -> Self {
+        Self::new(layout, values).expect("the values follow the layout")
+    }
+
+    /// What lies where.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// All the values.
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    /// All the values, for editing.
+    pub fn values_mut(&mut self) -> &mut [f32] {
+        &mut self.values
+    }
+
+    /// The values of one tensor, by its full name.
+    pub fn tensor(&self, name: &str) -> Option<&[f32]> {
+        Some(&self.values[self.layout.range(name)?])
+    }
+
+    /// The values of one tensor, for editing.
+    pub fn tensor_mut(&mut self, name: &str) -> Option<&mut [f32]> {
+        Some(&mut self.values[self.layout.range(name)?])
+    }
+}
+
+impl Parameters for Genome {
+    fn tensors(&self) -> Vec<(String, Tensor)> {
+        let tensor = |entry: &Entry| Tensor::new(&entry.shape, &self.values[entry.range.clone()]);
+        self.layout
+            .0
+            .iter()
+            .map(|entry| (entry.name.clone(), tensor(entry).expect("a range fills its shape")))
+            .collect()
+    }
+}
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    tensors: Vec<(String, Vec<usize>)>,
+    values: Vec<f32>,
+}
+
+impl From<Genome> for Stored {
+    fn from(Genome { layout, values }: Genome) -> Self {
+        let tensors = layout.0.iter().map(|entry| (entry.name.clone(), entry.shape.clone())).collect();
+        Self { version: VERSION, tensors, values }
+    }
+}
+
+impl TryFrom<Stored> for Genome {
+    type Error = Error;
+
+    fn try_from(Stored { version, tensors, values }: Stored) -> Result<Self> {
+        ensure!(
+            version == VERSION,
+            Unsupported,
+            "the genome has format version {version}; this neurula reads {VERSION}"
+        );
+        let mut layout = Layout(Vec::new());
+        for (name, shape) in tensors {
+            let range = layout.len()..layout.len().saturating_add(element_count(&shape)?);
+            layout.0.push(Entry { name, shape, range });
+        }
+        Self::new(layout, values)
+    }
+}

@@ -1,0 +1,65 @@
+//! The systems of neurula: dispatch, plan, forward and DNA.
+//!
+//! [`install`] adds them to a world and a schedule. This crate is internal: depend on `neurula`.
+
+mod agent;
+mod batches;
+mod births;
+mod cohort;
+mod dispatch;
+pub mod dna;
+mod fault;
+mod forward;
+mod genetic;
+mod hardware;
+mod network;
+mod plan;
+mod ports;
+#[cfg(feature = "gpu")]
+mod resident;
+mod runtime;
+mod tree;
+
+use bevy_ecs::prelude::*;
+
+pub use agent::{Brain, Seat, reset_state};
+pub use dispatch::Placement;
+pub use fault::{Fault, Faults};
+pub use genetic::Genetic;
+pub use hardware::Hardware;
+pub use network::{Blueprint, Network, NetworkBuilder};
+pub use ports::{DynamicInput, DynamicOutput, Input, Output, Tokens};
+#[cfg(feature = "gpu")]
+pub use resident::Resident;
+
+/// The parts of a tick, in order. Fill inputs before `Forward` and read outputs after it.
+#[derive(SystemSet, Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum NeuralSystems {
+    /// Gives each layer its [`Placement`].
+    Dispatch,
+    /// Compiles the networks that have changed.
+    Plan,
+    /// `Births`, then `Think`.
+    Forward,
+    /// Seats new agents, then frees the slots of dead ones.
+    Births,
+    /// Runs every agent from its input to its output.
+    Think,
+}
+
+/// Adds neurula to a bare world and schedule. Each run of the schedule is then one tick.
+pub fn install(world: &mut World, schedule: &mut Schedule, hardware: Hardware) {
+    use NeuralSystems::{Births, Dispatch, Forward, Plan, Think};
+    world.insert_resource(runtime::Runtime::new(hardware));
+    world.init_resource::<agent::Roll>();
+    world.init_resource::<ports::Ports>();
+    world.init_resource::<Faults>();
+    schedule.configure_sets(((Dispatch, Plan, Forward).chain(), (Births, Think).chain().in_set(Forward)));
+    schedule.add_systems((
+        dispatch::dispatch.in_set(Dispatch),
+        plan::plan.in_set(Plan),
+        births::births.in_set(Births),
+        forward::forward.in_set(Think),
+    ));
+}

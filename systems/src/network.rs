@@ -1,0 +1,212 @@
+//! Networks: as entities, as owned values, and being built.
+
+use bevy_ecs::prelude::*;
+use neurula_layers::{Block, ExecConfig, Fill, Lowered};
+use neurula_tensor::{Context, DType, Error, InputKind, Noise, Result, Tensor, reference};
+
+use crate::{
+    Brain,
+    dna::{self, Genome, Layout, Parameters},
+    fault, tree,
+};
+
+/// Marks an entity as a network. Its [`Layers`](neurula_layers::Layers) are entities related to it, and its [`ExecConfig`] flows
+/// down to them.
+#[derive(Component, Debug)]
+#[component(immutable)]
+#[require(ExecConfig)]
+pub struct Network {
+    input: InputKind,
+    seed: u64,
+}
+
+impl Network {
+    /// Starts a network that takes this many numbers at each step.
+    pub fn builder(features: usize) -> NetworkBuilder {
+        NetworkBuilder::new(InputKind::Features(features))
+    }
+
+    /// Starts a network that takes a token id at each step. Its first layer is an `Embedding`.
+    pub fn token_builder() -> NetworkBuilder {
+        NetworkBuilder::new(InputKind::Tokens)
+    }
+
+    /// What the network takes at each step.
+    pub fn input(&self) -> InputKind {
+        self.input
+    }
+}
+
+/// Collects a network's layers. Shapes are inferred and checked at the end.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NetworkBuilder {
+    input: InputKind,
+    seed: u64,
+    config: ExecConfig,
+    blocks: Vec<Block>,
+}
+
+impl NetworkBuilder {
+    /// A network with no layers yet.
+    pub fn new(input: InputKind) -> Self {
+        Self { input, seed: 0, config: ExecConfig::default(), blocks: Vec::new() }
+    }
+
+    /// Adds a layer at the end.
+    pub fn layer(mut self, layer: impl Into<Block>) -> Self {
+        self.blocks.push(layer.into());
+        self
+    }
+
+    /// Sets the seed of the layers' first weights. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Sets the network's [`ExecConfig`].
+    pub fn config(self, config: ExecConfig) -> Self {
+        Self { config, ..self }
+    }
+
+    /// Checks the layers and draws the weights that they lack.
+    pub fn build(self) -> Result<Blueprint> {
+        let noise = Noise::new(self.seed);
+        self.build_from(Fill::Random(noise))
+    }
+
+    /// Builds the network and spawns it.
+    pub fn spawn(self, commands: &mut Commands<'_, '_>) -> Result<Entity> {
+        Ok(self.build()?.spawn(commands))
+    }
+
+    /// Builds the network with the weights of a file.
+    #[doc(hidden)]
+    pub fn build_from(mut self, fill: Fill<'_>) -> Result<Blueprint> {
+        let lowered = Lowered::new(self.input, &mut self.blocks, fill)?;
+        Ok(Blueprint { parts: self, lowered })
+    }
+}
+
+/// A checked network with its weights, outside any world. Clones share the weights.
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    parts: NetworkBuilder,
+    pub(crate) lowered: Lowered,
+}
+
+impl Blueprint {
+    /// A copy of a network, or of an agent's network with that agent's weights.
+    pub fn of(world: &mut World, entity: Entity) -> Result<Self> {
+        match world.get::<Brain>(entity).map(Brain::network) {
+            Some(network) => {
+                let genome = dna::flatten(world, entity)?;
+                Self::read(world, network)?.with_genome(&genome)
+            }
+            None => Self::read(world, entity).at(|| fault::place(world, entity)),
+        }
+    }
+
+    pub(crate) fn read(world: &World, entity: Entity) -> Result<Self> {
+        let missing = || Error::Missing(format!("{entity} is not a network, or has been despawned"));
+        let &Network { input, seed } = world.get(entity).ok_or_else(missing)?;
+        let config = world.get(entity).copied().unwrap_or_default();
+        NetworkBuilder { input, seed, config, blocks: tree::read(world, entity)? }.build()
+    }
+
+    /// Spawns the network and its layers, and returns the network.
+    pub fn spawn(self, commands: &mut Commands<'_, '_>) -> Entity {
+        let mut entity = commands.spawn_empty();
+        entity.queue(move |entity: EntityWorldMut<'_>| self.insert(entity));
+        entity.id()
+    }
+
+    /// As [`Blueprint::spawn`], at once.
+    pub fn spawn_in(self, world: &mut World) -> Entity {
+        let entity = world.spawn_empty();
+        let network = entity.id();
+        self.insert(entity);
+        network
+    }
+
+    fn insert(self, mut entity: EntityWorldMut<'_>) {
+        let NetworkBuilder { input, seed, config, blocks } = self.parts;
+        let network = entity.insert((Network { input, seed }, config)).id();
+        let world = entity.into_world_mut();
+        for block in blocks {
+            block.spawn(world, network);
+        }
+    }
+
+    /// What the network takes at each step.
+    pub fn input(&self) -> InputKind {
+        self.parts.input
+    }
+
+    /// One more than the largest token id that it takes, if it takes token ids.
+    pub fn vocabulary(&self) -> Option<usize> {
+        self.lowered.graph.vocabulary()
+    }
+
+    /// How many numbers it gives at each step.
+    pub fn outputs(&self) -> usize {
+        self.lowered.output.width()
+    }
+
+    /// The layers, in order.
+    pub fn layers(&self) -> &[Block] {
+        &self.parts.blocks
+    }
+
+    /// Whether no step depends on a later one, so that a sequence may be fed in pieces.
+    pub fn is_causal(&self) -> bool {
+        self.lowered.graph.is_causal()
+    }
+
+    /// The same network with another [`ExecConfig`].
+    pub fn config(self, config: ExecConfig) -> Self {
+        Self { parts: self.parts.config(config), ..self }
+    }
+
+    /// The same network with every tensor rounded to `dtype`.
+    pub fn convert(mut self, dtype: DType) -> Result<Self> {
+        Block::visit(&mut self.parts.blocks, &mut |_, weights| weights.convert(dtype))?;
+        self.parts.build()
+    }
+
+    /// The names, shapes and offsets of the genome.
+    pub fn layout(&self) -> Layout {
+        Layout::of(&self.lowered.graph)
+    }
+
+    /// Every parameter as one flat vector.
+    pub fn genome(&self) -> Genome {
+        Genome::whole(self.layout(), self.lowered.tensors.iter().flat_map(Tensor::to_vec).collect())
+    }
+
+    /// The same network with the values of `genome`, rounded to each tensor's dtype.
+    pub fn with_genome(mut self, genome: &Genome) -> Result<Self> {
+        genome.layout().require(&self.layout())?;
+        Block::visit(&mut self.parts.blocks, &mut |layer, weights| {
+            for (name, tensor) in weights.clone().iter() {
+                let values = genome.tensor(&format!("{layer}.{name}")).expect("the layouts are equal");
+                weights.insert(name, Tensor::encoded(tensor.shape(), tensor.dtype(), values)?);
+            }
+            Ok(())
+        })?;
+        self.parts.build()
+    }
+
+    /// The outputs for one sequence `[step, width]`, by plain `f64` loops. It is slow, and meant for checks.
+    #[doc(hidden)]
+    pub fn reference(&self, input: &[f32]) -> Vec<f64> {
+        reference::forward(&self.lowered.graph, self.lowered.output, self.genome().values(), input)
+    }
+}
+
+impl Parameters for Blueprint {
+    fn tensors(&self) -> Vec<(String, Tensor)> {
+        let names = self.lowered.graph.parameters().iter().map(|parameter| parameter.name.clone());
+        names.zip(self.lowered.tensors.iter().cloned()).collect()
+    }
+}

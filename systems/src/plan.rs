@@ -1,0 +1,190 @@
+//! The plan system: from a network's layers to programs, whenever they change.
+
+use std::sync::Arc;
+
+use bevy_ecs::{change_detection::Tick, prelude::*};
+use neurula_layers::{Backend, Kind, Lowered};
+use neurula_tensor::{Context, InputKind, Place, Program, Result, Tensor, Tuning, ensure};
+
+use crate::{
+    Blueprint, Faults, Hardware, Placement,
+    agent::Roll,
+    cohort::Cohort,
+    dna::Layout,
+    runtime::{Engine, Runtime},
+    tree,
+};
+
+/// Neighbouring operations that run in the same place and the same way.
+pub struct Segment {
+    pub program: Arc<Program>,
+    pub backend: Backend,
+    pub tuning: Tuning,
+    /// The first layer here, for errors.
+    pub layer: String,
+}
+
+pub struct Plan {
+    pub segments: Vec<Segment>,
+    /// The layers' weights, indexed like the parameters.
+    pub tensors: Vec<Tensor>,
+    pub layout: Arc<Layout>,
+    pub input: InputKind,
+    pub vocabulary: usize,
+    pub outputs: usize,
+    pub uses_positions: bool,
+}
+
+impl Plan {
+    fn new(
+        world: &World,
+        layers: &[Entity],
+        Lowered { graph, output, tensors, owners, .. }: Lowered,
+    ) -> Self {
+        let place = |owner: usize| {
+            let placement = world.get::<Placement>(layers[owner]).expect("every layer was placed");
+            // The GPU ignores tuning, so a difference in it must not split a submission.
+            let tuning =
+                if placement.backend == Backend::Cpu { placement.tuning() } else { Tuning::default() };
+            (placement.backend, tuning)
+        };
+        let segment = |owner: usize, nodes| {
+            let (program, (backend, tuning)) =
+                (Arc::new(Program::compile(&graph, output, nodes)), place(owner));
+            let layer = world.get::<Name>(layers[owner]).map_or_else(String::new, ToString::to_string);
+            Segment { program, backend, tuning, layer }
+        };
+        let (mut segments, mut start) = (Vec::new(), 1);
+        for run in owners[1..].chunk_by(|&a, &b| place(a) == place(b)) {
+            segments.push(segment(run[0], start..start + run.len()));
+            start += run.len();
+        }
+        if segments.is_empty() {
+            segments.push(segment(0, 1..1));
+        }
+        Self {
+            uses_positions: segments.iter().any(|segment| segment.program.uses_positions()),
+            segments,
+            tensors,
+            layout: Arc::new(Layout::of(&graph)),
+            input: graph.input(),
+            vocabulary: graph.vocabulary().unwrap_or(0),
+            outputs: output.width(),
+        }
+    }
+
+    /// Any of the programs, for what they all say about the whole network.
+    pub fn whole(&self) -> &Program {
+        &self.segments[0].program
+    }
+
+    /// Fails unless the genomes and state of `old`'s agents mean the same here.
+    fn require_shapes_of(&self, old: &Self) -> Result<()> {
+        const ADVICE: &str = "shapes cannot change while agents live; undo the edit or despawn them";
+        let (before, after) = (&old.whole().parameters, &self.whole().parameters);
+        for (was, is) in before.iter().zip(after) {
+            ensure!(
+                was.shape == is.shape,
+                Invalid,
+                "`{}` {:?} became `{}` {:?}, but {ADVICE}",
+                was.name,
+                was.shape,
+                is.name,
+                is.shape
+            );
+        }
+        ensure!(
+            before.len() == after.len(),
+            Invalid,
+            "{} tensors became {}, but {ADVICE}",
+            before.len(),
+            after.len()
+        );
+        ensure!(
+            old.whole().states == self.whole().states,
+            Invalid,
+            "the agents' state has changed, but {ADVICE}"
+        );
+        Ok(())
+    }
+}
+
+pub fn plan(world: &mut World) -> bevy_ecs::error::Result {
+    Runtime::scope(world, |world, runtime| {
+        replan_changed(world, runtime);
+        for engine in runtime.engines.iter().flatten() {
+            if let Some(error) = &engine.halted {
+                Faults::report(world, engine.network, error.clone());
+            }
+        }
+    })?;
+    Ok(())
+}
+
+pub fn replan_changed(world: &mut World, runtime: &mut Runtime) {
+    for (index, engine) in (0..).zip(&mut runtime.engines) {
+        let Some(engine) = engine else { continue };
+        // An edit that was refused because of the agents is tried again once they have gone.
+        let emptied = |world: &World, engine: &Engine| {
+            let dying = world.resource::<Roll>().deaths.iter().filter(|seat| seat.engine == index).count();
+            dying > 0 && dying == engine.rows.in_use()
+        };
+        if !(has_changed(world, engine) || (engine.halted.is_some() && emptied(world, engine))) {
+            if let Some((_, seen)) = &mut engine.seen {
+                *seen = world.increment_change_tick();
+            }
+            continue;
+        }
+        let mut layers = Vec::new();
+        let mut placed = true;
+        tree::walk(world, engine.network, (), &mut |layer, ()| {
+            layers.push(layer);
+            placed &= world.get::<Placement>(layer).is_some();
+        });
+        // A layer that was added after this tick's dispatch waits for the next.
+        if placed {
+            if engine.rows.in_use() == 0 || emptied(world, engine) {
+                world.resource_mut::<Roll>().deaths.retain(|seat| seat.engine != index);
+                engine.cohorts.iter_mut().for_each(|cohort| *cohort = Cohort::new(cohort.source));
+                engine.rows = Default::default();
+            }
+            engine.halted = replan(world, engine, &layers, &runtime.hardware).err();
+            engine.seen = Some((layers, world.increment_change_tick()));
+        }
+    }
+}
+
+fn has_changed(world: &World, engine: &Engine) -> bool {
+    let Some((layers, seen)) = &engine.seen else { return true };
+    let is_new =
+        |tick: Option<Tick>| tick.is_some_and(|tick| tick.is_newer_than(*seen, world.read_change_tick()));
+    let (mut expected, mut changed) = (layers.iter(), false);
+    tree::walk(world, engine.network, (), &mut |layer, ()| {
+        let entity = world.entity(layer);
+        changed |= expected.next() != Some(&layer)
+            || is_new(Kind::weights(entity).map(|(_, tick)| tick))
+            || is_new(entity.get_change_ticks::<Placement>().map(|ticks| ticks.changed))
+            || is_new(entity.get_change_ticks::<neurula_layers::LayerOf>().map(|ticks| ticks.changed))
+            || is_new(entity.get_change_ticks::<Name>().map(|ticks| ticks.changed));
+    });
+    changed || expected.next().is_some()
+}
+
+/// On failure, the agents' genomes and state stay where they were.
+fn replan(world: &mut World, engine: &mut Engine, layers: &[Entity], hardware: &Hardware) -> Result<()> {
+    let blueprint = Blueprint::read(world, engine.network)?;
+    tree::write_back(world, engine.network, blueprint.layers());
+    let plan = Plan::new(world, layers, blueprint.lowered);
+    for segment in &plan.segments {
+        hardware.device(segment.backend).at(|| Place::Layer(segment.layer.clone()))?;
+    }
+    if let Some(old) = engine.plan.as_ref().filter(|_| engine.rows.in_use() > 0) {
+        plan.require_shapes_of(old)?;
+        let [shared, own] = engine.cohorts.each_mut().map(|cohort| cohort.prepare(&plan, hardware));
+        for (cohort, stages) in engine.cohorts.iter_mut().zip([shared?, own?]) {
+            cohort.adopt(stages);
+        }
+    }
+    let plan = engine.plan.insert(plan);
+    engine.cohorts.iter_mut().try_for_each(|cohort| cohort.update_weights(plan, hardware))
+}

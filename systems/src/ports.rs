@@ -1,0 +1,204 @@
+//! The components that carry an agent's input and output, and the copies between them and the batches.
+
+use std::any::TypeId;
+
+use bevy_ecs::{component::Mutable, lifecycle::HookContext, prelude::*, world::DeferredWorld};
+use neurula_tensor::{Error, InputKind, Result, ensure};
+
+use crate::{Seat, agent::with_resource, plan::Plan, runtime::Runtime};
+
+/// One step of input, stored inline. `N` must be the network's input width.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[component(on_add = open_inlet::<Self>)]
+pub struct Input<const N: usize>(pub [f32; N]);
+
+/// The output of the latest step, stored inline. `N` must be the network's output width.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[component(on_add = open_outlet::<Self>)]
+pub struct Output<const N: usize>(pub [f32; N]);
+
+/// Any number of steps of input, end to end. An agent with none sits the tick out and keeps its state.
+#[derive(Component, Clone, Debug, Default, PartialEq)]
+#[component(on_add = open_inlet::<Self>)]
+pub struct DynamicInput(pub Vec<f32>);
+
+/// As [`DynamicInput`], for a network that takes token ids.
+#[derive(Component, Clone, Debug, Default, PartialEq)]
+#[component(on_add = open_inlet::<Self>)]
+pub struct Tokens(pub Vec<u32>);
+
+/// The output of every step of the agent's latest tick, end to end.
+#[derive(Component, Clone, Debug, Default, PartialEq)]
+#[component(on_add = open_outlet::<Self>)]
+pub struct DynamicOutput(pub Vec<f32>);
+
+impl<const N: usize> Default for Input<N> {
+    fn default() -> Self {
+        Self([0.0; N])
+    }
+}
+
+impl<const N: usize> Default for Output<N> {
+    fn default() -> Self {
+        Self([0.0; N])
+    }
+}
+
+trait Inlet: Component {
+    /// Checks the input, and says how many steps it holds.
+    fn steps(&self, plan: &Plan) -> Result<usize>;
+    fn append_to(&self, batch: &mut Vec<f32>);
+}
+
+trait Outlet: Component<Mutability = Mutable> {
+    fn receive(&mut self, values: &[f32], width: usize) -> Result<()>;
+}
+
+impl<const N: usize> Inlet for Input<N> {
+    #[inline]
+    fn steps(&self, plan: &Plan) -> Result<usize> {
+        ensure!(
+            plan.input == InputKind::Features(N),
+            Invalid,
+            "it has an `Input<{N}>`, but its network takes {}",
+            plan.input
+        );
+        Ok(1)
+    }
+
+    #[inline]
+    fn append_to(&self, batch: &mut Vec<f32>) {
+        batch.extend_from_slice(&self.0);
+    }
+}
+
+impl Inlet for DynamicInput {
+    fn steps(&self, plan: &Plan) -> Result<usize> {
+        let (length, input) = (self.0.len(), plan.input);
+        let fits = input != InputKind::Tokens && length.is_multiple_of(input.width());
+        ensure!(
+            fits,
+            Invalid,
+            "its input holds {length} numbers, but its network takes {input} at each step"
+        );
+        Ok(length / input.width())
+    }
+
+    fn append_to(&self, batch: &mut Vec<f32>) {
+        batch.extend_from_slice(&self.0);
+    }
+}
+
+impl Inlet for Tokens {
+    fn steps(&self, plan: &Plan) -> Result<usize> {
+        ensure!(
+            plan.input == InputKind::Tokens,
+            Invalid,
+            "it has token ids, but its network takes {}",
+            plan.input
+        );
+        for (step, &id) in self.0.iter().enumerate() {
+            let size = plan.vocabulary;
+            ensure!(
+                (id as usize) < size,
+                Invalid,
+                "token id {id} at step {step} is out of range for a vocabulary of {size}"
+            );
+        }
+        Ok(self.0.len())
+    }
+
+    fn append_to(&self, batch: &mut Vec<f32>) {
+        batch.extend(self.0.iter().map(|&id| id as f32));
+    }
+}
+
+impl<const N: usize> Outlet for Output<N> {
+    #[inline]
+    fn receive(&mut self, values: &[f32], width: usize) -> Result<()> {
+        ensure!(width == N, Invalid, "it has an `Output<{N}>`, but its network gives {width} numbers");
+        self.0.copy_from_slice(&values[values.len() - N..]);
+        Ok(())
+    }
+}
+
+impl Outlet for DynamicOutput {
+    fn receive(&mut self, values: &[f32], _: usize) -> Result<()> {
+        values.clone_into(&mut self.0);
+        Ok(())
+    }
+}
+
+/// Copies one type of component for all agents, and lists the agents for which it could not.
+type Transfer = Box<dyn FnMut(&mut World, &mut Runtime, &mut Vec<(Entity, Error)>) + Send + Sync>;
+
+/// A transfer for each type of input and output component in the world. Their widths are type parameters, so
+/// each type signs up when its first value is added.
+#[derive(Resource, Default)]
+pub(crate) struct Ports {
+    known: Vec<TypeId>,
+    pub inlets: Vec<Transfer>,
+    pub outlets: Vec<Transfer>,
+}
+
+impl Ports {
+    fn is_new<C: 'static>(&mut self) -> bool {
+        let new = !self.known.contains(&TypeId::of::<C>());
+        self.known.extend(new.then(TypeId::of::<C>));
+        new
+    }
+}
+
+fn open_inlet<C: Inlet>(world: DeferredWorld<'_>, _: HookContext) {
+    with_resource(world, |ports: &mut Ports| {
+        if ports.is_new::<C>() {
+            ports.inlets.push(collect::<C>());
+        }
+    });
+}
+
+fn open_outlet<C: Outlet>(world: DeferredWorld<'_>, _: HookContext) {
+    with_resource(world, |ports: &mut Ports| {
+        if ports.is_new::<C>() {
+            ports.outlets.push(deliver::<C>());
+        }
+    });
+}
+
+fn collect<C: Inlet>() -> Transfer {
+    let mut query: Option<QueryState<(Entity, &Seat, &C)>> = None;
+    Box::new(move |world, runtime, faults| {
+        query.get_or_insert_with(|| world.query()).iter(world).for_each(|(agent, seat, input)| {
+            if let Some(seat) = seat.0
+                && let Some((plan, cohort)) = runtime.engine(seat.engine).hosted(seat.source)
+            {
+                let joined = input.steps(plan).and_then(|steps| {
+                    if steps > 0 {
+                        input.append_to(cohort.batches.join(
+                            seat.slot,
+                            cohort.positions[seat.slot as usize],
+                            steps,
+                        )?);
+                    }
+                    Ok(())
+                });
+                faults.extend(joined.err().map(|error| (agent, error)));
+            }
+        });
+    })
+}
+
+fn deliver<C: Outlet>() -> Transfer {
+    let mut query: Option<QueryState<(Entity, &Seat, &mut C)>> = None;
+    Box::new(move |world, runtime, faults| {
+        query.get_or_insert_with(|| world.query()).iter_mut(world).for_each(|(agent, seat, mut output)| {
+            if let Some(seat) = seat.0
+                && let Some((plan, cohort)) = runtime.engine(seat.engine).hosted(seat.source)
+                && let Some(values) = cohort.batches.output(seat.slot, plan.outputs)
+                && let Err(error) = output.receive(values, plan.outputs)
+            {
+                faults.push((agent, error));
+            }
+        });
+    })
+}

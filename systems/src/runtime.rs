@@ -1,0 +1,156 @@
+//! What the systems keep for each network between ticks.
+
+use bevy_ecs::{change_detection::Tick, entity::EntityHashMap, prelude::*};
+use neurula_tensor::{Error, Result, Source};
+
+use crate::{
+    Hardware, Network, Seat,
+    agent::{Roll, Taken},
+    cohort::Cohort,
+    plan::Plan,
+};
+
+/// Hands out small numbers, and reuses those given back.
+#[derive(Default)]
+pub struct Numbers {
+    free: Vec<u32>,
+    /// One more than the largest number ever out.
+    pub end: usize,
+}
+
+impl Numbers {
+    pub fn take(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| {
+            self.end += 1;
+            self.end as u32 - 1
+        })
+    }
+
+    pub fn give_back(&mut self, number: u32) {
+        self.free.push(number);
+    }
+
+    pub fn in_use(&self) -> usize {
+        self.end - self.free.len()
+    }
+}
+
+/// One network's plan and agents.
+pub struct Engine {
+    pub network: Entity,
+    /// The last plan that worked. The cohorts' stages belong to it.
+    pub plan: Option<Plan>,
+    /// Why the layers as they are now cannot run. While this is set, nothing does.
+    pub halted: Option<Error>,
+    /// The layer entities, and the time, of the last attempt to plan.
+    pub seen: Option<(Vec<Entity>, Tick)>,
+    /// Indexed by [`Source`].
+    pub cohorts: [Cohort; 2],
+    pub rows: Numbers,
+    /// The agents of each source that wait to be born, as counted by dispatch.
+    pub expected: [usize; 2],
+    /// Whether inputs and outputs stay on the GPU.
+    pub resident: bool,
+    /// Whether the resident buffers fit this tick's agents.
+    #[cfg(feature = "gpu")]
+    pub has_buffers: bool,
+}
+
+impl Engine {
+    fn new(network: Entity) -> Self {
+        let cohorts = [Source::Shared, Source::Own].map(Cohort::new);
+        let (plan, halted, seen, rows, expected, resident) = Default::default();
+        Self {
+            network,
+            plan,
+            halted,
+            seen,
+            cohorts,
+            rows,
+            expected,
+            resident,
+            #[cfg(feature = "gpu")]
+            has_buffers: false,
+        }
+    }
+
+    /// The plan and the cohort of `source`, unless the network is halted.
+    #[inline]
+    pub fn running(&mut self, source: Source) -> Option<(&Plan, &mut Cohort)> {
+        Some((self.plan.as_ref().filter(|_| self.halted.is_none())?, &mut self.cohorts[source as usize]))
+    }
+
+    /// As [`Engine::running`], if inputs and outputs are components on the host.
+    #[inline]
+    pub fn hosted(&mut self, source: Source) -> Option<(&Plan, &mut Cohort)> {
+        if self.resident { None } else { self.running(source) }
+    }
+
+    pub fn vacate(&mut self, seat: Taken) {
+        self.cohorts[seat.source as usize].leave(seat.slot);
+        self.rows.give_back(seat.row);
+    }
+}
+
+#[derive(Resource)]
+pub struct Runtime {
+    pub hardware: Hardware,
+    /// A seat names its engine by its index here.
+    pub engines: Vec<Option<Engine>>,
+    pub by_network: EntityHashMap<u32>,
+    indices: Numbers,
+    networks: Option<QueryState<Entity, With<Network>>>,
+}
+
+impl Runtime {
+    pub fn new(hardware: Hardware) -> Self {
+        let (engines, by_network, indices, networks) = Default::default();
+        Self { hardware, engines, by_network, indices, networks }
+    }
+
+    /// Lends out the runtime beside its world.
+    pub fn scope<T>(world: &mut World, work: impl FnOnce(&mut World, &mut Self) -> T) -> Result<T> {
+        let missing =
+            || Error::Missing("neurula is not in this world; add `NeuralPlugin` or call `install`".into());
+        world.try_resource_scope(|world, mut runtime| work(world, &mut runtime)).ok_or_else(missing)
+    }
+
+    /// The engine of a seat. Seats are cleared before their engine goes.
+    #[inline]
+    pub fn engine(&mut self, index: u32) -> &mut Engine {
+        self.engines[index as usize].as_mut().expect("a seat outlives no engine")
+    }
+
+    pub fn cohort(&mut self, seat: Taken) -> &mut Cohort {
+        &mut self.engine(seat.engine).cohorts[seat.source as usize]
+    }
+
+    /// Drops the engines of despawned networks, and gives each new network one.
+    pub fn follow_networks(&mut self, world: &mut World) {
+        for (index, place) in (0..).zip(&mut self.engines) {
+            let Some(engine) = place.take_if(|engine| world.get::<Network>(engine.network).is_none()) else {
+                continue;
+            };
+            self.by_network.remove(&engine.network);
+            self.indices.give_back(index);
+            world.resource_mut::<Roll>().deaths.retain(|seat| seat.engine != index);
+            // Its agents wait to be born again, which reports that they have no network.
+            for agent in engine.cohorts.iter().flat_map(Cohort::agents) {
+                if let Some(mut seat) =
+                    world.get_mut::<Seat>(agent).filter(|seat| seat.0.is_some_and(|s| s.engine == index))
+                {
+                    seat.0 = None;
+                    world.resource_mut::<Roll>().births.push(agent);
+                }
+            }
+        }
+        for network in self.networks.get_or_insert_with(|| world.query_filtered()).iter(world) {
+            self.by_network.entry(network).or_insert_with(|| {
+                let index = self.indices.take();
+                self.engines.resize_with(self.indices.end, || None);
+                self.engines[index as usize] = Some(Engine::new(network));
+                index
+            });
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The tree of layer entities under a network.
+
+use bevy_ecs::prelude::*;
+use neurula_layers::{Block, Kind, Layers, Weights};
+use neurula_tensor::{Result, ensure};
+
+/// Nesting past this is taken for a loop in the layers' relationships.
+const MAX_DEPTH: usize = 32;
+
+fn layers_of(world: &World, entity: Entity) -> &[Entity] {
+    world.get::<Layers>(entity).map_or(&[], |layers| layers)
+}
+
+/// Calls `visit` on each layer entity and then on those nested in it, which is the order of the genome.
+/// What it returns for a layer is passed to the calls for those nested in it.
+pub fn walk<T: Copy>(world: &World, network: Entity, top: T, visit: &mut impl FnMut(Entity, T) -> T) {
+    fn descend<T: Copy>(
+        world: &World,
+        parent: Entity,
+        above: T,
+        depth: usize,
+        visit: &mut impl FnMut(Entity, T) -> T,
+    ) {
+        for &layer in layers_of(world, parent).iter().filter(|_| depth <= MAX_DEPTH) {
+            let below = visit(layer, above);
+            descend(world, layer, below, depth + 1, visit);
+        }
+    }
+    descend(world, network, top, 0, visit);
+}
+
+/// Copies of the layers of a network.
+pub fn read(world: &World, network: Entity) -> Result<Vec<Block>> {
+    read_blocks(world, network, 0)
+}
+
+fn read_blocks(world: &World, parent: Entity, depth: usize) -> Result<Vec<Block>> {
+    ensure!(depth <= MAX_DEPTH, Unsupported, "layers are nested more than {MAX_DEPTH} deep");
+    let read = |&layer: &Entity| {
+        let block = Block::read(world.entity(layer))?;
+        Ok(read_blocks(world, layer, depth + 1)?.into_iter().fold(block, Block::layer))
+    };
+    layers_of(world, parent).iter().map(read).collect()
+}
+
+/// Gives the layers of `parent` the tensors of `blocks`, and their names if they have none.
+pub fn write_back(world: &mut World, parent: Entity, blocks: &[Block]) {
+    for (layer, block) in layers_of(world, parent).to_vec().into_iter().zip(blocks) {
+        let versions = |weights: &Weights| weights.iter().map(|(_, t)| t.version()).collect::<Vec<_>>();
+        let held = Kind::weights(world.entity(layer)).map(|(weights, _)| versions(weights));
+        if held != Some(versions(block.weights()))
+            && let Some(weights) = Kind::weights_mut(world, layer)
+        {
+            *weights = block.weights().clone();
+        }
+        if world.get::<Name>(layer).is_none_or(|name| name.is_empty()) {
+            world.entity_mut(layer).insert(Name::new(block.name().to_owned()));
+        }
+        write_back(world, layer, block.layers());
+    }
+}

@@ -1,0 +1,84 @@
+//! What a backend must provide.
+
+use std::{any::Any, sync::Arc};
+
+use crate::{Program, Result, Tensor};
+
+/// Where an agent's weights come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The layers' weights, which all such agents share.
+    Shared,
+    /// The agent's own genome.
+    Own,
+}
+
+/// How the CPU kernels divide their work. It never changes a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tuning {
+    /// Whether other threads may help.
+    pub multi_core: bool,
+    /// The rows in one tile of work, or 0 to choose.
+    pub tile_size: usize,
+}
+
+/// The agents of one run. Inputs and outputs are `[agent, step, width]`, in this order of agents.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    /// Each agent's slot. No slot appears twice.
+    pub slots: &'a [u32],
+    /// How many steps each agent has taken. At 0 its state counts as clean, whatever the slot holds.
+    pub positions: &'a [u32],
+    /// How many steps each agent takes now.
+    pub steps: usize,
+    /// How to divide the work.
+    pub tuning: Tuning,
+}
+
+impl Batch<'_> {
+    /// The number of rows in the input and in the output.
+    pub fn rows(&self) -> usize {
+        self.slots.len() * self.steps
+    }
+}
+
+/// One agent's states on their way between stages, indexed like [`Program::states`].
+pub type Memory = Vec<Vec<f32>>;
+
+/// Hardware that runs programs.
+pub trait Device {
+    /// Prepares `program` for agents whose weights come from `source`.
+    fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>>;
+}
+
+/// A program on a device, with the weights and state of the agents that run it.
+///
+/// Genomes are whole-network vectors laid end to end, one for each slot named. A stage touches only the
+/// parameters and states that its program uses.
+pub trait Stage: Any + Send + Sync {
+    /// Sets the shared values of the parameter at `index`.
+    fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()>;
+
+    /// Makes room for slots below `slots`, keeping what they hold.
+    fn reserve(&mut self, slots: usize) -> Result<()>;
+
+    /// Stores own genomes, rounded to each parameter's dtype.
+    fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()>;
+
+    /// Reads own genomes back.
+    fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()>;
+
+    /// Stores the state of agents that come from another stage.
+    fn write_memories(&mut self, slots: &[u32], memories: &[Memory]) -> Result<()>;
+
+    /// Reads the state of agents that have taken `positions` steps, each at least one.
+    fn read_memories(&mut self, slots: &[u32], positions: &[u32], memories: &mut [Memory]) -> Result<()>;
+
+    /// Whether running `batch` would use the thread pool, so that the caller can enter it just once.
+    fn wants_threads(&self, _batch: &Batch<'_>) -> bool {
+        false
+    }
+
+    /// Runs the program and advances the agents' state.
+    fn run(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()>;
+}

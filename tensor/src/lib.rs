@@ -1,0 +1,28 @@
+//! The vocabulary that neurula's layers and backends share.
+//!
+//! A layer describes itself as a [`Graph`] of operations over [`Tensor`]s. A range of that graph is
+//! compiled to a [`Program`], and a [`Device`] turns the program into a [`Stage`] that runs it for
+//! many agents. This crate is internal: depend on `neurula`.
+
+mod activation;
+mod device;
+mod dtype;
+mod error;
+mod graph;
+mod noise;
+mod operation;
+mod parameter;
+mod program;
+pub mod reference;
+mod tensor;
+
+pub use activation::Activation;
+pub use device::{Batch, Device, Memory, Source, Stage, Tuning};
+pub use dtype::DType;
+pub use error::{Context, Error, Place, Result};
+pub use graph::{Graph, InputKind, MAX_WIDTH, Value};
+pub use noise::Noise;
+pub use operation::{Arithmetic, Heads, Operation, State};
+pub use parameter::{Init, Parameter, ParameterId};
+pub use program::{Buffer, Program, Step, View};
+pub use tensor::{SharedBytes, Tensor, element_count};

@@ -1,0 +1,73 @@
+//! The learned tensors that a graph declares.
+
+use std::ops::Range;
+
+use crate::{DType, Noise};
+
+/// Names a parameter of a [`Graph`](crate::Graph).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ParameterId(pub(crate) usize);
+
+impl ParameterId {
+    /// The parameter's position among those of its graph.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// How a parameter's first values, and those of a random genome, are drawn.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Init {
+    /// Every element has this value.
+    Constant(f32),
+    /// Uniform between the two bounds.
+    Uniform(f32, f32),
+    /// The natural logarithm of 1, 2, 3 and so on along the last dimension.
+    LogOfColumn,
+}
+
+impl Init {
+    /// Uniform in ±1/√`inputs`, which is PyTorch's default for a linear layer.
+    pub fn fan_in(inputs: usize) -> Self {
+        let bound = (inputs.max(1) as f32).sqrt().recip();
+        Self::Uniform(-bound, bound)
+    }
+}
+
+/// A parameter's declaration. Its values are kept by layers and by pools of genomes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parameter {
+    /// The name, unique in the network.
+    pub name: String,
+    /// The shape, as PyTorch would have it.
+    pub shape: Vec<usize>,
+    /// How the values are stored.
+    pub dtype: DType,
+    /// How random values are drawn.
+    pub init: Init,
+    /// Where the values lie in the genome.
+    pub genes: Range<usize>,
+}
+
+impl Parameter {
+    /// The shape as a matrix: the first dimension by all the others.
+    ///
+    /// Backends store that matrix transposed. Rows are outputs or channels in every operation, so the
+    /// lanes of a vector and neighbouring GPU threads then read neighbouring elements.
+    pub fn matrix(&self) -> [usize; 2] {
+        [self.shape[0], self.genes.len() / self.shape[0]]
+    }
+
+    /// Draws this parameter's values from the stream of a network or an agent.
+    pub fn draw(&self, noise: Noise, values: &mut [f32]) {
+        match self.init {
+            Init::Constant(value) => values.fill(value),
+            Init::Uniform(low, high) => noise.fork(self.genes.start as u64).fill_uniform(values, low, high),
+            Init::LogOfColumn => {
+                let columns = (1..=self.shape[self.shape.len() - 1]).cycle();
+                values.iter_mut().zip(columns).for_each(|(value, column)| *value = (column as f32).ln());
+            }
+        }
+    }
+}
