@@ -30,7 +30,8 @@ fn gpus() -> Vec<Backend> {
         ],
         Err(error) => {
             assert!(std::env::var_os("CI").is_none(), "CI must test the GPU: {error}");
-            writeln!(std::io::stderr(), "skipping the GPU: {error}").unwrap();
+            // Unlike `eprintln!`, this is shown when the tests pass.
+            writeln!(std::io::stderr(), "skipping the GPU: {error}").ok();
             Vec::new()
         }
     }

@@ -1,0 +1,151 @@
+//! Each layer and each model family against PyTorch's results, which tests/fixtures/make.py stores.
+
+use neurula::{
+    Checkpoint, InputKind, NetworkBuilder, Tensor,
+    layers::{Block, Registry},
+    ndarray::{Array2, Array3},
+    prelude::*,
+};
+
+use crate::support::*;
+
+fn expected(file: &Checkpoint) -> Vec<f64> {
+    bytemuck::pod_collect_to_vec(file.tensor("output").unwrap().bytes())
+}
+
+fn run(model: &mut Model, input: &Tensor) -> Vec<f32> {
+    let output = match *input.shape() {
+        [batch, steps] => model.forward(
+            Array2::from_shape_vec((batch, steps), input.to_vec()).unwrap().mapv(|id| id as u32).view(),
+        ),
+        [batch, steps, width] => {
+            model.forward(Array3::from_shape_vec((batch, steps, width), input.to_vec()).unwrap().view())
+        }
+        _ => unreachable!(),
+    };
+    output.unwrap().into_raw_vec_and_offset().0
+}
+
+/// Checks the layer with shared weights and as each agent's own genome.
+fn check(name: &str, layer: impl Into<Block>) {
+    let file = Checkpoint::open(fixture(&format!("layers/{name}.safetensors"))).unwrap();
+    let input = file.tensor("input").unwrap();
+    let kind = input.shape().get(2).map_or(InputKind::Tokens, |&width| InputKind::Features(width));
+    let network = NetworkBuilder::new(kind).layer(layer.into().named("layer")).build().unwrap();
+    let mut genome = network.genome();
+    for entry in network.layout().entries() {
+        let tensor = file.tensor(&entry.name).unwrap();
+        assert_eq!(tensor.shape(), entry.shape, "{}", entry.name);
+        genome.tensor_mut(&entry.name).unwrap().copy_from_slice(&tensor.to_vec());
+    }
+
+    for backend in backends() {
+        let network = network.clone().config(ExecConfig::pinned(backend));
+        let mut model = Model::new(network.clone().with_genome(&genome).unwrap());
+        assert_close(&expected(&file), &run(&mut model, input), (name, backend, "shared"));
+
+        let mut simulation = Simulation::new();
+        let network = network.spawn_in(&mut simulation.world);
+        let spawn = |sequence: &[f32]| {
+            let mut agent = simulation
+                .world
+                .spawn((Brain::from_genome(network, genome.clone()), DynamicOutput::default()));
+            match kind {
+                InputKind::Tokens => {
+                    agent.insert(Tokens(sequence.iter().map(|&id| id as u32).collect())).id()
+                }
+                _ => agent.insert(DynamicInput(sequence.to_vec())).id(),
+            }
+        };
+        let agents: Vec<_> = input.to_vec().chunks(input.len() / input.shape()[0]).map(spawn).collect();
+        simulation.tick();
+        let output: Vec<_> = agents.iter().flat_map(|&agent| simulation.output(agent)).collect();
+        assert_close(&expected(&file), &output, (name, backend, "own"));
+    }
+}
+
+#[test]
+fn linear_matches_pytorch_with_every_activation() {
+    for &activation in Activation::ALL {
+        let name = serde_json::to_value(activation).unwrap();
+        check(&format!("linear_{}", name.as_str().unwrap()), Linear::new(7).activation(activation));
+    }
+}
+
+#[test]
+fn embedding_softmax_and_norms_match_pytorch() {
+    check("embedding", Embedding::new(19, 12));
+    check("softmax", Softmax::new());
+    check("rms_norm", RmsNorm::new().epsilon(0.01));
+    check("layer_norm", LayerNorm::new().epsilon(0.01));
+}
+
+#[test]
+fn feed_forward_and_residual_match_pytorch() {
+    check("feed_forward", GatedFeedForward::new(17).bias(true));
+    check("residual", Residual::new().layer(LayerNorm::new()).layer(Linear::new(12)));
+}
+
+#[test]
+fn mamba_matches_transformers() {
+    check("mamba", Mamba::new().state(5));
+    check(
+        "mamba_options",
+        Mamba::new().state(5).bias(true).convolution_bias(false).convolution(2).expand(3).step_rank(2),
+    );
+}
+
+#[test]
+fn attention_matches_transformers() {
+    let attention = Attention::new(4).key_heads(2).head_size(6);
+    check("attention", attention.clone().rope(Rope::new(100.0)));
+    check("attention_non_causal", attention.rope(Rope::new(100.0).linear(3.0)).bias(true).causal(false));
+}
+
+#[test]
+fn model_families_match_transformers() {
+    for family in ["llama", "mamba"] {
+        let file = Checkpoint::open(fixture(&format!("models/{family}.safetensors"))).unwrap();
+        let network = Checkpoint::open(fixture(&format!("models/{family}")))
+            .unwrap()
+            .blueprint(&Registry::default())
+            .unwrap();
+        for backend in backends() {
+            let mut model = Model::new(network.clone().config(ExecConfig::pinned(backend)));
+            assert_close(
+                &expected(&file),
+                &run(&mut model, file.tensor("input_ids").unwrap()),
+                (family, backend),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_network_that_cannot_be_built_names_the_layer_and_the_cause() {
+    let fails = |layer: Block, words: &[&str]| {
+        assert_mentions(Network::builder(6).layer(Linear::new(6)).layer(layer).build().unwrap_err(), words);
+    };
+    fails(Linear::new(0).into(), &["layer `1`", "empty shape [0, 6]"]);
+    fails(Linear::new(usize::MAX).into(), &["layer `1`", "too many"]);
+    fails(Linear::new(2).dtype(DType::I8).into(), &["layer `1`", "not i8"]);
+    fails(Linear::new(2).named("0"), &["two tensors are called `0.weight`"]);
+    fails(Linear::new(2).tied_to("0.weight").into(), &["[6, 6], expected [2, 6]"]);
+    fails(Linear::new(6).tied_to("9.weight").into(), &["`9.weight`, which no earlier layer has"]);
+    fails(Linear::new(2).named("leaf").layer(Softmax::new()), &["layer `leaf`", "cannot hold"]);
+    fails(Attention::new(4).into(), &["4 heads do not divide width 6"]);
+    fails(Attention::new(0).into(), &["0 heads"]);
+    fails(Attention::new(3).key_heads(2).into(), &["2 key heads"]);
+    fails(Attention::new(2).rope(Rope::new(1e4)).into(), &["even head size, not 3"]);
+    fails(Mamba::new().convolution(0).into(), &["conv1d.weight"]);
+    fails(Mamba::new().state(usize::MAX).into(), &["x_proj.weight"]);
+    fails(RmsNorm::new().epsilon(f32::NAN).into(), &["epsilon is NaN"]);
+    fails(Embedding::new(5, 5).into(), &["needs token ids"]);
+    fails(Residual::new().layer(Linear::new(5)), &["layer `1`", "[5], expected [6]"]);
+    fails(Residual::new().layer(Softmax::new()).layer(Linear::new(0)), &["layer `1.1`"]);
+    assert_mentions(Network::builder(3).build().unwrap_err(), &["at least one layer"]);
+    assert_mentions(
+        Network::token_builder().layer(Linear::new(2)).build().unwrap_err(),
+        &["begin with an Embedding"],
+    );
+}

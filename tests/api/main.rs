@@ -1,0 +1,15 @@
+//! neurula as its users see it. One binary, because each takes long to link.
+
+mod agents;
+#[cfg(feature = "cli")]
+mod command_line;
+mod custom_layer;
+mod dispatch;
+mod dna;
+mod files;
+#[cfg(all(feature = "cli", feature = "hub"))]
+mod hub;
+mod layers;
+#[cfg(feature = "gpu")]
+mod resident;
+mod support;
