@@ -95,3 +95,8 @@ pub mod prelude {
         reset_state,
     };
 }
+
+/// Runs the examples of the manual as tests.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"))]
+struct Manual;
