@@ -70,15 +70,15 @@ pub use crate::{
 /// The layer components, and what is needed to define more.
 pub mod layers {
     pub use neurula_layers::{
-        Attention, Block, Embedding, GatedFeedForward, Layer, LayerNorm, LayerOf, Layers, Linear, Mamba,
-        Registry, Residual, RmsNorm, Rope, Softmax, Weights,
+        Attention, Block, Conv2d, Embedding, GatedFeedForward, Gru, Layer, LayerNorm, LayerOf, Layers,
+        Linear, Lstm, Mamba, Normalizer, Registry, Residual, RmsNorm, Rope, Softmax, Weights,
     };
 }
 
 /// The operation graph that a [`Layer`](layers::Layer) lowers to.
 pub mod graph {
     pub use neurula_layers::Scope;
-    pub use neurula_tensor::{Graph, Init, ParameterId, Value};
+    pub use neurula_tensor::{Graph, Image, Init, ParameterId, Value};
 }
 
 /// The names that most programs need. None of them clashes with Bevy's prelude.
@@ -89,8 +89,8 @@ pub mod prelude {
         Model, Network, NeuralPlugin, NeuralSystems, Output, Placement, Tokens,
         dna::{self, Genome},
         layers::{
-            Attention, Embedding, GatedFeedForward, Layer, LayerNorm, Linear, Mamba, Residual, RmsNorm, Rope,
-            Softmax,
+            Attention, Conv2d, Embedding, GatedFeedForward, Gru, Layer, LayerNorm, Linear, Lstm, Mamba,
+            Normalizer, Residual, RmsNorm, Rope, Softmax,
         },
         reset_state,
     };

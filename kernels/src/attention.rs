@@ -1,6 +1,12 @@
 //! Attention over each agent's cache, with a running softmax so that no score matrix is built.
+//!
+//! A tick's own keys and values are read from its inputs, and join the cache only afterwards. A cache with
+//! a window can therefore be a ring of just that length, however many steps a tick has.
 
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::{
+    ops::Range,
+    sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+};
 
 use fearless_simd::prelude::*;
 use neurula_tensor::Heads;
@@ -9,10 +15,10 @@ use crate::{
     frame::Tile,
     math::exp,
     vector::{LANES, load, splat, store},
-    window::Window,
+    window::{Rows, Window},
 };
 
-/// One agent's keys and values, `[position, keys then values]`. Its lock is never contended for
+/// One agent's keys and values, `[position % window, keys then values]`. Its lock is never contended for
 /// writing; it lets threads that own different agents share the list of caches.
 #[derive(Default)]
 pub struct Cache(RwLock<Vec<f32>>);
@@ -28,29 +34,63 @@ impl Cache {
 }
 
 /// Adds the tile's keys and values to its agents' caches. The tile holds whole sequences.
-pub fn remember(tile: &Tile<'_>) {
+pub fn remember(window: usize, tile: &Tile<'_>) {
     let (keys, values) = (tile.input(1), tile.input(2));
     for (agent, rows) in tile.rows_by_agent() {
-        let mut cache = tile.cache(agent).write();
-        cache.truncate(tile.position(rows.start) * 2 * keys.width);
-        for row in rows {
-            cache.extend_from_slice(keys.row(row));
-            cache.extend_from_slice(values.row(row));
+        let (mut cache, positions) = (tile.cache(agent).write(), tile.positions(agent));
+        cache.resize(positions.end.min(window) * 2 * keys.width, 0.0);
+        for (row, position) in rows.zip(positions) {
+            let (key, value) = cache[position % window * 2 * keys.width..].split_at_mut(keys.width);
+            key.copy_from_slice(keys.row(row));
+            value[..keys.width].copy_from_slice(values.row(row));
+        }
+    }
+}
+
+/// The keys and values that one agent can see.
+struct Past<'a> {
+    cache: &'a [f32],
+    window: usize,
+    /// The keys and values of this tick, and the position of their first row.
+    recent: [Rows<'a>; 2],
+    first_recent: usize,
+}
+
+impl<'a> Past<'a> {
+    #[inline(always)]
+    fn at(&self, position: usize) -> (&'a [f32], &'a [f32]) {
+        let [keys, values] = self.recent;
+        match position.checked_sub(self.first_recent) {
+            Some(row) => (keys.row(row), values.row(row)),
+            None => {
+                let entry = if position < self.window { position } else { position % self.window };
+                self.cache[entry * 2 * keys.width..].split_at(keys.width)
+            }
         }
     }
 }
 
 /// The tile holds whole heads.
 #[inline(always)]
-pub fn attend<S: Simd>(simd: S, heads: Heads, causal: bool, tile: &Tile<'_>, output: &mut Window<'_>) {
-    let (queries, entry) = (tile.input(0).columns(&tile.columns), 2 * heads.key_width());
+pub fn attend<S: Simd>(
+    simd: S,
+    heads: Heads,
+    causal: bool,
+    window: usize,
+    tile: &Tile<'_>,
+    output: &mut Window<'_>,
+) {
+    let queries = tile.input(0).columns(&tile.columns);
     for (agent, rows) in tile.rows_by_agent() {
-        let cache = tile.cache(agent).read();
+        let (cache, positions) = (tile.cache(agent).read(), tile.positions(agent));
+        let recent = [tile.sequence(1, agent), tile.sequence(2, agent)];
+        let past = Past { cache: &cache, window, recent, first_recent: positions.start };
         for row in rows {
-            let visible = if causal { &cache[..(tile.position(row) + 1) * entry] } else { &cache[..] };
+            let end = if causal { tile.position(row) + 1 } else { positions.end };
             let pairs = queries.row(row).chunks(heads.size).zip(output.row(row).chunks_mut(heads.size));
             for (head, (query, result)) in (tile.columns.start / heads.size..).zip(pairs) {
-                attend_head(simd, heads, head / (heads.queries / heads.keys), query, visible, result);
+                let key_head = head / (heads.queries / heads.keys);
+                attend_head(simd, heads, key_head, query, &past, end.saturating_sub(window)..end, result);
             }
         }
     }
@@ -63,22 +103,24 @@ fn attend_head<S: Simd>(
     heads: Heads,
     key_head: usize,
     query: &[f32],
-    cache: &[f32],
+    past: &Past<'_>,
+    visible: Range<usize>,
     result: &mut [f32],
 ) {
-    let (entry, keys, scale) = (2 * heads.key_width(), key_head * heads.size, heads.scale());
-    let (values, columns) = (keys + heads.key_width(), (0..heads.size).step_by(LANES));
+    let (head, columns, scale) =
+        (key_head * heads.size..(key_head + 1) * heads.size, (0..heads.size).step_by(LANES), heads.scale());
     let (mut largest, mut total) = (f32::MIN, 0.0);
     result.fill(0.0);
-    for group in cache.chunks(LANES * entry) {
-        let count = group.len() / entry;
-        let mut scores = [f32::NEG_INFINITY; LANES];
-        for (at, score) in scores[..count].iter_mut().enumerate() {
-            let (key, mut sum) = (&group[at * entry + keys..][..heads.size], splat(simd, 0.0));
+    for first in visible.clone().step_by(LANES) {
+        let count = LANES.min(visible.end - first);
+        let (mut scores, mut values) = ([f32::NEG_INFINITY; LANES], [query; LANES]);
+        for at in 0..count {
+            let (key, value) = past.at(first + at);
+            let (key, mut sum) = (&key[head.clone()], splat(simd, 0.0));
             for column in columns.clone() {
                 sum = load(simd, query, column).mul_add(load(simd, key, column), sum);
             }
-            *score = sum.reduce_sum() * scale;
+            (scores[at], values[at]) = (sum.reduce_sum() * scale, &value[head.clone()]);
         }
         let scores = load(simd, &scores, 0);
         let peak = largest.max(scores.reduce_max());
@@ -86,8 +128,8 @@ fn attend_head<S: Simd>(
         (largest, total) = (peak, total * fade[0] + shares.reduce_sum());
         for column in columns.clone() {
             let mut sum = load(simd, result, column) * fade;
-            for (at, &share) in shares.as_slice()[..count].iter().enumerate() {
-                sum = load(simd, &group[at * entry + values..][..heads.size], column).mul_add(share, sum);
+            for (value, &share) in values[..count].iter().zip(shares.as_slice()) {
+                sum = load(simd, value, column).mul_add(share, sum);
             }
             store(sum, result, column);
         }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use crate::{
     aligned::Aligned,
     attention::{self, Cache},
-    math,
+    image, math,
     product::{self, BLOCK_COLUMNS, BLOCK_ROWS},
     recurrent::{self, Sequence},
     rowwise,
@@ -83,9 +83,6 @@ impl<'a> Frame<'a> {
     fn run_step(&self, step: &Step, scratch: &[Aligned], output: Canvas<'_>, stride: usize) {
         let (rows, width) = (self.batch.rows(), step.output.width);
         let tile = |rows, columns| Tile { frame: self, step, scratch, rows, columns };
-        if let Operation::Attention { .. } = step.operation {
-            attention::remember(&tile(0..rows, 0..width));
-        }
         let fork = self.batch.tuning.multi_core && rows * self.work_per_row(step) >= FORK_WORK;
         let [height, span] = self.tile_shape(step, fork);
         let across = width.div_ceil(span);
@@ -99,7 +96,14 @@ impl<'a> Frame<'a> {
             tile.run(window);
         };
         let count = rows.div_ceil(height) * across;
-        if fork { (0..count).into_par_iter().for_each(run) } else { (0..count).for_each(run) }
+        if fork {
+            (0..count).into_par_iter().for_each(run)
+        } else {
+            (0..count).for_each(run)
+        }
+        if let Operation::Attention { window, .. } = step.operation {
+            attention::remember(window, &tile(0..rows, 0..width));
+        }
     }
 
     /// Roughly, in multiply-adds.
@@ -107,6 +111,7 @@ impl<'a> Frame<'a> {
         let per_output = match step.operation {
             Operation::Linear => step.inputs[0].width,
             Operation::Attention { .. } => 4 * (self.batch.positions[0] as usize + self.batch.steps),
+            Operation::ConvolveImage(image) => image.shape[0] * image.kernel * image.kernel,
             Operation::Scan => 16 * step.inputs[2].width,
             _ => 8,
         };
@@ -169,8 +174,11 @@ impl<'a> Tile<'a> {
             Operation::Rope { ref frequencies } => {
                 dispatch!(level, simd => rowwise::rope(simd, frequencies, self, output));
             }
-            Operation::Attention { heads, causal } => {
-                dispatch!(level, simd => attention::attend(simd, heads, causal, self, output));
+            Operation::ConvolveImage(shape) => {
+                dispatch!(level, simd => image::convolve(simd, shape, self, output))
+            }
+            Operation::Attention { heads, causal, window } => {
+                dispatch!(level, simd => attention::attend(simd, heads, causal, window, self, output));
             }
             Operation::Convolution | Operation::Scan | Operation::ReadState | Operation::WriteState => {
                 dispatch!(level, simd => self.run_sequences(simd, output));
@@ -215,12 +223,23 @@ impl<'a> Tile<'a> {
     /// The tile's rows of an input, with all its columns.
     #[inline(always)]
     pub fn input(&self, index: usize) -> Rows<'a> {
+        self.input_from(index, self.rows.start)
+    }
+
+    /// All of an agent's rows of an input, also those outside the tile.
+    #[inline(always)]
+    pub fn sequence(&self, index: usize, agent: usize) -> Rows<'a> {
+        self.input_from(index, agent * self.frame.batch.steps)
+    }
+
+    #[inline(always)]
+    fn input_from(&self, index: usize, row: usize) -> Rows<'a> {
         let view = self.step.inputs[index];
         let (values, stride) = match view.buffer {
             Buffer::Scratch(index) => (self.scratch[index].values(), view.stride),
             _ => (self.frame.input, view.stride * self.frame.spacing),
         };
-        Rows { values: &values[self.rows.start * stride + view.start..], stride, width: view.width }
+        Rows { values: &values[row * stride + view.start..], stride, width: view.width }
     }
 
     #[inline(always)]
@@ -249,6 +268,13 @@ impl<'a> Tile<'a> {
     pub fn position(&self, row: usize) -> usize {
         let (row, batch) = (self.rows.start + row, &self.frame.batch);
         batch.positions[row / batch.steps] as usize + self.frame.elapsed + row % batch.steps
+    }
+
+    /// The positions of all of an agent's rows.
+    #[inline(always)]
+    pub fn positions(&self, agent: usize) -> Range<usize> {
+        let first = self.frame.batch.positions[agent] as usize + self.frame.elapsed;
+        first..first + self.frame.batch.steps
     }
 
     /// Each agent with its rows.

@@ -8,7 +8,9 @@
 
 mod aligned;
 mod attention;
+mod breed;
 mod frame;
+mod image;
 mod math;
 mod product;
 mod recurrent;

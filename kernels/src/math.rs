@@ -1,6 +1,6 @@
 //! The exponential and the activations, on vectors. NaN stays NaN throughout.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, TAU};
 
 use fearless_simd::prelude::*;
 use neurula_tensor::Activation;
@@ -29,10 +29,10 @@ fn exp_parts<S: Simd>(x: Vector<S>) -> (Vector<S>, Vector<S>) {
     /// Adding this rounds to a whole number and leaves it, with the exponent's bias, in the low bits.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     /// ln 2 in two parts; the first times any `n` here is exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const SPLIT: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let n = rounded - ROUNDER;
-    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
+    let r = n.mul_add(-SPLIT[1], n.mul_add(-SPLIT[0], x));
     let series = polynomial(r, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0]);
     (Vector::from_bits(rounded.to_bits() << 23), series * r)
 }
@@ -42,6 +42,28 @@ fn exp_parts<S: Simd>(x: Vector<S>) -> (Vector<S>, Vector<S>) {
 pub fn exp<S: Simd>(x: Vector<S>) -> Vector<S> {
     let (power, q) = exp_parts(clamp(x, 88.0));
     power.mul_add(q, power)
+}
+
+/// `ln((1 + s) / (1 - s))`, for `|s| ≤ 1/3`.
+#[inline(always)]
+fn twice_atanh<S: Simd>(s: Vector<S>) -> Vector<S> {
+    polynomial(s * s, [2.0 / 13.0, 2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]) * s
+}
+
+/// The logarithm of a positive, normal number.
+#[inline(always)]
+pub fn ln<S: Simd>(x: Vector<S>) -> Vector<S> {
+    // Split off a power of two so that the rest is between 1/√2 and √2.
+    let power = (x.to_bits() - FRAC_1_SQRT_2.to_bits()).cast_signed() >> 23;
+    let rest = Vector::from_bits(x.to_bits() - (power << 23).cast_unsigned());
+    power.to_float::<Vector<S>>().mul_add(LN_2, twice_atanh((rest - 1.0) / (rest + 1.0)))
+}
+
+/// The sine of at most a quarter of a turn either way.
+#[inline(always)]
+pub fn sin_turns<S: Simd>(turns: Vector<S>) -> Vector<S> {
+    let x = turns * TAU;
+    polynomial(x * x, [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0]) * x
 }
 
 /// Goes through `exp(2x) - 1` without cancellation, so small inputs keep their relative precision.
@@ -67,9 +89,7 @@ fn relu<S: Simd>(x: Vector<S>) -> Vector<S> {
 #[inline(always)]
 fn softplus<S: Simd>(x: Vector<S>) -> Vector<S> {
     let e = exp(-x.abs());
-    let s = e / (e + 2.0);
-    let series = polynomial(s * s, [2.0 / 13.0, 2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]);
-    series.mul_add(s, relu(x))
+    twice_atanh(e / (e + 2.0)) + relu(x)
 }
 
 /// The normal tail is formula 7.1.26 of Abramowitz and Stegun, within 1e-7.

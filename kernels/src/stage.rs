@@ -4,12 +4,13 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use fearless_simd::{Level, dispatch};
-use neurula_tensor::{Batch, Memory, Program, Result, Source, Stage, State, Tensor, Tuning};
+use neurula_tensor::{Batch, Birth, Memory, Pending, Program, Result, Source, Stage, State, Tensor, Tuning};
 use rayon::prelude::*;
 
 use crate::{
     aligned::Aligned,
     attention::Cache,
+    breed,
     frame::{Frame, Shared},
     product,
     store::Store,
@@ -42,7 +43,7 @@ pub struct CpuStage {
 impl CpuStage {
     pub fn new(level: Level, program: Arc<Program>, source: Source) -> Result<Self> {
         let store = Store::new(&program, source, dispatch!(level, simd => product::panel(simd)))?;
-        let (state_offsets, state_length) = program.fixed_state_layout();
+        let (state_offsets, state_length) = program.state_layout(false);
         let caches = program.states.iter().map(|_| Vec::new()).collect();
         let (states, scratch, seen) = Default::default();
         Ok(Self { level, program, store, states, state_offsets, state_length, caches, scratch, seen })
@@ -89,7 +90,8 @@ impl Stage for CpuStage {
             self.store.reserve(slots)?;
             self.seen.resize(slots, false);
             self.states.resize(slots * self.state_length, 0.0);
-            for (index, _) in self.program.used_states().filter(|(_, state)| matches!(state, State::Cache(_)))
+            for (index, _) in
+                self.program.used_states().filter(|(_, state)| matches!(state, State::Cache { .. }))
             {
                 self.caches[index].resize_with(slots, Cache::default);
             }
@@ -107,6 +109,18 @@ impl Stage for CpuStage {
         Ok(())
     }
 
+    fn breed(&mut self, births: &[Birth<'_>]) -> Result<()> {
+        let mut child = Vec::new();
+        for (index, parameter) in self.program.used_parameters() {
+            child.resize(parameter.genes.len(), 0.0);
+            for birth in births {
+                dispatch!(self.level, simd => breed::conceive(simd, &self.store, birth, index, parameter, &mut child));
+                parameter.dtype.encode(&child, self.store.bytes_mut(index, birth.child));
+            }
+        }
+        Ok(())
+    }
+
     fn write_memories(&mut self, slots: &[u32], memories: &[Memory]) -> Result<()> {
         for (index, state) in self.program.clone().used_states() {
             for (&slot, memory) in slots.iter().zip(memories) {
@@ -114,7 +128,9 @@ impl Stage for CpuStage {
                     State::Fixed(length) => {
                         self.fixed_state(slot, index, length).copy_from_slice(&memory[index])
                     }
-                    State::Cache(_) => self.caches[index][slot as usize].write().clone_from(&memory[index]),
+                    State::Cache { .. } => {
+                        self.caches[index][slot as usize].write().clone_from(&memory[index])
+                    }
                 }
             }
         }
@@ -126,8 +142,8 @@ impl Stage for CpuStage {
             for ((&slot, &position), memory) in slots.iter().zip(positions).zip(&mut *memories) {
                 memory[index] = match state {
                     State::Fixed(length) => self.fixed_state(slot, index, length).to_vec(),
-                    State::Cache(width) => {
-                        self.caches[index][slot as usize].read()[..position as usize * width].to_vec()
+                    State::Cache { .. } => {
+                        self.caches[index][slot as usize].read()[..state.length(position as usize)].to_vec()
                     }
                 };
             }
@@ -140,9 +156,9 @@ impl Stage for CpuStage {
         batch.tuning.multi_core && batch.rows() * row_bytes >= WAKE_BYTES
     }
 
-    fn run(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()> {
+    fn start(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<Option<Pending>> {
         if batch.rows() == 0 {
-            return Ok(());
+            return Ok(None);
         }
         if self.state_length > 0 {
             self.assert_distinct(batch.slots);
@@ -188,6 +204,6 @@ impl Stage for CpuStage {
             [scratch] => work(scratch),
             several => several.par_iter_mut().for_each(work),
         }
-        Ok(())
+        Ok(None)
     }
 }

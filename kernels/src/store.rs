@@ -135,7 +135,7 @@ impl Store {
         Matrix { bytes: &bytes[start..], packing: &self.packings[parameter] }
     }
 
-    fn bytes_mut(&mut self, parameter: usize, slot: u32) -> &mut [u8] {
+    pub fn bytes_mut(&mut self, parameter: usize, slot: u32) -> &mut [u8] {
         let (page, start) = self.locate(parameter, slot);
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(self.pages[page].values_mut());
         &mut bytes[start..][..self.packings[parameter].slot_bytes]

@@ -9,7 +9,8 @@ use crate::{Layer, Scope, Weights, layer::weights_field};
 /// Multi-head or grouped-query self-attention, as in transformers' `LlamaAttention`. It is as wide as
 /// its input.
 ///
-/// Each agent keeps the keys and values of every step that it has taken.
+/// Each agent keeps the keys and values of every step that it has taken, or of those in the
+/// [window](Attention::window).
 ///
 /// Tensors: `q_proj.weight` `[heads·head_size, width]`, `k_proj.weight` and `v_proj.weight`
 /// `[key_heads·head_size, width]`, `o_proj.weight` `[width, heads·head_size]`, each followed by its `bias`
@@ -21,6 +22,7 @@ pub struct Attention {
     key_heads: usize,
     head_size: Option<usize>,
     causal: bool,
+    window: Option<usize>,
     bias: bool,
     rope: Option<Rope>,
     weights: Weights,
@@ -30,7 +32,16 @@ impl Attention {
     /// Causal attention whose heads divide the input's width, with no biases and no position embedding.
     pub fn new(heads: usize) -> Self {
         let weights = Weights::default();
-        Self { heads, key_heads: heads, head_size: None, causal: true, bias: false, rope: None, weights }
+        Self {
+            heads,
+            key_heads: heads,
+            head_size: None,
+            causal: true,
+            window: None,
+            bias: false,
+            rope: None,
+            weights,
+        }
     }
 
     /// Sets the number of key and value heads, which must divide the number of heads.
@@ -46,6 +57,11 @@ impl Attention {
     /// If not causal, a step also sees the later steps of the sequence that it came in.
     pub fn causal(self, causal: bool) -> Self {
         Self { causal, ..self }
+    }
+
+    /// Lets a step see only the last `steps`, itself included, which bounds each agent's cache.
+    pub fn window(self, steps: usize) -> Self {
+        Self { window: Some(steps), ..self }
     }
 
     /// Sets whether the four projections have biases.
@@ -79,7 +95,7 @@ impl Layer for Attention {
             let frequencies = rope.frequencies(size)?;
             (queries, keys) = (scope.rope(queries, &frequencies)?, scope.rope(keys, &frequencies)?);
         }
-        let mixed = scope.attention([queries, keys, values], size, self.causal)?;
+        let mixed = scope.attention([queries, keys, values], size, self.causal, self.window)?;
         scope.projection("o_proj.", mixed, width, bias)
     }
 }

@@ -6,8 +6,8 @@ use neurula_tensor::{Context, Error, Place, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attention, Block, Embedding, GatedFeedForward, Layer, LayerNorm, Linear, Mamba, Residual, RmsNorm,
-    Softmax,
+    Attention, Block, Conv2d, Embedding, GatedFeedForward, Gru, Layer, LayerNorm, Linear, Lstm, Mamba,
+    Normalizer, Residual, RmsNorm, Softmax,
 };
 
 /// A layer as a saved network describes it. Its [`ExecConfig`](crate::ExecConfig) belongs to one machine,
@@ -41,11 +41,15 @@ impl Default for Registry {
     fn default() -> Self {
         Self(BTreeMap::new())
             .with::<Attention>()
+            .with::<Conv2d>()
             .with::<Embedding>()
             .with::<GatedFeedForward>()
+            .with::<Gru>()
             .with::<LayerNorm>()
             .with::<Linear>()
+            .with::<Lstm>()
             .with::<Mamba>()
+            .with::<Normalizer>()
             .with::<Residual>()
             .with::<RmsNorm>()
             .with::<Softmax>()

@@ -2,13 +2,20 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, mpsc},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use neurula_tensor::{Device, Error, Program, Result, Source, Stage, ensure};
 use wgpu::{BufferBindingType, BufferUsages};
 
-use crate::GpuStage;
+use crate::{GpuStage, readback::Readback};
+
+/// The numbers that one dispatch is told, padded to the alignment of a dynamic offset.
+pub type Uniform = [u32; 64];
+
+pub fn uniform(fields: &[usize]) -> Uniform {
+    std::array::from_fn(|index| fields.get(index).map_or(0, |&field| field as u32))
+}
 
 /// The adapters of this machine, best first. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` narrow the list.
 pub fn adapters() -> Vec<wgpu::Adapter> {
@@ -163,41 +170,19 @@ impl Gpu {
 
     /// Reads byte ranges of buffers, each given as its offset and length, and returns them end to end.
     pub fn read(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Vec<u8>> {
-        let total = ranges.iter().map(|range| range.2).sum();
+        let total: u64 = ranges.iter().map(|range| range.2).sum();
         let mut bytes = vec![0; total as usize];
         if total > 0 {
-            let staging = self.staging(total)?;
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            let mut end = 0;
-            for &(buffer, offset, length) in ranges {
-                encoder.copy_buffer_to_buffer(buffer, offset, &staging, end, length);
-                end += length;
-            }
-            self.checked(|| self.finish_into(encoder, &staging, &mut bytes))?;
+            let encoder = self.device.create_command_encoder(&Default::default());
+            self.checked(|| Readback::start(self, encoder, ranges, None))?.finish(&mut bytes)?;
         }
         Ok(bytes)
     }
 
-    pub(crate) fn staging(&self, bytes: u64) -> Result<wgpu::Buffer> {
-        self.buffer("a copy to the host", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
-    }
-
-    /// Submits `encoder`, waits, and fills `bytes` from the start of `staging`.
-    pub(crate) fn finish_into(
-        &self,
-        encoder: wgpu::CommandEncoder,
-        staging: &wgpu::Buffer,
-        bytes: &mut [u8],
-    ) -> Result<()> {
-        self.queue.submit([encoder.finish()]);
-        let (sender, receiver) = mpsc::channel();
-        let slice = staging.slice(..bytes.len() as u64);
-        slice.map_async(wgpu::MapMode::Read, move |result| drop(sender.send(result)));
-        self.wait()?;
-        receiver.recv().map_err(failure)?.map_err(failure)?;
-        bytes.copy_from_slice(&slice.get_mapped_range().map_err(failure)?);
-        staging.unmap();
-        Ok(())
+    /// A buffer for this many [`Uniform`]s.
+    pub(crate) fn uniforms(&self, count: usize) -> Result<wgpu::Buffer> {
+        let bytes = (count * size_of::<Uniform>()) as u64;
+        self.buffer("the dispatches", bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)
     }
 
     /// Runs `work`, and returns wgpu's complaints about it, which would otherwise panic.
@@ -205,9 +190,15 @@ impl Gpu {
         checked(&self.device, work)
     }
 
-    pub(crate) fn bind(&self, group: usize, resources: &[wgpu::BindingResource<'_>]) -> wgpu::BindGroup {
-        let entry = |(binding, resource)| wgpu::BindGroupEntry { binding, resource };
-        let entries: Vec<_> = (0..).zip(resources.iter().cloned()).map(entry).collect();
+    /// Binds whole storage buffers, and one [`Uniform`] of a uniform buffer.
+    pub(crate) fn bind(&self, group: usize, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
+        let entries = (0..).zip(buffers).map(|(binding, &buffer)| {
+            let is_uniform = buffer.usage().contains(BufferUsages::UNIFORM);
+            let size = wgpu::BufferSize::new(size_of::<Uniform>() as u64).filter(|_| is_uniform);
+            let resource = wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: 0, size });
+            wgpu::BindGroupEntry { binding, resource }
+        });
+        let entries: Vec<_> = entries.collect();
         let layout = &self.layouts[group];
         self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
     }
@@ -260,7 +251,7 @@ fn checked<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>) -> Result
     first.map_or(result, |error| Err(failure(error)))
 }
 
-fn failure(error: impl std::fmt::Display) -> Error {
+pub fn failure(error: impl std::fmt::Display) -> Error {
     Error::Device(format!("the GPU failed: {error}"))
 }
 

@@ -76,17 +76,41 @@ impl Kernel {
             Operation::Scan => {
                 per_channel(include_str!("wgsl/scan.wgsl")).count("SIZE", step.inputs[2].width)
             }
-            Operation::Attention { heads, causal } => {
-                let remember = Self::spread(include_str!("wgsl/remember.wgsl"), heads.key_width(), 64);
-                let attend = Self {
-                    workgroup: 64,
-                    ..Self::new(include_str!("wgsl/attention.wgsl"), 64, heads.queries)
-                }
-                .count("SIZE", heads.size)
-                .count("GROUP", heads.queries / heads.keys)
-                .constant("SCALE", format!("{:e}f", heads.scale()))
-                .constant("CAUSAL", causal);
-                return [remember, attend].map(|kernel| kernel.count("KEY_WIDTH", heads.key_width())).into();
+            Operation::ConvolveImage(image) => {
+                let ([channels, height, breadth], [down, across]) = (image.shape, image.output());
+                let items = (width / (down * across)).div_ceil(4) * down * across;
+                Self::spread(include_str!("wgsl/image.wgsl"), items, lanes(items, 64))
+                    .count("CHANNELS", channels)
+                    .count("HEIGHT", height)
+                    .count("BREADTH", breadth)
+                    .count("DOWN", down)
+                    .count("ACROSS", across)
+                    .count("KERNEL", image.kernel)
+                    .count("STRIDE", image.stride)
+                    .count("PADDING", image.padding)
+            }
+            Operation::Attention { heads, causal, window } => {
+                let attend = match team {
+                    Some(lanes) => {
+                        Self::spread(include_str!("wgsl/attention_small.wgsl"), heads.queries, lanes)
+                    }
+                    None => Self {
+                        workgroup: 64,
+                        ..Self::new(include_str!("wgsl/attention.wgsl"), 64, heads.queries)
+                    },
+                };
+                let attend = attend
+                    .count("SIZE", heads.size)
+                    .count("GROUP", heads.queries / heads.keys)
+                    .constant("SCALE", format!("{:e}f", heads.scale()))
+                    .constant("CAUSAL", causal);
+                let remember =
+                    Self::spread(include_str!("wgsl/remember.wgsl"), heads.key_width(), team.unwrap_or(64));
+                let with_cache = |mut kernel: Self| {
+                    kernel.text += include_str!("wgsl/cache.wgsl");
+                    kernel.count("KEY_WIDTH", heads.key_width()).count("WINDOW", window)
+                };
+                return [attend, remember].map(with_cache).into();
             }
         };
         vec![kernel]

@@ -4,10 +4,12 @@
 //! in turn; a large one gets a shader for each. Weights and state stay on the device, and a run is one
 //! submission. This crate is internal: depend on `neurula`.
 
+mod breed;
 mod gpu;
 mod kernel;
 mod packing;
 mod pool;
+mod readback;
 mod roster;
 mod source;
 mod stage;

@@ -17,6 +17,8 @@ pub struct Bank {
 
 pub struct Packing {
     pub source: Source,
+    /// Whether the program is one shader. Its caches are then short, and lie among the fixed states.
+    pub fused: bool,
     pub banks: Vec<Bank>,
     /// Each parameter's bank, and its offset in bytes within one set of weights.
     pub places: Vec<(usize, usize)>,
@@ -42,8 +44,8 @@ impl Packing {
             banks[last].bytes += packed_bytes(parameter).next_multiple_of(32);
             banks[last].parameters.push(index);
         }
-        let (state_offsets, state_length) = program.fixed_state_layout();
-        Self { source, banks, places, state_offsets, state_length }
+        let (state_offsets, state_length) = program.state_layout(fused);
+        Self { source, fused, banks, places, state_offsets, state_length }
     }
 }
 

@@ -17,7 +17,7 @@ const PLANNED_POSITIONS: usize = 4096;
 
 pub struct Page {
     slots: usize,
-    /// The positions that each slot has room for in every cache.
+    /// The positions that each slot has room for in every cache, if its window allows.
     pub capacity: usize,
     /// With shared weights, every page has the same buffers here.
     pub banks: Vec<wgpu::Buffer>,
@@ -35,20 +35,19 @@ pub struct Pool {
     pub packing: Packing,
     pub pages: Vec<Page>,
     pub page_slots: usize,
-    /// The state index and the bytes of one position, for each cache.
-    entries: Vec<(usize, usize)>,
+    /// The caches that have buffers of their own, with their indices.
+    caches: Vec<(usize, State)>,
 }
 
 impl Pool {
     pub fn new(gpu: Gpu, program: Arc<Program>, packing: Packing) -> Result<Self> {
-        let entry =
-            |(index, state)| if let State::Cache(width) = state { Some((index, 4 * width)) } else { None };
-        let entries: Vec<_> = program.used_states().filter_map(entry).collect();
+        let is_apart = |(_, state): &(usize, State)| matches!(state, State::Cache { .. }) && !packing.fused;
+        let caches: Vec<_> = program.used_states().filter(is_apart).collect();
         let genomes = packing.banks.iter().filter(|_| packing.source == Source::Own).map(|bank| bank.bytes);
-        let caches = entries.iter().map(|(_, bytes)| bytes * PLANNED_POSITIONS);
-        let slot_bytes = genomes.chain(caches).fold(4 * packing.state_length, usize::max).max(1);
+        let planned = caches.iter().map(|(_, cache)| 4 * cache.length(PLANNED_POSITIONS));
+        let slot_bytes = genomes.chain(planned).fold(4 * packing.state_length, usize::max).max(1);
         let page_slots = (gpu.limit as usize / slot_bytes).max(1);
-        let mut pool = Self { gpu, program, packing, pages: Vec::new(), page_slots, entries };
+        let mut pool = Self { gpu, program, packing, pages: Vec::new(), page_slots, caches };
         pool.add_page()?;
         Ok(pool)
     }
@@ -64,8 +63,8 @@ impl Pool {
         };
         let state = self.gpu.storage("an agent's state", 4 * self.packing.state_length as u64)?;
         let mut caches = vec![None; self.program.states.len()];
-        for &(index, bytes) in &self.entries {
-            caches[index] = Some(self.gpu.storage("an attention cache", bytes as u64)?);
+        for &(index, cache) in &self.caches {
+            caches[index] = Some(self.gpu.storage("an attention cache", 4 * cache.length(1) as u64)?);
         }
         self.pages.push(Page { slots: 1, capacity: 1, banks, state, caches, bind_groups: Vec::new() });
         Ok(())
@@ -86,7 +85,7 @@ impl Pool {
 
     /// Makes room in the caches for the steps of `batch`.
     pub fn reserve_batch(&mut self, batch: &Batch<'_>) -> Result<()> {
-        if !self.entries.is_empty() {
+        if !self.caches.is_empty() {
             for (&slot, &position) in batch.slots.iter().zip(batch.positions) {
                 self.reserve_positions(slot as usize / self.page_slots, position as usize + batch.steps)?;
             }
@@ -97,14 +96,18 @@ impl Pool {
     /// Makes room for `positions` in each cache of a page.
     fn reserve_positions(&mut self, index: usize, positions: usize) -> Result<()> {
         let page = &self.pages[index];
-        match self.entries.iter().map(|(_, bytes)| bytes * page.slots).max() {
-            Some(position_bytes) if positions > page.capacity => {
-                let roomy =
-                    positions.next_power_of_two().max(16).min(self.gpu.limit as usize / position_bytes);
-                self.resize(index, page.slots, roomy.max(positions))
-            }
-            _ => Ok(()),
+        if positions <= page.capacity {
+            return Ok(());
         }
+        let fits = |capacity: &usize| {
+            self.caches
+                .iter()
+                .all(|(_, cache)| 4 * cache.length(*capacity) * page.slots <= self.gpu.limit as usize)
+        };
+        // Room to spare, unless that is more than a binding holds.
+        let spare = std::iter::successors(Some(positions.max(16)), |spare| (*spare > 0).then_some(spare / 2));
+        let capacity = spare.map(|spare| positions + spare).find(fits).unwrap_or(positions);
+        self.resize(index, page.slots, capacity)
     }
 
     /// Replaces the buffers that must grow. If one cannot, the page stays as it was.
@@ -127,9 +130,9 @@ impl Pool {
                 *buffer = regrow(&bank.label, buffer, bank.bytes, bank.bytes)?;
             }
         }
-        for (buffer, (_, bytes)) in caches.iter_mut().flatten().zip(&self.entries) {
+        for (buffer, (_, cache)) in caches.iter_mut().flatten().zip(&self.caches) {
             let what = format!("an attention cache of {capacity} positions for {slots} agents");
-            *buffer = regrow(&what, buffer, old.capacity * bytes, capacity * bytes)?;
+            *buffer = regrow(&what, buffer, 4 * cache.length(old.capacity), 4 * cache.length(capacity))?;
         }
         let state_bytes = 4 * self.packing.state_length;
         let state = regrow("the agents' state", &old.state, state_bytes, state_bytes)?;
@@ -195,7 +198,7 @@ impl Pool {
     fn state(&self, slot: u32, index: usize) -> (&wgpu::Buffer, u64) {
         let (page, slot) = self.locate(slot);
         match (&page.caches[index], self.program.states[index]) {
-            (Some(cache), State::Cache(width)) => (cache, 4 * (slot * page.capacity * width) as u64),
+            (Some(buffer), cache) => (buffer, 4 * (slot * cache.length(page.capacity)) as u64),
             _ => (
                 &page.state,
                 4 * (slot * self.packing.state_length + self.packing.state_offsets[index]) as u64,
@@ -206,7 +209,7 @@ impl Pool {
     pub fn write_memories(&mut self, slots: &[u32], memories: &[Memory]) -> Result<()> {
         for (index, state) in self.program.clone().used_states() {
             for (&slot, memory) in slots.iter().zip(memories) {
-                if let State::Cache(width) = state {
+                if let State::Cache { width, .. } = state {
                     self.reserve_positions(slot as usize / self.page_slots, memory[index].len() / width)?;
                 }
                 let (buffer, offset) = self.state(slot, index);
@@ -220,11 +223,7 @@ impl Pool {
         for (index, state) in self.program.used_states() {
             let range = |(&slot, &position): (&u32, &u32)| {
                 let (buffer, offset) = self.state(slot, index);
-                let length = match state {
-                    State::Fixed(length) => length,
-                    State::Cache(width) => position as usize * width,
-                };
-                (buffer, offset, 4 * length as u64)
+                (buffer, offset, 4 * state.length(position as usize) as u64)
             };
             let ranges: Vec<_> = slots.iter().zip(positions).map(range).collect();
             let bytes = self.gpu.read(&ranges)?;

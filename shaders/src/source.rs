@@ -1,6 +1,6 @@
 //! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
 
-use neurula_tensor::{Activation, Buffer, DType, Operation, Program, Source, Step, View};
+use neurula_tensor::{Activation, Buffer, DType, Operation, Program, Source, State, Step, View};
 
 use crate::{
     kernel::Kernel,
@@ -35,7 +35,7 @@ impl Shader {
         for (binding, id) in step.parameters.iter().enumerate() {
             text += &weights_binding(binding, program.parameters[id.index()].dtype);
         }
-        text += &Operands { program, packing, step, fused: false }.around(kernel);
+        text += &Operands { program, packing, step }.around(kernel);
         let text = text.replace('$', "step_");
         Self { text, teams_per_workgroup: workgroup / lanes, blocks, rows, whole_sequences }
     }
@@ -48,10 +48,9 @@ impl Shader {
         text += &(weights_binding(0, DType::F32) + &weights_binding(1, DType::F16));
         let mut calls = String::new();
         for (index, step) in program.steps.iter().enumerate() {
-            for kernel in Kernel::for_step(program, step, Some(lanes)) {
-                let prefix = format!("step{index}_");
-                text +=
-                    &Operands { program, packing, step, fused: true }.around(&kernel).replace('$', &prefix);
+            for (part, kernel) in Kernel::for_step(program, step, Some(lanes)).into_iter().enumerate() {
+                let prefix = format!("step{index}_{part}_");
+                text += &Operands { program, packing, step }.around(&kernel).replace('$', &prefix);
                 let call = "for (var block = 0u; block < $BLOCKS; block++) { $run(at, lane, block); }";
                 calls += &format!("    {}\n    workgroupBarrier();\n", call.replace('$', &prefix));
             }
@@ -65,17 +64,28 @@ impl Shader {
 pub fn fused_lanes(program: &Program) -> Option<usize> {
     const MOST_PARAMETERS: usize = 1 << 15;
     const MOST_STEPS: usize = 48;
+    /// A thread's turns of the loops that the number of parameters does not bound.
+    const MOST_TURNS: usize = 4096;
     /// WebGPU's 16 KiB of workgroup memory, less `partial`, in numbers.
     const SCRATCH: usize = 4096 - 4 * FUSED_WORKGROUP;
     let parameters: usize = program.used_parameters().map(|(_, parameter)| parameter.genes.len()).sum();
-    let attends = program.steps.iter().any(|step| matches!(step.operation, Operation::Attention { .. }));
-    if attends || parameters > MOST_PARAMETERS || program.steps.len() > MOST_STEPS {
+    if parameters > MOST_PARAMETERS || program.steps.len() > MOST_STEPS {
         return None;
     }
     let widest = program.steps.iter().map(|step| step.output.width).max()?;
     let wanted = widest.div_ceil(4).next_power_of_two().min(32);
     let mut sizes = (wanted.ilog2()..=FUSED_WORKGROUP.ilog2()).map(|log| 1 << log);
-    sizes.find(|lanes| FUSED_WORKGROUP / lanes * team_scratch(program) <= SCRATCH)
+    let lanes = sizes.find(|lanes| FUSED_WORKGROUP / lanes * team_scratch(program) <= SCRATCH)?;
+    let turns = |step: &Step| match step.operation {
+        Operation::Attention { heads, window, .. } => {
+            window.saturating_mul(2 * heads.size * heads.queries.div_ceil(lanes))
+        }
+        Operation::ConvolveImage(image) => {
+            step.output.width.div_ceil(lanes) * image.shape[0] * image.kernel.pow(2)
+        }
+        _ => 0,
+    };
+    (program.steps.iter().map(turns).fold(0, usize::saturating_add) <= MOST_TURNS).then_some(lanes)
 }
 
 /// An odd number, so that the teams of a subgroup read different banks of workgroup memory.
@@ -108,7 +118,6 @@ struct Operands<'a> {
     program: &'a Program,
     packing: &'a Packing,
     step: &'a Step,
-    fused: bool,
 }
 
 impl Operands<'_> {
@@ -136,7 +145,15 @@ impl Operands<'_> {
         text += &format!("fn $emit(at: At, i: u32, value: f32) {{ if at.live {{ {store} }} }}\n");
         if let Some(index) = self.step.state {
             let (length, offset) = (self.packing.state_length, self.packing.state_offsets[index]);
-            text += &format!("fn $state(at: At) -> u32 {{ return at.slot * {length}u + {offset}u; }}\n");
+            let fixed = format!("at.slot * {length}u + {offset}u");
+            let (name, start) = match self.program.states[index] {
+                State::Cache { .. } if self.packing.fused => ("cache", fixed),
+                State::Cache { width, .. } => {
+                    ("cache", format!("at.slot * min(run.capacity, $WINDOW) * {width}u"))
+                }
+                State::Fixed(_) => ("state", fixed),
+            };
+            text += &format!("fn ${name}(at: At) -> u32 {{ return {start}; }}\n");
         }
         text
     }
@@ -156,7 +173,7 @@ impl Operands<'_> {
         let index = self.step.parameters.get(position)?.index();
         let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
         let (dtype, unit) = (parameter.dtype, parameter.dtype.bytes(4));
-        let binding = if self.fused { usize::from(dtype != DType::F32) } else { position };
+        let binding = if self.packing.fused { usize::from(dtype != DType::F32) } else { position };
         let stride =
             if self.packing.source == Source::Own { self.packing.banks[bank].bytes / unit } else { 0 };
         let (offset, pitch) = (offset / unit, packing::pitch(parameter) / 4);

@@ -1,14 +1,17 @@
 //! A program on the GPU: cuts a batch into dispatches that fit the device, and submits them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use neurula_tensor::{Batch, Memory, Operation, Program, Result, Source, Stage, Tensor};
+use neurula_tensor::{Batch, Birth, Memory, Operation, Pending, Program, Result, Source, Stage, Tensor};
 
 use crate::{
     Gpu,
+    breed::breed,
+    gpu::{Uniform, uniform},
     kernel::Kernel,
     packing::Packing,
     pool::Pool,
+    readback::Readback,
     roster::Roster,
     source::{self, Shader},
 };
@@ -20,9 +23,6 @@ const SCRATCH_BYTES: usize = 256 << 20;
 /// The most time steps in one dispatch of a single operation, and of a fused shader. Drivers stop
 /// threads that run too long.
 const STEPS: [usize; 2] = [256, 8];
-
-/// `Run` in `common.wgsl`, padded to the alignment of a dynamic offset.
-type Uniform = [u32; 64];
 
 /// A shader that is compiled when it is first needed.
 struct Variant {
@@ -50,18 +50,17 @@ struct Chunk {
 pub struct GpuStage {
     gpu: Gpu,
     program: Arc<Program>,
-    fused: bool,
     passes: Vec<Pass>,
     pool: Pool,
     roster: Roster,
     chunks: Vec<Chunk>,
-    /// One for each chunk, as last sent to `uniform_buffer`.
+    /// `Run` in `common.wgsl` for each chunk, as last sent to `uniform_buffer`.
     uniforms: Vec<Uniform>,
     uniform_buffer: wgpu::Buffer,
     scratch: wgpu::Buffer,
-    /// The input and output of a run from the host, and the way back.
+    /// The input and output of a run from the host, and idle buffers for the way back.
     host: [wgpu::Buffer; 2],
-    staging: wgpu::Buffer,
+    spares: Arc<Mutex<Vec<wgpu::Buffer>>>,
     /// Bound where a pass has no weights.
     nothing: wgpu::Buffer,
     /// Group 0, with the buffers it was made from.
@@ -73,16 +72,15 @@ impl GpuStage {
         let lanes = source::fused_lanes(&program).filter(|_| gpu.fuses);
         let packing = Packing::new(&program, source, lanes.is_some());
         Ok(Self {
-            fused: lanes.is_some(),
             passes: passes(&program, &packing, lanes),
             pool: Pool::new(gpu.clone(), program.clone(), packing)?,
             roster: Roster::new(&gpu)?,
             chunks: Vec::new(),
             uniforms: Vec::new(),
-            uniform_buffer: uniform_buffer(&gpu, 1)?,
+            uniform_buffer: gpu.uniforms(1)?,
             scratch: gpu.storage("the intermediates", 0)?,
             host: [gpu.storage("the input", 0)?, gpu.storage("the output", 0)?],
-            staging: gpu.staging(16)?,
+            spares: Arc::default(),
             nothing: gpu.storage("nothing", 0)?,
             common: None,
             program,
@@ -105,19 +103,16 @@ impl GpuStage {
         })
     }
 
-    /// Runs a batch whose input and output each fit in a binding.
-    fn run_from_host(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()> {
-        let bytes = size_of_val(output);
+    /// Starts a batch whose input and output each fit in a binding.
+    fn start_trip(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<Readback> {
+        let bytes = 4 * batch.rows() * self.program.output_width;
         self.gpu.grow(&mut self.host[0], "the input", size_of_val(input))?;
         self.gpu.grow(&mut self.host[1], "the output", bytes)?;
-        if self.staging.size() < bytes as u64 {
-            self.staging = self.gpu.staging(self.host[1].size())?;
-        }
         let host = self.host.clone();
         self.gpu.queue.write_buffer(&host[0], 0, bytemuck::cast_slice(input));
-        let mut encoder = self.encode(batch, None, host.each_ref())?;
-        encoder.copy_buffer_to_buffer(&host[1], 0, &self.staging, 0, bytes as u64);
-        self.gpu.finish_into(encoder, &self.staging, bytemuck::cast_slice_mut(output))
+        let encoder = self.encode(batch, None, host.each_ref())?;
+        let spare = self.spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        Readback::start(&self.gpu, encoder, &[(&host[1], 0, bytes as u64)], spare)
     }
 
     fn encode(
@@ -155,13 +150,15 @@ impl GpuStage {
 
     /// Cuts the batch by page, then by time, then by the room for intermediates.
     fn cut(&mut self, batch: &Batch<'_>) -> Result<()> {
-        let row_bytes = if self.fused { 0 } else { 4 * self.program.scratch.iter().sum::<usize>() };
+        let row_bytes =
+            if self.pool.packing.fused { 0 } else { 4 * self.program.scratch.iter().sum::<usize>() };
         let most_rows = (SCRATCH_BYTES.min(self.gpu.limit as usize) / row_bytes.max(1)).max(1);
-        let most_steps = match (self.program.is_causal(), self.program.is_recurrent() && !self.fused) {
-            (false, _) => batch.steps,
-            (true, true) => 1,
-            (true, false) => STEPS[usize::from(self.fused)].min(most_rows).min(batch.steps),
-        };
+        let most_steps =
+            match (self.program.is_causal(), self.program.is_recurrent() && !self.pool.packing.fused) {
+                (false, _) => batch.steps,
+                (true, true) => 1,
+                (true, false) => STEPS[usize::from(self.pool.packing.fused)].min(most_rows).min(batch.steps),
+            };
         let most_agents = (most_rows / most_steps).clamp(1, batch.slots.len());
         self.gpu.grow(&mut self.scratch, "the intermediates", most_agents * most_steps * row_bytes)?;
 
@@ -175,16 +172,14 @@ impl GpuStage {
                         (most_agents.min(entries.end - first), most_steps.min(batch.steps - elapsed));
                     let fields =
                         [first, agents, steps, elapsed, batch.steps, clock, self.pool.pages[page].capacity];
-                    uniforms.push(std::array::from_fn(|index| {
-                        fields.get(index).map_or(0, |&field| field as u32)
-                    }));
+                    uniforms.push(uniform(&fields));
                     self.chunks.push(Chunk { page, agents, steps });
                 }
             }
         }
         if uniforms != self.uniforms {
             if self.uniform_buffer.size() < size_of_val(&uniforms[..]) as u64 {
-                self.uniform_buffer = uniform_buffer(&self.gpu, uniforms.len())?;
+                self.uniform_buffer = self.gpu.uniforms(uniforms.len())?;
             }
             self.gpu.queue.write_buffer(
                 &self.uniform_buffer,
@@ -203,7 +198,7 @@ impl GpuStage {
                 let memory = pass.state.and_then(|index| page.caches[index].as_ref()).unwrap_or(&page.state);
                 let [first, second] =
                     pass.banks.map(|bank| bank.map_or(&self.nothing, |bank| &page.banks[bank]));
-                self.gpu.bind(1, &[memory, first, second].map(wgpu::Buffer::as_entire_binding))
+                self.gpu.bind(1, &[memory, first, second])
             };
             page.bind_groups = self.passes.iter().map(bind).collect();
         }
@@ -211,11 +206,7 @@ impl GpuStage {
         if let Some((_, group)) = self.common.as_ref().filter(|(bound, _)| bound.each_ref() == buffers) {
             return group.clone();
         }
-        let mut resources = buffers.map(wgpu::Buffer::as_entire_binding);
-        let size = wgpu::BufferSize::new(size_of::<Uniform>() as u64);
-        resources[0] =
-            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: buffers[0], offset: 0, size });
-        self.common.insert((buffers.map(Clone::clone), self.gpu.bind(0, &resources))).1.clone()
+        self.common.insert((buffers.map(Clone::clone), self.gpu.bind(0, &buffers))).1.clone()
     }
 
     /// Runs `upload` and submits it, so that its staging memory can be freed.
@@ -251,6 +242,10 @@ impl Stage for GpuStage {
         self.pool.read_genomes(slots, genomes)
     }
 
+    fn breed(&mut self, births: &[Birth<'_>]) -> Result<()> {
+        self.gpu.checked(|| breed(&self.gpu, &self.program, &self.pool, births))
+    }
+
     fn write_memories(&mut self, slots: &[u32], memories: &[Memory]) -> Result<()> {
         self.upload(|pool| pool.write_memories(slots, memories))
     }
@@ -260,26 +255,34 @@ impl Stage for GpuStage {
     }
 
     /// A batch too large for one binding goes in several trips: whole agents, or parts of a long sequence.
-    fn run(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()> {
+    fn start(&mut self, batch: &Batch<'_>, input: &[f32], _: &mut [f32]) -> Result<Option<Pending>> {
         let (gpu, [input_width, output_width]) =
             (self.gpu.clone(), [self.program.input_width, self.program.output_width]);
         let most_rows = (gpu.limit as usize / (4 * input_width.max(output_width).max(3))).max(1);
         let most_steps =
             if self.program.is_causal() { most_rows.min(batch.steps) } else { batch.steps }.max(1);
         let most_agents = (most_rows / batch.steps.max(1)).max(1);
-        let mut row = 0;
+        let (mut row, mut trips) = (0, Vec::new());
         for (slots, positions) in batch.slots.chunks(most_agents).zip(batch.positions.chunks(most_agents)) {
             for elapsed in (0..batch.steps).step_by(most_steps) {
                 let resumed = [positions[0].wrapping_add(elapsed as u32)];
                 let positions = if elapsed == 0 { positions } else { &resumed };
                 let trip = Batch { slots, positions, steps: most_steps.min(batch.steps - elapsed), ..*batch };
                 let input = &input[row * input_width..][..trip.rows() * input_width];
-                let output = &mut output[row * output_width..][..trip.rows() * output_width];
-                gpu.checked(|| self.run_from_host(&trip, input, output))?;
+                trips.push(gpu.checked(|| self.start_trip(&trip, input))?);
                 row += trip.rows();
             }
         }
-        Ok(())
+        let spares = self.spares.clone();
+        Ok(Some(Box::new(move |output| {
+            let mut rest: &mut [u8] = bytemuck::cast_slice_mut(output);
+            for trip in trips {
+                let bytes = rest.split_off_mut(..trip.bytes).expect("the trips make up the output");
+                let staging = trip.finish(bytes)?;
+                spares.lock().unwrap_or_else(PoisonError::into_inner).push(staging);
+            }
+            Ok(())
+        })))
     }
 }
 
@@ -303,9 +306,4 @@ fn passes(program: &Program, packing: &Packing, fused_lanes: Option<usize>) -> V
         }));
     }
     passes
-}
-
-fn uniform_buffer(gpu: &Gpu, count: usize) -> Result<wgpu::Buffer> {
-    let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
-    gpu.buffer("the dispatches", (count * size_of::<Uniform>()) as u64, usage)
 }

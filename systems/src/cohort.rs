@@ -171,10 +171,7 @@ impl Cohort {
         }
         slots.retain(|&slot| self.positions[slot as usize] > 0);
         let longest = self.positions.iter().max().map_or(0, |&steps| steps as usize);
-        let length = |state: &State| match *state {
-            State::Fixed(length) => length,
-            State::Cache(width) => width * longest,
-        };
+        let length = |state: &State| state.length(longest);
         for slots in slots.chunks((TRANSFER / whole.states.iter().map(length).sum::<usize>().max(1)).max(1)) {
             let positions: Vec<_> = slots.iter().map(|&slot| self.positions[slot as usize]).collect();
             let mut memories = vec![vec![Vec::new(); whole.states.len()]; slots.len()];

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 
 use neurula_kernels::Cpu;
 use neurula_tensor::{
-    Activation, Batch, DType, Device, Graph, Init, InputKind, Noise, ParameterId, Program, Result, Source,
-    Stage, Tensor, Tuning, Value, reference,
+    Activation, Batch, Birth, DType, Device, Graph, Image, Inheritance, Init, InputKind, Mix, Noise,
+    ParameterId, Program, Result, Source, Stage, Tensor, Tuning, Value, reference,
 };
 
 const TOLERANCE: f64 = 1e-5;
@@ -173,13 +173,14 @@ fn linear(inputs: usize, outputs: usize, dtype: DType, bias: bool) -> Case {
     })
 }
 
-fn attention(heads: usize, key_heads: usize, size: usize, causal: bool) -> Case {
+fn attention(heads: usize, key_heads: usize, size: usize, causal: bool, window: Option<usize>) -> Case {
     let (queries, keys) = (heads * size, key_heads * size);
     let case = Case::numbers(queries + 2 * keys, |b, x| {
         b.graph.attention(
             [x.slice(0, queries)?, x.slice(queries, keys)?, x.slice(queries + keys, keys)?],
             size,
             causal,
+            window,
         )
     });
     Case { spread: 2.0, ..case }
@@ -325,14 +326,106 @@ fn rope_stays_exact_after_a_million_steps() {
 #[test]
 fn causal_attention_matches_as_its_cache_grows() {
     for (heads, key_heads, size) in [(1, 1, 1), (3, 1, 7), (4, 2, 17), (2, 2, 65)] {
-        Case { ticks: vec![1, 16, 1, 47, 2], ..attention(heads, key_heads, size, true) }.check();
+        Case { ticks: vec![1, 16, 1, 47, 2], ..attention(heads, key_heads, size, true, None) }.check();
+    }
+}
+
+#[test]
+fn windowed_attention_matches_across_ticks_longer_and_shorter_than_the_window() {
+    for (size, window) in [(3, 1), (7, 5), (4, 17), (33, 67)] {
+        Case { ticks: vec![3, 1, 70, 1, 1, 6], ..attention(4, 2, size, true, Some(window)) }.check();
+    }
+}
+
+#[test]
+fn image_convolution_matches() {
+    for (shape, outputs, kernel, stride, padding) in [
+        ([1, 1, 1], 1, 1, 1, 0),
+        ([2, 5, 7], 3, 3, 1, 1),
+        ([3, 7, 11], 17, 2, 2, 0),
+        ([5, 3, 2], 67, 5, 3, 2),
+    ] {
+        let case = Case::numbers(shape.iter().product(), |b, x| {
+            let (weight, bias) = (b.parameter(&[outputs, shape[0], kernel, kernel]), b.parameter(&[outputs]));
+            b.graph.convolve_image(
+                x,
+                Image::new(shape, kernel).stride(stride).padding(padding),
+                weight,
+                Some(bias),
+            )
+        });
+        case.check();
+    }
+}
+
+/// Breeds slot 0 from the first and the last agent, and checks each gene against scalar arithmetic.
+fn check_breeding(backends: &[Backend], dtype: DType, mix: Mix, rate: f32, scale: f32) {
+    let (case, noise) = (Case { agents: 9, ..linear(19, 7, dtype, true) }, Noise::new(5));
+    let (mother, father, tensors) = (case.genome(0), case.genome(8), [Inheritance { mix, scale }; 2]);
+    let mut expected = Vec::new();
+    for (index, parameter) in (0u64..).zip(case.graph.parameters()) {
+        let [rows, columns] = parameter.matrix();
+        for (at, genome_index) in parameter.genes.clone().enumerate() {
+            let counter = ((2 * index) << 32) + (at % columns * rows + at / columns) as u64;
+            let (bits, m, f) = (noise.bits(counter + (1 << 32)), mother[genome_index], father[genome_index]);
+            let inherited = match mix {
+                Mix::Cut(cut) => [m, f][usize::from(at >= cut)],
+                Mix::Uniform => [m, f][(bits >> 32) as usize & 1],
+                Mix::Blend(share) => m + share * (f - m),
+            };
+            let mutates = f64::from(bits as u32 >> 8) / 2f64.powi(24) < f64::from(rate);
+            expected.push(inherited + if mutates { scale * noise.normal(counter) } else { 0.0 });
+        }
+    }
+    let is_copy = scale == 0.0 && !matches!(mix, Mix::Blend(_));
+    for (name, device) in backends {
+        let (mut stage, mut child) = (case.stage(&**device, Source::Own), vec![f32::NAN; expected.len()]);
+        stage.breed(&[Birth { child: 0, parents: [17, 1], noise, rate, tensors: &tensors }]).unwrap();
+        stage.read_genomes(&[0], &mut child).unwrap();
+        for (actual, expected) in child.iter().zip(&expected) {
+            let allowed = if is_copy { 0.0 } else { 1e-5 + dtype.steps()[0] * expected.abs() };
+            assert!((actual - expected).abs() <= allowed, "{name} {dtype} {mix:?}: {actual} for {expected}");
+        }
+    }
+}
+
+#[test]
+fn breeding_matches_gene_for_gene() {
+    for &dtype in DType::WEIGHTS {
+        for mix in [Mix::Cut(0), Mix::Cut(5), Mix::Cut(100), Mix::Cut(133), Mix::Uniform, Mix::Blend(0.3)] {
+            for (rate, scale) in [(1.0, 0.0), (1.0, 0.5), (0.3, 0.5)] {
+                check_breeding(&BACKENDS, dtype, mix, rate, scale);
+            }
+        }
+    }
+}
+
+/// At 1.5 each mutation is about a hundredth of a step. Rounding to the nearest would lose them all.
+#[test]
+fn a_mutation_smaller_than_the_storages_step_keeps_its_expectation() {
+    for (name, device, dtype) in BACKENDS.iter().flat_map(|(n, d)| [(n, d, DType::F16), (n, d, DType::BF16)])
+    {
+        let (case, noise, genes) =
+            (Case { agents: 1, ..linear(200_000, 1, dtype, false) }, Noise::new(6), 200_000);
+        let (mut stage, mut child, scale) =
+            (case.stage(&**device, Source::Own), vec![1.5; genes], 0.01 * dtype.steps()[0]);
+        stage.write_genomes(&[1], &child).unwrap();
+        let tensors = &[Inheritance { mix: Mix::Cut(genes), scale }];
+        stage.breed(&[Birth { child: 1, parents: [1, 1], noise, rate: 1.0, tensors }]).unwrap();
+        stage.read_genomes(&[1], &mut child).unwrap();
+        // The slope of what was stored on what was meant is 1, within five of its deviations of 0.028.
+        let along: f64 = (0..)
+            .zip(&child)
+            .map(|(gene, value)| f64::from((value - 1.5) / scale * noise.normal(gene)))
+            .sum();
+        assert!((along / genes as f64 - 1.0).abs() < 0.14, "{name} {dtype}: slope {}", along / genes as f64);
     }
 }
 
 #[test]
 fn non_causal_attention_matches() {
     for steps in [1, 17, 65] {
-        Case { ticks: vec![steps], ..attention(6, 3, 5, false) }.check();
+        Case { ticks: vec![steps], ..attention(6, 3, 5, false, None) }.check();
     }
 }
 
@@ -374,6 +467,7 @@ fn pools_batches_and_sequences_larger_than_a_binding_are_split() {
     ];
     Case { agents: 37, ..linear(13, 19, DType::F32, true) }.check_on(&backends);
     Case { agents: 11, ticks: vec![61, 1], ..scan(17, 5, DType::F32) }.check_on(&backends);
-    Case { agents: 5, ..attention(2, 1, 4, true) }.check_on(&backends);
+    Case { agents: 5, ..attention(2, 1, 4, true, None) }.check_on(&backends);
     Case { agents: 9, ..recurrence(7) }.check_on(&backends);
+    check_breeding(&backends, DType::F32, Mix::Uniform, 0.5, 0.1);
 }

@@ -2,7 +2,7 @@
 
 use std::{any::Any, sync::Arc};
 
-use crate::{Program, Result, Tensor};
+use crate::{Birth, Program, Result, Tensor};
 
 /// Where an agent's weights come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,9 @@ impl Batch<'_> {
 /// One agent's states on their way between stages, indexed like [`Program::states`].
 pub type Memory = Vec<Vec<f32>>;
 
+/// Work that a device is still doing. Calling it waits, and writes the output.
+pub type Pending = Box<dyn FnOnce(&mut [f32]) -> Result<()> + Send + Sync>;
+
 /// Hardware that runs programs.
 pub trait Device {
     /// Prepares `program` for agents whose weights come from `source`.
@@ -68,6 +71,9 @@ pub trait Stage: Any + Send + Sync {
     /// Reads own genomes back.
     fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()>;
 
+    /// Makes own genomes from others in the pool.
+    fn breed(&mut self, births: &[Birth<'_>]) -> Result<()>;
+
     /// Stores the state of agents that come from another stage.
     fn write_memories(&mut self, slots: &[u32], memories: &[Memory]) -> Result<()>;
 
@@ -79,6 +85,12 @@ pub trait Stage: Any + Send + Sync {
         false
     }
 
-    /// Runs the program and advances the agents' state.
-    fn run(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()>;
+    /// Starts the program and advances the agents' state. Either `output` is written, or the result says
+    /// how to get it later.
+    fn start(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<Option<Pending>>;
+
+    /// As [`Stage::start`], and waits for the output.
+    fn run(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()> {
+        self.start(batch, input, output)?.map_or(Ok(()), |finish| finish(output))
+    }
 }

@@ -118,6 +118,17 @@ impl DType {
         count * self.codec().size
     }
 
+    /// The step between values of a weight type as a share of the power of two below them, and the smallest
+    /// step that mutation takes.
+    #[doc(hidden)]
+    pub fn steps(self) -> [f32; 2] {
+        match self {
+            Self::F16 => [2f32.powi(-10), 2f32.powi(-24)],
+            Self::BF16 => [2f32.powi(-7), f32::MIN_POSITIVE],
+            _ => [f32::EPSILON, f32::MIN_POSITIVE],
+        }
+    }
+
     /// Fails unless layers can run on this type.
     #[doc(hidden)]
     pub fn require_weight(self) -> Result<()> {

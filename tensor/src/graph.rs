@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Activation, Arithmetic, DType, Error, Heads, Init, Operation, Parameter, ParameterId, Result, State,
-    element_count, ensure,
+    Activation, Arithmetic, DType, Error, Heads, Image, Init, Operation, Parameter, ParameterId, Result,
+    State, UNBOUNDED, element_count, ensure,
 };
 
 /// The widest value and the largest vocabulary. Token ids travel as `f32`, which is exact up to here.
@@ -260,13 +260,18 @@ impl Graph {
 
     /// Scaled dot-product attention with heads of `head_size`, over every key and value that the agent
     /// has seen. Fewer key heads than query heads make it grouped-query attention. If it is not `causal`,
-    /// a step also sees the later steps of the same tick.
+    /// a step also sees the later steps of the same tick. With a `window`, which must be causal, a step sees
+    /// and the agent keeps only that many steps, the current one included.
     pub fn attention(
         &mut self,
         [queries, keys, values]: [Value; 3],
         head_size: usize,
         causal: bool,
+        window: Option<usize>,
     ) -> Result<Value> {
+        ensure!(causal || window.is_none(), Unsupported, "a sliding window needs causal attention");
+        let window = window.unwrap_or(UNBOUNDED).min(UNBOUNDED);
+        ensure!(window > 0, Invalid, "a sliding window must hold at least one step");
         same_width("the values of attention", keys, values)?;
         ensure!(
             keys.width.is_multiple_of(head_size) && queries.width.is_multiple_of(keys.width),
@@ -277,9 +282,9 @@ impl Graph {
         );
         let heads =
             Heads { queries: queries.width / head_size, keys: keys.width / head_size, size: head_size };
-        let cache = self.state(State::Cache(2 * keys.width));
+        let cache = self.state(State::Cache { width: 2 * keys.width, window });
         self.apply(
-            Operation::Attention { heads, causal },
+            Operation::Attention { heads, causal, window },
             &[queries, keys, values],
             &[],
             cache,
@@ -294,6 +299,38 @@ impl Graph {
         let parameters = self.weight_and_bias(weight, &[x.width, 1, taps], bias)?;
         let window = self.state(State::Fixed((taps - 1) * x.width));
         self.apply(Operation::Convolution, &[x], &parameters, window, x.width)
+    }
+
+    /// Convolution of `x`, an image laid flat as `[channel, y, x]`, with a `weight` of shape
+    /// `[outputs, channels, kernel, kernel]`. The result is laid flat in the same way.
+    pub fn convolve_image(
+        &mut self,
+        x: Value,
+        image: Image,
+        weight: ParameterId,
+        bias: Option<ParameterId>,
+    ) -> Result<Value> {
+        let ([outputs, _, _, _], [height, width]) = (self.dimensions(weight)?, image.output());
+        let Image { shape, kernel, stride, padding } = image;
+        ensure!(
+            element_count(&shape)? == x.width,
+            Invalid,
+            "an image of {shape:?} is not the input's {} numbers",
+            x.width
+        );
+        ensure!(
+            height.min(width) > 0 && stride.max(padding) <= MAX_WIDTH,
+            Invalid,
+            "a kernel of {kernel} with stride {stride} and padding {padding} does not fit an image of {shape:?}"
+        );
+        let parameters = self.weight_and_bias(weight, &[outputs, shape[0], kernel, kernel], bias)?;
+        self.apply(
+            Operation::ConvolveImage(image),
+            &[x],
+            &parameters,
+            None,
+            element_count(&[outputs, height, width])?,
+        )
     }
 
     /// Mamba's selective scan. Each channel keeps a state `h` as wide as `b` and `c`:

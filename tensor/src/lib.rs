@@ -5,6 +5,7 @@
 //! many agents. This crate is internal: depend on `neurula`.
 
 mod activation;
+mod birth;
 mod device;
 mod dtype;
 mod error;
@@ -17,12 +18,13 @@ pub mod reference;
 mod tensor;
 
 pub use activation::Activation;
-pub use device::{Batch, Device, Memory, Source, Stage, Tuning};
+pub use birth::{Birth, Inheritance, Mix};
+pub use device::{Batch, Device, Memory, Pending, Source, Stage, Tuning};
 pub use dtype::DType;
 pub use error::{Context, Error, Place, Result};
 pub use graph::{Graph, InputKind, MAX_WIDTH, Value};
 pub use noise::Noise;
-pub use operation::{Arithmetic, Heads, Operation, State};
+pub use operation::{Arithmetic, Heads, Image, Operation, State, UNBOUNDED};
 pub use parameter::{Init, Parameter, ParameterId};
 pub use program::{Buffer, Program, Step, View};
 pub use tensor::{SharedBytes, Tensor, element_count};

@@ -26,6 +26,12 @@ impl Noise {
         Self(threefry([!self.0[0], self.0[1] ^ 0x9e37_79b9], halves(label)))
     }
 
+    /// The generator's key, for kernels that draw the same numbers.
+    #[doc(hidden)]
+    pub fn key(self) -> [u32; 2] {
+        self.0
+    }
+
     /// The 64 random bits at `index`.
     pub fn bits(self, index: u64) -> u64 {
         let [low, high] = threefry(self.0, halves(index));

@@ -21,6 +21,9 @@ impl ParameterId {
 pub enum Init {
     /// Every element has this value.
     Constant(f32),
+    /// Every element starts at this value, and is measured, not learned: a random genome copies the layer's
+    /// values, and mutation leaves them alone.
+    Statistic(f32),
     /// Uniform between the two bounds.
     Uniform(f32, f32),
     /// The natural logarithm of 1, 2, 3 and so on along the last dimension.
@@ -59,10 +62,15 @@ impl Parameter {
         [self.shape[0], self.genes.len() / self.shape[0]]
     }
 
+    /// Whether evolution may change it.
+    pub fn is_learned(&self) -> bool {
+        !matches!(self.init, Init::Statistic(_))
+    }
+
     /// Draws this parameter's values from the stream of a network or an agent.
     pub fn draw(&self, noise: Noise, values: &mut [f32]) {
         match self.init {
-            Init::Constant(value) => values.fill(value),
+            Init::Constant(value) | Init::Statistic(value) => values.fill(value),
             Init::Uniform(low, high) => noise.fork(self.genes.start as u64).fill_uniform(values, low, high),
             Init::LogOfColumn => {
                 let columns = (1..=self.shape[self.shape.len() - 1]).cycle();

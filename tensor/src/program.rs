@@ -178,14 +178,13 @@ impl Program {
         self.states.iter().copied().enumerate().filter(used)
     }
 
-    /// Where each [`State::Fixed`] in use starts when they lie end to end, and their total length.
-    pub fn fixed_state_layout(&self) -> (Vec<usize>, usize) {
+    /// Where each state in use starts when they lie end to end, and their total length. A cache takes its
+    /// whole window if `with_caches`, and otherwise no room.
+    pub fn state_layout(&self, with_caches: bool) -> (Vec<usize>, usize) {
         let (mut offsets, mut total) = (vec![0; self.states.len()], 0);
         for (index, state) in self.used_states() {
-            if let State::Fixed(length) = state {
-                offsets[index] = total;
-                total += length;
-            }
+            offsets[index] = total;
+            total += state.length(if with_caches { usize::MAX } else { 0 });
         }
         (offsets, total)
     }

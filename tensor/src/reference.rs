@@ -2,9 +2,12 @@
 //!
 //! It reads the graph itself, so it shares no fusion, buffer layout, packing or state handling with them.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2};
+use std::{
+    f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2},
+    ops::Range,
+};
 
-use crate::{Activation, Arithmetic, Graph, Heads, Operation, Value, graph::Node};
+use crate::{Activation, Arithmetic, Graph, Heads, Image, Operation, Value, graph::Node};
 
 /// One agent's outputs for a sequence that starts from a clean state. `input` is `[step, width]`.
 pub fn forward(graph: &Graph, output: Value, genome: &[f32], input: &[f32]) -> Vec<f64> {
@@ -76,6 +79,22 @@ fn softmax(x: &[f64]) -> Vec<f64> {
     x.iter().map(|x| (x - largest).exp() / total).collect()
 }
 
+/// What the window of one output pixel covers, `[channel, y, x]`.
+fn patch(x: &[f64], image: Image, pixel: usize) -> Vec<f64> {
+    let ([channels, height, width], across) = (image.shape, image.output()[1]);
+    let inside = |corner: usize, offset: usize, size: usize| {
+        (corner * image.stride + offset).checked_sub(image.padding).filter(|&at| at < size)
+    };
+    let mut patch = Vec::new();
+    for channel in 0..channels {
+        for (dy, dx) in (0..image.kernel).flat_map(|dy| (0..image.kernel).map(move |dx| (dy, dx))) {
+            let place = inside(pixel / across, dy, height).zip(inside(pixel % across, dx, width));
+            patch.push(place.map_or(0.0, |(row, column)| x[(channel * height + row) * width + column]));
+        }
+    }
+    patch
+}
+
 struct Run<'a> {
     graph: &'a Graph,
     genome: Vec<f64>,
@@ -133,8 +152,16 @@ impl Run<'_> {
                     x[i] * cos + x[i - half] * sin
                 }
             }),
-            Operation::Attention { heads, causal } => {
-                self.attend(node, heads, step, if causal { step + 1 } else { self.steps })
+            Operation::Attention { heads, causal, window } => {
+                let end = if causal { step + 1 } else { self.steps };
+                self.attend(node, heads, step, end.saturating_sub(window)..end)
+            }
+            Operation::ConvolveImage(image) => {
+                let pixels = image.output()[0] * image.output()[1];
+                each(&|i| {
+                    let patch = patch(x, image, i % pixels);
+                    dot(&patch, &weight[i / pixels * patch.len()..]) + bias(i / pixels)
+                })
             }
             Operation::Convolution => each(&|i| {
                 let taps = weight.len() / width;
@@ -152,7 +179,7 @@ impl Run<'_> {
         }
     }
 
-    fn attend(&self, node: &Node, heads: Heads, step: usize, visible: usize) -> Vec<f64> {
+    fn attend(&self, node: &Node, heads: Heads, step: usize, visible: Range<usize>) -> Vec<f64> {
         let head = |input: usize, step, head: usize| {
             &self.at(node.inputs[input], step)[head * heads.size..][..heads.size]
         };
@@ -160,10 +187,10 @@ impl Run<'_> {
         for query in 0..heads.queries {
             let key = query / (heads.queries / heads.keys);
             let score = |other| dot(head(0, step, query), head(1, other, key)) / (heads.size as f64).sqrt();
-            let shares = softmax(&(0..visible).map(score).collect::<Vec<_>>());
-            row.extend(
-                (0..heads.size).map(|i| (0..visible).map(|t| shares[t] * head(2, t, key)[i]).sum::<f64>()),
-            );
+            let shares = softmax(&visible.clone().map(score).collect::<Vec<_>>());
+            row.extend((0..heads.size).map(|i| {
+                visible.clone().zip(&shares).map(|(t, share)| share * head(2, t, key)[i]).sum::<f64>()
+            }));
         }
         row
     }

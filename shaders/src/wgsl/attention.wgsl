@@ -9,9 +9,8 @@ var<workgroup> query: array<f32, $SIZE>;
 var<workgroup> shares: array<f32, $LANES>;
 
 fn $run(at: At, lane: u32, head: u32) {
-    let entry = 2u * $KEY_WIDTH;
-    let keys = at.slot * run.capacity * entry + head / $GROUP * $SIZE;
-    let visible = at.position + select(run.steps - at.row % run.steps, 1u, $CAUSAL);
+    let first = head / $GROUP * $SIZE;
+    let end = at.position + select($remaining(at), 1u, $CAUSAL);
     for (var i = lane; i < $SIZE; i += $LANES) {
         query[i] = $input0(at, head * $SIZE + i) * $SCALE;
     }
@@ -20,13 +19,13 @@ fn $run(at: At, lane: u32, head: u32) {
     var largest = LOWEST;
     var total = 0.0;
     var sums: array<f32, ELEMENTS>;
-    for (var start = 0u; start < visible; start += $LANES) {
-        let count = min($LANES, visible - start);
+    for (var start = max(end, $WINDOW) - $WINDOW; start < end; start += $LANES) {
+        let count = min($LANES, end - start);
         var score = LOWEST;
         if lane < count {
             score = 0.0;
             for (var i = 0u; i < $SIZE; i++) {
-                score += query[i] * memory[keys + (start + lane) * entry + i];
+                score += query[i] * $key(at, start + lane, first + i);
             }
         }
         let peak = max(largest, team_max(score, lane, $LANES));
@@ -37,10 +36,10 @@ fn $run(at: At, lane: u32, head: u32) {
         largest = peak;
 
         for (var element = 0u; element < ELEMENTS; element++) {
-            let values = keys + $KEY_WIDTH + start * entry + min(element * $LANES + lane, $SIZE - 1u);
+            let i = first + min(element * $LANES + lane, $SIZE - 1u);
             var sum = sums[element] * fade;
             for (var position = 0u; position < count; position++) {
-                sum += shares[position] * memory[values + position * entry];
+                sum += shares[position] * $value(at, start + position, i);
             }
             sums[element] = sum;
         }

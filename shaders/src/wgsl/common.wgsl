@@ -9,6 +9,7 @@
 //   $parameter0(at, group, column)   rows 4·group to 4·group + 3 of a column; zeros if it is absent
 //   $emit(at, i, value)              applies the step's activation and writes element i
 //   $state(at)                       where the agent's fixed state starts in `memory`
+//   $cache(at)                       the same for its attention cache
 
 struct Run {
     first: u32,     // the first agent of this dispatch in `roster`
@@ -17,7 +18,7 @@ struct Run {
     elapsed: u32,   // steps taken by earlier dispatches of this tick
     io_steps: u32,  // rows of each agent in `input` and `output`
     clock: u32,     // added to each agent's `position`
-    capacity: u32,  // positions of each slot in an attention cache
+    capacity: u32,  // positions of each slot in an attention cache, if its window allows
     padding: u32,
 }
 
