@@ -1,4 +1,4 @@
-//! Mamba, linear and attention layers at every profile, and a swarm, on each backend and dtype.
+//! Mamba, linear and attention layers at every profile, and swarms, on each backend and dtype.
 //!
 //! Names are `workload/size/backend/dtype`, so `cargo bench -- mamba/stress/cpu` picks a few.
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 use criterion::{Criterion, SamplingMode};
 use neurula::{
     Backend, DType, Error, ExecConfig, Hardware,
-    workloads::{PROFILES, Setting, TOLERANCE, Task, Workload},
+    workloads::{PROFILES, Setting, Shape, Swarm, TOLERANCE, Task, Workload},
 };
 
 fn main() {
@@ -24,8 +24,15 @@ fn main() {
         ];
         tasks.map(|(layer, task)| (format!("{layer}/{}", profile.name), task))
     });
+    let swarm = Swarm::steady(Shape::Standard, 1024);
+    let swarms = [
+        ("swarm", swarm),
+        ("churn", Swarm { churn: 0.01, ..swarm }),
+        ("mamba-swarm", Swarm { shape: Shape::Mamba, ..swarm }),
+    ];
     let backends = backends();
-    for (name, task) in layers.chain([("swarm/1024".to_owned(), Task::Swarm(1024))]) {
+    for (name, task) in layers.chain(swarms.map(|(name, swarm)| (format!("{name}/1024"), Task::Swarm(swarm))))
+    {
         let mut group = criterion.benchmark_group(name);
         group.sampling_mode(SamplingMode::Flat);
         for (&backend, &dtype) in
@@ -44,11 +51,17 @@ fn main() {
 }
 
 fn setting(backend: Backend, dtype: DType) -> Setting {
-    Setting { hardware: Hardware::default(), config: ExecConfig::pinned(backend), dtype, resident: false }
+    Setting {
+        hardware: Hardware::default(),
+        config: ExecConfig::pinned(backend),
+        dtype,
+        resident: false,
+        late: false,
+    }
 }
 
 fn backends() -> Vec<Backend> {
-    match Workload::new(Task::Swarm(1), setting(Backend::Gpu, DType::F32)) {
+    match Workload::new(Task::Swarm(Swarm::steady(Shape::Tiny, 1)), setting(Backend::Gpu, DType::F32)) {
         Err(error) if matches!(error.cause(), Error::NoGpu(_)) => {
             eprintln!("skipping the GPU: {}", error.cause());
             vec![Backend::Cpu]

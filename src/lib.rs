@@ -27,6 +27,7 @@
 //! | --- | --- |
 //! | build a network | [`Network::builder`], [`layers`] |
 //! | run agents in a simulation | [`NeuralPlugin`] or [`install`], [`Brain`], [`NeuralSystems`], [`Faults`] |
+//! | breed, and keep a world | [`Brain::child_of`], [`Mutation`], [`Crossover`], [`Lineage`], [`Snapshot`] |
 //! | choose where layers run | [`ExecConfig`], [`Placement`], [`Hardware`] |
 //! | run, load or save without the ECS | [`Model`], [`Checkpoint`] |
 //! | flatten, restore and compare weights | [`dna`] |
@@ -52,8 +53,9 @@ pub use neurula_layers::{Backend, ExecConfig};
 #[cfg(feature = "gpu")]
 pub use neurula_systems::Resident;
 pub use neurula_systems::{
-    Blueprint, Brain, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Network, NetworkBuilder,
-    NeuralSystems, Output, Placement, Seat, Tokens, dna, install, reset_state,
+    Blueprint, Brain, Crossover, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Lineage,
+    Mutation, Network, NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Seat, ThinkEvery,
+    Tokens, dna, install, reset_state,
 };
 pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Place, Result, Tensor};
 #[cfg(feature = "gpu")]
@@ -62,7 +64,7 @@ pub use wgpu;
 #[doc(hidden)]
 pub use crate::files::write_atomically;
 pub use crate::{
-    files::{Checkpoint, save, save_tensors},
+    files::{Checkpoint, Restored, Snapshot, save, save_tensors},
     model::{Model, Sequences},
     plugin::NeuralPlugin,
 };
@@ -85,8 +87,9 @@ pub mod graph {
 pub mod prelude {
     pub use crate::{
         Activation::{self, Gelu, Relu, Sigmoid, Silu, Tanh},
-        Backend, Blueprint, Brain, DType, DynamicInput, DynamicOutput, ExecConfig, Faults, Hardware, Input,
-        Model, Network, NeuralPlugin, NeuralSystems, Output, Placement, Tokens,
+        Backend, Blueprint, Brain, Crossover, DType, DynamicInput, DynamicOutput, ExecConfig, Faults,
+        Hardware, Input, Lineage, Model, Mutation, Network, NeuralPlugin, NeuralSystems, OneTickLate, Output,
+        Placement, ThinkEvery, Tokens,
         dna::{self, Genome},
         layers::{
             Attention, Conv2d, Embedding, GatedFeedForward, Gru, Layer, LayerNorm, Linear, Lstm, Mamba,

@@ -8,7 +8,7 @@ use neurula_tensor::ensure;
 
 use crate::{
     Blueprint, Brain, Checkpoint, DynamicInput, DynamicOutput, Error, ExecConfig, Faults, Hardware,
-    InputKind, Result, Tensor, Tokens, dna::Parameters, install, layers::Registry, reset_state,
+    InputKind, Result, Tensor, Tokens, dna::Parameters, layers::Registry, plugin::private_world, reset_state,
 };
 
 /// A network that runs batches of sequences on its own weights: ndarray in, ndarray out.
@@ -41,8 +41,7 @@ impl Model {
 
     /// Runs `blueprint` on the given threads and GPU.
     pub fn with_hardware(blueprint: Blueprint, hardware: Hardware) -> Self {
-        let (mut world, mut schedule) = (World::new(), Schedule::default());
-        install(&mut world, &mut schedule, hardware);
+        let (mut world, schedule) = private_world(hardware);
         let network = blueprint.clone().spawn_in(&mut world);
         Self { blueprint, world, schedule, network, agents: Vec::new(), started: false }
     }

@@ -109,7 +109,7 @@ impl Stage for CpuStage {
         Ok(())
     }
 
-    fn breed(&mut self, births: &[Birth<'_>]) -> Result<()> {
+    fn breed(&mut self, births: &[Birth<'_>], _: bool) -> Result<()> {
         let mut child = Vec::new();
         for (index, parameter) in self.program.used_parameters() {
             child.resize(parameter.genes.len(), 0.0);

@@ -1,6 +1,6 @@
 //! From layers to one graph.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use neurula_tensor::{
     Context, Error, Graph, Init, InputKind, Noise, ParameterId, Place, Result, Tensor, Value, ensure,
@@ -28,7 +28,10 @@ pub struct Lowered {
     pub tensors: Vec<Tensor>,
     /// The layer that made each node, counted in the order of [`Block::visit`].
     pub owners: Vec<usize>,
-    layers: usize,
+    /// The layer that holds each parameter, counted likewise.
+    pub holders: Vec<usize>,
+    /// Each layer's name, and the parameters that it and those nested in it hold.
+    pub layers: Vec<(String, Range<usize>)>,
 }
 
 impl Lowered {
@@ -36,7 +39,8 @@ impl Lowered {
     pub fn new(input: InputKind, blocks: &mut [Block], fill: Fill<'_>) -> Result<Self> {
         ensure!(!blocks.is_empty(), Invalid, "a network needs at least one layer");
         let (graph, output) = Graph::new(input)?;
-        let mut lowered = Self { graph, output, tensors: Vec::new(), owners: vec![0], layers: 0 };
+        let (tensors, holders, layers) = Default::default();
+        let mut lowered = Self { graph, output, tensors, owners: vec![0], holders, layers };
         lowered.output = lowered.chain(blocks, "", fill, output)?;
         lowered.graph.finish(lowered.output)?;
         Ok(lowered)
@@ -62,9 +66,9 @@ impl Lowered {
     }
 
     fn block(&mut self, block: &mut Block, fill: Fill<'_>, input: Value) -> Result<Value> {
-        let (index, weights) = (self.layers, block.layer.tensors().clone());
+        let (index, weights) = (self.layers.len(), block.layer.tensors().clone());
         weights.dtype.require_weight()?;
-        self.layers += 1;
+        self.layers.push((block.name.clone(), self.tensors.len()..0));
         let nested = Some(&mut block.nested[..]);
         let mut scope =
             Scope { lowered: self, name: &block.name, index, weights, used: Vec::new(), nested, fill };
@@ -86,6 +90,7 @@ impl Lowered {
             );
         }
         *block.layer.tensors_mut() = weights;
+        self.layers[index].1.end = self.tensors.len();
         Ok(output)
     }
 }
@@ -138,6 +143,7 @@ impl Scope<'_> {
         };
         self.weights.insert(name, tensor.clone());
         self.lowered.tensors.push(tensor);
+        self.lowered.holders.push(self.index);
         Ok(id)
     }
 

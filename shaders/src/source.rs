@@ -62,14 +62,13 @@ impl Shader {
 
 /// The team size for running `program` as one shader, if it is small enough for that.
 pub fn fused_lanes(program: &Program) -> Option<usize> {
-    const MOST_PARAMETERS: usize = 1 << 15;
     const MOST_STEPS: usize = 48;
     /// A thread's turns of the loops that the number of parameters does not bound.
     const MOST_TURNS: usize = 4096;
     /// WebGPU's 16 KiB of workgroup memory, less `partial`, in numbers.
     const SCRATCH: usize = 4096 - 4 * FUSED_WORKGROUP;
     let parameters: usize = program.used_parameters().map(|(_, parameter)| parameter.genes.len()).sum();
-    if parameters > MOST_PARAMETERS || program.steps.len() > MOST_STEPS {
+    if parameters > Program::SMALL || program.steps.len() > MOST_STEPS {
         return None;
     }
     let widest = program.steps.iter().map(|step| step.output.width).max()?;

@@ -242,7 +242,7 @@ impl Stage for GpuStage {
         self.pool.read_genomes(slots, genomes)
     }
 
-    fn breed(&mut self, births: &[Birth<'_>]) -> Result<()> {
+    fn breed(&mut self, births: &[Birth<'_>], _: bool) -> Result<()> {
         self.gpu.checked(|| breed(&self.gpu, &self.program, &self.pool, births))
     }
 

@@ -51,9 +51,14 @@ impl Forward {
         if !self.input.is_file() {
             return Err(Error::Missing("no such file".into())).in_file(&self.input);
         }
-        let sources = [self.input.clone(), self.model.clone(), self.model.join("model.safetensors")];
+        let in_folder = self.model.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_models = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("model"))
+                || path.extension().is_none_or(|ending| ending != "safetensors")
+        };
+        let mut sources = in_folder.filter(is_models).chain([self.input.clone(), self.model.clone()]);
         let output = self.output.canonicalize().ok();
-        if output.is_some() && sources.iter().any(|source| source.canonicalize().ok() == output) {
+        if output.is_some() && sources.any(|source| source.canonicalize().ok() == output) {
             return Err(Error::Invalid("the output would replace the input or the model".into()))
                 .in_file(&self.output);
         }

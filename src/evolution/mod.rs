@@ -23,7 +23,7 @@ pub use self::cartpole::CartPole;
 use crate::{
     Blueprint, Brain, DynamicInput, DynamicOutput, Faults, Hardware, InputKind, Noise, Result,
     dna::{self, Genome},
-    install,
+    plugin::private_world,
 };
 
 const POPULATION: u64 = 128;
@@ -100,8 +100,7 @@ impl<T: Task> Evolution<T> {
             T::OBSERVATIONS,
             T::ACTIONS
         );
-        let (mut world, mut schedule, noise) = (World::new(), Schedule::default(), Noise::new(seed));
-        install(&mut world, &mut schedule, hardware);
+        let ((mut world, schedule), noise) = (private_world(hardware), Noise::new(seed));
         let (champion, network) = (network.clone(), network.spawn_in(&mut world));
         let founders: Vec<_> = world
             .spawn_batch((0..POPULATION).map(|member| Brain::random(network, noise.bits(member))))

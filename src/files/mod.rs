@@ -6,35 +6,55 @@ mod folder;
 mod hub;
 mod json;
 mod saved;
+mod snapshot;
 mod tensor_file;
 
-use std::{io::Write, path::Path};
+use std::{fs::File, io::Write, path::Path};
 
-use neurula_tensor::{Context, Result};
+use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
 
 pub(crate) use self::json::Json;
 #[cfg(feature = "text")]
 pub(crate) use self::json::read_text;
-pub use self::{checkpoint::Checkpoint, saved::save, tensor_file::save_tensors};
+pub use self::{
+    checkpoint::Checkpoint,
+    saved::save,
+    snapshot::{Restored, Snapshot},
+    tensor_file::save_tensors,
+};
+
+/// A file's bytes, which are read as they are used.
+#[allow(unsafe_code, reason = "mapping a file")]
+fn map(path: &Path) -> Result<SharedBytes> {
+    let file = File::open(path)?;
+    ensure!(file.metadata()?.is_file(), Invalid, "it is not a file");
+    // SAFETY: the map is only ever read as plain bytes. It would change if another program rewrote the
+    // file in place, which `Checkpoint` documents; neurula itself only replaces files by renaming.
+    Ok(std::sync::Arc::new(unsafe { memmap2::Mmap::map(&file) }?))
+}
 
 /// Writes a file under another name and then renames it, so that `path` never holds half of it.
-pub fn write_atomically(
+///
+/// A link is followed. A pipe or a device cannot be replaced, and is written as it is.
+pub fn write_atomically<E: Into<Error>>(
     path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+    write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
 ) -> Result<()> {
     let attempt = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        if !folder.is_dir() {
-            return Err(std::io::Error::other(format!("the folder {} does not exist", folder.display())));
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return write(&mut File::options().write(true).open(path)?).map_err(Into::into);
         }
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        ensure!(folder.is_dir(), Missing, "the folder {} does not exist", folder.display());
         let mut builder = tempfile::Builder::new();
         // A temporary file is private; the result should have the permissions of any new file.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
         let mut file = builder.prefix(".neurula-").tempfile_in(folder)?;
-        write(&mut file)?;
+        write(&mut file).map_err(Into::into)?;
         file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|error| error.error)
+        file.persist(&path).map(drop).map_err(|error| error.error.into())
     };
     attempt().in_file(path)
 }

@@ -1,6 +1,6 @@
 //! One safetensors file.
 
-use std::{collections::HashMap, fs::File, path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path};
 
 use neurula_tensor::{Context, DType, Error, Place, Result, Tensor, ensure};
 use safetensors::{Dtype, SafeTensorError, SafeTensors, tensor::TensorView};
@@ -26,27 +26,25 @@ pub struct TensorFile {
 impl TensorFile {
     /// Maps the file. No weight is read until it is used.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::map(path).in_file(path)
+        Self::read(path).in_file(path)
     }
 
-    #[allow(unsafe_code, reason = "mapping a file")]
-    fn map(path: &Path) -> Result<Self> {
-        let file = File::open(path)?;
-        // SAFETY: the map is only ever read as plain bytes. It would change if another program rewrote the
-        // file in place, which `Checkpoint` documents; neurula itself only replaces files by renaming.
-        let map = Arc::new(unsafe { memmap2::Mmap::map(&file) }?);
+    fn read(path: &Path) -> Result<Self> {
+        let storage = super::map(path)?;
+        let map = (*storage).as_ref();
         ensure!(
             !map.starts_with(b"GGUF"),
             Unsupported,
             "it is a GGUF file, and only safetensors is supported"
         );
         let (header, metadata) =
-            SafeTensors::read_metadata(&map).map_err(|error| Error::Format(explain(&map, &error)))?;
+            SafeTensors::read_metadata(map).map_err(|error| Error::Format(explain(map, &error)))?;
         let tensor = |(name, info): (String, &safetensors::tensor::TensorInfo)| {
             let unsupported = || Error::Unsupported(format!("dtype {} is not supported", info.dtype));
             let range = 8 + header + info.data_offsets.0..8 + header + info.data_offsets.1;
             let dtype = DTYPES.iter().find(|pair| pair.1 == info.dtype).ok_or_else(unsupported);
-            let tensor = dtype.and_then(|&(dtype, _)| Tensor::view(&info.shape, dtype, map.clone(), range));
+            let tensor =
+                dtype.and_then(|&(dtype, _)| Tensor::view(&info.shape, dtype, storage.clone(), range));
             let tensor = tensor.at(|| Place::Tensor(name.clone()))?;
             Ok((name, tensor))
         };

@@ -1,72 +1,14 @@
-//! What makes an entity an agent.
-
-use std::sync::{Mutex, PoisonError};
+//! A living agent's place in its network, and the roll of births and deaths.
 
 use bevy_ecs::{component::Mutable, lifecycle::HookContext, prelude::*, world::DeferredWorld};
-use neurula_tensor::Source;
+use neurula_tensor::{Result, Source, ensure};
+use serde::{Deserialize, Serialize};
 
-use crate::{dna::Genome, runtime::Runtime};
+use crate::runtime::Runtime;
 
-/// Makes an entity an agent of a network. Give it an input and an output component as well.
-///
-/// The agent's genome and state live in the network's pool until the brain is removed or replaced.
+/// An agent's place in its network. Every [`Brain`](crate::Brain) comes with one.
 #[derive(Component, Debug)]
-#[component(immutable, on_insert = announce_birth, on_discard = announce_death)]
-#[require(Seat)]
-pub struct Brain {
-    network: Entity,
-    pub(crate) origin: Origin,
-}
-
-/// Where a new agent's weights come from.
-#[derive(Debug)]
-pub(crate) enum Origin {
-    Shared,
-    Template,
-    Random(u64),
-    /// Taken at birth, so that the pool holds the only copy.
-    Given(Box<Mutex<Option<Genome>>>),
-}
-
-impl Brain {
-    /// An agent that runs on the layers' weights. It has its own state, and no genome of its own.
-    pub fn shared(network: Entity) -> Self {
-        Self { network, origin: Origin::Shared }
-    }
-
-    /// An agent with a random genome of its own, which depends only on the network's layers and `key`.
-    pub fn random(network: Entity, key: u64) -> Self {
-        Self { network, origin: Origin::Random(key) }
-    }
-
-    /// An agent whose own genome starts as a copy of the layers' weights.
-    pub fn from_template(network: Entity) -> Self {
-        Self { network, origin: Origin::Template }
-    }
-
-    /// An agent with this genome of its own, which must have the network's layout.
-    pub fn from_genome(network: Entity, genome: Genome) -> Self {
-        Self { network, origin: Origin::Given(Box::new(Mutex::new(Some(genome)))) }
-    }
-
-    /// The network that the agent runs.
-    pub fn network(&self) -> Entity {
-        self.network
-    }
-
-    pub(crate) fn source(&self) -> Source {
-        if matches!(self.origin, Origin::Shared) { Source::Shared } else { Source::Own }
-    }
-
-    /// Calls `use_genome` with the given genome, if the brain was made from one.
-    pub(crate) fn with_given<T>(&self, use_genome: impl FnOnce(&mut Option<Genome>) -> T) -> Option<T> {
-        let Origin::Given(genome) = &self.origin else { return None };
-        Some(use_genome(&mut genome.lock().unwrap_or_else(PoisonError::into_inner)))
-    }
-}
-
-/// An agent's place in its network. Every [`Brain`] comes with one.
-#[derive(Component, Default, Debug)]
+#[component(on_discard = lose_seat)]
 pub struct Seat(pub(crate) Option<Taken>);
 
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +17,8 @@ pub(crate) struct Taken {
     pub source: Source,
     pub slot: u32,
     pub row: u32,
+    /// The low bits of the agent's id.
+    pub phase: u32,
 }
 
 impl Seat {
@@ -85,11 +29,26 @@ impl Seat {
     }
 }
 
-/// The births and deaths that wait for their point in the tick.
+/// On an agent: it thinks on every n-th tick only, and keeps its state and its output in between.
+///
+/// Agents take turns by their ids, so a population's work spreads evenly over the ticks.
+#[derive(Component, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThinkEvery(pub u32);
+
+impl Taken {
+    #[inline]
+    pub fn thinks(self, interval: Option<&ThinkEvery>, tick: u64) -> Result<bool> {
+        let Some(&ThinkEvery(interval)) = interval else { return Ok(true) };
+        ensure!(interval > 0, Invalid, "it has `ThinkEvery(0)`; the interval must be at least 1");
+        Ok(tick.wrapping_add(self.phase.into()).is_multiple_of(interval.into()))
+    }
+}
+
+/// The births and deaths that wait for their point in the tick, in the order of their commands.
 #[derive(Resource, Default)]
 pub(crate) struct Roll {
     pub births: Vec<Entity>,
-    pub deaths: Vec<Taken>,
+    pub deaths: Vec<(Entity, Taken)>,
 }
 
 /// Changes a resource from a hook, even one that runs before neurula is installed.
@@ -103,13 +62,21 @@ pub(crate) fn with_resource<R: Resource<Mutability = Mutable> + Default>(
     }
 }
 
-fn announce_birth(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+pub(crate) fn announce_birth(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
     with_resource(world, move |roll: &mut Roll| roll.births.push(entity));
 }
 
-fn announce_death(mut world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+pub(crate) fn announce_death(mut world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
     if let Some(seat) = world.get_mut::<Seat>(entity).and_then(|mut seat| seat.0.take()) {
-        with_resource(world, move |roll: &mut Roll| roll.deaths.push(seat));
+        with_resource(world, move |roll: &mut Roll| roll.deaths.push((entity, seat)));
+    }
+}
+
+/// If the brain stays behind, the roll reports it.
+fn lose_seat(mut world: DeferredWorld<'_>, context: HookContext) {
+    if world.get::<Seat>(context.entity).is_some_and(|seat| seat.0.is_some()) {
+        announce_death(world.reborrow(), context);
+        announce_birth(world, context);
     }
 }
 
@@ -117,7 +84,9 @@ fn announce_death(mut world: DeferredWorld<'_>, HookContext { entity, .. }: Hook
 ///
 /// From a system: `commands.entity(agent).queue(reset_state)`.
 pub fn reset_state(agent: EntityWorldMut<'_>) {
-    if let Some(&Seat(Some(seat))) = agent.get() {
-        agent.into_world_mut().resource_mut::<Runtime>().cohort(seat).positions[seat.slot as usize] = 0;
+    if let Some(&Seat(Some(seat))) = agent.get()
+        && let Some(runtime) = Runtime::of(agent.into_world_mut())
+    {
+        runtime.cohort(seat).positions[seat.slot as usize] = 0;
     }
 }

@@ -1,6 +1,6 @@
 //! One tick's inputs and outputs for a cohort, grouped by sequence length.
 
-use neurula_tensor::{Batch, Result, Tuning, ensure};
+use neurula_tensor::{Batch, Error, Pending, Result, Tuning};
 
 use crate::{cohort::Station, plan::Plan};
 
@@ -11,58 +11,116 @@ struct Group {
     slots: Vec<u32>,
     positions: Vec<u32>,
     input: Vec<f32>,
-    /// The output of each segment of the plan.
-    outputs: Vec<Vec<f32>>,
-    finished: bool,
+    /// The output of each segment of the plan but the last.
+    handovers: Vec<Vec<f32>>,
+    output: Vec<f32>,
+    /// The output of one agent. It is 0 unless the group has run.
+    length: usize,
+    pending: Option<Pending>,
 }
 
 impl Group {
     fn batch(&self, tuning: Tuning) -> Batch<'_> {
         Batch { slots: &self.slots, positions: &self.positions, steps: self.steps, tuning }
     }
+
+    fn start(&mut self, plan: &Plan, stations: &mut [Station]) -> Result<()> {
+        let Self { slots, positions, steps, input, handovers, output, pending, .. } = self;
+        handovers.resize_with(stations.len() - 1, Vec::new);
+        let (mut input, last) = (&*input, handovers.len());
+        let stages = stations.iter_mut().map(|station| &mut station.stage).zip(&plan.segments);
+        for (index, ((stage, segment), output)) in
+            stages.zip(handovers.iter_mut().chain([output])).enumerate()
+        {
+            let batch = Batch { slots, positions, steps: *steps, tuning: segment.tuning };
+            output.resize(batch.rows() * segment.program.output_width, 0.0);
+            if index == last {
+                *pending = stage.start(&batch, input, output)?;
+            } else {
+                stage.run(&batch, input, output)?;
+            }
+            input = output;
+        }
+        self.length = self.steps * plan.outputs;
+        Ok(())
+    }
 }
+
+/// Where an agent is in the groups. It is out of date unless `round` is the current one.
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    round: u32,
+    group: u32,
+    index: u32,
+}
+
+/// The group of an agent that may not run.
+const BARRED: u32 = u32::MAX;
 
 #[derive(Default)]
 pub struct Batches {
     /// Only the first `active` are in use this tick.
     groups: Vec<Group>,
     active: usize,
-    /// By slot: a group and an index in it. It is current only if the slot is really there.
-    places: Vec<(u32, u32)>,
+    /// By slot.
+    entries: Vec<Entry>,
+    round: u32,
+    /// Whether the outputs are due in the next tick.
+    pub is_late: bool,
+    /// The width of one step of output.
+    pub width: usize,
 }
 
 impl Batches {
     pub fn clear(&mut self, slots: usize) {
-        self.active = 0;
-        self.places.resize(slots, (0, 0));
+        self.groups[..self.active].iter_mut().for_each(|group| group.pending = None);
+        (self.active, self.is_late) = (0, false);
+        if self.round == u32::MAX {
+            (self.entries, self.round) = Default::default();
+        }
+        self.round += 1;
+        self.entries.resize(slots, Entry::default());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.active == 0
+    }
+
+    pub fn agents(&self) -> usize {
+        self.groups[..self.active].iter().map(|group| group.slots.len()).sum()
     }
 
     pub fn rows(&self) -> usize {
         self.groups[..self.active].iter().map(|group| group.slots.len() * group.steps).sum()
     }
 
-    #[inline]
-    fn find(&self, slot: u32) -> Option<(&Group, usize)> {
-        let (group, index) = self.places[slot as usize];
-        let group = self.groups[..self.active].get(group as usize)?;
-        (group.slots.get(index as usize) == Some(&slot)).then_some((group, index as usize))
+    /// Keeps an agent out of this tick.
+    pub fn bar(&mut self, slot: u32) {
+        self.entries[slot as usize] = Entry { round: self.round, group: BARRED, index: 0 };
     }
 
-    /// Enters an agent, and returns the buffer to which its input must be appended.
-    #[inline]
-    pub fn join(&mut self, slot: u32, position: u32, steps: usize) -> Result<&mut Vec<f32>> {
-        ensure!(
-            self.find(slot).is_none(),
-            Invalid,
-            "it has more than one input component; only the first was used"
-        );
+    /// Drops the output for a slot, so that it cannot reach the next owner.
+    pub fn forget(&mut self, slot: u32) {
+        if let Some(entry) = self.entries.get_mut(slot as usize) {
+            entry.round = 0;
+        }
+    }
+
+    /// Enters an agent, and returns the buffer to which its input must be appended, unless it is barred.
+    #[inline(always)]
+    pub fn join(&mut self, slot: u32, position: u32, steps: usize) -> Result<Option<&mut Vec<f32>>> {
+        let entry = self.entries[slot as usize];
+        if entry.round == self.round {
+            return if entry.group == BARRED { Ok(None) } else { Err(twice()) };
+        }
         let found = self.groups[..self.active].iter().position(|group| group.steps == steps);
-        let index = found.unwrap_or_else(|| self.open(steps));
-        let group = &mut self.groups[index];
-        self.places[slot as usize] = (index as u32, group.slots.len() as u32);
+        let number = found.unwrap_or_else(|| self.open(steps));
+        let group = &mut self.groups[number];
+        self.entries[slot as usize] =
+            Entry { round: self.round, group: number as u32, index: group.slots.len() as u32 };
         group.slots.push(slot);
         group.positions.push(position);
-        Ok(&mut group.input)
+        Ok(Some(&mut group.input))
     }
 
     #[cold]
@@ -71,12 +129,25 @@ impl Batches {
             self.groups.push(Group::default());
         }
         let group = &mut self.groups[self.active];
-        (group.steps, group.finished) = (steps, false);
+        (group.steps, group.length) = (steps, 0);
         group.slots.clear();
         group.positions.clear();
         group.input.clear();
         self.active += 1;
         self.active - 1
+    }
+
+    /// Enters an output that was computed before a snapshot was taken.
+    pub fn owe(&mut self, slot: u32, output: &[f32], width: usize) -> Result<()> {
+        self.round = self.round.max(1);
+        self.entries.resize(self.entries.len().max(slot as usize + 1), Entry::default());
+        self.join(slot, 0, output.len() / width)?;
+        let Entry { group, index, .. } = self.entries[slot as usize];
+        let group = &mut self.groups[group as usize];
+        group.output.truncate(index as usize * output.len());
+        group.output.extend(output);
+        (group.length, self.width, self.is_late) = (output.len(), width, true);
+        Ok(())
     }
 
     pub fn wants_threads(&self, plan: &Plan, stations: &[Station]) -> bool {
@@ -87,19 +158,12 @@ impl Batches {
         })
     }
 
-    /// Takes each group through the stations, and counts its steps in `positions`.
-    pub fn run(&mut self, plan: &Plan, stations: &mut [Station], positions: &mut [u32]) -> Result<()> {
+    /// Takes each group through the stations without waiting for the last, and counts its steps in
+    /// `positions`.
+    pub fn start(&mut self, plan: &Plan, stations: &mut [Station], positions: &mut [u32]) -> Result<()> {
+        self.width = plan.outputs;
         for group in &mut self.groups[..self.active] {
-            let mut outputs = std::mem::take(&mut group.outputs);
-            outputs.resize_with(stations.len(), Vec::new);
-            let mut input = &group.input;
-            for ((station, segment), output) in stations.iter_mut().zip(&plan.segments).zip(&mut outputs) {
-                let batch = group.batch(segment.tuning);
-                output.resize(batch.rows() * segment.program.output_width, 0.0);
-                station.stage.run(&batch, input, output)?;
-                input = output;
-            }
-            (group.outputs, group.finished) = (outputs, true);
+            group.start(plan, stations)?;
             if plan.uses_positions {
                 advance(positions, &group.slots, group.steps);
             }
@@ -107,13 +171,29 @@ impl Batches {
         Ok(())
     }
 
-    /// What the agent in `slot` produced in this tick, if it ran.
-    #[inline]
-    pub fn output(&self, slot: u32, width: usize) -> Option<&[f32]> {
-        let (group, index) = self.find(slot).filter(|(group, _)| group.finished)?;
-        let length = group.steps * width;
-        Some(&group.outputs.last()?[index * length..][..length])
+    /// Waits for the outputs.
+    pub fn finish(&mut self) -> Result<()> {
+        let mut finished = Ok(());
+        for group in &mut self.groups[..self.active] {
+            if let Some(Err(error)) = group.pending.take().map(|finish| finish(&mut group.output)) {
+                (group.length, finished) = (0, Err(error));
+            }
+        }
+        finished
     }
+
+    /// What the agent in `slot` produced, if it ran. The batches must have finished.
+    #[inline(always)]
+    pub fn output(&self, slot: u32) -> Option<&[f32]> {
+        let entry = self.entries.get(slot as usize).filter(|entry| entry.round == self.round)?;
+        let group = self.groups.get(entry.group as usize).filter(|group| group.length > 0)?;
+        Some(&group.output[entry.index as usize * group.length..][..group.length])
+    }
+}
+
+#[cold]
+fn twice() -> Error {
+    Error::Invalid("it has more than one input component; only the first was used".into())
 }
 
 /// The count stops well short of wrapping round to 0, which would clear the state.

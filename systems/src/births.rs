@@ -1,148 +1,205 @@
 //! The one point in a tick at which agents get slots and lose them.
 
-use bevy_ecs::prelude::*;
-use neurula_tensor::{Error, Noise, Result, Source};
-use rayon::prelude::*;
+use bevy_ecs::{
+    entity::{EntityHashMap, EntityHashSet},
+    prelude::*,
+};
+use neurula_tensor::{Error, Result, Source, ensure};
 
 use crate::{
-    Brain, Faults, Hardware, Network, Seat,
-    agent::{Origin, Roll, Taken},
-    cohort::TRANSFER,
-    plan::Plan,
-    runtime::{Engine, Runtime},
+    Brain, Faults, Lineage, Network, Seat,
+    agent::{Roll, Taken},
+    brain::Origin,
+    conception::{self, Embryo},
+    dispatch, plan,
+    runtime::Runtime,
 };
 
+/// The agents that cannot be born, and why.
+pub type Refusals = Vec<(Entity, Error)>;
+
 pub fn births(world: &mut World) -> bevy_ecs::error::Result {
+    for (agent, error) in resolve(world)? {
+        Faults::report(world, agent, error);
+    }
     Runtime::scope(world, |world, runtime| {
-        for (agent, error) in resolve(world, runtime) {
-            Faults::report(world, agent, error);
-        }
+        free_the_dead(world, runtime);
+        runtime.clock.advance();
         #[cfg(feature = "gpu")]
         crate::resident::provide_buffers(world, runtime);
     })?;
     Ok(())
 }
 
-/// Seats the agents that wait, then frees the slots of the dead. Returns those that cannot be born; they
-/// stay on the roll, as do the agents of a network that is halted or not planned yet.
-pub fn resolve(world: &mut World, runtime: &mut Runtime) -> Vec<(Entity, Error)> {
-    let Roll { mut births, deaths } = std::mem::take(&mut *world.resource_mut());
-    // A brain that was replaced before its birth is on the roll twice.
-    births.sort_unstable_by_key(|agent| agent.index_u32());
-    births.retain(|&agent| {
-        world.get::<Brain>(agent).is_some() && world.get(agent).is_none_or(|seat: &Seat| seat.0.is_none())
-    });
-    births.dedup();
+/// Brings the plans up to date and seats the agents that wait, between ticks. The dead keep their slots.
+pub fn hasten(world: &mut World) -> Result<Refusals> {
+    dispatch::place_layers(world)?;
+    plan::replan_changed(world)?;
+    resolve(world)
+}
 
-    let (mut refused, mut waiting, mut ready) = (Vec::new(), Vec::new(), Vec::new());
-    for agent in births {
-        let brain = brain(world, agent);
-        let (network, source) = (brain.network(), brain.source());
-        let index = runtime.by_network.get(&network).copied();
-        match index.and_then(|index| Some((index, runtime.engine(index).running(source)?.0))) {
-            Some((index, plan)) => match check(brain, plan) {
-                Ok(()) => ready.push((index, source, agent)),
-                Err(error) => refused.push((agent, error)),
-            },
-            None if world.get::<Network>(network).is_some() => waiting.push(agent),
-            None => {
-                let cause =
-                    format!("its brain names {network}, which is not a network or has been despawned");
-                refused.push((agent, Error::Missing(cause)));
-            }
-        }
+/// Seats the agents that wait. Those that cannot be born stay on the roll, as do those of a network that is
+/// halted or not planned yet.
+fn resolve(world: &mut World) -> Result<Refusals> {
+    if world.get_resource::<Roll>().is_some_and(|roll| roll.births.is_empty()) {
+        return Ok(Vec::new());
     }
+    let Ward { born, refused, .. } = Runtime::scope(world, Ward::deliver)?;
+    // Observers of these may use the runtime, so it is back in the world first.
+    world.try_insert_batch(born).ok();
+    Ok(refused)
+}
 
-    ready.sort_by_key(|&(index, source, _)| (index, source as usize));
-    for litter in ready.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-        let ((index, source, _), agents) =
-            (litter[0], litter.iter().map(|&(.., agent)| agent).collect::<Vec<_>>());
-        let hardware = runtime.hardware.clone();
-        match bear(world, runtime.engine(index), index, source, &agents, &hardware) {
-            Ok(seats) => {
-                for (agent, seat) in agents.into_iter().zip(seats) {
-                    brain(world, agent).with_given(Option::take);
-                    world.entity_mut(agent).insert(Seat(Some(seat)));
+/// A halted network keeps its dead, because children that wait for it may need them.
+fn free_the_dead(world: &mut World, runtime: &mut Runtime) {
+    let deaths = &mut world.resource_mut::<Roll>().into_inner().deaths;
+    // The order decides who gets which row next.
+    deaths.sort_unstable_by_key(|(_, seat)| std::cmp::Reverse(seat.row));
+    deaths.retain(|&(_, seat)| {
+        let engine = runtime.engine(seat.engine);
+        if engine.halted.is_none() {
+            engine.vacate(seat);
+        }
+        engine.halted.is_some()
+    });
+}
+
+/// What stands between an agent and its birth.
+enum Readiness {
+    Ready(Embryo),
+    /// Its network cannot take agents yet.
+    Waiting,
+    /// This parent has not been born.
+    After(Entity),
+}
+
+#[derive(Default)]
+struct Ward {
+    /// The agents that have died since the last births.
+    dead: EntityHashMap<Taken>,
+    born: Vec<(Entity, Lineage)>,
+    waiting: EntityHashSet,
+    refused: Refusals,
+}
+
+impl Ward {
+    /// Works in waves, because a parent may be a newborn too.
+    fn deliver(world: &mut World, runtime: &mut Runtime) -> Self {
+        let mut roll = std::mem::take(&mut world.resource_mut::<Roll>().births);
+        // A brain that was replaced before its birth is on the roll twice.
+        let mut seen = EntityHashSet::with_capacity(roll.len());
+        let is_unborn =
+            |world: &World, agent| world.get::<Brain>(agent).is_some() && seat(world, agent).is_none();
+        roll.retain(|&agent| is_unborn(world, agent) && seen.insert(agent));
+        let dead = world.resource::<Roll>().deaths.iter().copied().collect();
+        let (mut ward, mut expected) = (Self { dead, ..Self::default() }, roll.clone());
+
+        while !expected.is_empty() {
+            let (mut ready, mut later) = (Vec::new(), Vec::new());
+            for &agent in &expected {
+                match ward.examine(world, runtime, agent) {
+                    Ok(Readiness::Ready(embryo)) => ready.push(embryo),
+                    Ok(Readiness::After(parent)) if !ward.waiting.contains(&parent) => {
+                        later.push((agent, parent))
+                    }
+                    Ok(_) => drop(ward.waiting.insert(agent)),
+                    Err(error) => ward.refused.push((agent, error)),
                 }
             }
-            Err(error) => refused.extend(agents.into_iter().map(|agent| (agent, error.clone()))),
-        }
-    }
-    deaths.into_iter().for_each(|seat| runtime.engine(seat.engine).vacate(seat));
-    world
-        .resource_mut::<Roll>()
-        .births
-        .extend(waiting.into_iter().chain(refused.iter().map(|&(agent, _)| agent)));
-    refused
-}
-
-fn brain(world: &World, agent: Entity) -> &Brain {
-    world.get(agent).expect("agents without a brain were dropped from the roll")
-}
-
-fn check(brain: &Brain, plan: &Plan) -> Result<()> {
-    let spent = || Error::Missing("its brain's genome went to an earlier agent; make a new brain".into());
-    brain
-        .with_given(|genome| genome.as_ref().ok_or_else(spent)?.layout().require(&plan.layout))
-        .unwrap_or(Ok(()))
-}
-
-/// Seats all of `agents`, or none.
-fn bear(
-    world: &World,
-    engine: &mut Engine,
-    index: u32,
-    source: Source,
-    agents: &[Entity],
-    hardware: &Hardware,
-) -> Result<Vec<Taken>> {
-    let (plan, cohort) =
-        (engine.plan.as_ref().expect("the network is running"), &mut engine.cohorts[source as usize]);
-    cohort.reserve(agents.len(), plan, hardware)?;
-    let seat = |&agent: &Entity| {
-        let row = engine.rows.take();
-        Taken { engine: index, source, slot: cohort.join(agent, row), row }
-    };
-    let seats: Vec<Taken> = agents.iter().map(seat).collect();
-
-    let length = plan.layout.len();
-    if source == Source::Own && length > 0 {
-        let together = (TRANSFER / length).clamp(1, agents.len());
-        let mut genomes = vec![0.0; together * length];
-        let written = agents.chunks(together).zip(seats.chunks(together)).try_for_each(|(agents, seats)| {
-            let genomes = &mut genomes[..agents.len() * length];
-            let fill = |(genome, &agent): (&mut [f32], &Entity)| conceive(brain(world, agent), plan, genome);
-            if genomes.len() < 1 << 16 {
-                genomes.chunks_mut(length).zip(agents).for_each(fill);
-            } else {
-                hardware.enter(|| genomes.par_chunks_mut(length).zip(agents).for_each(fill));
+            if later.len() == expected.len() {
+                let cause = |parent| Error::Missing(format!("its parent {parent} has not been born"));
+                ward.refused.extend(later.drain(..).map(|(agent, parent)| (agent, cause(parent))));
             }
-            cohort.write_genomes(&seats.iter().map(|seat| seat.slot).collect::<Vec<_>>(), genomes)
-        });
-        if let Err(error) = written {
-            seats.into_iter().for_each(|seat| engine.vacate(seat));
-            return Err(error);
+            ward.bear(world, runtime, ready);
+            expected = later.into_iter().map(|(agent, _)| agent).collect();
         }
+        roll.retain(|&agent| seat(world, agent).is_none());
+        world.resource_mut::<Roll>().births = roll;
+        ward
     }
-    Ok(seats)
-}
 
-fn conceive(brain: &Brain, plan: &Plan, genome: &mut [f32]) {
-    /// Keeps agents' streams apart from those of networks with the same seed.
-    const AGENTS: u64 = u64::MAX;
-    let parameters = plan.whole().parameters.iter();
-    match brain.origin {
-        Origin::Random(key) => {
-            let noise = Noise::new(key).fork(AGENTS);
-            parameters.for_each(|parameter| parameter.draw(noise, &mut genome[parameter.genes.clone()]));
+    fn examine(&self, world: &World, runtime: &mut Runtime, agent: Entity) -> Result<Readiness> {
+        let brain: &Brain = world.get(agent).expect("agents without a brain were dropped from the roll");
+        if let Some(network) = brain.network() {
+            let exists = world.get::<Network>(network).is_some();
+            ensure!(
+                exists,
+                Missing,
+                "its brain names {network}, which is not a network or has been despawned"
+            );
         }
-        Origin::Shared | Origin::Template => {
-            for (parameter, tensor) in parameters.zip(&plan.tensors) {
-                tensor.dtype().decode(tensor.bytes(), &mut genome[parameter.genes.clone()]);
+        ensure!(world.get::<Seat>(agent).is_some(), Missing, "its `Seat` was removed; give it a new brain");
+        ensure!(!brain.is_spent(), Missing, "its brain's genome went to an earlier agent; make a new brain");
+
+        let (mut parents, mut count) = ([None; 2], 0);
+        if let Origin::Child(entities, crossover) = brain.origin {
+            count = 1 + usize::from(crossover.is_some());
+            for (found, parent) in parents.iter_mut().zip(entities) {
+                *found = seat(world, parent).or_else(|| self.dead.get(&parent).copied());
+                let Some(found) = found else {
+                    let is_expected = world.get::<Brain>(parent).is_some();
+                    ensure!(
+                        is_expected,
+                        Missing,
+                        "its parent {parent} is no agent, or died before this tick"
+                    );
+                    return Ok(Readiness::After(parent));
+                };
+                ensure!(
+                    found.source == Source::Own,
+                    Invalid,
+                    "its parent {parent} shares its weights and has no genome to pass on; use `Brain::from_template`"
+                );
             }
         }
-        Origin::Given(_) => {
-            brain.with_given(|given| given.iter().for_each(|given| genome.copy_from_slice(given.values())));
+        let parents = parents[0].zip(parents[1]).map(<[Taken; 2]>::from);
+        let engine = match parents {
+            Some([mother, father]) => {
+                ensure!(mother.engine == father.engine, Invalid, "its parents are of different networks");
+                Some(mother.engine)
+            }
+            None => brain.network().and_then(|network| runtime.by_network.get(&network).copied()),
+        };
+        let source = brain.source();
+        let running = engine.and_then(|index| Some((index, runtime.engine(index).running(source)?)));
+        let Some((engine, (plan, cohort))) = running else { return Ok(Readiness::Waiting) };
+
+        if let Some(mutation) = &brain.mutation {
+            ensure!(source == Source::Own, Invalid, "it shares its weights, so it cannot be mutated");
+            mutation.check(plan)?;
+        }
+        brain
+            .with_given(|genome| genome.iter().try_for_each(|genome| genome.layout().require(&plan.layout)))
+            .transpose()?;
+        let parents = parents.map(|parents| parents.map(|parent| parent.slot));
+        let lineages = parents.map(|slots| slots.map(|slot| cohort.occupant(slot).lineage));
+        let lineage = runtime.clock.christen(lineages.as_ref().map_or(&[], |both| &both[..count]), brain.key);
+        Ok(Readiness::Ready(Embryo { agent, engine, source, parents, lineage }))
+    }
+
+    fn bear(&mut self, world: &mut World, runtime: &mut Runtime, mut ready: Vec<Embryo>) {
+        // The order decides who gets which row, so it must not be that of parallel commands.
+        ready.sort_by_key(|embryo| (embryo.engine, embryo.source as usize, embryo.lineage.id()));
+        let hardware = runtime.hardware.clone();
+        for litter in ready.chunk_by(|a, b| (a.engine, a.source) == (b.engine, b.source)) {
+            let engine = runtime.engine(litter[0].engine);
+            match conception::bear(world, engine, litter, &hardware) {
+                Ok(seats) => {
+                    for (embryo, seat) in litter.iter().zip(seats) {
+                        embryo.brain(world).spend(engine.network);
+                        world.get_mut::<Seat>(embryo.agent).expect("it was examined").0 = Some(seat);
+                        self.born.push((embryo.agent, embryo.lineage));
+                    }
+                }
+                Err(error) => {
+                    engine.note_failure(&error);
+                    self.refused.extend(litter.iter().map(|embryo| (embryo.agent, error.clone())));
+                }
+            }
         }
     }
+}
+
+pub fn seat(world: &World, agent: Entity) -> Option<Taken> {
+    world.get::<Seat>(agent)?.0
 }

@@ -4,17 +4,29 @@ use std::sync::Arc;
 
 use bevy_ecs::entity::Entity;
 use neurula_layers::Backend;
-use neurula_tensor::{Context, Place, Program, Result, Source, Stage, State};
+use neurula_tensor::{Context, Memory, Place, Program, Result, Source, Stage};
 
 use crate::{
-    Hardware,
+    Hardware, Lineage,
+    agent::Taken,
     batches::Batches,
+    census::Census,
     plan::{Plan, Segment},
     runtime::Numbers,
 };
 
-/// The numbers that pass through the host at a time when agents are born or moved.
-pub const TRANSFER: usize = 1 << 22;
+/// How many agents pass through the host at a time, when each takes this many numbers.
+pub fn together(numbers: usize) -> usize {
+    ((1 << 22) / numbers.max(1)).max(1)
+}
+
+#[derive(Clone, Copy)]
+pub struct Occupant {
+    pub agent: Entity,
+    /// In the resident buffers.
+    pub row: u32,
+    pub lineage: Lineage,
+}
 
 /// A segment of the plan on its backend.
 pub struct Station {
@@ -37,28 +49,55 @@ pub struct Cohort {
     /// One for each segment of the plan, from the first birth on.
     pub stations: Vec<Station>,
     pub slots: Numbers,
-    /// By slot: the agent and its row in the resident buffers.
-    pub occupants: Vec<Option<(Entity, u32)>>,
+    /// By slot.
+    occupants: Vec<Option<Occupant>>,
     /// By slot: the steps taken.
     pub positions: Vec<u32>,
+    pub census: Census,
+    /// This tick's work, and the last tick's if its outputs are late.
     pub batches: Batches,
-    /// The slots, rows and positions of all agents, kept for resident ticks until one joins or leaves.
-    pub census: Option<[Vec<u32>; 3]>,
+    overdue: Batches,
 }
 
 impl Cohort {
     pub fn new(source: Source) -> Self {
-        let (stations, slots, occupants, positions, batches, census) = Default::default();
-        Self { source, stations, slots, occupants, positions, batches, census }
+        let (stations, slots, occupants, positions, census, batches, overdue) = Default::default();
+        Self { source, stations, slots, occupants, positions, census, batches, overdue }
     }
 
-    pub fn agents(&self) -> impl Iterator<Item = Entity> {
-        self.occupants.iter().flatten().map(|&(agent, _)| agent)
+    pub fn occupant(&self, slot: u32) -> &Occupant {
+        self.occupants[slot as usize].as_ref().expect("the slot is taken")
     }
 
-    /// The rows of the latest tick.
-    pub fn rows(&self) -> usize {
-        self.batches.rows()
+    /// The slots in use, in ascending order.
+    pub fn taken(&self) -> Vec<u32> {
+        (0..).zip(&self.occupants).filter_map(|(slot, occupant)| occupant.map(|_| slot)).collect()
+    }
+
+    pub fn begin_tick(&mut self, is_late: bool) {
+        if self.batches.is_late {
+            std::mem::swap(&mut self.batches, &mut self.overdue);
+        } else {
+            self.overdue.clear(0);
+        }
+        self.batches.clear(self.slots.end);
+        self.batches.is_late = is_late;
+    }
+
+    /// Waits for the outputs that are due in this tick.
+    pub fn finish_due(&mut self) -> Result<()> {
+        self.overdue.finish().and(if self.batches.is_late { Ok(()) } else { self.batches.finish() })
+    }
+
+    /// The output for a slot that is due in this tick, and the width of one step of it.
+    #[inline(always)]
+    pub fn due(&self, slot: u32) -> Option<(&[f32], usize)> {
+        if !self.batches.is_late
+            && let Some(output) = self.batches.output(slot)
+        {
+            return Some((output, self.batches.width));
+        }
+        Some((self.overdue.output(slot)?, self.overdue.width))
     }
 
     /// Makes room for `agents` more.
@@ -76,17 +115,19 @@ impl Cohort {
     }
 
     /// Gives an agent a reserved slot, which starts clean.
-    pub fn join(&mut self, agent: Entity, row: u32) -> u32 {
+    pub fn join(&mut self, engine: u32, agent: Entity, row: u32, lineage: Lineage) -> Taken {
         let slot = self.slots.take();
-        (self.occupants[slot as usize], self.positions[slot as usize]) = (Some((agent, row)), 0);
-        self.census = None;
-        slot
+        self.occupants[slot as usize] = Some(Occupant { agent, row, lineage });
+        self.positions[slot as usize] = 0;
+        self.census.add(slot, row);
+        Taken { engine, source: self.source, slot, row, phase: lineage.id() as u32 }
     }
 
     pub fn leave(&mut self, slot: u32) {
         self.occupants[slot as usize] = None;
         self.slots.give_back(slot);
-        self.census = None;
+        self.census.remove(slot);
+        self.batches.forget(slot);
     }
 
     pub fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
@@ -95,6 +136,22 @@ impl Cohort {
 
     pub fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
         self.stations.iter_mut().try_for_each(|station| station.stage.read_genomes(slots, genomes))
+    }
+
+    /// The states of agents that have each taken a step.
+    pub fn read_memories(&mut self, whole: &Program, slots: &[u32]) -> Result<Vec<Memory>> {
+        let positions: Vec<_> = slots.iter().map(|&slot| self.positions[slot as usize]).collect();
+        let mut memories = vec![vec![Vec::new(); whole.states.len()]; slots.len()];
+        for station in &mut self.stations {
+            station.stage.read_memories(slots, &positions, &mut memories)?;
+        }
+        Ok(memories)
+    }
+
+    /// The numbers in the largest state of one agent.
+    pub fn longest_memory(&self, whole: &Program) -> usize {
+        let longest = self.positions.iter().max().map_or(0, |&steps| steps as usize);
+        whole.states.iter().map(|state| state.length(longest)).sum()
     }
 
     /// Packs the shared tensors that the stages do not hold yet, and no others.
@@ -159,25 +216,18 @@ impl Cohort {
     }
 
     fn copy_agents(&mut self, whole: &Program, targets: &mut [&mut Box<dyn Stage>]) -> Result<()> {
-        let mut slots: Vec<u32> =
-            (0..).zip(&self.occupants).filter_map(|(slot, agent)| agent.map(|_| slot)).collect();
+        let mut slots = self.taken();
         if self.source == Source::Own {
             let length = whole.genome_length();
-            for slots in slots.chunks((TRANSFER / length.max(1)).max(1)) {
+            for slots in slots.chunks(together(length)) {
                 let mut genomes = vec![0.0; slots.len() * length];
                 self.read_genomes(slots, &mut genomes)?;
                 targets.iter_mut().try_for_each(|stage| stage.write_genomes(slots, &genomes))?;
             }
         }
         slots.retain(|&slot| self.positions[slot as usize] > 0);
-        let longest = self.positions.iter().max().map_or(0, |&steps| steps as usize);
-        let length = |state: &State| state.length(longest);
-        for slots in slots.chunks((TRANSFER / whole.states.iter().map(length).sum::<usize>().max(1)).max(1)) {
-            let positions: Vec<_> = slots.iter().map(|&slot| self.positions[slot as usize]).collect();
-            let mut memories = vec![vec![Vec::new(); whole.states.len()]; slots.len()];
-            self.stations
-                .iter_mut()
-                .try_for_each(|old| old.stage.read_memories(slots, &positions, &mut memories))?;
+        for slots in slots.chunks(together(self.longest_memory(whole))) {
+            let memories = self.read_memories(whole, slots)?;
             targets.iter_mut().try_for_each(|stage| stage.write_memories(slots, &memories))?;
         }
         Ok(())

@@ -2,11 +2,12 @@
 
 use bevy_ecs::prelude::*;
 use neurula_layers::{Backend, ExecConfig, Kind};
-use neurula_tensor::{Source, Tuning};
+use neurula_tensor::{Program, Result, Source, Tuning};
 
 use crate::{
     Brain, Faults, Hardware, Network,
     agent::Roll,
+    cost::{Load, Rates},
     runtime::{Engine, Runtime},
     tree,
 };
@@ -28,6 +29,10 @@ pub struct Placement {
 }
 
 impl Placement {
+    pub(crate) fn on(backend: Backend, config: ExecConfig) -> Self {
+        Self { backend, pinned: config.pinned, multi_core: config.multi_core, tile_size: config.tile_size }
+    }
+
     /// `free` is where an unpinned layer goes, and `current` where this one is.
     fn resolve(config: ExecConfig, current: Option<&Self>, free: impl FnOnce() -> Backend) -> Self {
         let backend = match (config.pinned, config.backend, current) {
@@ -35,7 +40,7 @@ impl Placement {
             (true, Backend::Auto, None) | (false, ..) => free(),
             (true, backend, _) => backend,
         };
-        Self { backend, pinned: config.pinned, multi_core: config.multi_core, tile_size: config.tile_size }
+        Self::on(backend, config)
     }
 
     pub(crate) fn tuning(self) -> Tuning {
@@ -43,47 +48,67 @@ impl Placement {
     }
 }
 
-pub fn dispatch(world: &mut World) -> Result {
+pub fn dispatch(world: &mut World) -> bevy_ecs::error::Result {
     world.resource_mut::<Faults>().begin_tick();
-    Ok(Runtime::scope(world, place_layers)?)
+    Ok(place_layers(world)?)
 }
 
-pub fn place_layers(world: &mut World, runtime: &mut Runtime) {
-    runtime.follow_networks(world);
-    runtime.engines.iter_mut().flatten().for_each(|engine| engine.expected = [0; 2]);
-    for brain in world.resource::<Roll>().births.iter().filter_map(|&agent| world.get::<Brain>(agent)) {
-        if let Some(&index) = runtime.by_network.get(&brain.network()) {
-            runtime.engine(index).expected[brain.source() as usize] += 1;
-        }
-    }
+pub fn place_layers(world: &mut World) -> Result<()> {
+    place_expecting(world, None)
+}
 
-    let mut moves = Vec::new();
-    for engine in runtime.engines.iter_mut().flatten() {
-        #[cfg(feature = "gpu")]
-        {
-            engine.resident = world.get::<crate::Resident>(engine.network).is_some();
+/// `newcomers` is a network with the agents of each source that it is about to get, besides the roll's.
+pub fn place_expecting(world: &mut World, newcomers: Option<(Entity, [usize; 2])>) -> Result<()> {
+    let moves = Runtime::scope(world, |world, runtime| {
+        runtime.follow_networks(world);
+        for engine in runtime.engines.iter_mut().flatten() {
+            engine.expected =
+                newcomers.filter(|(network, _)| *network == engine.network).map_or([0; 2], |new| new.1);
         }
-        let config = |entity| world.get::<ExecConfig>(entity).copied().unwrap_or_default();
-        let mut place = |entity, placement| {
-            if world.get(entity) != Some(&placement) {
-                moves.push((entity, placement));
+        for brain in world.resource::<Roll>().births.iter().filter_map(|&agent| world.get::<Brain>(agent)) {
+            if let Some(&index) = brain.network().and_then(|network| runtime.by_network.get(&network)) {
+                runtime.engine(index).expected[brain.source() as usize] += 1;
             }
-            placement
-        };
-        let (asked, current) = (config(engine.network), world.get(engine.network));
-        let top =
-            Placement::resolve(asked, current, || choose(world, engine, &runtime.hardware, asked, current));
-        tree::walk(world, engine.network, place(engine.network, top), &mut |layer, above| {
-            let own = config(layer);
-            place(
-                layer,
-                if own.pinned { Placement::resolve(own, world.get(layer), || above.backend) } else { above },
-            )
-        });
+        }
+        let mut moves = Vec::new();
+        for engine in runtime.engines.iter_mut().flatten() {
+            place_network(world, engine, &runtime.hardware, &mut moves);
+        }
+        moves
+    })?;
+    // Observers of these may use the runtime, so it is back in the world first.
+    if !moves.is_empty() {
+        world.try_insert_batch(moves).ok();
     }
-    for (entity, placement) in moves {
-        world.entity_mut(entity).insert(placement);
+    Ok(())
+}
+
+fn place_network(
+    world: &World,
+    engine: &mut Engine,
+    hardware: &Hardware,
+    moves: &mut Vec<(Entity, Placement)>,
+) {
+    #[cfg(feature = "gpu")]
+    {
+        engine.resident = world.get::<crate::Resident>(engine.network).is_some();
     }
+    let config = |entity| world.get::<ExecConfig>(entity).copied().unwrap_or_default();
+    let mut place = |entity, placement| {
+        if world.get(entity) != Some(&placement) {
+            moves.push((entity, placement));
+        }
+        placement
+    };
+    let (asked, current) = (config(engine.network), world.get(engine.network));
+    let top = Placement::resolve(asked, current, || choose(world, engine, hardware, asked, current));
+    tree::walk(world, engine.network, place(engine.network, top), &mut |layer, above| {
+        let own = config(layer);
+        place(
+            layer,
+            if own.pinned { Placement::resolve(own, world.get(layer), || above.backend) } else { above },
+        )
+    });
 }
 
 /// The backend for a network's unpinned layers. They go together, because each change of backend within
@@ -95,91 +120,48 @@ fn choose(
     asked: ExecConfig,
     current: Option<&Placement>,
 ) -> Backend {
+    if engine.resident {
+        return if hardware.has_real_gpu() { Backend::Gpu } else { Backend::Cpu };
+    }
     let favourite = match asked.backend {
         Backend::Auto => current.map_or(Backend::Cpu, |placement| placement.backend),
         backend => backend,
     };
-    let threads = if asked.multi_core { hardware.thread_count() } else { 1 };
-    // Opening a GPU takes a while, so ask about one only when it would be used.
-    let wanted = engine.resident || Load::of(world, engine).faster(favourite, threads) == Backend::Gpu;
-    if wanted && hardware.has_real_gpu() { Backend::Gpu } else { Backend::Cpu }
+    let load = load(world, engine);
+    // Opening a GPU takes a while, so ask about one only when it might be used.
+    if engine.has_overflowed || (favourite == Backend::Cpu && load.is_slight()) {
+        return Backend::Cpu;
+    }
+    hardware.rates(asked.multi_core).map_or(Backend::Cpu, |rates| Rates::faster(rates, &load, favourite))
 }
 
-/// The size of one tick of a network.
-#[derive(Default)]
-struct Load {
-    layers: f64,
-    parameters: f64,
-    /// The bytes of one set of weights, and how many sets a tick reads.
-    weight_bytes: f64,
-    weight_sets: f64,
-    rows: f64,
-    /// The input and output of one row.
-    row_bytes: f64,
-}
-
-impl Load {
-    fn of(world: &World, engine: &Engine) -> Self {
-        let mut load = Self::default();
-        tree::walk(world, engine.network, (), &mut |layer, ()| {
-            load.layers += 1.0;
-            for (_, tensor) in
-                Kind::weights(world.entity(layer)).iter().flat_map(|(weights, _)| weights.iter())
-            {
-                load.parameters += tensor.len() as f64;
-                load.weight_bytes += tensor.dtype().bytes(tensor.len()) as f64;
-            }
-        });
-        for (cohort, expected) in engine.cohorts.iter().zip(engine.expected) {
-            let agents = cohort.slots.in_use() + expected;
-            load.weight_sets += if cohort.source == Source::Own { agents } else { agents.min(1) } as f64;
-            load.rows += agents.max(cohort.rows()) as f64;
+fn load(world: &World, engine: &Engine) -> Load {
+    let (mut tensors, mut parameters, mut bytes) = (0, 0, 0);
+    tree::walk(world, engine.network, (), &mut |layer, ()| {
+        for (_, tensor) in Kind::weights(world.entity(layer)).iter().flat_map(|(weights, _)| weights.iter()) {
+            (tensors, parameters, bytes) =
+                (tensors + 1, parameters + tensor.len(), bytes + tensor.bytes().len());
         }
-        let inputs = world.get::<Network>(engine.network).map_or(0, |network| network.input().width());
-        load.row_bytes = 4.0 * (inputs + engine.plan.as_ref().map_or(0, |plan| plan.outputs)) as f64;
-        load
+    });
+    let (mut weight_sets, mut rows) = (0, 0);
+    for (cohort, expected) in engine.cohorts.iter().zip(engine.expected) {
+        // A tick in which nobody thought says nothing about the next.
+        let alive = cohort.slots.in_use();
+        let (agents, steps) = if cohort.batches.is_empty() {
+            (alive, alive)
+        } else {
+            (cohort.batches.agents(), cohort.batches.rows())
+        };
+        weight_sets +=
+            if cohort.source == Source::Own { agents + expected } else { (agents + expected).min(1) };
+        rows += steps + expected;
     }
-
-    /// `favourite`, unless the other backend is expected to take less than half the time. The rates are
-    /// those of a desktop processor and a modest graphics card.
-    fn faster(&self, favourite: Backend, threads: usize) -> Backend {
-        let (bytes, operations) = (self.weight_bytes * self.weight_sets, 2.0 * self.parameters * self.rows);
-        let cpu = (bytes / (12e9 * threads.min(4) as f64)).max(operations / (60e9 * threads as f64));
-        let overhead = 100e-6 + 15e-6 * self.layers + self.rows * self.row_bytes / 7e9;
-        let gpu = overhead + (bytes / 300e9).max(operations / 3e12);
-        match favourite {
-            Backend::Gpu if 2.0 * cpu < gpu => Backend::Cpu,
-            Backend::Cpu if 2.0 * gpu < cpu => Backend::Gpu,
-            _ => favourite,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn swarm(agents: f64) -> Load {
-        Load {
-            layers: 3.0,
-            parameters: 1732.0,
-            weight_bytes: 6928.0,
-            weight_sets: agents,
-            rows: agents,
-            row_bytes: 80.0,
-        }
-    }
-
-    #[test]
-    fn a_clear_winner_overrides_a_preference() {
-        assert_eq!(swarm(100.0).faster(Backend::Gpu, 4), Backend::Cpu);
-        assert_eq!(swarm(100_000.0).faster(Backend::Cpu, 4), Backend::Gpu);
-    }
-
-    #[test]
-    fn a_close_call_moves_nothing() {
-        for favourite in [Backend::Cpu, Backend::Gpu] {
-            assert_eq!(swarm(1500.0).faster(favourite, 4), favourite);
-        }
+    let inputs = world.get::<Network>(engine.network).map_or(0, |network| network.input().width());
+    let row_bytes = 4 * (inputs + engine.plan.as_ref().map_or(0, |plan| plan.outputs));
+    Load {
+        dispatches: if parameters <= Program::SMALL { 1.0 } else { 2.0 * tensors as f64 },
+        weight_bytes: bytes as f64 * weight_sets as f64,
+        multiplications: parameters as f64 * rows as f64,
+        copied_bytes: row_bytes as f64 * rows as f64,
     }
 }

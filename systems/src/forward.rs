@@ -5,17 +5,37 @@ use neurula_tensor::{Error, Source};
 
 use crate::{Faults, ports::Ports, runtime::Runtime};
 
+/// On a network: its agents get their outputs one tick after their inputs, so that a tick does not wait
+/// for the GPU.
+///
+/// The outputs are just as late on the CPU, so a simulation behaves the same on both. The output of an
+/// agent that dies meanwhile is dropped.
+#[derive(Component, Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct OneTickLate {}
+
 pub fn forward(world: &mut World) -> Result {
     let mut ports = std::mem::take(&mut *world.resource_mut::<Ports>());
     let mut faults = Vec::new();
     let ran = Runtime::scope(world, |world, runtime| {
-        for cohort in runtime.engines.iter_mut().flatten().flat_map(|engine| &mut engine.cohorts) {
-            cohort.batches.clear(cohort.slots.end);
+        for engine in runtime.engines.iter_mut().flatten() {
+            let is_late = world.get::<OneTickLate>(engine.network).is_some();
+            engine.cohorts.iter_mut().for_each(|cohort| cohort.begin_tick(is_late));
         }
         #[cfg(feature = "gpu")]
         crate::resident::run(world, runtime, &mut faults);
-        ports.inlets.iter_mut().for_each(|collect| collect(world, runtime, &mut faults));
-        run_hosted(runtime, &mut faults);
+        let mut hosted = runtime.engines.iter().flatten().filter(|engine| !engine.resident);
+        if !hosted.any(|engine| engine.rows.in_use() > 0) {
+            return;
+        }
+        for transfer in ports.screens.iter_mut().chain(&mut ports.inlets) {
+            transfer(world, runtime, &mut faults);
+        }
+        start(runtime, &mut faults);
+        for engine in runtime.engines.iter_mut().flatten() {
+            let failures = engine.cohorts.iter_mut().filter_map(|cohort| cohort.finish_due().err());
+            faults.extend(failures.map(|error| (engine.network, error)));
+        }
         ports.outlets.iter_mut().for_each(|deliver| deliver(world, runtime, &mut faults));
     });
     *world.resource_mut() = ports;
@@ -26,7 +46,7 @@ pub fn forward(world: &mut World) -> Result {
 }
 
 /// Enters the thread pool once for all networks, or not at all if the work is too small to share.
-fn run_hosted(Runtime { hardware, engines, .. }: &mut Runtime, faults: &mut Vec<(Entity, Error)>) {
+fn start(Runtime { hardware, engines, .. }: &mut Runtime, faults: &mut Vec<(Entity, Error)>) {
     let threaded = engines.iter().flatten().any(|engine| {
         let wants =
             |plan| engine.cohorts.iter().any(|cohort| cohort.batches.wants_threads(plan, &cohort.stations));
@@ -36,7 +56,8 @@ fn run_hosted(Runtime { hardware, engines, .. }: &mut Runtime, faults: &mut Vec<
         for engine in engines.iter_mut().flatten() {
             for source in [Source::Shared, Source::Own] {
                 if let Some((plan, cohort)) = engine.hosted(source)
-                    && let Err(error) = cohort.batches.run(plan, &mut cohort.stations, &mut cohort.positions)
+                    && let Err(error) =
+                        cohort.batches.start(plan, &mut cohort.stations, &mut cohort.positions)
                 {
                     faults.push((engine.network, error));
                 }

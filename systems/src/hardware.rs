@@ -1,6 +1,6 @@
 //! The processor, threads and GPU that a world runs on.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use neurula_kernels::Cpu;
 use neurula_layers::Backend;
@@ -8,6 +8,8 @@ use neurula_layers::Backend;
 use neurula_shaders::Gpu;
 use neurula_tensor::{Device, Error, Result, ensure};
 use rayon::ThreadPool;
+
+use crate::cost::Rates;
 
 /// What neurula may run on.
 ///
@@ -18,6 +20,8 @@ pub struct Hardware {
     cpu: Cpu,
     pool: Option<Arc<ThreadPool>>,
     gpu: GpuChoice,
+    /// Of one thread, of the pool and of the GPU, once they have been measured.
+    rates: Arc<[OnceLock<Option<Rates>>; 3]>,
 }
 
 #[derive(Clone)]
@@ -30,7 +34,13 @@ enum GpuChoice {
 
 impl Default for Hardware {
     fn default() -> Self {
-        Self { cpu: Cpu::detect(), pool: None, gpu: GpuChoice::Best }
+        static RATES: OnceLock<Arc<[OnceLock<Option<Rates>>; 3]>> = OnceLock::new();
+        Self {
+            cpu: Cpu::detect(),
+            pool: None,
+            gpu: GpuChoice::Best,
+            rates: RATES.get_or_init(Arc::default).clone(),
+        }
     }
 }
 
@@ -53,7 +63,7 @@ impl Hardware {
 
     /// Runs the CPU kernels on the host's pool.
     pub fn thread_pool(self, pool: Arc<ThreadPool>) -> Self {
-        Self { pool: Some(pool), ..self }
+        Self { pool: Some(pool), rates: Arc::default(), ..self }
     }
 
     /// Never opens a GPU. A layer that is pinned to one reports an error.
@@ -79,6 +89,19 @@ impl Hardware {
         }
     }
 
+    /// The rates of the processor and of the GPU, unless there is no real GPU that works.
+    pub(crate) fn rates(&self, multi_core: bool) -> Option<[Rates; 2]> {
+        if !self.has_real_gpu() {
+            return None;
+        }
+        let measure = |backend| {
+            let rates = self.enter(|| Rates::measure(self.device(backend)?, multi_core));
+            rates.inspect_err(|error| tracing::warn!("unpinned networks stay on the CPU: {error}")).ok()
+        };
+        let cpu = self.rates[usize::from(multi_core)].get_or_init(|| measure(Backend::Cpu));
+        Some([(*cpu)?, (*self.rates[2].get_or_init(|| measure(Backend::Gpu)))?])
+    }
+
     pub(crate) fn device(&self, backend: Backend) -> Result<&dyn Device> {
         if backend == Backend::Gpu { Ok(self.gpu()?) } else { Ok(&self.cpu) }
     }
@@ -96,7 +119,7 @@ impl Hardware {
 
     /// Runs on a device that the host has opened. It needs no features, and only the default limits.
     pub fn with_wgpu(self, device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
-        Ok(Self { gpu: GpuChoice::Given(Gpu::new(device, queue)?), ..self })
+        Ok(Self { gpu: GpuChoice::Given(Gpu::new(device, queue)?), rates: Arc::default(), ..self })
     }
 
     /// The GPU's device and queue. This opens it if need be.
@@ -110,7 +133,7 @@ impl Hardware {
     }
 
     pub(crate) fn gpu(&self) -> Result<&Gpu> {
-        static BEST: std::sync::OnceLock<Result<Gpu>> = std::sync::OnceLock::new();
+        static BEST: OnceLock<Result<Gpu>> = OnceLock::new();
         match &self.gpu {
             GpuChoice::Best => BEST.get_or_init(Gpu::open).as_ref().map_err(Clone::clone),
             GpuChoice::None => Err(Error::NoGpu(SWITCHED_OFF.into())),

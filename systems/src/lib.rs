@@ -5,28 +5,39 @@
 mod agent;
 mod batches;
 mod births;
+mod brain;
+mod census;
 mod cohort;
+mod conception;
+mod cost;
 mod dispatch;
 pub mod dna;
 mod fault;
 mod forward;
 mod genetic;
 mod hardware;
+mod heredity;
+mod lineage;
 mod network;
 mod plan;
 mod ports;
 #[cfg(feature = "gpu")]
 mod resident;
 mod runtime;
+pub mod snapshot;
 mod tree;
 
 use bevy_ecs::prelude::*;
 
-pub use agent::{Brain, Seat, reset_state};
+pub use agent::{Seat, ThinkEvery, reset_state};
+pub use brain::Brain;
 pub use dispatch::Placement;
 pub use fault::{Fault, Faults};
+pub use forward::OneTickLate;
 pub use genetic::Genetic;
 pub use hardware::Hardware;
+pub use heredity::{Crossover, Mutation};
+pub use lineage::Lineage;
 pub use network::{Blueprint, Network, NetworkBuilder};
 pub use ports::{DynamicInput, DynamicOutput, Input, Output, Tokens};
 #[cfg(feature = "gpu")]
@@ -49,9 +60,11 @@ pub enum NeuralSystems {
 }
 
 /// Adds neurula to a bare world and schedule. Each run of the schedule is then one tick.
+///
+/// A world can tick in several schedules. It keeps the `hardware` of the first.
 pub fn install(world: &mut World, schedule: &mut Schedule, hardware: Hardware) {
     use NeuralSystems::{Births, Dispatch, Forward, Plan, Think};
-    world.insert_resource(runtime::Runtime::new(hardware));
+    runtime::Runtime::install(world, hardware);
     world.init_resource::<agent::Roll>();
     world.init_resource::<ports::Ports>();
     world.init_resource::<Faults>();

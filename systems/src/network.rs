@@ -35,6 +35,10 @@ impl Network {
     pub fn input(&self) -> InputKind {
         self.input
     }
+
+    pub(crate) fn seed(&self) -> u64 {
+        self.seed
+    }
 }
 
 /// Collects a network's layers. Shapes are inferred and checked at the end.
@@ -98,13 +102,11 @@ pub struct Blueprint {
 impl Blueprint {
     /// A copy of a network, or of an agent's network with that agent's weights.
     pub fn of(world: &mut World, entity: Entity) -> Result<Self> {
-        match world.get::<Brain>(entity).map(Brain::network) {
-            Some(network) => {
-                let genome = dna::flatten(world, entity)?;
-                Self::read(world, network)?.with_genome(&genome)
-            }
-            None => Self::read(world, entity).at(|| fault::place(world, entity)),
+        if world.get::<Brain>(entity).is_none() {
+            return Self::read(world, entity).at(|| fault::place(world, entity));
         }
+        let genome = dna::flatten(world, entity)?;
+        Self::read(world, dna::network_of(world, entity))?.with_genome(&genome)
     }
 
     pub(crate) fn read(world: &World, entity: Entity) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! The plan system: from a network's layers to programs, whenever they change.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use bevy_ecs::{change_detection::Tick, prelude::*};
 use neurula_layers::{Backend, Kind, Lowered};
@@ -24,11 +24,23 @@ pub struct Segment {
     pub layer: String,
 }
 
+impl Segment {
+    /// Whether work on the host for this segment may use other threads.
+    pub fn allows_threads(&self) -> bool {
+        self.tuning.multi_core || self.backend != Backend::Cpu
+    }
+}
+
 pub struct Plan {
     pub segments: Vec<Segment>,
     /// The layers' weights, indexed like the parameters.
     pub tensors: Vec<Tensor>,
     pub layout: Arc<Layout>,
+    /// Each layer's name, and the parameters that it and those nested in it hold.
+    pub layers: Vec<(String, Range<usize>)>,
+    /// The layer that holds each parameter, by its index there and in `entities`.
+    pub holders: Vec<usize>,
+    entities: Vec<Entity>,
     pub input: InputKind,
     pub vocabulary: usize,
     pub outputs: usize,
@@ -38,11 +50,11 @@ pub struct Plan {
 impl Plan {
     fn new(
         world: &World,
-        layers: &[Entity],
-        Lowered { graph, output, tensors, owners, .. }: Lowered,
+        entities: &[Entity],
+        Lowered { graph, output, tensors, owners, holders, layers }: Lowered,
     ) -> Self {
         let place = |owner: usize| {
-            let placement = world.get::<Placement>(layers[owner]).expect("every layer was placed");
+            let placement = world.get::<Placement>(entities[owner]).expect("every layer was placed");
             // The GPU ignores tuning, so a difference in it must not split a submission.
             let tuning =
                 if placement.backend == Backend::Cpu { placement.tuning() } else { Tuning::default() };
@@ -51,8 +63,7 @@ impl Plan {
         let segment = |owner: usize, nodes| {
             let (program, (backend, tuning)) =
                 (Arc::new(Program::compile(&graph, output, nodes)), place(owner));
-            let layer = world.get::<Name>(layers[owner]).map_or_else(String::new, ToString::to_string);
-            Segment { program, backend, tuning, layer }
+            Segment { program, backend, tuning, layer: layers[owner].0.clone() }
         };
         let (mut segments, mut start) = (Vec::new(), 1);
         for run in owners[1..].chunk_by(|&a, &b| place(a) == place(b)) {
@@ -67,6 +78,9 @@ impl Plan {
             segments,
             tensors,
             layout: Arc::new(Layout::of(&graph)),
+            layers,
+            holders,
+            entities: entities.to_vec(),
             input: graph.input(),
             vocabulary: graph.vocabulary().unwrap_or(0),
             outputs: output.width(),
@@ -80,11 +94,13 @@ impl Plan {
 
     /// Fails unless the genomes and state of `old`'s agents mean the same here.
     fn require_shapes_of(&self, old: &Self) -> Result<()> {
-        const ADVICE: &str = "shapes cannot change while agents live; undo the edit or despawn them";
+        const ADVICE: &str =
+            "tensors cannot change shape or place while agents live; undo the edit or despawn them";
         let (before, after) = (&old.whole().parameters, &self.whole().parameters);
-        for (was, is) in before.iter().zip(after) {
+        for (index, (was, is)) in before.iter().zip(after).enumerate() {
+            let holder = |plan: &Self| plan.entities[plan.holders[index]];
             ensure!(
-                was.shape == is.shape,
+                was.shape == is.shape && (was.name == is.name || holder(old) == holder(self)),
                 Invalid,
                 "`{}` {:?} became `{}` {:?}, but {ADVICE}",
                 was.name,
@@ -110,8 +126,8 @@ impl Plan {
 }
 
 pub fn plan(world: &mut World) -> bevy_ecs::error::Result {
+    replan_changed(world)?;
     Runtime::scope(world, |world, runtime| {
-        replan_changed(world, runtime);
         for engine in runtime.engines.iter().flatten() {
             if let Some(error) = &engine.halted {
                 Faults::report(world, engine.network, error.clone());
@@ -121,37 +137,46 @@ pub fn plan(world: &mut World) -> bevy_ecs::error::Result {
     Ok(())
 }
 
-pub fn replan_changed(world: &mut World, runtime: &mut Runtime) {
-    for (index, engine) in (0..).zip(&mut runtime.engines) {
-        let Some(engine) = engine else { continue };
-        // An edit that was refused because of the agents is tried again once they have gone.
-        let emptied = |world: &World, engine: &Engine| {
-            let dying = world.resource::<Roll>().deaths.iter().filter(|seat| seat.engine == index).count();
-            dying > 0 && dying == engine.rows.in_use()
-        };
-        if !(has_changed(world, engine) || (engine.halted.is_some() && emptied(world, engine))) {
-            if let Some((_, seen)) = &mut engine.seen {
-                *seen = world.increment_change_tick();
+pub fn replan_changed(world: &mut World) -> Result<()> {
+    Runtime::scope(world, |world, Runtime { engines, hardware, .. }| {
+        for (index, engine) in (0..).zip(engines) {
+            if let Some(engine) = engine {
+                replan_if_changed(world, index, engine, hardware);
             }
-            continue;
         }
-        let mut layers = Vec::new();
-        let mut placed = true;
-        tree::walk(world, engine.network, (), &mut |layer, ()| {
-            layers.push(layer);
-            placed &= world.get::<Placement>(layer).is_some();
-        });
-        // A layer that was added after this tick's dispatch waits for the next.
-        if placed {
-            if engine.rows.in_use() == 0 || emptied(world, engine) {
-                world.resource_mut::<Roll>().deaths.retain(|seat| seat.engine != index);
-                engine.cohorts.iter_mut().for_each(|cohort| *cohort = Cohort::new(cohort.source));
-                engine.rows = Default::default();
-            }
-            engine.halted = replan(world, engine, &layers, &runtime.hardware).err();
-            engine.seen = Some((layers, world.increment_change_tick()));
+    })
+}
+
+fn replan_if_changed(world: &mut World, index: u32, engine: &mut Engine, hardware: &Hardware) {
+    // An edit that was refused because of the agents is tried again once they have died.
+    let only_dead = |world: &World, engine: &Engine| {
+        let dying = world.resource::<Roll>().deaths.iter().filter(|(_, seat)| seat.engine == index).count();
+        dying > 0 && dying == engine.rows.in_use()
+    };
+    if !(has_changed(world, engine) || (engine.halted.is_some() && only_dead(world, engine))) {
+        if let Some((_, seen)) = &mut engine.seen {
+            *seen = world.increment_change_tick();
         }
+        return;
     }
+    let (mut layers, mut placed) = (Vec::new(), true);
+    tree::walk(world, engine.network, (), &mut |layer, ()| {
+        layers.push(layer);
+        placed &= world.get::<Placement>(layer).is_some();
+    });
+    // A layer that was added after this tick's dispatch waits for the next.
+    if !placed {
+        return;
+    }
+    let mut replanned = replan(world, engine, &layers, hardware);
+    // The dead may yet be parents, so they go only if they stand in the way.
+    if replanned.is_err() && only_dead(world, engine) {
+        world.resource_mut::<Roll>().deaths.retain(|(_, seat)| seat.engine != index);
+        engine.rows = Default::default();
+        replanned = replan(world, engine, &layers, hardware);
+    }
+    engine.halted = replanned.inspect_err(|error| engine.note_failure(error)).err();
+    engine.seen = Some((layers, world.increment_change_tick()));
 }
 
 fn has_changed(world: &World, engine: &Engine) -> bool {
@@ -172,9 +197,12 @@ fn has_changed(world: &World, engine: &Engine) -> bool {
 
 /// On failure, the agents' genomes and state stay where they were.
 fn replan(world: &mut World, engine: &mut Engine, layers: &[Entity], hardware: &Hardware) -> Result<()> {
+    if engine.rows.in_use() == 0 {
+        engine.cohorts.iter_mut().for_each(|cohort| *cohort = Cohort::new(cohort.source));
+        engine.rows = Default::default();
+    }
     let blueprint = Blueprint::read(world, engine.network)?;
-    tree::write_back(world, engine.network, blueprint.layers());
-    let plan = Plan::new(world, layers, blueprint.lowered);
+    let plan = Plan::new(world, layers, blueprint.lowered.clone());
     for segment in &plan.segments {
         hardware.device(segment.backend).at(|| Place::Layer(segment.layer.clone()))?;
     }
@@ -185,6 +213,7 @@ fn replan(world: &mut World, engine: &mut Engine, layers: &[Entity], hardware: &
             cohort.adopt(stages);
         }
     }
+    tree::write_back(world, engine.network, blueprint.layers());
     let plan = engine.plan.insert(plan);
     engine.cohorts.iter_mut().try_for_each(|cohort| cohort.update_weights(plan, hardware))
 }

@@ -4,31 +4,36 @@ use std::any::TypeId;
 
 use bevy_ecs::{component::Mutable, lifecycle::HookContext, prelude::*, world::DeferredWorld};
 use neurula_tensor::{Error, InputKind, Result, ensure};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Seat, agent::with_resource, plan::Plan, runtime::Runtime};
+use crate::{Seat, ThinkEvery, agent::with_resource, plan::Plan, runtime::Runtime};
 
 /// One step of input, stored inline. `N` must be the network's input width.
-#[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[derive(Component, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[component(on_add = open_inlet::<Self>)]
-pub struct Input<const N: usize>(pub [f32; N]);
+pub struct Input<const N: usize>(
+    #[serde(serialize_with = "write_array", deserialize_with = "read_array")] pub [f32; N],
+);
 
 /// The output of the latest step, stored inline. `N` must be the network's output width.
-#[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[derive(Component, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[component(on_add = open_outlet::<Self>)]
-pub struct Output<const N: usize>(pub [f32; N]);
+pub struct Output<const N: usize>(
+    #[serde(serialize_with = "write_array", deserialize_with = "read_array")] pub [f32; N],
+);
 
 /// Any number of steps of input, end to end. An agent with none sits the tick out and keeps its state.
-#[derive(Component, Clone, Debug, Default, PartialEq)]
+#[derive(Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[component(on_add = open_inlet::<Self>)]
 pub struct DynamicInput(pub Vec<f32>);
 
 /// As [`DynamicInput`], for a network that takes token ids.
-#[derive(Component, Clone, Debug, Default, PartialEq)]
+#[derive(Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[component(on_add = open_inlet::<Self>)]
 pub struct Tokens(pub Vec<u32>);
 
 /// The output of every step of the agent's latest tick, end to end.
-#[derive(Component, Clone, Debug, Default, PartialEq)]
+#[derive(Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[component(on_add = open_outlet::<Self>)]
 pub struct DynamicOutput(pub Vec<f32>);
 
@@ -44,6 +49,17 @@ impl<const N: usize> Default for Output<N> {
     }
 }
 
+/// serde itself takes arrays of up to 32 only.
+fn write_array<S: Serializer>(values: &[f32], serializer: S) -> Result<S::Ok, S::Error> {
+    values.serialize(serializer)
+}
+
+fn read_array<'de, D: Deserializer<'de>, const N: usize>(deserializer: D) -> Result<[f32; N], D::Error> {
+    let wrong =
+        |values: Vec<f32>| serde::de::Error::custom(format!("{} numbers stand for {N}", values.len()));
+    Vec::deserialize(deserializer)?.try_into().map_err(wrong)
+}
+
 trait Inlet: Component {
     /// Checks the input, and says how many steps it holds.
     fn steps(&self, plan: &Plan) -> Result<usize>;
@@ -51,7 +67,9 @@ trait Inlet: Component {
 }
 
 trait Outlet: Component<Mutability = Mutable> {
-    fn receive(&mut self, values: &[f32], width: usize) -> Result<()>;
+    /// The width of a step, unless any will do.
+    const WIDTH: Option<usize>;
+    fn receive(&mut self, values: &[f32]);
 }
 
 impl<const N: usize> Inlet for Input<N> {
@@ -114,18 +132,19 @@ impl Inlet for Tokens {
 }
 
 impl<const N: usize> Outlet for Output<N> {
+    const WIDTH: Option<usize> = Some(N);
+
     #[inline]
-    fn receive(&mut self, values: &[f32], width: usize) -> Result<()> {
-        ensure!(width == N, Invalid, "it has an `Output<{N}>`, but its network gives {width} numbers");
+    fn receive(&mut self, values: &[f32]) {
         self.0.copy_from_slice(&values[values.len() - N..]);
-        Ok(())
     }
 }
 
 impl Outlet for DynamicOutput {
-    fn receive(&mut self, values: &[f32], _: usize) -> Result<()> {
+    const WIDTH: Option<usize> = None;
+
+    fn receive(&mut self, values: &[f32]) {
         values.clone_into(&mut self.0);
-        Ok(())
     }
 }
 
@@ -137,6 +156,7 @@ type Transfer = Box<dyn FnMut(&mut World, &mut Runtime, &mut Vec<(Entity, Error)
 #[derive(Resource, Default)]
 pub(crate) struct Ports {
     known: Vec<TypeId>,
+    pub screens: Vec<Transfer>,
     pub inlets: Vec<Transfer>,
     pub outlets: Vec<Transfer>,
 }
@@ -160,44 +180,67 @@ fn open_inlet<C: Inlet>(world: DeferredWorld<'_>, _: HookContext) {
 fn open_outlet<C: Outlet>(world: DeferredWorld<'_>, _: HookContext) {
     with_resource(world, |ports: &mut Ports| {
         if ports.is_new::<C>() {
+            ports.screens.extend(C::WIDTH.map(screen::<C>));
             ports.outlets.push(deliver::<C>());
         }
     });
 }
 
-fn collect<C: Inlet>() -> Transfer {
-    let mut query: Option<QueryState<(Entity, &Seat, &C)>> = None;
+/// Keeps agents whose output has the wrong width from running, so that they keep their state.
+fn screen<C: Outlet>(width: usize) -> Transfer {
+    let mut query: Option<QueryState<(Entity, &Seat), With<C>>> = None;
     Box::new(move |world, runtime, faults| {
-        query.get_or_insert_with(|| world.query()).iter(world).for_each(|(agent, seat, input)| {
+        if runtime.engines.iter().flatten().flat_map(|engine| &engine.plan).all(|plan| plan.outputs == width)
+        {
+            return;
+        }
+        query.get_or_insert_with(|| world.query_filtered()).iter(world).for_each(|(agent, seat)| {
             if let Some(seat) = seat.0
                 && let Some((plan, cohort)) = runtime.engine(seat.engine).hosted(seat.source)
+                && plan.outputs != width
             {
-                let joined = input.steps(plan).and_then(|steps| {
-                    if steps > 0 {
-                        input.append_to(cohort.batches.join(
-                            seat.slot,
-                            cohort.positions[seat.slot as usize],
-                            steps,
-                        )?);
-                    }
-                    Ok(())
-                });
-                faults.extend(joined.err().map(|error| (agent, error)));
+                cohort.batches.bar(seat.slot);
+                let cause =
+                    format!("it has an `Output<{width}>`, but its network gives {} numbers", plan.outputs);
+                faults.push((agent, Error::Invalid(cause)));
+            }
+        });
+    })
+}
+
+fn collect<C: Inlet>() -> Transfer {
+    let mut query: Option<QueryState<(Entity, &Seat, &C, Option<&ThinkEvery>)>> = None;
+    Box::new(move |world, runtime, faults| {
+        let tick = runtime.clock.tick;
+        let mut enter = |seat: &Seat, input: &C, interval| {
+            if let Some(seat) = seat.0
+                && seat.thinks(interval, tick)?
+                && let Some((plan, cohort)) = runtime.engine(seat.engine).hosted(seat.source)
+                && let steps @ 1.. = input.steps(plan)?
+                && let Some(batch) =
+                    cohort.batches.join(seat.slot, cohort.positions[seat.slot as usize], steps)?
+            {
+                input.append_to(batch);
+            }
+            Ok(())
+        };
+        query.get_or_insert_with(|| world.query()).iter(world).for_each(|(agent, seat, input, interval)| {
+            if let Err(error) = enter(seat, input, interval) {
+                faults.push((agent, error));
             }
         });
     })
 }
 
 fn deliver<C: Outlet>() -> Transfer {
-    let mut query: Option<QueryState<(Entity, &Seat, &mut C)>> = None;
-    Box::new(move |world, runtime, faults| {
-        query.get_or_insert_with(|| world.query()).iter_mut(world).for_each(|(agent, seat, mut output)| {
+    let mut query: Option<QueryState<(&Seat, &mut C)>> = None;
+    Box::new(move |world, runtime, _| {
+        query.get_or_insert_with(|| world.query()).iter_mut(world).for_each(|(seat, mut output)| {
             if let Some(seat) = seat.0
-                && let Some((plan, cohort)) = runtime.engine(seat.engine).hosted(seat.source)
-                && let Some(values) = cohort.batches.output(seat.slot, plan.outputs)
-                && let Err(error) = output.receive(values, plan.outputs)
+                && let Some((values, width)) = runtime.cohort(seat).due(seat.slot)
+                && C::WIDTH.is_none_or(|expected| expected == width)
             {
-                faults.push((agent, error));
+                output.receive(values);
             }
         });
     })

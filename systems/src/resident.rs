@@ -8,7 +8,7 @@ use neurula_shaders::{Gpu, GpuStage};
 use neurula_tensor::{Batch, Error, Result, Source, ensure};
 
 use crate::{
-    Faults, batches,
+    Faults, Seat, ThinkEvery, batches,
     cohort::Cohort,
     plan::Plan,
     runtime::{Engine, Runtime},
@@ -55,6 +55,28 @@ impl Resident {
             self.output().ok_or_else(|| Error::Missing("the resident network has not run yet".into()))?;
         let bytes = hardware.gpu()?.read(&[(output, 0, output.size())])?;
         Ok(bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect())
+    }
+
+    /// The steps, and the contents of the buffers.
+    pub(crate) fn dump(&self, hardware: &crate::Hardware) -> Result<(usize, Vec<Vec<u8>>)> {
+        let Some(buffers) = &self.buffers else { return Ok((self.steps, Vec::new())) };
+        let gpu = hardware.gpu()?;
+        let contents = buffers.iter().map(|buffer| gpu.read(&[(buffer, 0, buffer.size())]));
+        Ok((self.steps, contents.collect::<Result<_>>()?))
+    }
+
+    /// The inverse of [`Resident::dump`].
+    pub(crate) fn refill(steps: usize, contents: &[&[u8]], hardware: &crate::Hardware) -> Result<Self> {
+        let &[input, output] = contents else { return Ok(Self::with_steps(steps)) };
+        let gpu = hardware.gpu()?;
+        let fill = |what, bytes: &[u8]| {
+            ensure!(bytes.len().is_multiple_of(4), Format, "{what} does not hold whole numbers");
+            gpu.storage(what, bytes.len() as u64).inspect(|buffer| gpu.queue().write_buffer(buffer, 0, bytes))
+        };
+        Ok(Self {
+            steps,
+            buffers: Some([fill("the resident input", input)?, fill("the resident output", output)?]),
+        })
     }
 
     /// Makes sure that the buffers hold `rows`.
@@ -110,41 +132,82 @@ fn require_gpu(plan: &Plan) -> Result<()> {
     }
 }
 
-pub(crate) fn run(world: &World, runtime: &mut Runtime, faults: &mut Vec<(Entity, Error)>) {
-    for engine in running_resident(&mut runtime.engines).filter(|engine| engine.has_buffers) {
-        let Some(Resident { steps, buffers: Some(buffers) }) = world.get(engine.network) else { continue };
+/// Finds the agents that sit a resident tick out. Its buffers are kept from tick to tick.
+#[derive(Default)]
+pub(crate) struct Staggered {
+    query: Option<QueryState<(Entity, &'static Seat, &'static ThinkEvery)>>,
+    /// By slot.
+    resting: Vec<bool>,
+    slots: Vec<u32>,
+    rows: Vec<u32>,
+    positions: Vec<u32>,
+}
+
+pub(crate) fn run(world: &mut World, runtime: &mut Runtime, faults: &mut Vec<(Entity, Error)>) {
+    let Runtime { engines, by_network, staggered, clock, .. } = runtime;
+    for engine in running_resident(engines).filter(|engine| engine.has_buffers) {
+        let (network, index) = (engine.network, by_network[&engine.network]);
         for source in [Source::Shared, Source::Own] {
-            if let Some((plan, cohort)) =
-                engine.running(source).filter(|(_, cohort)| cohort.slots.in_use() > 0)
-                && let Err(error) = run_cohort(plan, cohort, *steps, buffers)
+            let Some((plan, cohort)) = engine.running(source).filter(|(_, cohort)| cohort.slots.in_use() > 0)
+            else {
+                continue;
+            };
+            let Staggered { query, resting, .. } = staggered;
+            resting.clear();
+            for (agent, seat, interval) in query.get_or_insert_with(|| world.query()).iter(world) {
+                let Some(seat) = seat.0.filter(|seat| (seat.engine, seat.source) == (index, source)) else {
+                    continue;
+                };
+                resting.resize(cohort.slots.end, false);
+                let thinks =
+                    seat.thinks(Some(interval), clock.tick).map_err(|error| faults.push((agent, error)));
+                resting[seat.slot as usize] = thinks != Ok(true);
+            }
+            if let Some(Resident { steps, buffers: Some(buffers) }) = world.get(network)
+                && let Err(error) = run_cohort(plan, cohort, staggered, *steps, buffers)
             {
-                faults.push((engine.network, error));
+                faults.push((network, error));
             }
         }
     }
 }
 
-fn run_cohort(plan: &Plan, cohort: &mut Cohort, steps: usize, buffers: &[wgpu::Buffer; 2]) -> Result<()> {
-    let [slots, rows, positions] = cohort.census.get_or_insert_with(|| {
-        let living =
-            (0..).zip(&cohort.occupants).filter_map(|(slot, occupant)| Some((slot, occupant.as_ref()?.1)));
-        let (slots, rows): (Vec<u32>, Vec<u32>) = living.unzip();
-        let positions = vec![0; slots.len()];
-        [slots, rows, positions]
-    });
+fn run_cohort(
+    plan: &Plan,
+    cohort: &mut Cohort,
+    Staggered { resting, slots, rows, positions, .. }: &mut Staggered,
+    steps: usize,
+    buffers: &[wgpu::Buffer; 2],
+) -> Result<()> {
+    let census = &cohort.census;
+    let (slots, rows) = if resting.is_empty() {
+        (&census.slots, &census.rows)
+    } else {
+        slots.clear();
+        rows.clear();
+        for (&slot, &row) in
+            census.slots.iter().zip(&census.rows).filter(|(slot, _)| !resting[**slot as usize])
+        {
+            slots.push(slot);
+            rows.push(row);
+        }
+        (&*slots, &*rows)
+    };
+    if slots.is_empty() {
+        return Ok(());
+    }
+    positions.resize(positions.len().max(slots.len()), 0);
+    let positions = &mut positions[..slots.len()];
     if plan.uses_positions {
         positions
             .iter_mut()
-            .zip(&*slots)
+            .zip(slots)
             .for_each(|(position, &slot)| *position = cohort.positions[slot as usize]);
     }
     let stage: &mut dyn Any = &mut *cohort.stations[0].stage;
     let stage: &mut GpuStage = stage.downcast_mut().expect("a plan that is all on the GPU is one GPU stage");
-    stage.run_resident(
-        &Batch { slots, positions, steps, tuning: plan.segments[0].tuning },
-        rows,
-        buffers.each_ref(),
-    )?;
+    let batch = Batch { slots, positions, steps, tuning: plan.segments[0].tuning };
+    stage.run_resident(&batch, rows, buffers.each_ref())?;
     if plan.uses_positions {
         batches::advance(&mut cohort.positions, slots, steps);
     }

@@ -7,13 +7,14 @@ use crate::{
     Hardware, Network, Seat,
     agent::{Roll, Taken},
     cohort::Cohort,
+    lineage::Clock,
     plan::Plan,
 };
 
 /// Hands out small numbers, and reuses those given back.
 #[derive(Default)]
 pub struct Numbers {
-    free: Vec<u32>,
+    pub free: Vec<u32>,
     /// One more than the largest number ever out.
     pub end: usize,
 }
@@ -49,6 +50,8 @@ pub struct Engine {
     pub rows: Numbers,
     /// The agents of each source that wait to be born, as counted by dispatch.
     pub expected: [usize; 2],
+    /// Whether a device has had no room for it, after which dispatch no longer picks the GPU.
+    pub has_overflowed: bool,
     /// Whether inputs and outputs stay on the GPU.
     pub resident: bool,
     /// Whether the resident buffers fit this tick's agents.
@@ -59,7 +62,7 @@ pub struct Engine {
 impl Engine {
     fn new(network: Entity) -> Self {
         let cohorts = [Source::Shared, Source::Own].map(Cohort::new);
-        let (plan, halted, seen, rows, expected, resident) = Default::default();
+        let (plan, halted, seen, rows, expected, has_overflowed, resident) = Default::default();
         Self {
             network,
             plan,
@@ -68,6 +71,7 @@ impl Engine {
             cohorts,
             rows,
             expected,
+            has_overflowed,
             resident,
             #[cfg(feature = "gpu")]
             has_buffers: false,
@@ -86,33 +90,62 @@ impl Engine {
         if self.resident { None } else { self.running(source) }
     }
 
+    pub fn note_failure(&mut self, error: &Error) {
+        self.has_overflowed |= matches!(error.cause(), Error::Device(_));
+    }
+
     pub fn vacate(&mut self, seat: Taken) {
         self.cohorts[seat.source as usize].leave(seat.slot);
         self.rows.give_back(seat.row);
     }
 }
 
+/// Holds the runtime, except while it is lent out. Taking a box costs less than taking a resource.
 #[derive(Resource)]
+struct Home(Option<Box<Runtime>>);
+
 pub struct Runtime {
     pub hardware: Hardware,
+    pub clock: Clock,
     /// A seat names its engine by its index here.
     pub engines: Vec<Option<Engine>>,
     pub by_network: EntityHashMap<u32>,
     indices: Numbers,
     networks: Option<QueryState<Entity, With<Network>>>,
+    #[cfg(feature = "gpu")]
+    pub staggered: crate::resident::Staggered,
 }
 
 impl Runtime {
-    pub fn new(hardware: Hardware) -> Self {
-        let (engines, by_network, indices, networks) = Default::default();
-        Self { hardware, engines, by_network, indices, networks }
+    /// A world that has a runtime keeps it.
+    pub fn install(world: &mut World, hardware: Hardware) {
+        let (clock, engines, by_network, indices, networks) = Default::default();
+        let runtime = Self {
+            hardware,
+            clock,
+            engines,
+            by_network,
+            indices,
+            networks,
+            #[cfg(feature = "gpu")]
+            staggered: Default::default(),
+        };
+        world.get_resource_or_insert_with(|| Home(Some(Box::new(runtime))));
     }
 
-    /// Lends out the runtime beside its world.
+    pub fn of(world: &mut World) -> Option<&mut Self> {
+        world.get_resource_mut::<Home>()?.into_inner().0.as_deref_mut()
+    }
+
+    /// Lends out the runtime beside its world. `work` must not trigger observers, which might need it.
     pub fn scope<T>(world: &mut World, work: impl FnOnce(&mut World, &mut Self) -> T) -> Result<T> {
         let missing =
             || Error::Missing("neurula is not in this world; add `NeuralPlugin` or call `install`".into());
-        world.try_resource_scope(|world, mut runtime| work(world, &mut runtime)).ok_or_else(missing)
+        let mut runtime =
+            world.get_resource_mut::<Home>().and_then(|mut home| home.0.take()).ok_or_else(missing)?;
+        let result = work(world, &mut runtime);
+        world.resource_mut::<Home>().0 = Some(runtime);
+        Ok(result)
     }
 
     /// The engine of a seat. Seats are cleared before their engine goes.
@@ -133,9 +166,12 @@ impl Runtime {
             };
             self.by_network.remove(&engine.network);
             self.indices.give_back(index);
-            world.resource_mut::<Roll>().deaths.retain(|seat| seat.engine != index);
+            world.resource_mut::<Roll>().deaths.retain(|(_, seat)| seat.engine != index);
             // Its agents wait to be born again, which reports that they have no network.
-            for agent in engine.cohorts.iter().flat_map(Cohort::agents) {
+            let agents = |cohort: &Cohort| {
+                cohort.taken().into_iter().map(|slot| cohort.occupant(slot).agent).collect::<Vec<_>>()
+            };
+            for agent in engine.cohorts.iter().flat_map(agents) {
                 if let Some(mut seat) =
                     world.get_mut::<Seat>(agent).filter(|seat| seat.0.is_some_and(|s| s.engine == index))
                 {

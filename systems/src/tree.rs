@@ -53,8 +53,8 @@ pub fn write_back(world: &mut World, parent: Entity, blocks: &[Block]) {
         {
             *weights = block.weights().clone();
         }
-        if world.get::<Name>(layer).is_none_or(|name| name.is_empty()) {
-            world.entity_mut(layer).insert(Name::new(block.name().to_owned()));
+        if let Some(mut name) = world.get_mut::<Name>(layer).filter(|name| name.is_empty()) {
+            name.set(block.name().to_owned());
         }
         write_back(world, layer, block.layers());
     }

@@ -380,7 +380,7 @@ fn check_breeding(backends: &[Backend], dtype: DType, mix: Mix, rate: f32, scale
     let is_copy = scale == 0.0 && !matches!(mix, Mix::Blend(_));
     for (name, device) in backends {
         let (mut stage, mut child) = (case.stage(&**device, Source::Own), vec![f32::NAN; expected.len()]);
-        stage.breed(&[Birth { child: 0, parents: [17, 1], noise, rate, tensors: &tensors }]).unwrap();
+        stage.breed(&[Birth { child: 0, parents: [17, 1], noise, rate, tensors: &tensors }], false).unwrap();
         stage.read_genomes(&[0], &mut child).unwrap();
         for (actual, expected) in child.iter().zip(&expected) {
             let allowed = if is_copy { 0.0 } else { 1e-5 + dtype.steps()[0] * expected.abs() };
@@ -411,7 +411,7 @@ fn a_mutation_smaller_than_the_storages_step_keeps_its_expectation() {
             (case.stage(&**device, Source::Own), vec![1.5; genes], 0.01 * dtype.steps()[0]);
         stage.write_genomes(&[1], &child).unwrap();
         let tensors = &[Inheritance { mix: Mix::Cut(genes), scale }];
-        stage.breed(&[Birth { child: 1, parents: [1, 1], noise, rate: 1.0, tensors }]).unwrap();
+        stage.breed(&[Birth { child: 1, parents: [1, 1], noise, rate: 1.0, tensors }], false).unwrap();
         stage.read_genomes(&[1], &mut child).unwrap();
         // The slope of what was stored on what was meant is 1, within five of its deviations of 0.028.
         let along: f64 = (0..)

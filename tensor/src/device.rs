@@ -71,8 +71,8 @@ pub trait Stage: Any + Send + Sync {
     /// Reads own genomes back.
     fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()>;
 
-    /// Makes own genomes from others in the pool.
-    fn breed(&mut self, births: &[Birth<'_>]) -> Result<()>;
+    /// Makes own genomes from others in the pool, with the help of other threads if `multi_core`.
+    fn breed(&mut self, births: &[Birth<'_>], multi_core: bool) -> Result<()>;
 
     /// Stores the state of agents that come from another stage.
     fn write_memories(&mut self, slots: &[u32], memories: &[Memory]) -> Result<()>;

@@ -66,6 +66,9 @@ pub struct Program {
 }
 
 impl Program {
+    /// The most parameters of a network that a GPU runs as one shader.
+    pub const SMALL: usize = 1 << 15;
+
     /// Compiles the nodes in `range` of a graph that ends in `output`. The range starts at 1 or later.
     pub fn compile(graph: &Graph, output: Value, range: Range<usize>) -> Self {
         let incoming = crossing(graph, output, range.start);

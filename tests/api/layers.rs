@@ -103,6 +103,29 @@ fn attention_matches_transformers() {
 }
 
 #[test]
+fn a_sliding_window_matches_a_banded_mask_in_transformers() {
+    check("attention_window", Attention::new(4).key_heads(2).head_size(6).rope(Rope::new(100.0)).window(4));
+}
+
+#[test]
+fn gru_lstm_and_conv2d_match_pytorch() {
+    check("gru", Gru::new(7));
+    check("lstm", Lstm::new(7));
+    check("conv2d", Conv2d::new([2, 2, 3], 5, 3).stride(2).padding(2).activation(Relu));
+}
+
+#[test]
+fn a_normalizer_matches_pytorch_and_can_be_fitted() {
+    check("normalizer", Normalizer::new());
+    let samples = [1.0, 5.0, 3.0, 5.0];
+    let mut model =
+        Model::new(Network::builder(2).layer(Normalizer::fit(&samples, 2).unwrap()).build().unwrap());
+    assert_eq!(run(&mut model, &Tensor::new(&[1, 2, 2], &samples).unwrap()), [-1.0, 0.0, 1.0, 0.0]);
+    assert_mentions(Normalizer::fit(&samples, 3).unwrap_err(), &["4 numbers are not rows of 3"]);
+    assert_mentions(Normalizer::fit(&[f32::NAN], 1).unwrap_err(), &["NaN"]);
+}
+
+#[test]
 fn model_families_match_transformers() {
     for family in ["llama", "mamba"] {
         let file = Checkpoint::open(fixture(&format!("models/{family}.safetensors"))).unwrap();
@@ -140,6 +163,12 @@ fn a_network_that_cannot_be_built_names_the_layer_and_the_cause() {
     fails(Mamba::new().convolution(0).into(), &["conv1d.weight"]);
     fails(Mamba::new().state(usize::MAX).into(), &["x_proj.weight"]);
     fails(RmsNorm::new().epsilon(f32::NAN).into(), &["epsilon is NaN"]);
+    fails(Attention::new(2).window(0).into(), &["window"]);
+    fails(Gru::new(0).into(), &["weight_ih"]);
+    fails(Lstm::new(usize::MAX).into(), &["weight_ih"]);
+    fails(Conv2d::new([1, 2, 2], 1, 1).into(), &["layer `1`", "6"]);
+    fails(Conv2d::new([1, 2, 3], 1, 3).into(), &["kernel"]);
+    fails(Conv2d::new([1, 2, 3], 1, 1).stride(0).into(), &["stride"]);
     fails(Embedding::new(5, 5).into(), &["needs token ids"]);
     fails(Residual::new().layer(Linear::new(5)), &["layer `1`", "[5], expected [6]"]);
     fails(Residual::new().layer(Softmax::new()).layer(Linear::new(0)), &["layer `1.1`"]);

@@ -1,6 +1,7 @@
 //! neurula as its users see it. One binary, because each takes long to link.
 
 mod agents;
+mod breeding;
 #[cfg(feature = "cli")]
 mod command_line;
 mod custom_layer;
@@ -10,6 +11,9 @@ mod files;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod hub;
 mod layers;
+mod living;
 #[cfg(feature = "gpu")]
 mod resident;
+mod snapshots;
 mod support;
+mod timing;

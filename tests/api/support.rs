@@ -70,7 +70,7 @@ pub fn stateful() -> neurula::NetworkBuilder {
 
 pub struct Simulation {
     pub world: World,
-    schedule: Schedule,
+    pub schedule: Schedule,
 }
 
 impl Simulation {
@@ -94,6 +94,14 @@ impl Simulation {
 
     pub fn agent(&mut self, brain: Brain) -> Entity {
         self.world.spawn((brain, DynamicInput::default(), DynamicOutput::default())).id()
+    }
+
+    pub fn genome(&mut self, agent: Entity) -> Vec<f32> {
+        dna::flatten(&mut self.world, agent).unwrap().values().to_vec()
+    }
+
+    pub fn lineage(&self, agent: Entity) -> Lineage {
+        *self.world.get(agent).unwrap()
     }
 
     pub fn named(&mut self, name: &str) -> Entity {

@@ -14,8 +14,7 @@ pub use self::{
     genome::{Entry, Genome, Layout},
 };
 use crate::{
-    Blueprint, Brain, Seat, agent::Taken, births, cohort::Cohort, dispatch, fault, plan, runtime::Runtime,
-    tree,
+    Blueprint, Brain, agent::Taken, births, brain::Origin, cohort::Cohort, fault, runtime::Runtime, tree,
 };
 
 /// The layout of the genome of a network or an agent.
@@ -61,8 +60,16 @@ pub fn compare(world: &mut World, a: Entity, b: Entity) -> Result<Report> {
     Ok(diff(&Blueprint::of(world, a)?, &Blueprint::of(world, b)?))
 }
 
-fn network_of(world: &World, entity: Entity) -> Entity {
-    world.get::<Brain>(entity).map_or(entity, Brain::network)
+/// The network of an agent, or else the entity itself. An unborn child's is that of its mother.
+pub(crate) fn network_of(world: &World, entity: Entity) -> Entity {
+    /// Unborn children may be each other's mothers.
+    const MOST_GENERATIONS: usize = 1 << 16;
+    let mother = |&child: &Entity| match world.get::<Brain>(child)?.origin {
+        Origin::Child([mother, _], _) => Some(mother),
+        _ => None,
+    };
+    let mut ancestors = std::iter::successors(Some(entity), mother).take(MOST_GENERATIONS);
+    ancestors.find_map(|agent| world.get::<Brain>(agent)?.network()).unwrap_or(entity)
 }
 
 fn has_own_genome(world: &World, entity: Entity) -> bool {
@@ -75,25 +82,23 @@ fn in_pool<T>(
     agent: Entity,
     work: impl FnOnce(&mut Cohort, u32, &std::sync::Arc<Layout>) -> Result<T>,
 ) -> Result<T> {
-    Runtime::scope(world, |world, runtime| {
-        let seat = seat(world, runtime, agent)?;
+    let seat = seat(world, agent)?;
+    Runtime::scope(world, |_, runtime| {
         let engine = runtime.engine(seat.engine);
         let plan = engine.plan.as_ref().expect("a network with agents has a plan");
         work(&mut engine.cohorts[seat.source as usize], seat.slot, &plan.layout)
     })?
 }
 
-fn seat(world: &mut World, runtime: &mut Runtime, agent: Entity) -> Result<Taken> {
-    let taken = |world: &World| world.get::<Seat>(agent).and_then(|seat| seat.0);
-    if let Some(seat) = taken(world) {
+fn seat(world: &mut World, agent: Entity) -> Result<Taken> {
+    if let Some(seat) = births::seat(world, agent) {
         return Ok(seat);
     }
-    dispatch::place_layers(world, runtime);
-    plan::replan_changed(world, runtime);
-    let refusal = births::resolve(world, runtime).into_iter().find(|(refused, _)| *refused == agent);
-    taken(world).ok_or_else(|| {
-        let engine = runtime.by_network.get(&network_of(world, agent)).copied();
-        let halt = engine.and_then(|index| runtime.engine(index).halted.clone());
+    let refusal = births::hasten(world)?.into_iter().find(|(refused, _)| *refused == agent);
+    births::seat(world, agent).ok_or_else(|| {
+        let network = network_of(world, agent);
+        let halt = Runtime::of(world)
+            .and_then(|runtime| runtime.engine(*runtime.by_network.get(&network)?).halted.clone());
         refusal
             .map(|(_, error)| error)
             .or(halt)

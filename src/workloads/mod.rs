@@ -1,13 +1,16 @@
 //! The workloads of `neurula bench` and `cargo bench`. They use the public API and the real schedule.
 
-use bevy_ecs::prelude::{Entity, Schedule, World};
-use neurula_tensor::{ensure, reference};
+mod swarm;
 
+use bevy_ecs::prelude::{Entity, Schedule, World};
+use neurula_tensor::reference;
+
+pub use self::swarm::{Shape, Swarm};
 use crate::{
-    Activation::Tanh,
-    Backend, Blueprint, Brain, DType, DynamicInput, DynamicOutput, ExecConfig, Faults, Hardware, Input,
-    Network, Noise, Output, Placement, Result, install,
+    Backend, Blueprint, Brain, DType, DynamicInput, DynamicOutput, ExecConfig, Faults, Hardware, Network,
+    Noise, OneTickLate, Placement, Result, ThinkEvery,
     layers::{Attention, Block, Linear, Mamba, Rope},
+    plugin::private_world,
     reset_state,
 };
 
@@ -33,10 +36,8 @@ pub const PROFILES: [Profile; 4] = [
 /// What one call does.
 #[derive(Clone, Copy, Debug)]
 pub enum Task {
-    /// One tick of this many agents, each with its own 16-32-32-4 tanh network.
-    Swarm(usize),
-    /// The same with one Mamba layer of width 32 each, whose state carries on.
-    MambaSwarm(usize),
+    /// One tick of a population, whose state carries on.
+    Swarm(Swarm),
     /// One layer with shared weights over a batch of sequences, from a clean state.
     Mamba(Profile),
     Linear(Profile),
@@ -50,6 +51,7 @@ pub struct Setting {
     pub config: ExecConfig,
     pub dtype: DType,
     pub resident: bool,
+    pub late: bool,
 }
 
 /// A world that is ready to be timed.
@@ -61,7 +63,9 @@ pub struct Workload {
     agents: Vec<Entity>,
     /// The numbers that one agent takes in a call.
     input_length: usize,
-    restarts: bool,
+    /// Without one, every call starts from a clean state.
+    swarm: Option<(Swarm, swarm::Spawn)>,
+    calls: u64,
     output: ReadOutput,
 }
 
@@ -70,35 +74,33 @@ type ReadOutput = fn(&World, Entity) -> Option<&[f32]>;
 
 impl Workload {
     pub fn new(task: Task, setting: Setting) -> Result<Self> {
-        let mamba = Mamba::new().state(8);
         let mut workload = match task {
-            Task::Swarm(agents) => {
-                let hidden = Linear::new(32).activation(Tanh);
-                let network = Network::builder(16).layer(hidden.clone()).layer(hidden).layer(Linear::new(4));
-                Self::swarm::<16, 4>(network.build()?, agents, setting)
-            }
-            Task::MambaSwarm(agents) => {
-                Self::swarm::<32, 32>(Network::builder(32).layer(mamba).build()?, agents, setting)
-            }
-            Task::Mamba(profile) => Self::layer(mamba.into(), profile, setting),
+            Task::Swarm(swarm) => swarm.workload(setting),
+            Task::Mamba(profile) => Self::layer(Mamba::new().state(8).into(), profile, setting),
             Task::Linear(profile) => Self::layer(Linear::new(profile.width).into(), profile, setting),
             Task::Attention(profile) => {
                 let attention = Attention::new(profile.width.div_ceil(64)).rope(Rope::new(10_000.0));
                 Self::layer(attention.into(), profile, setting)
             }
         }?;
+        workload.tick()?;
         if workload.setting.resident {
-            workload.move_to_gpu()?;
+            workload.write_resident_inputs()?;
         }
-        workload.call()?;
         Ok(workload)
     }
 
     fn empty(network: Blueprint, steps: usize, setting: Setting) -> Result<Self> {
-        let (mut world, mut schedule) = (World::new(), Schedule::default());
-        install(&mut world, &mut schedule, setting.hardware.clone());
+        let (mut world, schedule) = private_world(setting.hardware.clone());
         let input_length = steps * network.input().width();
         let network = network.convert(setting.dtype)?.config(setting.config).spawn_in(&mut world);
+        if setting.late {
+            world.entity_mut(network).insert(OneTickLate::default());
+        }
+        #[cfg(feature = "gpu")]
+        if setting.resident {
+            world.entity_mut(network).insert(crate::Resident::with_steps(steps));
+        }
         let output: ReadOutput = |world, agent| Some(&world.get::<DynamicOutput>(agent)?.0);
         Ok(Self {
             world,
@@ -107,29 +109,10 @@ impl Workload {
             network,
             agents: Vec::new(),
             input_length,
-            restarts: false,
+            swarm: None,
+            calls: 0,
             output,
         })
-    }
-
-    fn swarm<const IN: usize, const OUT: usize>(
-        network: Blueprint,
-        agents: usize,
-        setting: Setting,
-    ) -> Result<Self> {
-        ensure!(
-            (1..=1 << 26).contains(&agents),
-            Invalid,
-            "the number of agents must be from 1 to 2^26, not {agents}"
-        );
-        let mut workload = Self::empty(network, 1, setting)?;
-        for index in 0..agents {
-            let input = Input::<IN>(workload.input(index).try_into().expect("the network takes IN features"));
-            let brain = Brain::random(workload.network, index as u64);
-            workload.agents.push(workload.world.spawn((brain, input, Output([0.0; OUT]))).id());
-        }
-        workload.output = |world, agent| Some(&world.get::<Output<OUT>>(agent)?.0);
-        Ok(workload)
     }
 
     fn layer(layer: Block, profile: Profile, setting: Setting) -> Result<Self> {
@@ -154,7 +137,6 @@ impl Workload {
             );
             workload.agents.push(workload.world.spawn(agent).id());
         }
-        workload.restarts = true;
         Ok(workload)
     }
 
@@ -166,11 +148,23 @@ impl Workload {
 
     /// One tick. A resident one is only queued.
     pub fn call(&mut self) -> Result<()> {
-        if self.restarts {
-            self.agents.iter().for_each(|&agent| reset_state(self.world.entity_mut(agent)));
+        match self.swarm {
+            Some((swarm, spawn)) => swarm.turn_over(self, spawn),
+            None => self.agents.iter().for_each(|&agent| reset_state(self.world.entity_mut(agent))),
         }
+        self.calls += 1;
+        self.tick()
+    }
+
+    fn tick(&mut self) -> Result<()> {
         self.schedule.run(&mut self.world);
+        self.world.clear_trackers();
         self.world.resource::<Faults>().check()
+    }
+
+    /// The parameters of one agent.
+    pub fn parameters(&self) -> Result<usize> {
+        Ok(crate::dna::layout(&self.world, self.network)?.len())
     }
 
     /// The seconds that each of `calls` takes on average, with the wait for the last.
@@ -191,8 +185,17 @@ impl Workload {
     pub fn relative_error(&mut self) -> Result<f64> {
         let mut sample = vec![0, self.agents.len() / 2, self.agents.len() - 1];
         sample.dedup();
-        sample.iter().for_each(|&index| reset_state(self.world.entity_mut(self.agents[index])));
-        self.call()?;
+        for &index in &sample {
+            let mut agent = self.world.entity_mut(self.agents[index]);
+            agent.remove::<ThinkEvery>();
+            reset_state(agent);
+        }
+        if self.setting.resident {
+            self.write_resident_inputs()?;
+        }
+        for _ in 0..1 + usize::from(self.setting.late && !self.setting.resident) {
+            self.tick()?;
+        }
         let mut errors = Vec::new();
         for index in sample {
             let agent = self.agents[index];
@@ -212,11 +215,9 @@ impl Workload {
 
 #[cfg(feature = "gpu")]
 impl Workload {
-    fn move_to_gpu(&mut self) -> Result<()> {
-        let width = self.world.get::<Network>(self.network).map_or(1, |network| network.input().width());
-        self.world.entity_mut(self.network).insert(crate::Resident::with_steps(self.input_length / width));
-        self.call()?;
-        let mut inputs = vec![0.0; self.agents.len() * self.input_length];
+    fn write_resident_inputs(&mut self) -> Result<()> {
+        let rows = self.agents.iter().map(|&agent| self.row(agent) + 1).max().unwrap_or(0);
+        let mut inputs = vec![0.0; rows * self.input_length];
         for (index, &agent) in self.agents.iter().enumerate() {
             inputs[self.row(agent) * self.input_length..][..self.input_length]
                 .copy_from_slice(&self.input(index));
@@ -246,12 +247,12 @@ impl Workload {
 
 #[cfg(not(feature = "gpu"))]
 impl Workload {
-    fn move_to_gpu(&mut self) -> Result<()> {
+    fn write_resident_inputs(&mut self) -> Result<()> {
         Err(crate::Error::NoGpu("neurula was built without its `gpu` feature".into()))
     }
 
     fn resident_output(&mut self, _: Entity, _: usize) -> Result<Vec<f32>> {
-        self.move_to_gpu().map(|()| Vec::new())
+        self.write_resident_inputs().map(|()| Vec::new())
     }
 
     fn wait(&self) -> Result<()> {

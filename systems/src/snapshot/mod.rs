@@ -1,0 +1,89 @@
+//! A world's networks and agents as a series of records, and back. The `neurula` crate turns the records
+//! into bytes.
+//!
+//! The order and the types of the fields here are the format that docs/formats.md gives.
+
+mod restore;
+mod save;
+
+use bevy_ecs::entity::Entity;
+use neurula_tensor::Result;
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+
+pub use self::{restore::restore, save::save};
+use crate::{Lineage, ThinkEvery, lineage::Clock};
+
+/// Takes records.
+pub trait Sink {
+    /// Appends one.
+    fn put(&mut self, record: &impl Serialize) -> Result<()>;
+}
+
+/// Gives records, which may borrow for `'a`.
+pub trait Tape<'a> {
+    /// The next one.
+    fn get<T: Deserialize<'a>>(&mut self) -> Result<T>;
+}
+
+/// Comes first, and is followed by the networks.
+#[derive(Serialize, Deserialize)]
+struct WorldRecord {
+    clock: Clock,
+    networks: usize,
+}
+
+/// Followed by its shared agents, and then by those with their own genomes.
+#[derive(Serialize, Deserialize)]
+struct NetworkRecord<'a> {
+    name: Option<&'a str>,
+    /// `None` for token ids.
+    features: Option<usize>,
+    seed: u64,
+    /// JSON, as in a saved network.
+    layers: &'a str,
+    tensors: Vec<TensorRecord<'a>>,
+    /// The network's, then its layers' in the order of the genome.
+    settings: Vec<Setting>,
+    is_late: bool,
+    /// The steps, and the two buffers if they exist.
+    resident: Option<(usize, Vec<&'a Bytes>)>,
+    free_rows: Vec<u32>,
+    agents: [usize; 2],
+}
+
+#[derive(Serialize, Deserialize)]
+struct TensorRecord<'a> {
+    name: &'a str,
+    dtype: &'a str,
+    shape: Vec<usize>,
+    bytes: &'a Bytes,
+}
+
+/// An `ExecConfig`, and where dispatch has put its entity.
+#[derive(Serialize, Deserialize)]
+struct Setting {
+    entity: Entity,
+    /// `None` for `Auto`.
+    wants_gpu: Option<bool>,
+    pinned: bool,
+    multi_core: bool,
+    tile_size: usize,
+    is_on_gpu: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct AgentRecord<'a> {
+    /// `None` for one that has died and still holds its row.
+    entity: Option<Entity>,
+    row: u32,
+    lineage: Lineage,
+    interval: Option<ThinkEvery>,
+    steps: u32,
+    /// Each tensor in its dtype.
+    #[serde(borrow)]
+    genome: &'a Bytes,
+    /// `f32`s. There are none before the first step.
+    states: Vec<&'a Bytes>,
+    late_output: &'a Bytes,
+}

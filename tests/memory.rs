@@ -1,0 +1,104 @@
+//! What a tick allocates. This has a binary of its own, because it counts the whole process's allocations.
+#![allow(unsafe_code, reason = "an allocator is an unsafe trait")]
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use neurula::{bevy_ecs::prelude::*, prelude::*};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+static BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller keeps the contract of `alloc`.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller keeps the contract of `dealloc`.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Zoo {
+    world: World,
+    schedule: Schedule,
+    agents: Vec<Entity>,
+}
+
+impl Zoo {
+    fn new(config: ExecConfig) -> Self {
+        let (mut world, mut schedule) = (World::new(), Schedule::default());
+        // The multi-threaded executor allocates for its tasks.
+        schedule.set_executor(neurula::bevy_ecs::schedule::SingleThreadedExecutor::new());
+        neurula::install(&mut world, &mut schedule, Hardware::default().threads(2).unwrap());
+        let network = Network::builder(8)
+            .layer(Mamba::new().state(4))
+            .layer(Residual::new().layer(LayerNorm::new()).layer(Attention::new(2).window(4)))
+            .layer(Gru::new(16))
+            .layer(Linear::new(2))
+            .config(config);
+        let networks = [(); 2].map(|()| network.clone().build().unwrap().spawn_in(&mut world));
+        world.entity_mut(networks[1]).insert(OneTickLate::default());
+        world.spawn((
+            Brain::shared(networks[0]),
+            DynamicInput(vec![0.5; 24]),
+            DynamicOutput::default(),
+            ThinkEvery(3),
+        ));
+        let spawn = |key: usize| {
+            world
+                .spawn((Brain::random(networks[key % 2], key as u64), Input([0.5; 8]), Output([0.0; 2])))
+                .id()
+        };
+        let agents = (0..400).map(spawn).collect();
+        Self { world, schedule, agents }
+    }
+
+    fn allocations(&mut self, ticks: usize, births: usize) -> usize {
+        let before = ALLOCATIONS.load(Relaxed);
+        for _ in 0..ticks {
+            self.agents.rotate_left(births);
+            for agent in &mut self.agents[..births] {
+                let child = (Brain::child_of(*agent).mutated(0.01), Input([0.5; 8]), Output([0.0; 2]));
+                let child = self.world.spawn(child).id();
+                self.world.despawn(std::mem::replace(agent, child));
+            }
+            self.schedule.run(&mut self.world);
+            self.world.clear_trackers();
+            self.world.resource::<Faults>().check().unwrap();
+        }
+        ALLOCATIONS.load(Relaxed) - before
+    }
+}
+
+/// One test, so that no other runs meanwhile.
+#[test]
+fn a_steady_tick_allocates_nothing_and_memory_stays_level_under_churn() {
+    let config = ExecConfig::pinned(Backend::Cpu);
+    let mut zoo = Zoo::new(config.multi_core(false));
+    assert!(zoo.allocations(12, 0) > 0);
+    assert_eq!(zoo.allocations(126, 0), 0);
+
+    // rayon's queue for work from outside takes a new block for every 63 entries.
+    let mut zoo = Zoo::new(config);
+    zoo.allocations(12, 0);
+    assert!(zoo.allocations(126, 0) <= 2);
+
+    zoo.allocations(100, 20);
+    let level = BYTES.load(Relaxed);
+    zoo.allocations(500, 20);
+    assert!(BYTES.load(Relaxed) < level + 10_000, "{level} bytes grew to {}", BYTES.load(Relaxed));
+}
