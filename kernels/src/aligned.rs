@@ -2,7 +2,7 @@
 
 use neurula_tensor::{Error, Result};
 
-const LINE: usize = 64;
+use crate::vector::LINE;
 
 /// Zeroed `f32`s that start on a cache line. The operating system commits a large one page by page,
 /// as it is written.
@@ -18,6 +18,23 @@ impl Aligned {
             .map_err(|()| Error::Device(format!("out of memory: {} more bytes are needed", 4 * length)))?;
         let start = values.as_ptr().addr().wrapping_neg() % LINE / 4;
         Ok(Self { values, start })
+    }
+
+    /// Asks for huge pages where nothing has been written yet. A long read then misses the address cache
+    /// 512 times less often.
+    #[allow(unsafe_code, reason = "a system call")]
+    pub fn prefer_huge_pages(&mut self) {
+        #[cfg(target_os = "linux")]
+        {
+            const HUGE: usize = 2 << 20;
+            let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut self.values);
+            if let Some(bytes) = bytes.get_mut(bytes.as_ptr().addr().wrapping_neg() % HUGE..) {
+                // SAFETY: the range is ours, and this advice changes no contents. It is free to fail.
+                unsafe {
+                    libc::madvise(bytes.as_mut_ptr().cast(), bytes.len() / HUGE * HUGE, libc::MADV_HUGEPAGE)
+                };
+            }
+        }
     }
 
     /// Makes room for `length` values, and may forget the old ones.

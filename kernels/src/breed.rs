@@ -1,17 +1,48 @@
 //! Crossover and mutation of packed genomes. `Birth` says how the noise is drawn.
 
-use fearless_simd::{prelude::*, u32x16};
-use neurula_tensor::{Birth, DType, Inheritance, Mix, Parameter};
+use fearless_simd::{Level, dispatch, prelude::*, u32x16};
+use neurula_tensor::{Birth, DType, Inheritance, Mix, Parameter, Program};
+use rayon::prelude::*;
 
 use crate::{
     math::{ln, sin_turns},
     store::Store,
-    vector::{LANES, Vector, splat, store, widen},
+    vector::{LANES, Vector, prefetch, splat, store, widen},
 };
+
+/// Threads make a litter of children at a time beside the pool, which they all read.
+pub fn breed(level: Level, program: &Program, pool: &mut Store, births: &[Birth<'_>], multi_core: bool) {
+    /// The genes of a litter, which stay in cache until they are stored.
+    const LITTER: usize = 1 << 17;
+    let parameters: Vec<_> = program.used_parameters().collect();
+    let length = parameters.iter().map(|(_, parameter)| parameter.genes.len()).sum::<usize>().max(1);
+    let mut children = Vec::new();
+    for litter in births.chunks((LITTER / length).max(2)) {
+        children.resize(litter.len() * length, 0.0);
+        let make = |(birth, mut child): (&Birth<'_>, &mut [f32])| {
+            for &(index, parameter) in &parameters {
+                let genes = child.split_off_mut(..parameter.genes.len()).expect("they make up the length");
+                dispatch!(level, simd => conceive(simd, pool, birth, index, parameter, genes));
+            }
+        };
+        if multi_core {
+            litter.par_iter().zip(children.par_chunks_mut(length)).for_each(make);
+        } else {
+            litter.iter().zip(children.chunks_mut(length)).for_each(make);
+        }
+        let mut rest = &children[..];
+        for birth in litter {
+            for &(index, parameter) in &parameters {
+                let genes = rest.split_off(..parameter.genes.len()).expect("they make up the length");
+                parameter.dtype.encode(genes, pool.bytes_mut(index, birth.child));
+            }
+        }
+    }
+}
 
 /// Writes the child's values of one parameter, in the pool's order. They are exact in its dtype.
 #[inline(always)]
-pub fn conceive<S: Simd>(
+fn conceive<S: Simd>(
     simd: S,
     pool: &Store,
     birth: &Birth<'_>,
@@ -25,10 +56,14 @@ pub fn conceive<S: Simd>(
     let (key, stream) = (birth.noise.key(), 2 * index as u32);
     let rounds = dtype != DType::F32 && (scale > 0.0 || matches!(mix, Mix::Blend(_)));
     let draws_twice = rounds || mix == Mix::Uniform || (scale > 0.0 && birth.rate < 1.0);
-    let lanes = u32x16::from_fn(simd, |lane| lane as u32);
+    let places = [mother, father, pool.matrix(index, birth.child).bytes].map(<[u8]>::as_ptr);
+    let (lanes, size) = (u32x16::from_fn(simd, |lane| lane as u32), dtype.bytes(1));
 
     for start in (0..child.len()).step_by(LANES) {
         let genes = lanes + start as u32;
+        for place in places {
+            prefetch(place.wrapping_add(size * start + 512));
+        }
         let [chance, coins] =
             if draws_twice { threefry(key, genes, stream + 1) } else { [u32x16::splat(simd, 0); 2] };
         let (first, second) = (widen(simd, dtype, mother, start), widen(simd, dtype, father, start));

@@ -14,7 +14,9 @@ use crate::{
     product::{self, BLOCK_COLUMNS, BLOCK_ROWS},
     recurrent::{self, Sequence},
     rowwise,
-    store::{Matrix, Store},
+    store::{Matrix, Series, Store},
+    stream,
+    vector::{LINE, prefetch},
     window::{Canvas, Rows, Window},
 };
 
@@ -165,6 +167,9 @@ impl<'a> Tile<'a> {
             Operation::Combine(arithmetic) => {
                 dispatch!(level, _ => rowwise::combine(arithmetic, self, output))
             }
+            Operation::Linear if !self.is_shared() && self.frame.batch.steps == 1 => {
+                stream::linear(level, self, output);
+            }
             Operation::Linear => dispatch!(level, simd => product::linear(simd, self, output)),
             Operation::Gather => dispatch!(level, simd => rowwise::gather(simd, self, output)),
             Operation::Norm { centered, epsilon } => {
@@ -203,6 +208,12 @@ impl<'a> Tile<'a> {
             (shared.state_offsets[index] + self.columns.start, [length / width, self.columns.len()]);
         for (agent, rows) in self.rows_by_agent() {
             let slot = self.frame.batch.slots[agent] as usize;
+            if let Some(&next) = self.frame.batch.slots.get(agent + 1).filter(|_| self.frame.batch.steps == 1)
+            {
+                let state = shared.states.address(next as usize * shared.state_length + offset);
+                (0..4 * length).step_by(LINE).for_each(|line| prefetch(state.wrapping_add(line)));
+                (0..self.step.parameters.len()).for_each(|index| self.series(index).prefetch(next));
+            }
             // SAFETY: the caller of `Frame::run` gives each agent a slot of its own. A tile with a fixed state
             // holds whole sequences, so any other tile with this agent has other columns.
             let mut state =
@@ -250,6 +261,22 @@ impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn bias(&self, agent: usize) -> Option<Matrix<'a>> {
         if self.step.parameters.len() > 1 { Some(self.parameter(1, agent)) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn series(&self, index: usize) -> Series<'a> {
+        self.frame.shared.store.series(self.step.parameters[index].index())
+    }
+
+    #[inline(always)]
+    pub fn biases(&self) -> Option<Series<'a>> {
+        if self.step.parameters.len() > 1 { Some(self.series(1)) } else { None }
+    }
+
+    /// The slot of each row, in a frame of one step.
+    #[inline(always)]
+    pub fn slots(&self) -> &'a [u32] {
+        &self.frame.batch.slots[self.rows.clone()]
     }
 
     #[inline(always)]

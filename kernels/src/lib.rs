@@ -12,11 +12,13 @@ mod breed;
 mod frame;
 mod image;
 mod math;
+mod order;
 mod product;
 mod recurrent;
 mod rowwise;
 mod stage;
 mod store;
+mod stream;
 mod vector;
 mod window;
 

@@ -1,4 +1,4 @@
-//! `x·Wᵀ + bias`, for shared and own weights alike.
+//! `x·Wᵀ + bias`, for weights that serve several rows: shared ones, or an agent's own over a sequence.
 //!
 //! The inner loop keeps a block of the output in registers. For each input it loads a few vectors of
 //! weights and multiplies them by that input of each row, so nothing is summed across lanes.
@@ -36,7 +36,7 @@ fn product<S: Simd, E: Element>(simd: S, tile: &Tile<'_>, output: &mut Window<'_
     let x = tile.input(0);
     for (agent, rows) in tile.rows_by_weights() {
         let (weight, bias) = (tile.parameter(0, agent), tile.bias(agent));
-        let span = if rows.len() == 1 && !tile.is_shared() { BLOCK_COLUMNS } else { panel(simd) };
+        let span = panel(simd);
         let mut column = tile.columns.start;
         while column < tile.columns.end {
             let vectors = (tile.columns.end - column).min(span).div_ceil(LANES);
@@ -76,8 +76,8 @@ impl Block<'_> {
         output: &mut Window<'_>,
     ) {
         match rows {
-            1 => self.run::<S, E, 1, VECTORS>(simd, output),
             _ if const { VECTORS > 1 && S::f32s::LEN < LANES } => unreachable!("wider than a panel"),
+            1 => self.run::<S, E, 1, VECTORS>(simd, output),
             2 => self.run::<S, E, 2, VECTORS>(simd, output),
             3 => self.run::<S, E, 3, VECTORS>(simd, output),
             4 => self.run::<S, E, 4, VECTORS>(simd, output),

@@ -1,7 +1,10 @@
 //! A program on the CPU, and how a batch is shared among threads.
 #![allow(unsafe_code, reason = "this is where slots are shown to be distinct")]
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use fearless_simd::{Level, dispatch};
 use neurula_tensor::{Batch, Birth, Memory, Pending, Program, Result, Source, Stage, State, Tensor, Tuning};
@@ -12,8 +15,10 @@ use crate::{
     attention::Cache,
     breed,
     frame::{Frame, Shared},
+    order::Order,
     product,
     store::Store,
+    vector::prefetch,
     window::Canvas,
 };
 
@@ -34,10 +39,19 @@ pub struct CpuStage {
     state_offsets: Vec<usize>,
     state_length: usize,
     caches: Vec<Vec<Cache>>,
-    /// One set of intermediates for each thread.
-    scratch: Vec<Vec<Aligned>>,
-    /// All false between runs; used to check that a batch's slots are distinct.
-    seen: Vec<bool>,
+    capacity: usize,
+    order: Order,
+    /// One for each thread.
+    desks: Vec<Desk>,
+}
+
+/// What a thread keeps while it takes a block through the program.
+#[derive(Default)]
+struct Desk {
+    scratch: Vec<Aligned>,
+    /// The block's rows, if they are not together in the batch.
+    input: Vec<f32>,
+    output: Vec<f32>,
 }
 
 impl CpuStage {
@@ -45,8 +59,19 @@ impl CpuStage {
         let store = Store::new(&program, source, dispatch!(level, simd => product::panel(simd)))?;
         let (state_offsets, state_length) = program.state_layout(false);
         let caches = program.states.iter().map(|_| Vec::new()).collect();
-        let (states, scratch, seen) = Default::default();
-        Ok(Self { level, program, store, states, state_offsets, state_length, caches, scratch, seen })
+        let (states, capacity, order, desks) = Default::default();
+        Ok(Self {
+            level,
+            program,
+            store,
+            states,
+            state_offsets,
+            state_length,
+            caches,
+            capacity,
+            order,
+            desks,
+        })
     }
 
     /// The agents in a block, and the threads that take whole blocks through the program. With one such
@@ -64,16 +89,6 @@ impl CpuStage {
         }
     }
 
-    fn assert_distinct(&mut self, slots: &[u32]) {
-        for &slot in slots {
-            assert!(
-                !std::mem::replace(&mut self.seen[slot as usize], true),
-                "slot {slot} is in a batch twice"
-            );
-        }
-        slots.iter().for_each(|&slot| self.seen[slot as usize] = false);
-    }
-
     fn fixed_state(&mut self, slot: u32, index: usize, length: usize) -> &mut [f32] {
         &mut self.states[slot as usize * self.state_length + self.state_offsets[index]..][..length]
     }
@@ -86,9 +101,9 @@ impl Stage for CpuStage {
     }
 
     fn reserve(&mut self, slots: usize) -> Result<()> {
-        if slots > self.seen.len() {
+        if slots > self.capacity {
             self.store.reserve(slots)?;
-            self.seen.resize(slots, false);
+            self.capacity = slots;
             self.states.resize(slots * self.state_length, 0.0);
             for (index, _) in
                 self.program.used_states().filter(|(_, state)| matches!(state, State::Cache { .. }))
@@ -109,15 +124,8 @@ impl Stage for CpuStage {
         Ok(())
     }
 
-    fn breed(&mut self, births: &[Birth<'_>], _: bool) -> Result<()> {
-        let mut child = Vec::new();
-        for (index, parameter) in self.program.used_parameters() {
-            child.resize(parameter.genes.len(), 0.0);
-            for birth in births {
-                dispatch!(self.level, simd => breed::conceive(simd, &self.store, birth, index, parameter, &mut child));
-                parameter.dtype.encode(&child, self.store.bytes_mut(index, birth.child));
-            }
-        }
+    fn breed(&mut self, births: &[Birth<'_>], multi_core: bool) -> Result<()> {
+        breed::breed(self.level, &self.program, &mut self.store, births, multi_core);
         Ok(())
     }
 
@@ -160,17 +168,19 @@ impl Stage for CpuStage {
         if batch.rows() == 0 {
             return Ok(None);
         }
-        if self.state_length > 0 {
-            self.assert_distinct(batch.slots);
-        }
         let threads = if self.wants_threads(batch) { rayon::current_num_threads() } else { 1 };
         let (agents, workers) = self.blocks(batch, threads);
         let (program, rows) = (&*self.program, agents * batch.steps);
-        if self.scratch.len() < workers {
-            self.scratch
-                .resize_with(workers, || program.scratch.iter().map(|_| Aligned::default()).collect());
-        }
-        for scratch in &mut self.scratch[..workers] {
+        let tuning = Tuning { multi_core: workers < threads, ..batch.tuning };
+        let (batch, indices) = self.order.sort(Batch { tuning, ..*batch }, self.capacity);
+        self.desks.resize_with(workers.max(self.desks.len()), Desk::default);
+        for Desk { scratch, input, output } in &mut self.desks[..workers] {
+            // Which thread gets a block varies, and none may allocate when it first does.
+            if indices.is_some() {
+                input.reserve((rows * program.input_width).saturating_sub(input.len()));
+                output.reserve((rows * program.output_width).saturating_sub(output.len()));
+            }
+            scratch.resize_with(program.scratch.len(), Aligned::default);
             scratch
                 .iter_mut()
                 .zip(&program.scratch)
@@ -186,22 +196,49 @@ impl Stage for CpuStage {
             state_length: self.state_length,
             caches: &self.caches,
         };
-        let tuning = Tuning { multi_core: workers < threads, ..batch.tuning };
-        let batches = batch.slots.chunks(agents).zip(batch.positions.chunks(agents));
-        let buffers =
-            input.chunks(rows * program.input_width).zip(output.chunks_mut(rows * program.output_width));
-        let queue = Mutex::new(batches.zip(buffers));
-        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let work = |scratch: &mut Vec<Aligned>| {
-            while let Some(((slots, positions), (input, output))) = next() {
-                let block = Batch { slots, positions, steps: batch.steps, tuning };
-                // SAFETY: blocks are disjoint parts of one batch, whose slots were checked to be distinct
-                // if there is any state for them to share.
-                unsafe { Frame::run(&shared, block, scratch, input, output) };
+        let [inputs, outputs] = [program.input_width, program.output_width].map(|width| width * batch.steps);
+        let (output, taken) = (Canvas::new(output), AtomicUsize::new(0));
+        let work = |desk: &mut Desk| {
+            while let first = taken.fetch_add(agents, Relaxed)
+                && first < batch.slots.len()
+            {
+                let range = first..batch.slots.len().min(first + agents);
+                let block = Batch {
+                    slots: &batch.slots[range.clone()],
+                    positions: &batch.positions[range.clone()],
+                    ..batch
+                };
+                let write = |first: usize, agents: usize| {
+                    // SAFETY: each agent is in one block, and has an index of its own.
+                    unsafe { output.window(first * outputs, [1, agents * outputs], agents * outputs) }
+                };
+                // SAFETY: blocks are disjoint parts of a batch whose slots ascend.
+                let mut run = |input: &[f32], output: &mut [f32]| unsafe {
+                    Frame::run(&shared, block, &mut desk.scratch, input, output)
+                };
+                let Some(indices) = indices else {
+                    run(&input[first * inputs..], write(first, range.len()).row(0));
+                    continue;
+                };
+                let indices = indices[range].iter().map(|&index| index as usize);
+                for index in indices.clone() {
+                    let [row, last] =
+                        [0, inputs - 1].map(|column| input[index * inputs + column..].as_ptr().cast());
+                    [row, last, output.address(index * outputs)].into_iter().for_each(prefetch);
+                }
+                desk.input.clear();
+                indices
+                    .clone()
+                    .for_each(|index| desk.input.extend_from_slice(&input[index * inputs..][..inputs]));
+                desk.output.resize(indices.len() * outputs, 0.0);
+                run(&desk.input, &mut desk.output);
+                for (index, values) in indices.zip(desk.output.chunks(outputs)) {
+                    write(index, 1).row(0).copy_from_slice(values);
+                }
             }
         };
-        match &mut self.scratch[..workers] {
-            [scratch] => work(scratch),
+        match &mut self.desks[..workers] {
+            [desk] => work(desk),
             several => several.par_iter_mut().for_each(work),
         }
         Ok(None)

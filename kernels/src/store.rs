@@ -12,11 +12,13 @@ use rayon::prelude::*;
 
 use crate::{
     aligned::Aligned,
-    vector::{LANES, Vector, widen},
+    vector::{LANES, LINE, Vector, prefetch, widen},
 };
 
 /// About how large a page of the pool is.
-const PAGE_BYTES: usize = 4 << 20;
+const PAGE_BYTES: usize = 32 << 20;
+/// From this size on, weights lie in huge pages of memory. Each parameter may leave most of one unused.
+const HUGE_BYTES: usize = 4 << 20;
 /// A vector load may run this far past a parameter's end; the extra lanes are never stored.
 const SLACK_BYTES: usize = 4 * LANES;
 /// A panel so wide that it holds any matrix.
@@ -25,6 +27,8 @@ const ONE_PANEL: u32 = 31;
 #[derive(Clone, Copy, Default)]
 struct Packing {
     dtype: DType,
+    /// The bytes of one element.
+    size: usize,
     /// Where slot 0 starts in a page, in bytes.
     offset: usize,
     /// The bytes from one slot to the next.
@@ -69,6 +73,69 @@ impl Matrix<'_> {
     }
 }
 
+/// One parameter in every slot of a pool.
+pub struct Series<'a> {
+    pages: &'a [Aligned],
+    page_shift: u32,
+    offset: usize,
+    slot_bytes: usize,
+    pub dtype: DType,
+    /// The bytes of one element.
+    pub size: usize,
+}
+
+impl<'a> Series<'a> {
+    /// The runs of ascending `slots` that share a page.
+    #[inline(always)]
+    pub fn runs<'s>(&self, mut slots: &'s [u32]) -> impl Iterator<Item = &'s [u32]> + use<'s> {
+        let shift = self.page_shift;
+        std::iter::from_fn(move || {
+            let page = slots.first()? >> shift;
+            slots.split_off(..slots.partition_point(|slot| slot >> shift == page))
+        })
+    }
+
+    /// The page of a slot.
+    #[inline(always)]
+    pub fn page(&self, slot: u32) -> Page<'a> {
+        let bytes = bytemuck::cast_slice(self.pages[slot as usize >> self.page_shift].values());
+        Page { bytes: &bytes[self.offset..], mask: (1 << self.page_shift) - 1, slot_bytes: self.slot_bytes }
+    }
+
+    /// How many agents ahead to prefetch, so that the wait for memory is over when their turn comes.
+    #[inline(always)]
+    pub fn lead(&self) -> usize {
+        2048usize.div_ceil(self.slot_bytes).min(8)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, slot: u32) {
+        let start = self.page(slot).address(slot);
+        (0..self.slot_bytes).step_by(LINE).for_each(|line| prefetch(start.wrapping_add(line)));
+    }
+}
+
+/// One parameter in the slots of one page.
+#[derive(Clone, Copy)]
+pub struct Page<'a> {
+    bytes: &'a [u8],
+    mask: u32,
+    slot_bytes: usize,
+}
+
+impl<'a> Page<'a> {
+    /// From a slot's first element to the end of the page.
+    #[inline(always)]
+    pub fn of(self, slot: u32) -> &'a [u8] {
+        &self.bytes[(slot & self.mask) as usize * self.slot_bytes..]
+    }
+
+    #[inline(always)]
+    pub fn address(self, slot: u32) -> *const u8 {
+        self.bytes.as_ptr().wrapping_add((slot & self.mask) as usize * self.slot_bytes)
+    }
+}
+
 pub struct Store {
     source: Source,
     /// Indexed like the program's parameters.
@@ -86,7 +153,7 @@ impl Store {
     pub fn new(program: &Program, source: Source, panel: usize) -> Result<Self> {
         let genome_bytes: usize = program.used_parameters().map(|(_, p)| p.dtype.bytes(p.genes.len())).sum();
         let page_slots = if source == Source::Own { PAGE_BYTES / genome_bytes.max(1) } else { 1 };
-        let page_shift = page_slots.clamp(1, 1024).ilog2();
+        let page_shift = page_slots.clamp(1, 1 << 16).ilog2();
         let mut packings = vec![Packing::default(); program.parameters.len()];
         let mut offset = 0;
         for (index, parameter) in program.used_parameters() {
@@ -97,7 +164,8 @@ impl Store {
             };
             let panel_length = pitch * columns;
             let slot_bytes = dtype.bytes(rows.div_ceil(pitch) * panel_length);
-            packings[index] = Packing { dtype, offset, slot_bytes, pitch, panel_shift, panel_length };
+            packings[index] =
+                Packing { dtype, size: dtype.bytes(1), offset, slot_bytes, pitch, panel_shift, panel_length };
             offset += (slot_bytes << page_shift).next_multiple_of(64);
         }
         let page_bytes = offset + SLACK_BYTES;
@@ -116,7 +184,11 @@ impl Store {
     pub fn reserve(&mut self, slots: usize) -> Result<()> {
         let slots = if self.is_shared() { 1 } else { slots };
         while self.pages.len() << self.page_shift < slots {
-            self.pages.push(Aligned::zeroed(self.page_bytes / 4)?);
+            let mut page = Aligned::zeroed(self.page_bytes / 4)?;
+            if slots * self.genome_bytes >= HUGE_BYTES {
+                page.prefer_huge_pages();
+            }
+            self.pages.push(page);
         }
         Ok(())
     }
@@ -133,6 +205,14 @@ impl Store {
         let (page, start) = self.locate(parameter, slot);
         let bytes: &[u8] = bytemuck::cast_slice(self.pages[page].values());
         Matrix { bytes: &bytes[start..], packing: &self.packings[parameter] }
+    }
+
+    /// With shared weights, every slot has the same values.
+    #[inline(always)]
+    pub fn series(&self, parameter: usize) -> Series<'_> {
+        let Packing { dtype, offset, slot_bytes, size, .. } = self.packings[parameter];
+        let (page_shift, slot_bytes) = if self.is_shared() { (31, 0) } else { (self.page_shift, slot_bytes) };
+        Series { pages: &self.pages, page_shift, offset, slot_bytes, dtype, size }
     }
 
     pub fn bytes_mut(&mut self, parameter: usize, slot: u32) -> &mut [u8] {

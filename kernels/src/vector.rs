@@ -11,6 +11,22 @@ use neurula_tensor::DType;
 pub type Vector<S> = f32x16<S>;
 
 pub const LANES: usize = 16;
+/// The bytes in a cache line.
+pub const LINE: usize = 64;
+
+/// Asks for the cache line at any address, without waiting for it.
+#[inline(always)]
+#[cfg_attr(
+    not(target_arch = "x86_64"),
+    expect(unused_variables, reason = "stable Rust has no such hint there")
+)]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch neither faults nor reads.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+}
 
 #[inline(always)]
 pub fn splat<S: Simd>(simd: S, value: f32) -> Vector<S> {

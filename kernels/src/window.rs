@@ -43,6 +43,12 @@ impl<'a> Canvas<'a> {
         Self { start: values.as_mut_ptr(), length: values.len(), borrow: PhantomData }
     }
 
+    /// Where a value lies, for prefetching.
+    #[inline(always)]
+    pub fn address(self, offset: usize) -> *const u8 {
+        self.start.wrapping_add(offset).cast()
+    }
+
     /// `height` rows of `width` values, `stride` apart, from `offset` on. Panics if they do not fit.
     ///
     /// # Safety
@@ -70,6 +76,15 @@ impl Window<'_> {
         // SAFETY: `Canvas::window` checked that every row is in bounds, and its caller that the rows are
         // ours alone. The slice borrows `self`, so only one is alive at a time.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.stride), self.width) }
+    }
+
+    /// A row followed by all the later ones, if there are no gaps between them.
+    #[inline(always)]
+    pub fn row_and_rest(&mut self, row: usize) -> &mut [f32] {
+        assert!(row < self.height);
+        let rows = if self.stride == self.width { self.height - row } else { 1 };
+        // SAFETY: as in `row`; without gaps, every value up to the end of the last row is ours.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.stride), rows * self.width) }
     }
 
     /// The same values as one long row, if there are no gaps between the rows.

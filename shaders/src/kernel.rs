@@ -4,6 +4,9 @@ use std::f64::consts::TAU;
 
 use neurula_tensor::{Arithmetic, Operation, Program, Step};
 
+/// The turns that all the loops of one thread may take. Mesa's software driver ends them silently at 65,535.
+pub const MOST_TURNS: usize = 60_000;
+
 /// One operation's WGSL, still with `$` for its prefix, and the shape of its work.
 pub struct Kernel {
     pub text: String,
@@ -17,6 +20,8 @@ pub struct Kernel {
     pub whole_sequences: bool,
     /// The threads in a workgroup when the kernel is a shader of its own.
     pub workgroup: usize,
+    /// At most the turns of a thread's loops for one block and time step. A long cache comes on top.
+    pub turns: usize,
 }
 
 impl Kernel {
@@ -27,7 +32,8 @@ impl Kernel {
         let per_element = |text: &str| Self::spread(text, width, lanes(width, 64));
         let defined = |element: &str| per_element(&[element, include_str!("wgsl/elementwise.wgsl")].concat());
         let expression = |body: &str| defined(&format!("fn $element(at: At, i: u32) -> f32 {{ {body} }}\n"));
-        let per_row = |text: &str| Self::new(text, lanes(width.div_ceil(8), 256), 1);
+        let row_lanes = lanes(width.div_ceil(8), 256);
+        let per_row = |text: &str| Self::new(text, row_lanes, 1).turns(16 + 3 * width.div_ceil(row_lanes));
         let per_channel = |text: &str| Self { whole_sequences: true, ..per_element(text) };
 
         let kernel = match step.operation {
@@ -63,7 +69,9 @@ impl Kernel {
                 let groups = width.div_ceil(4);
                 let span = groups.next_power_of_two().min(team.unwrap_or(8));
                 let lanes = lanes(span * step.inputs[0].width.div_ceil(16), 256);
-                Self::new(include_str!("wgsl/linear.wgsl"), lanes, groups.div_ceil(span)).count("SPAN", span)
+                Self::new(include_str!("wgsl/linear.wgsl"), lanes, groups.div_ceil(span))
+                    .count("SPAN", span)
+                    .turns(step.inputs[0].width / (lanes / span))
             }
             Operation::Norm { centered, epsilon } => per_row(include_str!("wgsl/norm.wgsl"))
                 .constant("CENTERED", centered)
@@ -71,11 +79,11 @@ impl Kernel {
             Operation::Softmax => per_row(include_str!("wgsl/softmax.wgsl")),
             Operation::Convolution => {
                 let taps = program.parameters[step.parameters[0].index()].matrix()[1];
-                per_channel(include_str!("wgsl/convolution.wgsl")).count("TAPS", taps)
+                per_channel(include_str!("wgsl/convolution.wgsl")).count("TAPS", taps).turns(4 * taps)
             }
-            Operation::Scan => {
-                per_channel(include_str!("wgsl/scan.wgsl")).count("SIZE", step.inputs[2].width)
-            }
+            Operation::Scan => per_channel(include_str!("wgsl/scan.wgsl"))
+                .count("SIZE", step.inputs[2].width)
+                .turns(3 * step.inputs[2].width),
             Operation::ConvolveImage(image) => {
                 let ([channels, height, breadth], [down, across]) = (image.shape, image.output());
                 let items = (width / (down * across)).div_ceil(4) * down * across;
@@ -88,11 +96,13 @@ impl Kernel {
                     .count("KERNEL", image.kernel)
                     .count("STRIDE", image.stride)
                     .count("PADDING", image.padding)
+                    .turns(channels * image.kernel.pow(2))
             }
             Operation::Attention { heads, causal, window } => {
                 let attend = match team {
                     Some(lanes) => {
                         Self::spread(include_str!("wgsl/attention_small.wgsl"), heads.queries, lanes)
+                            .turns(window.saturating_add(1).saturating_mul(2 * heads.size + 3))
                     }
                     None => Self {
                         workgroup: 64,
@@ -119,6 +129,12 @@ impl Kernel {
     /// The kernel for a linear step with shared weights and many rows.
     pub fn product(step: &Step) -> Self {
         Self { rows: 64, ..Self::new(include_str!("wgsl/product.wgsl"), 256, step.output.width.div_ceil(64)) }
+            .turns(18 * step.inputs[0].width.div_ceil(16))
+    }
+
+    /// How many positions `attention.wgsl` gets through in `turns`, for heads of this size.
+    pub fn attended_positions(size: usize, turns: usize) -> usize {
+        turns / (size + 66 * size.div_ceil(64) + 20) * 64
     }
 
     fn new(text: &str, lanes: usize, blocks: usize) -> Self {
@@ -129,12 +145,18 @@ impl Kernel {
             rows: 1,
             whole_sequences: false,
             workgroup: lanes.max(128),
+            // A sum across the team, and storing the results.
+            turns: 16,
         }
     }
 
     /// A thread for each of `elements`.
     fn spread(text: &str, elements: usize, lanes: usize) -> Self {
         Self::new(text, lanes, elements.div_ceil(lanes))
+    }
+
+    fn turns(self, more: usize) -> Self {
+        Self { turns: self.turns.saturating_add(more), ..self }
     }
 
     fn constant(mut self, name: &str, value: impl std::fmt::Display) -> Self {

@@ -131,7 +131,9 @@ impl Pool {
             }
         }
         for (buffer, (_, cache)) in caches.iter_mut().flatten().zip(&self.caches) {
-            let what = format!("an attention cache of {capacity} positions for {slots} agents");
+            let what = format!(
+                "an attention cache of {capacity} positions for {slots} agents, which `Attention::window` can bound,"
+            );
             *buffer = regrow(&what, buffer, 4 * cache.length(old.capacity), 4 * cache.length(capacity))?;
         }
         let state_bytes = 4 * self.packing.state_length;

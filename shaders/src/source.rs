@@ -1,6 +1,6 @@
 //! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
 
-use neurula_tensor::{Activation, Buffer, DType, Operation, Program, Source, State, Step, View};
+use neurula_tensor::{Activation, Buffer, DType, Program, Source, State, Step, View};
 
 use crate::{
     kernel::Kernel,
@@ -17,7 +17,9 @@ pub struct Shader {
     teams_per_workgroup: usize,
     blocks: usize,
     rows: usize,
-    whole_sequences: bool,
+    pub whole_sequences: bool,
+    /// As in [`Kernel`].
+    pub turns: usize,
 }
 
 impl Shader {
@@ -28,7 +30,7 @@ impl Shader {
 
     /// One kernel of a step as a shader of its own. It binds parameter `i` as `weights{i}`.
     pub fn single(program: &Program, packing: &Packing, step: &Step, kernel: &Kernel) -> Self {
-        let &Kernel { lanes, blocks, rows, whole_sequences, workgroup, .. } = kernel;
+        let &Kernel { lanes, blocks, rows, whole_sequences, workgroup, turns, .. } = kernel;
         let mut text =
             format!("{PRELUDE}{}const WORKGROUP = {workgroup}u;\n", include_str!("wgsl/main_step.wgsl"));
         text += &format!("const $ROWS = {rows}u;\nconst $WHOLE_SEQUENCES = {whole_sequences};\n");
@@ -37,7 +39,7 @@ impl Shader {
         }
         text += &Operands { program, packing, step }.around(kernel);
         let text = text.replace('$', "step_");
-        Self { text, teams_per_workgroup: workgroup / lanes, blocks, rows, whole_sequences }
+        Self { text, teams_per_workgroup: workgroup / lanes, blocks, rows, whole_sequences, turns }
     }
 
     /// A whole program as one shader. It binds its one bank twice, for `f32` and for 16-bit parameters.
@@ -56,15 +58,22 @@ impl Shader {
             }
         }
         text += &format!("fn network(at: At, lane: u32) {{\n{calls}}}\n");
-        Self { text, teams_per_workgroup: FUSED_WORKGROUP / lanes, blocks: 1, rows: 1, whole_sequences: true }
+        Self {
+            text,
+            teams_per_workgroup: FUSED_WORKGROUP / lanes,
+            blocks: 1,
+            rows: 1,
+            whole_sequences: true,
+            turns: fused_turns(program, lanes),
+        }
     }
 }
 
 /// The team size for running `program` as one shader, if it is small enough for that.
 pub fn fused_lanes(program: &Program) -> Option<usize> {
     const MOST_STEPS: usize = 48;
-    /// A thread's turns of the loops that the number of parameters does not bound.
-    const MOST_TURNS: usize = 4096;
+    /// With more turns of its loops for a thread, one team is too few for an agent.
+    const MOST_TURNS: usize = 8192;
     /// WebGPU's 16 KiB of workgroup memory, less `partial`, in numbers.
     const SCRATCH: usize = 4096 - 4 * FUSED_WORKGROUP;
     let parameters: usize = program.used_parameters().map(|(_, parameter)| parameter.genes.len()).sum();
@@ -75,16 +84,12 @@ pub fn fused_lanes(program: &Program) -> Option<usize> {
     let wanted = widest.div_ceil(4).next_power_of_two().min(32);
     let mut sizes = (wanted.ilog2()..=FUSED_WORKGROUP.ilog2()).map(|log| 1 << log);
     let lanes = sizes.find(|lanes| FUSED_WORKGROUP / lanes * team_scratch(program) <= SCRATCH)?;
-    let turns = |step: &Step| match step.operation {
-        Operation::Attention { heads, window, .. } => {
-            window.saturating_mul(2 * heads.size * heads.queries.div_ceil(lanes))
-        }
-        Operation::ConvolveImage(image) => {
-            step.output.width.div_ceil(lanes) * image.shape[0] * image.kernel.pow(2)
-        }
-        _ => 0,
-    };
-    (program.steps.iter().map(turns).fold(0, usize::saturating_add) <= MOST_TURNS).then_some(lanes)
+    (program.is_causal() && fused_turns(program, lanes) <= MOST_TURNS).then_some(lanes)
+}
+
+fn fused_turns(program: &Program, lanes: usize) -> usize {
+    let kernels = program.steps.iter().flat_map(|step| Kernel::for_step(program, step, Some(lanes)));
+    kernels.map(|kernel| kernel.blocks.saturating_mul(kernel.turns)).fold(0, usize::saturating_add)
 }
 
 /// An odd number, so that the teams of a subgroup read different banks of workgroup memory.

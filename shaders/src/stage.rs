@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use neurula_tensor::{Batch, Birth, Memory, Operation, Pending, Program, Result, Source, Stage, Tensor};
+use neurula_tensor::{
+    Batch, Birth, Memory, Operation, Pending, Program, Result, Source, Stage, Tensor, ensure,
+};
 
 use crate::{
     Gpu,
     breed::breed,
     gpu::{Uniform, uniform},
-    kernel::Kernel,
+    kernel::{Kernel, MOST_TURNS},
     packing::Packing,
     pool::Pool,
     readback::Readback,
@@ -20,9 +22,10 @@ use crate::{
 const PRODUCT_ROWS: usize = 16;
 /// Intermediates beyond this size gain nothing.
 const SCRATCH_BYTES: usize = 256 << 20;
-/// The most time steps in one dispatch of a single operation, and of a fused shader. Drivers stop
-/// threads that run too long.
-const STEPS: [usize; 2] = [256, 8];
+/// The most time steps in one dispatch. Drivers stop work that runs too long.
+const MOST_STEPS: usize = 256;
+
+const SOFTWARE: &str = "a software GPU, which cuts long loops short; use the CPU";
 
 /// A shader that is compiled when it is first needed.
 struct Variant {
@@ -51,6 +54,9 @@ pub struct GpuStage {
     gpu: Gpu,
     program: Arc<Program>,
     passes: Vec<Pass>,
+    /// The time steps in one dispatch, and the positions that attention can take.
+    most_steps: usize,
+    most_positions: usize,
     pool: Pool,
     roster: Roster,
     chunks: Vec<Chunk>,
@@ -71,8 +77,32 @@ impl GpuStage {
     pub(crate) fn new(gpu: Gpu, program: Arc<Program>, source: Source) -> Result<Self> {
         let lanes = source::fused_lanes(&program).filter(|_| gpu.fuses);
         let packing = Packing::new(&program, source, lanes.is_some());
+        let mut passes = passes(&program, &packing, lanes);
+        // The plain kernel shares a long sum among its threads.
+        passes
+            .iter_mut()
+            .for_each(|pass| _ = pass.product.take_if(|product| product.shader.turns > MOST_TURNS));
+        let shaders = || passes.iter().map(|pass| &pass.plain.shader);
+        let in_sequence =
+            shaders().filter(|shader| shader.whole_sequences).map(|shader| MOST_TURNS / shader.turns.max(1));
+        let mut most_positions = usize::MAX;
+        if gpu.is_software() {
+            ensure!(
+                shaders().all(|shader| shader.turns <= MOST_TURNS),
+                Device,
+                "it is too wide for {SOFTWARE}"
+            );
+            for step in program.steps.iter().filter(|_| lanes.is_none()) {
+                if let Operation::Attention { heads, window, .. } = step.operation {
+                    let most = Kernel::attended_positions(heads.size, MOST_TURNS);
+                    most_positions = most_positions.min(if window > most { most } else { usize::MAX });
+                }
+            }
+        }
         Ok(Self {
-            passes: passes(&program, &packing, lanes),
+            most_steps: in_sequence.fold(MOST_STEPS, usize::min).max(1),
+            most_positions,
+            passes,
             pool: Pool::new(gpu.clone(), program.clone(), packing)?,
             roster: Roster::new(&gpu)?,
             chunks: Vec::new(),
@@ -121,7 +151,8 @@ impl GpuStage {
         rows: Option<&[u32]>,
         io: [&wgpu::Buffer; 2],
     ) -> Result<wgpu::CommandEncoder> {
-        self.roster.update(&self.gpu, batch, rows, self.pool.page_slots, self.program.uses_positions())?;
+        self.require_bounded_loops(batch)?;
+        self.roster.update(&self.gpu, &self.program, batch, rows, self.pool.page_slots)?;
         self.pool.reserve_batch(batch)?;
         self.cut(batch)?;
         let common = self.bind(io);
@@ -148,6 +179,17 @@ impl GpuStage {
         Ok(encoder)
     }
 
+    fn require_bounded_loops(&self, batch: &Batch<'_>) -> Result<()> {
+        let most = self.most_positions;
+        ensure!(
+            most == usize::MAX
+                || batch.positions.iter().all(|&position| position as usize + batch.steps <= most),
+            Device,
+            "attention over more than {most} positions is too long for {SOFTWARE}"
+        );
+        Ok(())
+    }
+
     /// Cuts the batch by page, then by time, then by the room for intermediates.
     fn cut(&mut self, batch: &Batch<'_>) -> Result<()> {
         let row_bytes =
@@ -157,14 +199,14 @@ impl GpuStage {
             match (self.program.is_causal(), self.program.is_recurrent() && !self.pool.packing.fused) {
                 (false, _) => batch.steps,
                 (true, true) => 1,
-                (true, false) => STEPS[usize::from(self.pool.packing.fused)].min(most_rows).min(batch.steps),
+                (true, false) => self.most_steps.min(most_rows).min(batch.steps),
             };
         let most_agents = (most_rows / most_steps).clamp(1, batch.slots.len());
         self.gpu.grow(&mut self.scratch, "the intermediates", most_agents * most_steps * row_bytes)?;
 
         self.chunks.clear();
         let mut uniforms = Vec::new();
-        let clock = if self.program.uses_positions() { batch.positions[0] as usize } else { 0 };
+        let clock = self.roster.clock as usize;
         for (page, entries) in self.roster.pages.iter().cloned() {
             for first in entries.clone().step_by(most_agents) {
                 for elapsed in (0..batch.steps).step_by(most_steps) {

@@ -36,7 +36,7 @@ impl Seat {
 pub struct ThinkEvery(pub u32);
 
 impl Taken {
-    #[inline]
+    #[inline(always)]
     pub fn thinks(self, interval: Option<&ThinkEvery>, tick: u64) -> Result<bool> {
         let Some(&ThinkEvery(interval)) = interval else { return Ok(true) };
         ensure!(interval > 0, Invalid, "it has `ThinkEvery(0)`; the interval must be at least 1");

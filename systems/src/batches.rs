@@ -46,16 +46,16 @@ impl Group {
     }
 }
 
-/// Where an agent is in the groups. It is out of date unless `round` is the current one.
-#[derive(Clone, Copy, Default)]
+/// Where an agent is in the groups.
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Entry {
-    round: u32,
     group: u32,
     index: u32,
 }
 
-/// The group of an agent that may not run.
-const BARRED: u32 = u32::MAX;
+const ABSENT: Entry = Entry { group: u32::MAX, index: u32::MAX };
+/// An agent that may not run.
+const BARRED: Entry = Entry { group: u32::MAX, index: 0 };
 
 #[derive(Default)]
 pub struct Batches {
@@ -64,7 +64,8 @@ pub struct Batches {
     active: usize,
     /// By slot.
     entries: Vec<Entry>,
-    round: u32,
+    /// The entry after the one last asked for. Outputs are mostly asked for in the order of the inputs.
+    next: usize,
     /// Whether the outputs are due in the next tick.
     pub is_late: bool,
     /// The width of one step of output.
@@ -74,12 +75,9 @@ pub struct Batches {
 impl Batches {
     pub fn clear(&mut self, slots: usize) {
         self.groups[..self.active].iter_mut().for_each(|group| group.pending = None);
-        (self.active, self.is_late) = (0, false);
-        if self.round == u32::MAX {
-            (self.entries, self.round) = Default::default();
-        }
-        self.round += 1;
-        self.entries.resize(slots, Entry::default());
+        (self.active, self.is_late, self.next) = (0, false, 0);
+        self.entries.clear();
+        self.entries.resize(slots, ABSENT);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -96,31 +94,42 @@ impl Batches {
 
     /// Keeps an agent out of this tick.
     pub fn bar(&mut self, slot: u32) {
-        self.entries[slot as usize] = Entry { round: self.round, group: BARRED, index: 0 };
+        self.entries[slot as usize] = BARRED;
     }
 
     /// Drops the output for a slot, so that it cannot reach the next owner.
     pub fn forget(&mut self, slot: u32) {
-        if let Some(entry) = self.entries.get_mut(slot as usize) {
-            entry.round = 0;
+        if let Some(entry) = self.entries.get_mut(slot as usize).map(|entry| std::mem::replace(entry, ABSENT))
+            && let Some(group) = self.groups.get_mut(entry.group as usize)
+        {
+            group.slots[entry.index as usize] = u32::MAX;
         }
     }
 
     /// Enters an agent, and returns the buffer to which its input must be appended, unless it is barred.
     #[inline(always)]
-    pub fn join(&mut self, slot: u32, position: u32, steps: usize) -> Result<Option<&mut Vec<f32>>> {
-        let entry = self.entries[slot as usize];
-        if entry.round == self.round {
-            return if entry.group == BARRED { Ok(None) } else { Err(twice()) };
+    pub fn join(&mut self, slot: u32, steps: usize) -> Result<Option<&mut Vec<f32>>> {
+        match self.entries[slot as usize] {
+            ABSENT => Ok(Some(self.join_all([slot].into_iter(), steps).1)),
+            BARRED => Ok(None),
+            _ => Err(twice()),
         }
+    }
+
+    /// Enters agents up to the first that is barred or has been entered. Returns how many, and the buffer to
+    /// which their inputs must be appended.
+    #[inline(always)]
+    pub fn join_all(&mut self, slots: impl Iterator<Item = u32>, steps: usize) -> (usize, &mut Vec<f32>) {
         let found = self.groups[..self.active].iter().position(|group| group.steps == steps);
         let number = found.unwrap_or_else(|| self.open(steps));
-        let group = &mut self.groups[number];
-        self.entries[slot as usize] =
-            Entry { round: self.round, group: number as u32, index: group.slots.len() as u32 };
-        group.slots.push(slot);
-        group.positions.push(position);
-        Ok(Some(&mut group.input))
+        let (group, entries) = (&mut self.groups[number], &mut self.entries[..]);
+        let before = group.slots.len();
+        group.slots.extend((before as u32..).zip(slots).map_while(|(index, slot)| {
+            let entry = Some(&mut entries[slot as usize]).filter(|entry| **entry == ABSENT)?;
+            *entry = Entry { group: number as u32, index };
+            Some(slot)
+        }));
+        (group.slots.len() - before, &mut group.input)
     }
 
     #[cold]
@@ -131,7 +140,6 @@ impl Batches {
         let group = &mut self.groups[self.active];
         (group.steps, group.length) = (steps, 0);
         group.slots.clear();
-        group.positions.clear();
         group.input.clear();
         self.active += 1;
         self.active - 1
@@ -139,10 +147,9 @@ impl Batches {
 
     /// Enters an output that was computed before a snapshot was taken.
     pub fn owe(&mut self, slot: u32, output: &[f32], width: usize) -> Result<()> {
-        self.round = self.round.max(1);
-        self.entries.resize(self.entries.len().max(slot as usize + 1), Entry::default());
-        self.join(slot, 0, output.len() / width)?;
-        let Entry { group, index, .. } = self.entries[slot as usize];
+        self.entries.resize(self.entries.len().max(slot as usize + 1), ABSENT);
+        self.join(slot, output.len() / width)?;
+        let Entry { group, index } = self.entries[slot as usize];
         let group = &mut self.groups[group as usize];
         group.output.truncate(index as usize * output.len());
         group.output.extend(output);
@@ -162,7 +169,11 @@ impl Batches {
     /// `positions`.
     pub fn start(&mut self, plan: &Plan, stations: &mut [Station], positions: &mut [u32]) -> Result<()> {
         self.width = plan.outputs;
-        for group in &mut self.groups[..self.active] {
+        for group in self.groups[..self.active].iter_mut().filter(|group| !group.slots.is_empty()) {
+            group.positions.resize(group.slots.len(), 0);
+            if plan.uses_positions {
+                look_up(positions, &group.slots, &mut group.positions);
+            }
             group.start(plan, stations)?;
             if plan.uses_positions {
                 advance(positions, &group.slots, group.steps);
@@ -184,9 +195,15 @@ impl Batches {
 
     /// What the agent in `slot` produced, if it ran. The batches must have finished.
     #[inline(always)]
-    pub fn output(&self, slot: u32) -> Option<&[f32]> {
-        let entry = self.entries.get(slot as usize).filter(|entry| entry.round == self.round)?;
+    pub fn output(&mut self, slot: u32) -> Option<&[f32]> {
+        let is_next = self.groups[..self.active].first()?.slots.get(self.next) == Some(&slot);
+        let entry = if is_next {
+            Entry { group: 0, index: self.next as u32 }
+        } else {
+            *self.entries.get(slot as usize)?
+        };
         let group = self.groups.get(entry.group as usize).filter(|group| group.length > 0)?;
+        self.next = entry.index as usize + 1;
         Some(&group.output[entry.index as usize * group.length..][..group.length])
     }
 }
@@ -194,6 +211,10 @@ impl Batches {
 #[cold]
 fn twice() -> Error {
     Error::Invalid("it has more than one input component; only the first was used".into())
+}
+
+pub fn look_up(positions: &[u32], slots: &[u32], found: &mut [u32]) {
+    found.iter_mut().zip(slots).for_each(|(position, &slot)| *position = positions[slot as usize]);
 }
 
 /// The count stops well short of wrapping round to 0, which would clear the state.

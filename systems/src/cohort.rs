@@ -74,13 +74,13 @@ impl Cohort {
         (0..).zip(&self.occupants).filter_map(|(slot, occupant)| occupant.map(|_| slot)).collect()
     }
 
-    pub fn begin_tick(&mut self, is_late: bool) {
+    pub fn begin_tick(&mut self, is_hosted: bool, is_late: bool) {
         if self.batches.is_late {
             std::mem::swap(&mut self.batches, &mut self.overdue);
         } else {
             self.overdue.clear(0);
         }
-        self.batches.clear(self.slots.end);
+        self.batches.clear(if is_hosted { self.slots.end } else { 0 });
         self.batches.is_late = is_late;
     }
 
@@ -91,13 +91,14 @@ impl Cohort {
 
     /// The output for a slot that is due in this tick, and the width of one step of it.
     #[inline(always)]
-    pub fn due(&self, slot: u32) -> Option<(&[f32], usize)> {
+    pub fn due(&mut self, slot: u32) -> Option<(&[f32], usize)> {
+        let widths = [self.batches.width, self.overdue.width];
         if !self.batches.is_late
             && let Some(output) = self.batches.output(slot)
         {
-            return Some((output, self.batches.width));
+            return Some((output, widths[0]));
         }
-        Some((self.overdue.output(slot)?, self.overdue.width))
+        Some((self.overdue.output(slot)?, widths[1]))
     }
 
     /// Makes room for `agents` more.

@@ -20,7 +20,7 @@ pub fn forward(world: &mut World) -> Result {
     let ran = Runtime::scope(world, |world, runtime| {
         for engine in runtime.engines.iter_mut().flatten() {
             let is_late = world.get::<OneTickLate>(engine.network).is_some();
-            engine.cohorts.iter_mut().for_each(|cohort| cohort.begin_tick(is_late));
+            engine.cohorts.iter_mut().for_each(|cohort| cohort.begin_tick(!engine.resident, is_late));
         }
         #[cfg(feature = "gpu")]
         crate::resident::run(world, runtime, &mut faults);

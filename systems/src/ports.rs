@@ -1,12 +1,18 @@
 //! The components that carry an agent's input and output, and the copies between them and the batches.
 
-use std::any::TypeId;
+use std::{any::TypeId, slice::from_ref};
 
 use bevy_ecs::{component::Mutable, lifecycle::HookContext, prelude::*, world::DeferredWorld};
 use neurula_tensor::{Error, InputKind, Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Seat, ThinkEvery, agent::with_resource, plan::Plan, runtime::Runtime};
+use crate::{
+    Seat, ThinkEvery,
+    agent::{Taken, with_resource},
+    cohort::Cohort,
+    plan::Plan,
+    runtime::Runtime,
+};
 
 /// One step of input, stored inline. `N` must be the network's input width.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +70,8 @@ trait Inlet: Component {
     /// Checks the input, and says how many steps it holds.
     fn steps(&self, plan: &Plan) -> Result<usize>;
     fn append_to(&self, batch: &mut Vec<f32>);
+    /// Whether every value of the type has the same number of steps.
+    const IS_FIXED: bool = false;
 }
 
 trait Outlet: Component<Mutability = Mutable> {
@@ -73,7 +81,9 @@ trait Outlet: Component<Mutability = Mutable> {
 }
 
 impl<const N: usize> Inlet for Input<N> {
-    #[inline]
+    const IS_FIXED: bool = true;
+
+    #[inline(always)]
     fn steps(&self, plan: &Plan) -> Result<usize> {
         ensure!(
             plan.input == InputKind::Features(N),
@@ -84,9 +94,9 @@ impl<const N: usize> Inlet for Input<N> {
         Ok(1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn append_to(&self, batch: &mut Vec<f32>) {
-        batch.extend_from_slice(&self.0);
+        batch.extend(self.0);
     }
 }
 
@@ -211,37 +221,97 @@ fn screen<C: Outlet>(width: usize) -> Transfer {
 fn collect<C: Inlet>() -> Transfer {
     let mut query: Option<QueryState<(Entity, &Seat, &C, Option<&ThinkEvery>)>> = None;
     Box::new(move |world, runtime, faults| {
-        let tick = runtime.clock.tick;
-        let mut enter = |seat: &Seat, input: &C, interval| {
-            if let Some(seat) = seat.0
-                && seat.thinks(interval, tick)?
-                && let Some((plan, cohort)) = runtime.engine(seat.engine).hosted(seat.source)
-                && let steps @ 1.. = input.steps(plan)?
-                && let Some(batch) =
-                    cohort.batches.join(seat.slot, cohort.positions[seat.slot as usize], steps)?
-            {
-                input.append_to(batch);
-            }
-            Ok(())
-        };
-        query.get_or_insert_with(|| world.query()).iter(world).for_each(|(agent, seat, input, interval)| {
-            if let Err(error) = enter(seat, input, interval) {
-                faults.push((agent, error));
-            }
-        });
+        let query = query.get_or_insert_with(|| world.query());
+        match query.contiguous_iter(world) {
+            Ok(tables) => tables.for_each(|table| collect_table(table, runtime, faults)),
+            // The host disables entities by a component that is not stored in tables.
+            Err(_) => query.iter(world).for_each(|(agent, seat, input, interval)| {
+                collect_table(
+                    (&[agent], from_ref(seat), from_ref(input), interval.map(from_ref)),
+                    runtime,
+                    faults,
+                );
+            }),
+        }
     })
+}
+
+fn collect_table<C: Inlet>(
+    (agents, seats, inputs, intervals): (&[Entity], &[Seat], &[C], Option<&[ThinkEvery]>),
+    runtime: &mut Runtime,
+    faults: &mut Vec<(Entity, Error)>,
+) {
+    let (tick, mut row) = (runtime.clock.tick, 0);
+    // Neighbours are mostly of one cohort, which is then looked up once.
+    while let Some(first) = seats.get(row) {
+        let home = first.0.map(|seat| (seat.engine, seat.source));
+        let Some((plan, cohort)) = home.and_then(|(index, source)| runtime.engine(index).hosted(source))
+        else {
+            row += 1;
+            continue;
+        };
+        if C::IS_FIXED
+            && intervals.is_none()
+            && let Ok(steps) = inputs[row].steps(plan)
+        {
+            let slots = seats[row..]
+                .iter()
+                .map_while(|seat| seat.0.filter(|seat| Some((seat.engine, seat.source)) == home));
+            let (joined, batch) = cohort.batches.join_all(slots.map(|seat| seat.slot), steps);
+            inputs[row..][..joined].iter().for_each(|input| input.append_to(batch));
+            row += joined;
+        }
+        while let Some(&Seat(Some(seat))) = seats.get(row)
+            && Some((seat.engine, seat.source)) == home
+        {
+            if let Err(error) =
+                enter(plan, cohort, seat, &inputs[row], intervals.map(|intervals| &intervals[row]), tick)
+            {
+                faults.push((agents[row], error));
+            }
+            row += 1;
+        }
+    }
+}
+
+#[inline(always)]
+fn enter(
+    plan: &Plan,
+    cohort: &mut Cohort,
+    seat: Taken,
+    input: &impl Inlet,
+    interval: Option<&ThinkEvery>,
+    tick: u64,
+) -> Result<()> {
+    if seat.thinks(interval, tick)?
+        && let steps @ 1.. = input.steps(plan)?
+        && let Some(batch) = cohort.batches.join(seat.slot, steps)?
+    {
+        input.append_to(batch);
+    }
+    Ok(())
 }
 
 fn deliver<C: Outlet>() -> Transfer {
     let mut query: Option<QueryState<(&Seat, &mut C)>> = None;
     Box::new(move |world, runtime, _| {
-        query.get_or_insert_with(|| world.query()).iter_mut(world).for_each(|(seat, mut output)| {
-            if let Some(seat) = seat.0
-                && let Some((values, width)) = runtime.cohort(seat).due(seat.slot)
-                && C::WIDTH.is_none_or(|expected| expected == width)
+        let mut agents = query
+            .get_or_insert_with(|| world.query())
+            .iter_mut(world)
+            .filter_map(|(seat, output)| Some((seat.0?, output)));
+        let mut next = agents.next();
+        while let Some((home, _)) = next {
+            let cohort = runtime.cohort(home);
+            while let Some((seat, output)) = &mut next
+                && (seat.engine, seat.source) == (home.engine, home.source)
             {
-                output.receive(values);
+                if let Some((values, width)) = cohort.due(seat.slot)
+                    && C::WIDTH.is_none_or(|expected| expected == width)
+                {
+                    output.receive(values);
+                }
+                next = agents.next();
             }
-        });
+        }
     })
 }

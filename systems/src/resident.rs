@@ -199,10 +199,7 @@ fn run_cohort(
     positions.resize(positions.len().max(slots.len()), 0);
     let positions = &mut positions[..slots.len()];
     if plan.uses_positions {
-        positions
-            .iter_mut()
-            .zip(slots)
-            .for_each(|(position, &slot)| *position = cohort.positions[slot as usize]);
+        batches::look_up(&cohort.positions, slots, positions);
     }
     let stage: &mut dyn Any = &mut *cohort.stations[0].stage;
     let stage: &mut GpuStage = stage.downcast_mut().expect("a plan that is all on the GPU is one GPU stage");

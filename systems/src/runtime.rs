@@ -79,13 +79,13 @@ impl Engine {
     }
 
     /// The plan and the cohort of `source`, unless the network is halted.
-    #[inline]
+    #[inline(always)]
     pub fn running(&mut self, source: Source) -> Option<(&Plan, &mut Cohort)> {
         Some((self.plan.as_ref().filter(|_| self.halted.is_none())?, &mut self.cohorts[source as usize]))
     }
 
     /// As [`Engine::running`], if inputs and outputs are components on the host.
-    #[inline]
+    #[inline(always)]
     pub fn hosted(&mut self, source: Source) -> Option<(&Plan, &mut Cohort)> {
         if self.resident { None } else { self.running(source) }
     }
@@ -149,11 +149,12 @@ impl Runtime {
     }
 
     /// The engine of a seat. Seats are cleared before their engine goes.
-    #[inline]
+    #[inline(always)]
     pub fn engine(&mut self, index: u32) -> &mut Engine {
         self.engines[index as usize].as_mut().expect("a seat outlives no engine")
     }
 
+    #[inline(always)]
     pub fn cohort(&mut self, seat: Taken) -> &mut Cohort {
         &mut self.engine(seat.engine).cohorts[seat.source as usize]
     }

@@ -62,6 +62,7 @@ struct Case {
     ticks: Vec<usize>,
     spread: f32,
     start: u32,
+    packed: bool,
 }
 
 impl Case {
@@ -69,7 +70,15 @@ impl Case {
         let (graph, x) = Graph::new(input).unwrap();
         let mut builder = Builder { graph, dtype };
         let output = build(&mut builder, x).unwrap();
-        Self { graph: builder.graph, output, agents: 3, ticks: vec![7, 1, 2], spread: 1.0, start: 0 }
+        Self {
+            graph: builder.graph,
+            output,
+            agents: 3,
+            ticks: vec![7, 1, 2],
+            spread: 1.0,
+            start: 0,
+            packed: false,
+        }
     }
 
     fn numbers(width: usize, build: impl FnOnce(&mut Builder, Value) -> Result<Value>) -> Self {
@@ -94,9 +103,10 @@ impl Case {
         input
     }
 
-    /// Slots in falling order with gaps, so that none equals its agent's place in the batch.
+    /// Unless they are packed, slots fall and have gaps, so that none equals its agent's place in the batch.
     fn slots(&self) -> Vec<u32> {
-        (0..self.agents as u32).rev().map(|agent| 2 * agent + 1).collect()
+        let agents = 0..self.agents as u32;
+        if self.packed { agents.collect() } else { agents.rev().map(|agent| 2 * agent + 1).collect() }
     }
 
     fn stage(&self, device: &dyn Device, source: Source) -> Box<dyn Stage> {
@@ -447,6 +457,35 @@ fn scan_matches() {
         scan(channels, state, DType::F32).check();
     }
     Case { agents: 1, ticks: vec![257, 3], ..scan(263, 5, DType::F32) }.check();
+}
+
+#[test]
+fn linear_matches_for_a_crowd_that_takes_single_steps() {
+    for (outputs, dtype, packed) in [3, 16, 17, 33, 50, 131].into_iter().flat_map(|outputs| {
+        DType::WEIGHTS.iter().flat_map(move |&dtype| [true, false].map(|packed| (outputs, dtype, packed)))
+    }) {
+        Case { agents: 11, ticks: vec![1], packed, ..linear(5, outputs, dtype, true) }.check();
+    }
+    // A page of the processor's pool holds 8 of these genomes.
+    Case { agents: 9, ticks: vec![1], packed: true, ..linear(700, 801, DType::F32, true) }.check();
+}
+
+/// Mesa's software driver silently ends a thread's loops after 65,535 turns.
+#[test]
+fn long_loops_on_the_gpu_are_cut_into_dispatches_or_refused() {
+    let gpus = &BACKENDS[Cpu::instruction_sets().len()..];
+    Case { agents: 1, ticks: vec![9], ..linear(8000, 2, DType::F32, false) }.check_on(gpus);
+    Case { agents: 1, ticks: vec![1], ..linear(30_000, 1, DType::F32, false) }.check_on(gpus);
+    Case { agents: 1, ticks: vec![300], ..scan(3, 256, DType::F32) }.check_on(gpus);
+    #[cfg(feature = "gpu")]
+    if let Ok(gpu) = neurula_shaders::Gpu::open()
+        && gpu.is_software()
+    {
+        let batch = Batch { slots: &[0], positions: &[100_000], steps: 1, tuning: Tuning::default() };
+        let run =
+            attention(1, 1, 4, true, None).stage(&gpu, Source::Shared).run(&batch, &[0.0; 12], &mut [0.0; 4]);
+        assert!(run.unwrap_err().to_string().contains("software GPU"));
+    }
 }
 
 #[test]

@@ -207,7 +207,14 @@ impl Program {
         !self.steps.iter().any(|step| matches!(step.operation, Operation::Attention { causal: false, .. }))
     }
 
-    /// Whether the result depends on how many steps an agent has taken.
+    /// Whether the result depends on how many steps an agent has taken, beyond whether it has taken any.
+    pub fn counts_steps(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| matches!(step.operation, Operation::Rope { .. } | Operation::Attention { .. }))
+    }
+
+    /// Whether the result depends on an agent's position at all.
     pub fn uses_positions(&self) -> bool {
         self.steps.iter().any(|step| step.state.is_some() || matches!(step.operation, Operation::Rope { .. }))
     }

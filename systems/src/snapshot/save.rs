@@ -115,7 +115,7 @@ fn save_agents(
             let lives =
                 births::seat(world, agent).is_some_and(|seat| (seat.engine, seat.row) == (engine, row));
             let late_output =
-                cohort.batches.output(slot).filter(|_| cohort.batches.is_late).unwrap_or_default();
+                if cohort.batches.is_late { cohort.batches.output(slot).unwrap_or_default() } else { &[] };
             sink.put(&AgentRecord {
                 entity: lives.then_some(agent),
                 row,
