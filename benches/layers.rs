@@ -56,6 +56,7 @@ fn setting(backend: Backend, dtype: DType) -> Setting {
         config: ExecConfig::pinned(backend),
         dtype,
         resident: false,
+        queued: 1,
         late: false,
     }
 }

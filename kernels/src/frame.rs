@@ -167,7 +167,7 @@ impl<'a> Tile<'a> {
             Operation::Combine(arithmetic) => {
                 dispatch!(level, _ => rowwise::combine(arithmetic, self, output))
             }
-            Operation::Linear if !self.is_shared() && self.frame.batch.steps == 1 => {
+            Operation::Linear if self.frame.batch.steps == 1 && stream::suits(self) => {
                 stream::linear(level, self, output);
             }
             Operation::Linear => dispatch!(level, simd => product::linear(simd, self, output)),

@@ -27,8 +27,6 @@ const ONE_PANEL: u32 = 31;
 #[derive(Clone, Copy, Default)]
 struct Packing {
     dtype: DType,
-    /// The bytes of one element.
-    size: usize,
     /// Where slot 0 starts in a page, in bytes.
     offset: usize,
     /// The bytes from one slot to the next.
@@ -80,8 +78,6 @@ pub struct Series<'a> {
     offset: usize,
     slot_bytes: usize,
     pub dtype: DType,
-    /// The bytes of one element.
-    pub size: usize,
 }
 
 impl<'a> Series<'a> {
@@ -123,11 +119,12 @@ pub struct Page<'a> {
     slot_bytes: usize,
 }
 
-impl<'a> Page<'a> {
-    /// From a slot's first element to the end of the page.
+impl Page<'_> {
+    /// Panics unless this many bytes can be read from the address of any slot.
     #[inline(always)]
-    pub fn of(self, slot: u32) -> &'a [u8] {
-        &self.bytes[(slot & self.mask) as usize * self.slot_bytes..]
+    pub fn holding(self, bytes: usize) -> Self {
+        assert!(self.mask as usize * self.slot_bytes + bytes <= self.bytes.len());
+        self
     }
 
     #[inline(always)]
@@ -164,8 +161,7 @@ impl Store {
             };
             let panel_length = pitch * columns;
             let slot_bytes = dtype.bytes(rows.div_ceil(pitch) * panel_length);
-            packings[index] =
-                Packing { dtype, size: dtype.bytes(1), offset, slot_bytes, pitch, panel_shift, panel_length };
+            packings[index] = Packing { dtype, offset, slot_bytes, pitch, panel_shift, panel_length };
             offset += (slot_bytes << page_shift).next_multiple_of(64);
         }
         let page_bytes = offset + SLACK_BYTES;
@@ -210,9 +206,9 @@ impl Store {
     /// With shared weights, every slot has the same values.
     #[inline(always)]
     pub fn series(&self, parameter: usize) -> Series<'_> {
-        let Packing { dtype, offset, slot_bytes, size, .. } = self.packings[parameter];
+        let Packing { dtype, offset, slot_bytes, .. } = self.packings[parameter];
         let (page_shift, slot_bytes) = if self.is_shared() { (31, 0) } else { (self.page_shift, slot_bytes) };
-        Series { pages: &self.pages, page_shift, offset, slot_bytes, dtype, size }
+        Series { pages: &self.pages, page_shift, offset, slot_bytes, dtype }
     }
 
     pub fn bytes_mut(&mut self, parameter: usize, slot: u32) -> &mut [u8] {

@@ -2,7 +2,10 @@
 //!
 //! Each weight is used once, so the speed is that of memory. The processor's prefetcher follows a full pool
 //! by itself. Where the dead or the resting leave gaps, each load asks for its counterpart a few agents on.
-#![allow(unsafe_code, reason = "the inner loop checks its bounds once, before it starts")]
+#![allow(
+    unsafe_code,
+    reason = "for a small network, checking bounds for each agent takes longer than its sums"
+)]
 
 use fearless_simd::{Level, dispatch, prelude::*};
 use neurula_tensor::DType;
@@ -10,27 +13,35 @@ use neurula_tensor::DType;
 use crate::{
     frame::Tile,
     product::BLOCK_COLUMNS,
-    vector::{Element, LANES, LINE, Vector, prefetch, splat, store, widen, with_element},
+    store::Page,
+    vector::{Element, LANES, LINE, Vector, prefetch, splat, store, with_element},
     window::Window,
 };
 
-/// Each variant is a function of its own. Together they would run out of registers.
+/// Whether this kernel can do a linear step.
+pub fn suits(tile: &Tile<'_>) -> bool {
+    !tile.is_shared() && tile.biases().is_none_or(|biases| biases.dtype == tile.series(0).dtype)
+}
+
+/// The tile's rows must each be one agent, in ascending slots.
 pub fn linear(level: Level, tile: &Tile<'_>, output: &mut Window<'_>) {
     let (weights, mut row) = (tile.series(0), 0);
     for slots in weights.runs(tile.slots()) {
+        // Each variant is a function of its own. Together they would run out of registers.
         macro_rules! run {
-            ($vectors:literal, $gaps:literal) => {
+            ($width:literal, $gaps:literal) => {
                 with_element!(weights.dtype, E => {
-                    dispatch!(level, simd => agents::<_, E, $vectors, $gaps>(simd, tile, row, slots, output))
+                    dispatch!(level, simd => agents::<_, E, $width, $gaps>(simd, tile, row, slots, output))
                 })
             };
         }
         let has_gaps = (slots[slots.len() - 1] - slots[0]) as usize > slots.len() + slots.len() / 4;
-        match (tile.columns.len().div_ceil(LANES), has_gaps) {
-            (1, false) => run!(1, false),
-            (1, true) => run!(1, true),
-            (2, false) => run!(2, false),
-            (2, true) => run!(2, true),
+        match (tile.columns.len(), has_gaps) {
+            (..=8, false) => run!(8, false),
+            (..=16, false) => run!(16, false),
+            (..=16, true) => run!(16, true),
+            (..=32, false) => run!(32, false),
+            (..=32, true) => run!(32, true),
             (_, false) => run!(0, false),
             (_, true) => run!(0, true),
         }
@@ -38,48 +49,55 @@ pub fn linear(level: Level, tile: &Tile<'_>, output: &mut Window<'_>) {
     }
 }
 
-/// Takes the `slots` of one page, from row `first` on. `VECTORS` is how many cover the tile's columns, or 0
-/// for any number.
+/// Takes the `slots` of one page, from row `first` on. `WIDTH` is the tile's, rounded up to a vector or
+/// half of one, or 0 for any width.
 #[inline(always)]
-fn agents<S: Simd, E: Element, const VECTORS: usize, const GAPS: bool>(
+fn agents<S: Simd, E: Element, const WIDTH: usize, const GAPS: bool>(
     simd: S,
     tile: &Tile<'_>,
     first: usize,
     slots: &[u32],
     output: &mut Window<'_>,
 ) {
-    let (x, weights, lead) = (tile.input(0), tile.series(0).page(slots[0]), tile.series(0).lead());
-    let biases = tile.biases().map(|biases| (biases.page(slots[0]), biases.dtype, biases.size));
-    let (pitch, columns) = (tile.step.output.width * E::SIZE, tile.columns.clone());
-    let width = columns.len();
+    let (x, columns, lead) = (tile.input(0), tile.columns.clone(), tile.series(0).lead());
+    let (width, pitch) = (columns.len(), tile.step.output.width * E::SIZE);
+    let (start, span) = (columns.start * E::SIZE, width.next_multiple_of(LANES) * E::SIZE);
+    let weights = tile.series(0).page(slots[0]).holding(start + (x.width - 1) * pitch + span);
+    let biases = tile.biases().map(|biases| biases.page(slots[0]).holding(start + span));
+    let inputs = &x.values[first * x.stride..][..(slots.len() - 1) * x.stride + x.width];
+
     for (index, &slot) in slots.iter().enumerate() {
         let next = if GAPS { slots[(index + lead).min(slots.len() - 1)] } else { slot };
-        let (x, own, ahead) = (x.row(first + index), weights.of(slot), weights.address(next));
+        // SAFETY: `index < slots.len()`, and `inputs` was cut to hold that many rows.
+        let x = unsafe { inputs.get_unchecked(index * x.stride..index * x.stride + x.width) };
         // The next row is written later, so a whole vector may spill into it.
         let y = output.row_and_rest(first + index);
-        for start in (0..if VECTORS == 0 { width } else { 1 }).step_by(BLOCK_COLUMNS) {
-            let column = columns.start + start;
-            let ahead = GAPS.then_some(ahead.wrapping_add(column * E::SIZE));
-            let block = Block { x, weights: &own[column * E::SIZE..], ahead, pitch };
+        for column in (0..if WIDTH == 0 { width } else { 1 }).step_by(BLOCK_COLUMNS) {
+            let at = |page: Page<'_>| {
+                [slot, next].map(|slot| page.address(slot).wrapping_add(start + column * E::SIZE))
+            };
+            let block = Block { x, weights: at(weights), bias: biases.map(at), pitch };
             macro_rules! run {
                 ($vectors:literal, $chains:literal) => {{
-                    let mut sums = [splat(simd, 0.0); $vectors];
-                    if let Some((biases, dtype, size)) = biases {
-                        for (column, sum) in (column..).step_by(LANES).zip(&mut sums) {
-                            if GAPS {
-                                prefetch(biases.address(next).wrapping_add(column * size));
+                    // SAFETY: the vectors end within `span`, and `holding` has checked that each slot of the
+                    // pages has that much from `start` on, for the bias and for each input.
+                    let sums = unsafe { block.run::<S, E, $vectors, $chains, GAPS>(simd) };
+                    match y.first_chunk_mut() {
+                        // The compiler drops the arithmetic of the half that is not stored.
+                        Some(half) if WIDTH == 8 => simd.split_f32x16(sums[0]).0.store_array(half),
+                        None if WIDTH == 8 => y
+                            .iter_mut()
+                            .zip(simd.split_f32x16(sums[0]).0.to_array())
+                            .for_each(|(y, sum)| *y = sum),
+                        _ => {
+                            for (vector, sum) in sums.into_iter().enumerate() {
+                                store(sum, y, column + vector * LANES);
                             }
-                            *sum = widen(simd, dtype, biases.of(slot), column);
                         }
-                    }
-                    for (vector, sum) in
-                        block.run::<S, E, $vectors, $chains>(simd, sums).into_iter().enumerate()
-                    {
-                        store(sum, y, start + vector * LANES);
                     }
                 }};
             }
-            match if VECTORS == 0 { (width - start).div_ceil(LANES) } else { VECTORS } {
+            match if WIDTH == 0 { width - column } else { WIDTH }.div_ceil(LANES) {
                 1 => run!(1, 2),
                 2 => run!(2, 2),
                 3 => run!(3, 1),
@@ -89,57 +107,59 @@ fn agents<S: Simd, E: Element, const VECTORS: usize, const GAPS: bool>(
     }
 }
 
+/// Some neighbouring outputs of one agent. Each pointer comes with its counterpart for a later agent.
 struct Block<'a> {
     x: &'a [f32],
-    /// From the block's first output on, with `pitch` bytes from one input to the next.
-    weights: &'a [u8],
+    /// With `pitch` bytes from one input to the next.
+    weights: [*const u8; 2],
+    bias: Option<[*const u8; 2]>,
     pitch: usize,
-    /// The same place in a later agent's weights.
-    ahead: Option<*const u8>,
 }
 
 impl Block<'_> {
     /// A narrow block keeps two `CHAINS` of sums, for even and odd inputs, so that it does not wait for each.
+    ///
+    /// # Safety
+    /// `VECTORS` of elements must be readable at the bias, and at the weights of each input.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-    fn run<S: Simd, E: Element, const VECTORS: usize, const CHAINS: usize>(
+    unsafe fn run<S: Simd, E: Element, const VECTORS: usize, const CHAINS: usize, const GAPS: bool>(
         &self,
         simd: S,
-        start: [Vector<S>; VECTORS],
     ) -> [Vector<S>; VECTORS] {
-        let (length, depth) = (VECTORS * LANES * E::SIZE, self.x.len());
-        let weights = &self.weights[..(depth - 1) * self.pitch + length];
         let mut sums = [[splat(simd, 0.0); VECTORS]; CHAINS];
-        sums[0] = start;
-        let mut offset = 0;
-        macro_rules! add {
-            ($chain:expr, $input:expr) => {
-                // SAFETY: this runs once for each of the `depth` inputs, so `offset` is at most
-                // `(depth - 1) * pitch`, and `weights` was cut to `length` more than that.
-                let packed = unsafe { std::slice::from_raw_parts(weights.as_ptr().add(offset), length) };
-                if let Some(ahead) = self.ahead {
-                    (0..length).step_by(LINE).for_each(|line| prefetch(ahead.wrapping_add(offset + line)));
+        macro_rules! load {
+            ($pointers:expr, $offset:expr, $vector:expr) => {{
+                let [own, ahead] =
+                    $pointers.map(|start| start.wrapping_add($offset + $vector * LANES * E::SIZE));
+                if GAPS && ($vector * LANES * E::SIZE).is_multiple_of(LINE) {
+                    prefetch(ahead);
                 }
-                for v in 0..VECTORS {
-                    sums[$chain][v] =
-                        E::widen(simd, &packed[v * LANES * E::SIZE..]).mul_add($input, sums[$chain][v]);
-                }
-                offset += self.pitch;
-            };
+                // SAFETY: the offset is 0 for the bias and that of an input otherwise, as the caller allows.
+                E::widen(simd, unsafe { std::slice::from_raw_parts(own, LANES * E::SIZE) })
+            }};
         }
-        let (turns, rest) = self.x.as_chunks::<CHAINS>();
-        for inputs in turns {
-            for chain in 0..CHAINS {
-                add!(chain, inputs[chain]);
+        if let Some(bias) = self.bias {
+            for v in 0..VECTORS {
+                sums[0][v] = load!(bias, 0, v);
             }
         }
-        for &input in rest {
-            add!(0, input);
+        let ((turns, rest), mut offset) = (self.x.as_chunks::<CHAINS>(), 0);
+        for inputs in turns {
+            for chain in 0..CHAINS {
+                for v in 0..VECTORS {
+                    sums[chain][v] = load!(self.weights, offset, v).mul_add(inputs[chain], sums[chain][v]);
+                }
+                offset += self.pitch;
+            }
         }
-        for chain in 1..CHAINS {
-            for v in 0..VECTORS {
-                let other = sums[chain][v];
-                sums[0][v] += other;
+        for v in 0..VECTORS {
+            if let Some(&input) = rest.first() {
+                sums[0][v] = load!(self.weights, offset, v).mul_add(input, sums[0][v]);
+            }
+            if CHAINS == 2 {
+                let odd = sums[CHAINS - 1][v];
+                sums[0][v] += odd;
             }
         }
         sums[0]

@@ -3,17 +3,14 @@
 use neurula_tensor::{Birth, DType, Inheritance, Mix, Program, Result};
 
 use crate::{
-    Gpu,
-    gpu::{Uniform, uniform},
+    Dispatch, Gpu,
+    gpu::{MOST_WORKGROUPS, Uniform, uniform},
     packing,
     pool::Pool,
 };
 
 /// `Job` in `breed.wgsl`.
 type Job = [u32; 16];
-
-/// The workgroups in one dispatch that every device allows.
-const MOST_JOBS: usize = 65_535;
 
 pub fn breed(gpu: &Gpu, program: &Program, pool: &Pool, births: &[Birth<'_>]) -> Result<()> {
     // A dispatch binds one bank of three pages: the mothers', the fathers' and the children's.
@@ -46,7 +43,7 @@ pub fn breed(gpu: &Gpu, program: &Program, pool: &Pool, births: &[Birth<'_>]) ->
         }));
     }
     jobs.sort_by_key(|job| job.0);
-    let most = MOST_JOBS.min(gpu.limit as usize / size_of::<Job>());
+    let most = MOST_WORKGROUPS.min(gpu.limit as usize / size_of::<Job>());
     jobs.chunks(most).try_for_each(|jobs| submit(gpu, pool, jobs))
 }
 
@@ -58,22 +55,20 @@ fn submit(gpu: &Gpu, pool: &Pool, jobs: &[([usize; 4], Job)]) -> Result<()> {
         (firsts.collect(), jobs.iter().map(|job| job.1).collect());
     let (uniforms, buffer) =
         (gpu.uniforms(runs.len())?, gpu.storage("the births", size_of_val(&table[..]) as u64)?);
-    gpu.queue.write_buffer(&uniforms, 0, bytemuck::cast_slice(firsts.as_flattened()));
-    gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&table));
+    gpu.queue()?.write_buffer(&uniforms, 0, bytemuck::cast_slice(firsts.as_flattened()));
+    gpu.queue()?.write_buffer(&buffer, 0, bytemuck::cast_slice(&table));
 
-    let mut encoder = gpu.device.create_command_encoder(&Default::default());
-    let mut compute = encoder.begin_compute_pass(&Default::default());
-    compute.set_pipeline(&gpu.pipeline(include_str!("wgsl/breed.wgsl"))?);
-    for (index, run) in runs.into_iter().enumerate() {
+    let pipeline = gpu.pipeline(include_str!("wgsl/breed.wgsl"))?;
+    gpu.enqueue(runs.into_iter().enumerate().map(|(index, run)| {
         let [bank, pages @ ..] = run[0].0;
         let [mothers, fathers, children] = pages.map(|page| &pool.pages[page].banks[bank]);
         // The layout's other read-only bindings are not used, and get the jobs as well.
-        let offset = (index * size_of::<Uniform>()) as u32;
-        compute.set_bind_group(0, &gpu.bind(0, &[&uniforms, &buffer, &buffer, mothers, fathers]), &[offset]);
-        compute.set_bind_group(1, &gpu.bind(1, &[children, &buffer, &buffer]), &[]);
-        compute.dispatch_workgroups(run.len() as u32, 1, 1);
-    }
-    drop(compute);
-    gpu.queue.submit([encoder.finish()]);
-    Ok(())
+        let groups = vec![
+            gpu.bind(0, &[&uniforms, &buffer, &buffer, mothers, fathers]),
+            gpu.bind(1, &[children, &buffer, &buffer]),
+        ];
+        let offset = Some((index * size_of::<Uniform>()) as u32);
+        Dispatch { pipeline: pipeline.clone(), groups, offset, workgroups: [run.len() as u32, 1, 1] }
+    }))?;
+    gpu.submit()
 }

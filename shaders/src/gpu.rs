@@ -8,7 +8,10 @@ use std::{
 use neurula_tensor::{Device, Error, Program, Result, Source, Stage, ensure};
 use wgpu::{BufferBindingType, BufferUsages};
 
-use crate::{GpuStage, readback::Readback};
+use crate::{Dispatch, GpuStage, readback::Readback};
+
+/// The workgroups along one dimension of a dispatch that every device allows.
+pub const MOST_WORKGROUPS: usize = 65_535;
 
 /// The numbers that one dispatch is told, padded to the alignment of a dynamic offset.
 pub type Uniform = [u32; 64];
@@ -39,7 +42,8 @@ pub fn adapters() -> Vec<wgpu::Adapter> {
 #[derive(Clone)]
 pub struct Gpu {
     pub(crate) device: wgpu::Device,
-    pub(crate) queue: wgpu::Queue,
+    pub(crate) raw_queue: wgpu::Queue,
+    pub(crate) backlog: Arc<Mutex<Vec<Dispatch>>>,
     /// Group 0 is the same for a whole run; group 1 holds one step's state and weights.
     pub(crate) layouts: [wgpu::BindGroupLayout; 2],
     /// The most bytes in one binding.
@@ -77,7 +81,17 @@ impl Gpu {
         // Shaders index with 32 bits.
         let limit =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()) & !255;
-        Ok(Self { device, queue, layouts, limit, fuses: true, pipeline_layout, pipelines: Arc::default() })
+        let (backlog, pipelines) = Default::default();
+        Ok(Self {
+            device,
+            raw_queue: queue,
+            backlog,
+            layouts,
+            limit,
+            fuses: true,
+            pipeline_layout,
+            pipelines,
+        })
     }
 
     /// The same device with smaller bindings, for testing what happens past the limit.
@@ -95,18 +109,14 @@ impl Gpu {
         &self.device
     }
 
-    /// Its queue.
-    pub fn queue(&self) -> &wgpu::Queue {
-        &self.queue
-    }
-
     /// Whether a processor is standing in for a GPU.
     pub fn is_software(&self) -> bool {
         self.device.adapter_info().device_type == wgpu::DeviceType::Cpu
     }
 
-    /// Blocks until everything submitted has finished.
+    /// Blocks until everything submitted, and the backlog, has finished.
     pub fn wait(&self) -> Result<()> {
+        self.submit()?;
         self.device.poll(wgpu::PollType::wait_indefinitely()).map(drop).map_err(failure)
     }
 
@@ -164,7 +174,7 @@ impl Gpu {
         for [from, to, length] in kept.into_iter().filter(|[.., length]| *length > 0) {
             encoder.copy_buffer_to_buffer(old, from, &new, to, length);
         }
-        self.queue.submit([encoder.finish()]);
+        self.queue()?.submit([encoder.finish()]);
         Ok(new)
     }
 
@@ -204,18 +214,24 @@ impl Gpu {
     }
 
     /// Compiles `source` the first time it is seen.
-    #[allow(unsafe_code, reason = "loop counters stop drivers from unrolling the inner loops")]
+    #[allow(unsafe_code, reason = "loop counters and clamped indices make a Mamba shader 2.5 times slower")]
     pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(pipeline) = pipelines.get(source) {
             return Ok(pipeline.clone());
         }
         let pipeline = self.checked(|| {
-            let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..Default::default() };
+            let checks = wgpu::ShaderRuntimeChecks {
+                bounds_checks: self.is_software(),
+                force_loop_bounding: false,
+                ..Default::default()
+            };
             let descriptor =
                 wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
-            // SAFETY: bounds checks stay on. The source is assembled from our own files, in which every loop
-            // counts towards a bound below 2³¹.
+            // SAFETY: the source is assembled from our own files. Every loop there counts towards a bound
+            // below 2³¹. Every index comes from the program's checked shapes and from the roster, for which
+            // the stage sizes its buffers; the only one read from data, a token id, is clamped. A software
+            // adapter runs in this process's memory, and keeps its checks all the same.
             let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
             Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: None,

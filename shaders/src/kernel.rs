@@ -37,7 +37,7 @@ impl Kernel {
         let per_channel = |text: &str| Self { whole_sequences: true, ..per_element(text) };
 
         let kernel = match step.operation {
-            Operation::Constant => expression("return $parameter0(at, i / 4u, 0u)[i % 4u];"),
+            Operation::Constant => expression("return $weight0(at, i, 0u);"),
             Operation::Concat => expression(&concatenation(step)),
             Operation::Activate(activation) => {
                 expression(&format!("return {}($input0(at, i));", crate::source::function(activation)))
@@ -49,7 +49,7 @@ impl Kernel {
                 // A user's own shader may have written the id, so it was never checked.
                 let last = program.parameters[step.parameters[0].index()].shape[0] - 1;
                 let id = format!("let id = min(u32($input0(at, 0u)), {last}u);");
-                expression(&format!("{id} return $parameter0(at, id / 4u, i)[id % 4u];"))
+                expression(&format!("{id} return $weight0(at, id, i);"))
             }
             Operation::ReadState => expression("return recall(at, $state(at) + i);"),
             Operation::WriteState => defined(include_str!("wgsl/write_state.wgsl")),

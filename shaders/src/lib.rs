@@ -4,7 +4,9 @@
 //! in turn; a large one gets a shader for each. Weights and state stay on the device, and a run is one
 //! submission. This crate is internal: depend on `neurula`.
 
+mod backlog;
 mod breed;
+mod clear;
 mod gpu;
 mod kernel;
 mod packing;
@@ -14,5 +16,6 @@ mod roster;
 mod source;
 mod stage;
 
+pub use backlog::Dispatch;
 pub use gpu::{Gpu, adapters};
 pub use stage::GpuStage;

@@ -146,15 +146,16 @@ impl Pool {
         (&self.pages[slot as usize / self.page_slots], slot as usize % self.page_slots)
     }
 
-    pub fn set_shared(&self, index: usize, tensor: &Tensor) {
+    pub fn set_shared(&self, index: usize, tensor: &Tensor) -> Result<()> {
         let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
         let mut packed = vec![0; packing::packed_bytes(parameter)];
         packing::pack(parameter, tensor.bytes(), &mut packed);
-        self.gpu.queue.write_buffer(&self.pages[0].banks[bank], offset as u64, &packed);
+        self.gpu.queue()?.write_buffer(&self.pages[0].banks[bank], offset as u64, &packed);
+        Ok(())
     }
 
     /// Neighbouring slots of a page go in one copy.
-    pub fn write_genomes(&self, slots: &[u32], genomes: &[f32]) {
+    pub fn write_genomes(&self, slots: &[u32], genomes: &[f32]) -> Result<()> {
         let (length, mut plain, mut done) = (self.program.genome_length(), Vec::new(), 0);
         for run in slots.chunk_by(|&a, &b| a + 1 == b && !(b as usize).is_multiple_of(self.page_slots)) {
             let (page, first) = self.locate(run[0]);
@@ -170,10 +171,11 @@ impl Pool {
                         packing::pack(parameter, &plain, &mut packed[self.packing.places[index].1..]);
                     }
                 }
-                self.gpu.queue.write_buffer(buffer, (first * bank.bytes) as u64, &packed);
+                self.gpu.queue()?.write_buffer(buffer, (first * bank.bytes) as u64, &packed);
             }
             done += run.len();
         }
+        Ok(())
     }
 
     pub fn read_genomes(&self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
@@ -215,7 +217,7 @@ impl Pool {
                     self.reserve_positions(slot as usize / self.page_slots, memory[index].len() / width)?;
                 }
                 let (buffer, offset) = self.state(slot, index);
-                self.gpu.queue.write_buffer(buffer, offset, bytemuck::cast_slice(&memory[index]));
+                self.gpu.queue()?.write_buffer(buffer, offset, bytemuck::cast_slice(&memory[index]));
             }
         }
         Ok(())

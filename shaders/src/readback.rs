@@ -35,7 +35,7 @@ impl Readback {
             encoder.copy_buffer_to_buffer(buffer, offset, &staging, end, length);
             end += length;
         }
-        let (submission, mapped) = (gpu.queue.submit([encoder.finish()]), Arc::new(OnceLock::new()));
+        let (submission, mapped) = (gpu.queue()?.submit([encoder.finish()]), Arc::new(OnceLock::new()));
         let signal = mapped.clone();
         staging.map_async(wgpu::MapMode::Read, ..bytes, move |result| drop(signal.set(result)));
         Ok(Self { gpu: gpu.clone(), staging, bytes: bytes as usize, submission, mapped })

@@ -61,12 +61,9 @@ impl Roster {
         let entry = |agent: usize| {
             [(batch.slots[agent] as usize % page_slots) as u32, lists[1][agent], lists[2][agent]]
         };
+        let queue = gpu.queue()?;
         let send = |buffer: &wgpu::Buffer, first: usize, entries: &[Entry]| {
-            gpu.queue.write_buffer(
-                buffer,
-                (first * size_of::<Entry>()) as u64,
-                bytemuck::cast_slice(entries),
-            );
+            queue.write_buffer(buffer, (first * size_of::<Entry>()) as u64, bytemuck::cast_slice(entries));
         };
         if let [(only, entries)] = &mut self.pages[..]
             && changed.len() < MOST_PATCHES

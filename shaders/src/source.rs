@@ -140,9 +140,21 @@ impl Operands<'_> {
                 &format!("fn $input{index}(at: At, i: u32) -> f32 {{ return {}; }}\n", self.element(input));
         }
         for index in 0..2 {
-            let value = self.parameter(index).unwrap_or_else(|| "vec4f()".to_owned());
+            let (four, one) = match self.parameter(index) {
+                Some((words, DType::F32)) => {
+                    (format!("widen_f32({words})"), format!("bitcast<f32>({words}[row % 4u])"))
+                }
+                Some((words, dtype)) => (
+                    format!("widen_{dtype}({words})"),
+                    format!("widen_{dtype}(vec2u({words}[row % 4u / 2u], 0u))[row % 2u]"),
+                ),
+                None => ("vec4f()".to_owned(), "0.0".to_owned()),
+            };
             text += &format!(
-                "fn $parameter{index}(at: At, group: u32, column: u32) -> vec4f {{ return {value}; }}\n"
+                "fn $parameter{index}(at: At, group: u32, column: u32) -> vec4f {{ return {four}; }}\n"
+            );
+            text += &format!(
+                "fn $weight{index}(at: At, row: u32, column: u32) -> f32 {{ let group = row / 4u; return {one}; }}\n"
             );
         }
         let store = format!("{} = {}(value);", self.element(*output), function(self.step.activation));
@@ -173,7 +185,8 @@ impl Operands<'_> {
         }
     }
 
-    fn parameter(&self, position: usize) -> Option<String> {
+    /// The words that hold a `group` of four rows of a `column`, and their dtype.
+    fn parameter(&self, position: usize) -> Option<(String, DType)> {
         let index = self.step.parameters.get(position)?.index();
         let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
         let (dtype, unit) = (parameter.dtype, parameter.dtype.bytes(4));
@@ -181,8 +194,9 @@ impl Operands<'_> {
         let stride =
             if self.packing.source == Source::Own { self.packing.banks[bank].bytes / unit } else { 0 };
         let (offset, pitch) = (offset / unit, packing::pitch(parameter) / 4);
-        Some(format!(
-            "widen_{dtype}(weights{binding}[at.slot * {stride}u + {offset}u + column * {pitch}u + group])"
+        Some((
+            format!("weights{binding}[at.slot * {stride}u + {offset}u + column * {pitch}u + group]"),
+            dtype,
         ))
     }
 }

@@ -7,9 +7,9 @@ use neurula_tensor::{
 };
 
 use crate::{
-    Gpu,
+    Dispatch, Gpu,
     breed::breed,
-    gpu::{Uniform, uniform},
+    gpu::{MOST_WORKGROUPS, Uniform, uniform},
     kernel::{Kernel, MOST_TURNS},
     packing::Packing,
     pool::Pool,
@@ -118,7 +118,7 @@ impl GpuStage {
         })
     }
 
-    /// Queues a run from and to buffers on the device, and does not wait. Both hold `[row, step, width]`,
+    /// Adds a run from and to buffers on the device to the backlog. Both hold `[row, step, width]`,
     /// and `rows` gives each agent's row.
     pub fn run_resident(
         &mut self,
@@ -127,10 +127,7 @@ impl GpuStage {
         buffers: [&wgpu::Buffer; 2],
     ) -> Result<()> {
         let gpu = self.gpu.clone();
-        gpu.checked(|| {
-            gpu.queue.submit([self.encode(batch, Some(rows), buffers)?.finish()]);
-            Ok(())
-        })
+        gpu.enqueue(gpu.checked(|| self.prepare(batch, Some(rows), buffers))?)
     }
 
     /// Starts a batch whose input and output each fit in a binding.
@@ -139,44 +136,44 @@ impl GpuStage {
         self.gpu.grow(&mut self.host[0], "the input", size_of_val(input))?;
         self.gpu.grow(&mut self.host[1], "the output", bytes)?;
         let host = self.host.clone();
-        self.gpu.queue.write_buffer(&host[0], 0, bytemuck::cast_slice(input));
-        let encoder = self.encode(batch, None, host.each_ref())?;
+        self.gpu.queue()?.write_buffer(&host[0], 0, bytemuck::cast_slice(input));
+        let dispatches = self.prepare(batch, None, host.each_ref())?;
+        let encoder = self.gpu.record(dispatches);
         let spare = self.spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
         Readback::start(&self.gpu, encoder, &[(&host[1], 0, bytes as u64)], spare)
     }
 
-    fn encode(
+    /// Brings the device's buffers up to date for a run, and lists its dispatches.
+    fn prepare(
         &mut self,
         batch: &Batch<'_>,
         rows: Option<&[u32]>,
         io: [&wgpu::Buffer; 2],
-    ) -> Result<wgpu::CommandEncoder> {
+    ) -> Result<Vec<Dispatch>> {
         self.require_bounded_loops(batch)?;
         self.roster.update(&self.gpu, &self.program, batch, rows, self.pool.page_slots)?;
         self.pool.reserve_batch(batch)?;
         self.cut(batch)?;
-        let common = self.bind(io);
-        let widest = self.gpu.device.limits().max_compute_workgroups_per_dimension as usize;
-
-        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
-        let mut compute = encoder.begin_compute_pass(&Default::default());
+        let (common, mut dispatches) = (self.bind(io), Vec::new());
         for (index, chunk) in self.chunks.iter().enumerate() {
-            compute.set_bind_group(0, &common, &[(index * size_of::<Uniform>()) as u32]);
-            for (pass, bind_group) in self.passes.iter_mut().zip(&self.pool.pages[chunk.page].bind_groups) {
+            for (pass, operands) in self.passes.iter_mut().zip(&self.pool.pages[chunk.page].bind_groups) {
                 let product = pass.product.as_mut().filter(|_| chunk.agents * chunk.steps >= PRODUCT_ROWS);
                 let Variant { shader, pipeline } = product.unwrap_or(&mut pass.plain);
-                compute.set_pipeline(match pipeline {
+                let pipeline = match pipeline {
                     Some(pipeline) => pipeline,
                     None => pipeline.insert(self.gpu.pipeline(&shader.text)?),
-                });
-                compute.set_bind_group(1, bind_group, &[]);
+                };
                 let workgroups = shader.workgroups(chunk.agents, chunk.steps);
-                let down = workgroups.div_ceil(widest);
-                compute.dispatch_workgroups(workgroups.div_ceil(down) as u32, down as u32, 1);
+                let down = workgroups.div_ceil(MOST_WORKGROUPS);
+                dispatches.push(Dispatch {
+                    pipeline: pipeline.clone(),
+                    groups: vec![common.clone(), operands.clone()],
+                    offset: Some((index * size_of::<Uniform>()) as u32),
+                    workgroups: [workgroups.div_ceil(down) as u32, down as u32, 1],
+                });
             }
         }
-        drop(compute);
-        Ok(encoder)
+        Ok(dispatches)
     }
 
     fn require_bounded_loops(&self, batch: &Batch<'_>) -> Result<()> {
@@ -223,7 +220,7 @@ impl GpuStage {
             if self.uniform_buffer.size() < size_of_val(&uniforms[..]) as u64 {
                 self.uniform_buffer = self.gpu.uniforms(uniforms.len())?;
             }
-            self.gpu.queue.write_buffer(
+            self.gpu.queue()?.write_buffer(
                 &self.uniform_buffer,
                 0,
                 bytemuck::cast_slice(uniforms.as_flattened()),
@@ -255,7 +252,7 @@ impl GpuStage {
     fn upload(&mut self, upload: impl FnOnce(&mut Pool) -> Result<()>) -> Result<()> {
         self.gpu.checked(|| {
             upload(&mut self.pool)?;
-            self.gpu.queue.submit([]);
+            self.gpu.queue()?.submit([]);
             Ok(())
         })
     }
@@ -263,10 +260,7 @@ impl GpuStage {
 
 impl Stage for GpuStage {
     fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
-        self.upload(|pool| {
-            pool.set_shared(index, tensor);
-            Ok(())
-        })
+        self.upload(|pool| pool.set_shared(index, tensor))
     }
 
     fn reserve(&mut self, slots: usize) -> Result<()> {
@@ -274,10 +268,7 @@ impl Stage for GpuStage {
     }
 
     fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
-        self.upload(|pool| {
-            pool.write_genomes(slots, genomes);
-            Ok(())
-        })
+        self.upload(|pool| pool.write_genomes(slots, genomes))
     }
 
     fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {

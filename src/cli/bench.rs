@@ -47,6 +47,9 @@ pub struct Bench {
     /// Keep inputs and outputs on the GPU, and queue the calls
     #[arg(long)]
     resident: bool,
+    /// The resident calls in one submission
+    #[arg(long, value_name = "N", default_value_t = 16, requires = "resident", value_parser = clap::value_parser!(u32).range(1..))]
+    queued: u32,
     /// Take the outputs one tick late
     #[arg(long, conflicts_with = "resident")]
     late: bool,
@@ -116,6 +119,7 @@ impl Bench {
             config: self.compute.config(),
             dtype,
             resident,
+            queued: self.queued,
             late: self.late,
         };
         let mut workload = Workload::new(task, setting)?;

@@ -51,6 +51,8 @@ pub struct Setting {
     pub config: ExecConfig,
     pub dtype: DType,
     pub resident: bool,
+    /// The resident ticks in one submission.
+    pub queued: u32,
     pub late: bool,
 }
 
@@ -99,7 +101,9 @@ impl Workload {
         }
         #[cfg(feature = "gpu")]
         if setting.resident {
-            world.entity_mut(network).insert(crate::Resident::with_steps(steps));
+            world
+                .entity_mut(network)
+                .insert(crate::Resident::with_steps(steps).ticks_per_submission(setting.queued));
         }
         let output: ReadOutput = |world, agent| Some(&world.get::<DynamicOutput>(agent)?.0);
         Ok(Self {
@@ -236,8 +240,7 @@ impl Workload {
     }
 
     fn resident_output(&self, agent: Entity, length: usize) -> Result<Vec<f32>> {
-        Ok(self.resident().read_output(&self.setting.hardware)?[self.row(agent) * length..][..length]
-            .to_vec())
+        Ok(self.resident().read_output()?[self.row(agent) * length..][..length].to_vec())
     }
 
     fn wait(&self) -> Result<()> {

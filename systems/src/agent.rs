@@ -36,6 +36,16 @@ impl Seat {
 pub struct ThinkEvery(pub u32);
 
 impl Taken {
+    /// The slots of the leading `seats` that are in this one's cohort.
+    #[inline(always)]
+    pub fn fellows(self, seats: &[Seat]) -> impl Iterator<Item = u32> {
+        seats.iter().map_while(move |seat| {
+            seat.0
+                .filter(|seat| (seat.engine, seat.source) == (self.engine, self.source))
+                .map(|seat| seat.slot)
+        })
+    }
+
     #[inline(always)]
     pub fn thinks(self, interval: Option<&ThinkEvery>, tick: u64) -> Result<bool> {
         let Some(&ThinkEvery(interval)) = interval else { return Ok(true) };

@@ -64,18 +64,16 @@ pub struct Batches {
     active: usize,
     /// By slot.
     entries: Vec<Entry>,
-    /// The entry after the one last asked for. Outputs are mostly asked for in the order of the inputs.
-    next: usize,
     /// Whether the outputs are due in the next tick.
     pub is_late: bool,
     /// The width of one step of output.
-    pub width: usize,
+    width: usize,
 }
 
 impl Batches {
     pub fn clear(&mut self, slots: usize) {
         self.groups[..self.active].iter_mut().for_each(|group| group.pending = None);
-        (self.active, self.is_late, self.next) = (0, false, 0);
+        (self.active, self.is_late) = (0, false);
         self.entries.clear();
         self.entries.resize(slots, ABSENT);
     }
@@ -124,11 +122,13 @@ impl Batches {
         let number = found.unwrap_or_else(|| self.open(steps));
         let (group, entries) = (&mut self.groups[number], &mut self.entries[..]);
         let before = group.slots.len();
-        group.slots.extend((before as u32..).zip(slots).map_while(|(index, slot)| {
-            let entry = Some(&mut entries[slot as usize]).filter(|entry| **entry == ABSENT)?;
+        for (index, slot) in (before as u32..).zip(slots) {
+            let Some(entry) = Some(&mut entries[slot as usize]).filter(|entry| **entry == ABSENT) else {
+                break;
+            };
             *entry = Entry { group: number as u32, index };
-            Some(slot)
-        }));
+            group.slots.push(slot);
+        }
         (group.slots.len() - before, &mut group.input)
     }
 
@@ -193,19 +193,30 @@ impl Batches {
         finished
     }
 
-    /// What the agent in `slot` produced, if it ran. The batches must have finished.
+    /// What the agent in `slot` produced, if it ran, and with it the outputs of as many of the `following`
+    /// slots as come next in its group. The batches must have finished.
     #[inline(always)]
-    pub fn output(&mut self, slot: u32) -> Option<&[f32]> {
-        let is_next = self.groups[..self.active].first()?.slots.get(self.next) == Some(&slot);
-        let entry = if is_next {
-            Entry { group: 0, index: self.next as u32 }
-        } else {
-            *self.entries.get(slot as usize)?
-        };
-        let group = self.groups.get(entry.group as usize).filter(|group| group.length > 0)?;
-        self.next = entry.index as usize + 1;
-        Some(&group.output[entry.index as usize * group.length..][..group.length])
+    pub fn outputs(&self, slot: u32, following: impl Iterator<Item = u32>) -> Option<Outputs<'_>> {
+        let Entry { group, index } = *self.entries.get(slot as usize)?;
+        let (group, index) =
+            (self.groups.get(group as usize).filter(|group| group.length > 0)?, index as usize);
+        let agents = 1 + group.slots[index + 1..]
+            .iter()
+            .zip(following)
+            .take_while(|(ran, asked)| *ran == asked)
+            .count();
+        let values = &group.output[index * group.length..][..agents * group.length];
+        Some(Outputs { values, agents, length: group.length, width: self.width })
     }
+}
+
+/// The outputs of some agents, end to end.
+pub struct Outputs<'a> {
+    pub values: &'a [f32],
+    pub agents: usize,
+    /// The numbers of one agent, and of one step.
+    pub length: usize,
+    pub width: usize,
 }
 
 #[cold]

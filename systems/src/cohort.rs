@@ -9,7 +9,7 @@ use neurula_tensor::{Context, Memory, Place, Program, Result, Source, Stage};
 use crate::{
     Hardware, Lineage,
     agent::Taken,
-    batches::Batches,
+    batches::{Batches, Outputs},
     census::Census,
     plan::{Plan, Segment},
     runtime::Numbers,
@@ -89,16 +89,13 @@ impl Cohort {
         self.overdue.finish().and(if self.batches.is_late { Ok(()) } else { self.batches.finish() })
     }
 
-    /// The output for a slot that is due in this tick, and the width of one step of it.
+    /// As [`Batches::outputs`], for the outputs that are due in this tick.
     #[inline(always)]
-    pub fn due(&mut self, slot: u32) -> Option<(&[f32], usize)> {
-        let widths = [self.batches.width, self.overdue.width];
-        if !self.batches.is_late
-            && let Some(output) = self.batches.output(slot)
-        {
-            return Some((output, widths[0]));
+    pub fn due(&self, slot: u32, following: impl Iterator<Item = u32>) -> Option<Outputs<'_>> {
+        if self.batches.is_late {
+            return self.overdue.outputs(slot, following);
         }
-        Some((self.overdue.output(slot)?, widths[1]))
+        self.batches.outputs(slot, following).or_else(|| self.overdue.outputs(slot, std::iter::empty()))
     }
 
     /// Makes room for `agents` more.

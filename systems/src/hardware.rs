@@ -124,10 +124,10 @@ impl Hardware {
 
     /// The GPU's device and queue. This opens it if need be.
     pub fn wgpu(&self) -> Result<(&wgpu::Device, &wgpu::Queue)> {
-        self.gpu().map(|gpu| (gpu.device(), gpu.queue()))
+        self.gpu().and_then(|gpu| Ok((gpu.device(), gpu.queue()?)))
     }
 
-    /// Blocks until the GPU has finished everything that was submitted to it.
+    /// Blocks until the GPU has finished everything that was submitted or queued.
     pub fn wait_for_gpu(&self) -> Result<()> {
         self.gpu()?.wait()
     }

@@ -25,6 +25,7 @@ mod ports;
 mod resident;
 mod runtime;
 pub mod snapshot;
+mod transfer;
 mod tree;
 
 use bevy_ecs::prelude::*;

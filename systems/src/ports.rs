@@ -1,17 +1,15 @@
-//! The components that carry an agent's input and output, and the copies between them and the batches.
+//! The components that carry an agent's input and output.
 
-use std::{any::TypeId, slice::from_ref};
+use std::any::TypeId;
 
 use bevy_ecs::{component::Mutable, lifecycle::HookContext, prelude::*, world::DeferredWorld};
-use neurula_tensor::{Error, InputKind, Result, ensure};
+use neurula_tensor::{InputKind, Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Seat, ThinkEvery,
-    agent::{Taken, with_resource},
-    cohort::Cohort,
+    agent::with_resource,
     plan::Plan,
-    runtime::Runtime,
+    transfer::{Transfer, collect, deliver, screen},
 };
 
 /// One step of input, stored inline. `N` must be the network's input width.
@@ -66,7 +64,7 @@ fn read_array<'de, D: Deserializer<'de>, const N: usize>(deserializer: D) -> Res
     Vec::deserialize(deserializer)?.try_into().map_err(wrong)
 }
 
-trait Inlet: Component {
+pub trait Inlet: Component {
     /// Checks the input, and says how many steps it holds.
     fn steps(&self, plan: &Plan) -> Result<usize>;
     fn append_to(&self, batch: &mut Vec<f32>);
@@ -74,7 +72,7 @@ trait Inlet: Component {
     const IS_FIXED: bool = false;
 }
 
-trait Outlet: Component<Mutability = Mutable> {
+pub trait Outlet: Component<Mutability = Mutable> {
     /// The width of a step, unless any will do.
     const WIDTH: Option<usize>;
     fn receive(&mut self, values: &[f32]);
@@ -158,9 +156,6 @@ impl Outlet for DynamicOutput {
     }
 }
 
-/// Copies one type of component for all agents, and lists the agents for which it could not.
-type Transfer = Box<dyn FnMut(&mut World, &mut Runtime, &mut Vec<(Entity, Error)>) + Send + Sync>;
-
 /// A transfer for each type of input and output component in the world. Their widths are type parameters, so
 /// each type signs up when its first value is added.
 #[derive(Resource, Default)]
@@ -194,124 +189,4 @@ fn open_outlet<C: Outlet>(world: DeferredWorld<'_>, _: HookContext) {
             ports.outlets.push(deliver::<C>());
         }
     });
-}
-
-/// Keeps agents whose output has the wrong width from running, so that they keep their state.
-fn screen<C: Outlet>(width: usize) -> Transfer {
-    let mut query: Option<QueryState<(Entity, &Seat), With<C>>> = None;
-    Box::new(move |world, runtime, faults| {
-        if runtime.engines.iter().flatten().flat_map(|engine| &engine.plan).all(|plan| plan.outputs == width)
-        {
-            return;
-        }
-        query.get_or_insert_with(|| world.query_filtered()).iter(world).for_each(|(agent, seat)| {
-            if let Some(seat) = seat.0
-                && let Some((plan, cohort)) = runtime.engine(seat.engine).hosted(seat.source)
-                && plan.outputs != width
-            {
-                cohort.batches.bar(seat.slot);
-                let cause =
-                    format!("it has an `Output<{width}>`, but its network gives {} numbers", plan.outputs);
-                faults.push((agent, Error::Invalid(cause)));
-            }
-        });
-    })
-}
-
-fn collect<C: Inlet>() -> Transfer {
-    let mut query: Option<QueryState<(Entity, &Seat, &C, Option<&ThinkEvery>)>> = None;
-    Box::new(move |world, runtime, faults| {
-        let query = query.get_or_insert_with(|| world.query());
-        match query.contiguous_iter(world) {
-            Ok(tables) => tables.for_each(|table| collect_table(table, runtime, faults)),
-            // The host disables entities by a component that is not stored in tables.
-            Err(_) => query.iter(world).for_each(|(agent, seat, input, interval)| {
-                collect_table(
-                    (&[agent], from_ref(seat), from_ref(input), interval.map(from_ref)),
-                    runtime,
-                    faults,
-                );
-            }),
-        }
-    })
-}
-
-fn collect_table<C: Inlet>(
-    (agents, seats, inputs, intervals): (&[Entity], &[Seat], &[C], Option<&[ThinkEvery]>),
-    runtime: &mut Runtime,
-    faults: &mut Vec<(Entity, Error)>,
-) {
-    let (tick, mut row) = (runtime.clock.tick, 0);
-    // Neighbours are mostly of one cohort, which is then looked up once.
-    while let Some(first) = seats.get(row) {
-        let home = first.0.map(|seat| (seat.engine, seat.source));
-        let Some((plan, cohort)) = home.and_then(|(index, source)| runtime.engine(index).hosted(source))
-        else {
-            row += 1;
-            continue;
-        };
-        if C::IS_FIXED
-            && intervals.is_none()
-            && let Ok(steps) = inputs[row].steps(plan)
-        {
-            let slots = seats[row..]
-                .iter()
-                .map_while(|seat| seat.0.filter(|seat| Some((seat.engine, seat.source)) == home));
-            let (joined, batch) = cohort.batches.join_all(slots.map(|seat| seat.slot), steps);
-            inputs[row..][..joined].iter().for_each(|input| input.append_to(batch));
-            row += joined;
-        }
-        while let Some(&Seat(Some(seat))) = seats.get(row)
-            && Some((seat.engine, seat.source)) == home
-        {
-            if let Err(error) =
-                enter(plan, cohort, seat, &inputs[row], intervals.map(|intervals| &intervals[row]), tick)
-            {
-                faults.push((agents[row], error));
-            }
-            row += 1;
-        }
-    }
-}
-
-#[inline(always)]
-fn enter(
-    plan: &Plan,
-    cohort: &mut Cohort,
-    seat: Taken,
-    input: &impl Inlet,
-    interval: Option<&ThinkEvery>,
-    tick: u64,
-) -> Result<()> {
-    if seat.thinks(interval, tick)?
-        && let steps @ 1.. = input.steps(plan)?
-        && let Some(batch) = cohort.batches.join(seat.slot, steps)?
-    {
-        input.append_to(batch);
-    }
-    Ok(())
-}
-
-fn deliver<C: Outlet>() -> Transfer {
-    let mut query: Option<QueryState<(&Seat, &mut C)>> = None;
-    Box::new(move |world, runtime, _| {
-        let mut agents = query
-            .get_or_insert_with(|| world.query())
-            .iter_mut(world)
-            .filter_map(|(seat, output)| Some((seat.0?, output)));
-        let mut next = agents.next();
-        while let Some((home, _)) = next {
-            let cohort = runtime.cohort(home);
-            while let Some((seat, output)) = &mut next
-                && (seat.engine, seat.source) == (home.engine, home.source)
-            {
-                if let Some((values, width)) = cohort.due(seat.slot)
-                    && C::WIDTH.is_none_or(|expected| expected == width)
-                {
-                    output.receive(values);
-                }
-                next = agents.next();
-            }
-        }
-    })
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use bevy_ecs::prelude::*;
 use neurula_layers::Backend;
-use neurula_shaders::{Gpu, GpuStage};
+use neurula_shaders::{Dispatch, Gpu, GpuStage};
 use neurula_tensor::{Batch, Error, Result, Source, ensure};
 
 use crate::{
@@ -18,13 +18,19 @@ use crate::{
 /// components, and a tick queues its work without waiting. All its layers must be on the GPU.
 ///
 /// Both buffers are `array<f32>` laid out as `[row, step, width]`, where an agent's row is
-/// [`Seat::row`](crate::Seat::row). A token id is written as an `f32`. The buffers exist from the first
+/// [`Seat::row`](crate::Seat::row). A token id is written as an `f32`, and clamped to the vocabulary. A dead
+/// agent's output is set to zero.
+///
+/// The buffers exist from the first
 /// [`NeuralSystems::Births`](crate::NeuralSystems) on, and are replaced there, with their contents, when
-/// the population outgrows them. Submit work that writes the input between that set and `Think`.
-#[derive(Component, Debug)]
+/// the population outgrows them. Write the input between that set and `Think`, with [`Resident::enqueue`]
+/// or with a submission of your own.
+#[derive(Component)]
 pub struct Resident {
     steps: usize,
+    ticks_per_submission: u32,
     buffers: Option<[wgpu::Buffer; 2]>,
+    gpu: Option<Gpu>,
 }
 
 impl Default for Resident {
@@ -36,7 +42,41 @@ impl Default for Resident {
 impl Resident {
     /// Every agent takes this many steps in a tick. The default is one.
     pub fn with_steps(steps: usize) -> Self {
-        Self { steps, buffers: None }
+        Self { steps, ticks_per_submission: 1, buffers: None, gpu: None }
+    }
+
+    /// Submits the work of up to this many ticks at once. The default is each tick's own.
+    ///
+    /// A submission takes longer than a tick of a few thousand small agents. Work that you submit yourself
+    /// would overtake the ticks that wait, so use [`Resident::enqueue`], or call [`Resident::submit`] first.
+    #[must_use]
+    pub fn ticks_per_submission(self, ticks: u32) -> Self {
+        Self { ticks_per_submission: ticks.max(1), ..self }
+    }
+
+    /// Queues a compute shader of yours, after all that has been queued and before the next tick's work.
+    /// It is submitted with that work, and an error in it is reported for the whole submission.
+    pub fn enqueue(
+        &self,
+        pipeline: &wgpu::ComputePipeline,
+        groups: &[wgpu::BindGroup],
+        workgroups: [u32; 3],
+    ) -> Result<()> {
+        self.gpu()?.enqueue([Dispatch {
+            pipeline: pipeline.clone(),
+            groups: groups.to_vec(),
+            offset: None,
+            workgroups,
+        }])
+    }
+
+    /// Submits all that has been queued, and does not wait.
+    pub fn submit(&self) -> Result<()> {
+        self.gpu.as_ref().map_or(Ok(()), Gpu::submit)
+    }
+
+    fn gpu(&self) -> Result<&Gpu> {
+        self.gpu.as_ref().ok_or_else(|| Error::Missing("the resident network has not run yet".into()))
     }
 
     /// The buffer that the network reads. It can be bound as storage, and copied to and from.
@@ -50,37 +90,35 @@ impl Resident {
     }
 
     /// Waits for the GPU, and copies the whole output buffer to the host.
-    pub fn read_output(&self, hardware: &crate::Hardware) -> Result<Vec<f32>> {
-        let output =
-            self.output().ok_or_else(|| Error::Missing("the resident network has not run yet".into()))?;
-        let bytes = hardware.gpu()?.read(&[(output, 0, output.size())])?;
-        Ok(bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect())
+    pub fn read_output(&self) -> Result<Vec<f32>> {
+        let ranges: Vec<_> = self.output().iter().map(|&output| (output, 0, output.size())).collect();
+        Ok(bytemuck::pod_collect_to_vec(&self.gpu()?.read(&ranges)?))
     }
 
-    /// The steps, and the contents of the buffers.
-    pub(crate) fn dump(&self, hardware: &crate::Hardware) -> Result<(usize, Vec<Vec<u8>>)> {
-        let Some(buffers) = &self.buffers else { return Ok((self.steps, Vec::new())) };
-        let gpu = hardware.gpu()?;
-        let contents = buffers.iter().map(|buffer| gpu.read(&[(buffer, 0, buffer.size())]));
-        Ok((self.steps, contents.collect::<Result<_>>()?))
+    /// The steps, the ticks per submission and the contents of the buffers.
+    pub(crate) fn dump(&self) -> Result<(usize, u32, Vec<Vec<u8>>)> {
+        let contents =
+            self.buffers.iter().flatten().map(|buffer| self.gpu()?.read(&[(buffer, 0, buffer.size())]));
+        Ok((self.steps, self.ticks_per_submission, contents.collect::<Result<_>>()?))
     }
 
     /// The inverse of [`Resident::dump`].
-    pub(crate) fn refill(steps: usize, contents: &[&[u8]], hardware: &crate::Hardware) -> Result<Self> {
-        let &[input, output] = contents else { return Ok(Self::with_steps(steps)) };
-        let gpu = hardware.gpu()?;
+    pub(crate) fn refill(steps: usize, ticks: u32, contents: &[impl AsRef<[u8]>], gpu: &Gpu) -> Result<Self> {
+        let empty = Self::with_steps(steps).ticks_per_submission(ticks);
+        let [input, output] = contents else { return Ok(empty) };
         let fill = |what, bytes: &[u8]| {
             ensure!(bytes.len().is_multiple_of(4), Format, "{what} does not hold whole numbers");
-            gpu.storage(what, bytes.len() as u64).inspect(|buffer| gpu.queue().write_buffer(buffer, 0, bytes))
+            let buffer = gpu.storage(what, bytes.len() as u64)?;
+            gpu.queue()?.write_buffer(&buffer, 0, bytes);
+            Ok(buffer)
         };
-        Ok(Self {
-            steps,
-            buffers: Some([fill("the resident input", input)?, fill("the resident output", output)?]),
-        })
+        let buffers =
+            [fill("the resident input", input.as_ref())?, fill("the resident output", output.as_ref())?];
+        Ok(Self { buffers: Some(buffers), gpu: Some(gpu.clone()), ..empty })
     }
 
-    /// Makes sure that the buffers hold `rows`.
-    fn provide(&mut self, gpu: &Gpu, plan: &Plan, rows: usize) -> Result<()> {
+    /// Makes sure that the buffers hold `rows`, and wipes the `stale` rows of the output.
+    fn provide(&mut self, gpu: &Gpu, plan: &Plan, rows: usize, stale: &[u32]) -> Result<()> {
         ensure!(
             (1..=1 << 24).contains(&self.steps),
             Invalid,
@@ -98,8 +136,19 @@ impl Resident {
             provide(0, "the resident input", plan.input.width())?,
             provide(1, "the resident output", plan.outputs)?,
         ];
+        gpu.clear_rows(&buffers[1], stale, self.steps * plan.outputs)?;
         self.buffers = Some(buffers);
+        self.gpu.get_or_insert_with(|| gpu.clone());
         Ok(())
+    }
+}
+
+impl std::fmt::Debug for Resident {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Resident")
+            .field("steps", &self.steps)
+            .field("buffers", &self.buffers)
+            .finish_non_exhaustive()
     }
 }
 
@@ -113,8 +162,10 @@ pub(crate) fn provide_buffers(world: &mut World, runtime: &mut Runtime) {
         else {
             continue;
         };
-        let provided =
-            require_gpu(plan).and_then(|()| resident.provide(runtime.hardware.gpu()?, plan, engine.rows.end));
+        let provided = require_gpu(plan).and_then(|()| {
+            resident.provide(runtime.hardware.gpu()?, plan, engine.rows.end, &engine.stale_rows)
+        });
+        engine.stale_rows.clear();
         engine.has_buffers = provided.is_ok();
         if let Err(error) = provided {
             Faults::report(world, engine.network, error);
@@ -163,11 +214,15 @@ pub(crate) fn run(world: &mut World, runtime: &mut Runtime, faults: &mut Vec<(En
                     seat.thinks(Some(interval), clock.tick).map_err(|error| faults.push((agent, error)));
                 resting[seat.slot as usize] = thinks != Ok(true);
             }
-            if let Some(Resident { steps, buffers: Some(buffers) }) = world.get(network)
+            if let Some(Resident { steps, buffers: Some(buffers), .. }) = world.get(network)
                 && let Err(error) = run_cohort(plan, cohort, staggered, *steps, buffers)
             {
                 faults.push((network, error));
             }
+        }
+        let is_due = |resident: &&Resident| clock.tick.is_multiple_of(resident.ticks_per_submission.into());
+        if let Some(Err(error)) = world.get(network).filter(is_due).map(Resident::submit) {
+            faults.push((network, error));
         }
     }
 }

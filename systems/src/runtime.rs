@@ -57,6 +57,9 @@ pub struct Engine {
     /// Whether the resident buffers fit this tick's agents.
     #[cfg(feature = "gpu")]
     pub has_buffers: bool,
+    /// The rows whose resident output is still that of a dead agent.
+    #[cfg(feature = "gpu")]
+    pub stale_rows: Vec<u32>,
 }
 
 impl Engine {
@@ -75,6 +78,8 @@ impl Engine {
             resident,
             #[cfg(feature = "gpu")]
             has_buffers: false,
+            #[cfg(feature = "gpu")]
+            stale_rows: Vec::new(),
         }
     }
 
@@ -97,6 +102,8 @@ impl Engine {
     pub fn vacate(&mut self, seat: Taken) {
         self.cohorts[seat.source as usize].leave(seat.slot);
         self.rows.give_back(seat.row);
+        #[cfg(feature = "gpu")]
+        self.stale_rows.extend(self.resident.then_some(seat.row));
     }
 }
 

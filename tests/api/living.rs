@@ -29,7 +29,7 @@ fn live(commands: ParallelCommands, mut creatures: Query<(Entity, &Lineage, &Out
         body.age += 1;
         body.energy += output.0[0];
         let fate = Noise::new(lineage.id()).fork(body.age.into()).bits(body.energy.to_bits().into());
-        if fate % 16 == 0 {
+        if fate.is_multiple_of(16) {
             commands.command_scope(|mut commands| {
                 for sibling in 0..if is_crowded { fate >> 8 & 1 } else { 2 } {
                     let brain = Brain::child_of(mother).mutated(Mutation::new(0.05).rate(0.5));

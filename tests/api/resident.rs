@@ -1,6 +1,6 @@
 //! Inputs and outputs that stay on the GPU.
 
-use neurula::{Resident, Seat, bevy_ecs::entity::Entity, prelude::*, wgpu};
+use neurula::{Resident, Seat, Snapshot, bevy_ecs::entity::Entity, prelude::*, wgpu};
 
 use crate::support::*;
 
@@ -25,7 +25,7 @@ fn step(
         inputs.extend(input);
     }
     simulation.tick();
-    let output = simulation.world.get::<Resident>(network).unwrap().read_output(hardware).unwrap();
+    let output = simulation.world.get::<Resident>(network).unwrap().read_output().unwrap();
     for (agent, _, history) in agents {
         history.extend(&output[3 * row(simulation, *agent)..][..3]);
     }
@@ -56,7 +56,12 @@ fn a_changing_population_runs_from_and_to_buffers_on_the_hosts_device() {
         }
         step(&mut simulation, &hardware, network, &mut agents);
         if round == 1 {
-            simulation.world.despawn(agents.remove(1).0);
+            let dead = agents.remove(1).0;
+            let row = simulation.world.get::<Seat>(dead).unwrap().row().unwrap();
+            simulation.world.despawn(dead);
+            step(&mut simulation, &hardware, network, &mut agents);
+            let output = simulation.world.get::<Resident>(network).unwrap().read_output().unwrap();
+            assert_eq!(output[3 * row..][..3], [0.0; 3]);
         }
     }
     agents.iter().for_each(|(agent, inputs, history)| simulation.assert_matches(*agent, inputs, history));
@@ -68,4 +73,92 @@ fn a_resident_network_with_a_layer_on_the_cpu_is_an_error() {
     let network = simulation.network(stateful(), Backend::Cpu);
     simulation.world.entity_mut(network).insert(Resident::default());
     assert_mentions(&simulation.try_tick()[0].1, &["resident", "layer `stem` is placed on the CPU"]);
+}
+
+/// A shader of the user's feeds each output back as input, so the order of every dispatch shows.
+#[test]
+fn queued_ticks_with_turns_births_and_a_snapshot_equal_the_same_world_on_the_cpu() {
+    if !has_gpu() {
+        return;
+    }
+    const FEEDBACK: &str = "
+        @group(0) @binding(0) var<storage, read_write> input: array<f32>;
+        @group(0) @binding(1) var<storage, read> output: array<f32>;
+        @compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) {
+            if id.x < arrayLength(&input) { input[id.x] = output[id.x] + 0.5; }
+        }";
+    let hardware = Hardware::default();
+    let device = hardware.wgpu().unwrap().0.clone();
+    let module = &device.create_shader_module(wgpu::ShaderModuleDescriptor {
+        label: None,
+        source: wgpu::ShaderSource::Wgsl(FEEDBACK.into()),
+    });
+    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: None,
+        module,
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
+    });
+
+    let outputs = [Backend::Cpu, Backend::Gpu].map(|backend| {
+        let mut simulation = Simulation::new();
+        let mut network = simulation.network(Network::builder(2).layer(Gru::new(2)), backend);
+        if backend == Backend::Gpu {
+            simulation.world.entity_mut(network).insert(Resident::default().ticks_per_submission(4));
+        }
+        let ports = || (Input([0.0; 2]), Output([0.0; 2]));
+        let mut agents: Vec<_> = simulation
+            .world
+            .spawn_batch((0..600).map(|key| (Brain::random(network, key), ports())))
+            .collect();
+        for tick in 0..14 {
+            if tick == 9 {
+                simulation.world.insert_batch(agents.iter().step_by(3).map(|&agent| (agent, ThinkEvery(2))));
+            } else if tick == 2 || tick == 3 {
+                agents
+                    .push(simulation.world.spawn((Brain::child_of(agents[tick]).mutated(0.3), ports())).id());
+            } else if tick == 5 {
+                simulation.world.despawn(agents.remove(7));
+            } else if tick == 7 && backend == Backend::Gpu {
+                let mut bytes = Vec::new();
+                Snapshot::write(&mut simulation.world, &mut bytes, &()).unwrap();
+                simulation = Simulation::new();
+                let restored =
+                    Snapshot::from_bytes(bytes).unwrap().restore::<()>(&mut simulation.world).unwrap();
+                agents
+                    .iter_mut()
+                    .chain([&mut network])
+                    .for_each(|entity| *entity = restored.entities[entity]);
+            }
+            simulation.tick();
+            let Some(resident) = simulation.world.get::<Resident>(network) else {
+                let mut query = simulation.world.query::<(&Output<2>, &mut Input<2>)>();
+                query
+                    .iter_mut(&mut simulation.world)
+                    .for_each(|(output, mut input)| input.0 = output.0.map(|y| y + 0.5));
+                continue;
+            };
+            let entries = &[(0, resident.input()), (1, resident.output())].map(|(binding, buffer)| {
+                wgpu::BindGroupEntry { binding, resource: buffer.unwrap().as_entire_binding() }
+            });
+            let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout: &pipeline.get_bind_group_layout(0),
+                entries,
+            });
+            let rows =
+                agents.iter().map(|&agent| simulation.world.get::<Seat>(agent).unwrap().row().unwrap());
+            resident.enqueue(&pipeline, &[group], [2 * rows.max().unwrap() as u32 + 2, 1, 1]).unwrap();
+        }
+        let resident =
+            simulation.world.get::<Resident>(network).map(|resident| resident.read_output().unwrap());
+        let output = |agent| match &resident {
+            Some(all) => all[2 * simulation.world.get::<Seat>(agent).unwrap().row().unwrap()..][..2].to_vec(),
+            None => simulation.world.get::<Output<2>>(agent).unwrap().0.to_vec(),
+        };
+        agents.into_iter().flat_map(output).collect::<Vec<_>>()
+    });
+    assert_close(&outputs[0].iter().map(|&y| y.into()).collect::<Vec<_>>(), &outputs[1], "resident");
 }

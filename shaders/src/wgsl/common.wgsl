@@ -7,6 +7,7 @@
 //   $WIDTH, $DEPTH                   the widths of the output and of the first input
 //   $input0(at, i), $input1 ...      element i of an input
 //   $parameter0(at, group, column)   rows 4·group to 4·group + 3 of a column; zeros if it is absent
+//   $weight0(at, row, column)        one of them
 //   $emit(at, i, value)              applies the step's activation and writes element i
 //   $state(at)                       where the agent's fixed state starts in `memory`
 //   $cache(at)                       the same for its attention cache

@@ -7,11 +7,11 @@ fn $run(first: At, lane: u32, block: u32) {
         return;
     }
     let state = $state(first) + channel;
-    let bias = $parameter1(first, channel / 4u, 0u)[channel % 4u];
+    let bias = $weight1(first, channel, 0u);
     var weights: array<f32, $TAPS>;
     var window: array<f32, $TAPS>;
     for (var tap = 0u; tap < $TAPS; tap++) {
-        weights[tap] = $parameter0(first, channel / 4u, tap)[channel % 4u];
+        weights[tap] = $weight0(first, channel, tap);
     }
     for (var tap = 1u; tap < $TAPS; tap++) {
         window[tap] = recall(first, state + (tap - 1u) * $WIDTH);

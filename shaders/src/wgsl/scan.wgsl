@@ -7,11 +7,11 @@ fn $run(first: At, lane: u32, block: u32) {
         return;
     }
     let state = $state(first) + channel;
-    let skip = $parameter1(first, channel / 4u, 0u)[channel % 4u];
+    let skip = $weight1(first, channel, 0u);
     var rates: array<f32, $SIZE>;
     var held: array<f32, $SIZE>;
     for (var n = 0u; n < $SIZE; n++) {
-        rates[n] = -exp($parameter0(first, channel / 4u, n)[channel % 4u]);
+        rates[n] = -exp($weight0(first, channel, n));
         held[n] = recall(first, state + n * $WIDTH);
     }
     for (var step = 0u; step < sequence_length(); step++) {

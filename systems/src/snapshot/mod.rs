@@ -46,8 +46,8 @@ struct NetworkRecord<'a> {
     /// The network's, then its layers' in the order of the genome.
     settings: Vec<Setting>,
     is_late: bool,
-    /// The steps, and the two buffers if they exist.
-    resident: Option<(usize, Vec<&'a Bytes>)>,
+    /// The steps, the ticks per submission, and the two buffers if they exist.
+    resident: Option<(usize, u32, Vec<&'a Bytes>)>,
     free_rows: Vec<u32>,
     agents: [usize; 2],
 }

@@ -121,15 +121,15 @@ impl Restorer<'_> {
         if let Some(name) = record.name {
             entity.insert(Name::new(name.to_owned()));
         }
-        if let Some((_steps, _buffers)) = &record.resident {
-            #[cfg(not(feature = "gpu"))]
-            self.hardware.device(Backend::Gpu)?;
-            #[cfg(feature = "gpu")]
-            {
-                let contents: Vec<&[u8]> = _buffers.iter().map(|bytes| &***bytes).collect();
-                entity.insert(crate::Resident::refill(*_steps, &contents, &self.hardware)?);
-            }
+        #[cfg(feature = "gpu")]
+        if let Some((steps, ticks, buffers)) = &record.resident {
+            entity.insert(crate::Resident::refill(*steps, *ticks, buffers, self.hardware.gpu()?)?);
         }
+        ensure!(
+            cfg!(feature = "gpu") || record.resident.is_none(),
+            NoGpu,
+            "it is resident, and neurula was built without its `gpu` feature"
+        );
         dispatch::place_expecting(self.world, Some((network, record.agents)))?;
         plan::replan_changed(self.world)
     }

@@ -7,7 +7,7 @@ use serde_bytes::Bytes;
 
 use super::{AgentRecord, NetworkRecord, Setting, Sink, TensorRecord, WorldRecord};
 use crate::{
-    Blueprint, Hardware, Network, OneTickLate, Placement, births,
+    Blueprint, Network, OneTickLate, Placement, births,
     cohort::{self, Cohort, Occupant},
     fault,
     runtime::{Engine, Runtime},
@@ -17,7 +17,7 @@ use crate::{
 /// Gives `sink` every network and agent. Agents that wait to be born are born first.
 pub fn save(world: &mut World, sink: &mut impl Sink) -> Result<()> {
     let refusal = births::hasten(world)?.into_iter().next();
-    Runtime::scope(world, |world, Runtime { clock, engines, hardware, .. }| {
+    Runtime::scope(world, |world, Runtime { clock, engines, .. }| {
         for engine in engines.iter().flatten() {
             engine.halted.clone().map_or(Ok(()), Err).at(|| fault::place(world, engine.network))?;
         }
@@ -27,7 +27,7 @@ pub fn save(world: &mut World, sink: &mut impl Sink) -> Result<()> {
         sink.put(&WorldRecord { clock: clock.clone(), networks: engines.iter().flatten().count() })?;
         for (index, engine) in (0..).zip(engines) {
             let Some(engine) = engine else { continue };
-            save_network(world, engine, hardware, sink)?;
+            save_network(world, engine, sink)?;
             let plan = engine.plan.as_ref().expect("a network that is not halted has a plan");
             for cohort in &mut engine.cohorts {
                 save_agents(world, index, plan.whole(), cohort, sink)?;
@@ -37,11 +37,7 @@ pub fn save(world: &mut World, sink: &mut impl Sink) -> Result<()> {
     })?
 }
 
-#[cfg_attr(
-    not(feature = "gpu"),
-    expect(unused_variables, reason = "only resident buffers need the hardware")
-)]
-fn save_network(world: &World, engine: &Engine, hardware: &Hardware, sink: &mut impl Sink) -> Result<()> {
+fn save_network(world: &World, engine: &Engine, sink: &mut impl Sink) -> Result<()> {
     let (network, blueprint) = (engine.network, Blueprint::read(world, engine.network)?);
     let layers: Vec<_> = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
     let layers = serde_json::to_string(&layers).map_err(|error| Error::Format(error.to_string()))?;
@@ -55,10 +51,9 @@ fn save_network(world: &World, engine: &Engine, hardware: &Hardware, sink: &mut 
     let mut settings = vec![setting(world, network)];
     tree::walk(world, network, (), &mut |layer, ()| settings.push(setting(world, layer)));
     #[cfg(feature = "gpu")]
-    let resident =
-        world.get::<crate::Resident>(network).map(|resident| resident.dump(hardware)).transpose()?;
+    let resident = world.get::<crate::Resident>(network).map(crate::Resident::dump).transpose()?;
     #[cfg(not(feature = "gpu"))]
-    let resident: Option<(usize, Vec<Vec<u8>>)> = None;
+    let resident: Option<(usize, u32, Vec<Vec<u8>>)> = None;
     sink.put(&NetworkRecord {
         name: world.get::<Name>(network).map(Name::as_str),
         features: (blueprint.input() != InputKind::Tokens).then(|| blueprint.input().width()),
@@ -69,7 +64,7 @@ fn save_network(world: &World, engine: &Engine, hardware: &Hardware, sink: &mut 
         is_late: world.get::<OneTickLate>(network).is_some(),
         resident: resident
             .as_ref()
-            .map(|(steps, buffers)| (*steps, buffers.iter().map(|b| Bytes::new(b)).collect())),
+            .map(|(steps, ticks, buffers)| (*steps, *ticks, buffers.iter().map(|b| Bytes::new(b)).collect())),
         free_rows: engine.rows.free.clone(),
         agents: engine.cohorts.each_ref().map(|cohort| cohort.slots.in_use()),
     })
@@ -115,7 +110,7 @@ fn save_agents(
             let lives =
                 births::seat(world, agent).is_some_and(|seat| (seat.engine, seat.row) == (engine, row));
             let late_output =
-                if cohort.batches.is_late { cohort.batches.output(slot).unwrap_or_default() } else { &[] };
+                cohort.batches.outputs(slot, std::iter::empty()).filter(|_| cohort.batches.is_late);
             sink.put(&AgentRecord {
                 entity: lives.then_some(agent),
                 row,
@@ -124,7 +119,9 @@ fn save_agents(
                 steps,
                 genome: Bytes::new(&encoded),
                 states: memory.iter().map(|state| Bytes::new(bytemuck::cast_slice(state))).collect(),
-                late_output: Bytes::new(bytemuck::cast_slice(late_output)),
+                late_output: Bytes::new(bytemuck::cast_slice(
+                    late_output.map_or(&[], |output| output.values),
+                )),
             })?;
         }
     }

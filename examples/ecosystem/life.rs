@@ -1,0 +1,210 @@
+//! The rules of the world. Nothing here scores anyone: creatures eat, breed when they are fat, and die.
+
+use std::f32::consts::TAU;
+
+use neurula::{Noise, bevy_app::prelude::*, bevy_ecs::prelude::*, prelude::*};
+
+/// The side of the world, whose edges wrap round.
+pub const SIZE: f32 = 120.0;
+const SIGHT: f32 = 16.0;
+const REACH: f32 = 1.0;
+const MOST_PLANTS: usize = 300;
+
+pub type Point = [f32; 2];
+
+#[derive(Component, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Species {
+    /// Eats plants.
+    Forager,
+    /// Eats foragers.
+    Hunter,
+}
+
+struct Traits {
+    speed: f32,
+    /// The energy of a meal, and that spent in a tick. A creature is born with 1 and breeds at 2.
+    meal: f32,
+    upkeep: f32,
+    /// The ticks for which a meal keeps it from the next.
+    digestion: u32,
+    /// Below this many, newcomers with random brains arrive.
+    fewest: usize,
+}
+
+impl Species {
+    pub const ALL: [Self; 2] = [Self::Forager, Self::Hunter];
+
+    fn traits(self) -> Traits {
+        match self {
+            Self::Forager => Traits { speed: 0.6, meal: 0.3, upkeep: 0.004, digestion: 0, fewest: 80 },
+            Self::Hunter => Traits { speed: 0.55, meal: 0.3, upkeep: 0.005, digestion: 30, fewest: 15 },
+        }
+    }
+
+    /// Both sense the nearest food, the nearest hunter and their own energy, and choose a turn and a speed.
+    fn network(self) -> neurula::Result<Blueprint> {
+        let hidden: neurula::layers::Block = match self {
+            Self::Forager => Linear::new(12).activation(Tanh).into(),
+            Self::Hunter => Gru::new(8).into(),
+        };
+        let network = Network::builder(7).layer(hidden).layer(Linear::new(2).activation(Tanh));
+        network.config(ExecConfig::pinned(Backend::Cpu)).build()
+    }
+}
+
+#[derive(Component, Clone, Copy)]
+#[require(Input<7>, Output<2>)]
+pub struct Body {
+    pub place: Point,
+    pub heading: f32,
+    pub meals: u32,
+    energy: f32,
+    digesting: u32,
+}
+
+#[derive(Resource)]
+pub struct Meadow {
+    pub plants: Vec<Point>,
+    /// Indexed by [`Species`].
+    pub networks: [Entity; 2],
+    /// In a trial nobody is born or dies, and whatever is eaten comes back elsewhere.
+    is_trial: bool,
+    noise: Noise,
+    draws: u64,
+}
+
+impl Meadow {
+    pub fn key(&mut self) -> u64 {
+        self.draws += 1;
+        self.noise.bits(self.draws)
+    }
+
+    fn anywhere(&mut self) -> Point {
+        let noise = Noise::new(self.key());
+        [0, 1].map(|axis| SIZE * noise.uniform(axis))
+    }
+
+    /// A newborn's body, somewhere in the world.
+    pub fn body(&mut self) -> Body {
+        let heading = TAU * Noise::new(self.key()).uniform(0);
+        Body { place: self.anywhere(), heading, meals: 0, energy: 1.0, digesting: 0 }
+    }
+}
+
+pub fn world(seed: u64, is_trial: bool) -> neurula::Result<App> {
+    let mut app = App::new();
+    app.add_plugins(NeuralPlugin::new(Update));
+    app.add_systems(
+        Update,
+        (sense.before(NeuralSystems::Dispatch), (steer, eat).chain().after(NeuralSystems::Forward)),
+    );
+    if !is_trial {
+        app.add_systems(Update, (breed_and_die, replenish).chain().after(eat));
+    }
+    let networks = [Species::Forager.network()?, Species::Hunter.network()?]
+        .map(|network| network.spawn_in(app.world_mut()));
+    let mut meadow = Meadow { plants: Vec::new(), networks, is_trial, noise: Noise::new(seed), draws: 0 };
+    meadow.plants = (0..MOST_PLANTS).map(|_| meadow.anywhere()).collect();
+    app.insert_resource(meadow);
+    Ok(app)
+}
+
+/// The index of the nearest of `places` in sight, and the shortest way there.
+fn nearest(from: Point, places: &[Point]) -> Option<(usize, Point)> {
+    let wrap = |gap: f32| if gap.abs() > SIZE / 2.0 { gap - SIZE.copysign(gap) } else { gap };
+    let ways = places.iter().map(|place| [wrap(place[0] - from[0]), wrap(place[1] - from[1])]);
+    let square = |[x, y]: Point| x * x + y * y;
+    let seen = ways.enumerate().filter(|&(_, way)| square(way) > 0.0 && square(way) < SIGHT * SIGHT);
+    seen.min_by(|a, b| square(a.1).total_cmp(&square(b.1)))
+}
+
+fn sense(meadow: Res<Meadow>, mut creatures: Query<(&Species, &Body, &mut Input<7>)>) {
+    let [foragers, hunters] = Species::ALL.map(|kind| {
+        creatures
+            .iter()
+            .filter(|(species, ..)| **species == kind)
+            .map(|(_, body, _)| body.place)
+            .collect::<Vec<_>>()
+    });
+    creatures.par_iter_mut().for_each(|(species, body, mut input)| {
+        // How far ahead, how far to the left, and how near.
+        let see = |places| {
+            nearest(body.place, places).map_or([0.0; 3], |(_, [x, y])| {
+                let (left, ahead) = (y.atan2(x) - body.heading).sin_cos();
+                [ahead, left, 1.0 - x.hypot(y) / SIGHT]
+            })
+        };
+        let ([a, b, c], [d, e, f]) =
+            (see(if *species == Species::Forager { &meadow.plants } else { &foragers }), see(&hunters));
+        input.0 = [a, b, c, d, e, f, body.energy.clamp(0.0, 2.0) - 1.0];
+    });
+}
+
+fn steer(mut creatures: Query<(&Species, &Output<2>, &mut Body)>) {
+    for (species, &Output([turn, pace]), mut body) in &mut creatures {
+        let Traits { speed, upkeep, .. } = species.traits();
+        body.heading += 0.6 * turn;
+        let (step, (y, x)) = (speed * (0.5 + 0.5 * pace), body.heading.sin_cos());
+        body.place = [body.place[0] + step * x, body.place[1] + step * y].map(|along| along.rem_euclid(SIZE));
+        body.energy -= upkeep;
+        body.digesting = body.digesting.saturating_sub(1);
+    }
+}
+
+fn eat(
+    mut commands: Commands,
+    mut meadow: ResMut<Meadow>,
+    mut creatures: Query<(Entity, &Species, &mut Body)>,
+) {
+    let foragers = creatures.iter().filter(|(_, species, _)| **species == Species::Forager);
+    let (mut prey, mut places): (Vec<_>, Vec<_>) =
+        foragers.map(|(forager, _, body)| (forager, body.place)).unzip();
+    let mut caught = Vec::new();
+    for (_, &species, mut body) in creatures.iter_mut().filter(|(.., body)| body.digesting == 0) {
+        let food = if species == Species::Forager { &mut meadow.plants } else { &mut places };
+        if let Some((index, _)) = nearest(body.place, food).filter(|(_, [x, y])| x.hypot(*y) < REACH) {
+            food.swap_remove(index);
+            caught.extend((species == Species::Hunter).then(|| prey.swap_remove(index)));
+            let Traits { meal, digestion, .. } = species.traits();
+            (body.meals, body.energy, body.digesting) = (body.meals + 1, body.energy + meal, digestion);
+        }
+    }
+    for forager in caught {
+        match creatures.get_mut(forager) {
+            Ok((.., mut body)) if meadow.is_trial => body.place = meadow.anywhere(),
+            _ => commands.entity(forager).despawn(),
+        }
+    }
+    for _ in 0..(MOST_PLANTS - meadow.plants.len()).min(if meadow.is_trial { MOST_PLANTS } else { 5 }) {
+        let place = meadow.anywhere();
+        meadow.plants.push(place);
+    }
+}
+
+fn breed_and_die(
+    mut commands: Commands,
+    mut meadow: ResMut<Meadow>,
+    mut creatures: Query<(Entity, &Species, &mut Body)>,
+) {
+    for (creature, &species, mut body) in &mut creatures {
+        if body.energy >= 2.0 {
+            body.energy -= 1.0;
+            let child = Body { place: body.place, ..meadow.body() };
+            commands.spawn((species, child, Brain::child_of(creature).mutated(Mutation::new(0.2).rate(0.3))));
+        } else if body.energy <= 0.0 {
+            commands.entity(creature).despawn();
+        }
+    }
+}
+
+fn replenish(mut commands: Commands, mut meadow: ResMut<Meadow>, creatures: Query<&Species>) {
+    for species in Species::ALL {
+        for _ in creatures.iter().filter(|&&other| other == species).count()..species.traits().fewest {
+            commands.spawn((
+                species,
+                meadow.body(),
+                Brain::random(meadow.networks[species as usize], meadow.key()),
+            ));
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Dispatches that wait to be submitted together.
+//!
+//! A submission takes about 20 µs, which is more than a tick of a few thousand small agents. Everything
+//! that uses the queue gets it from [`Gpu::queue`], so that nothing overtakes the backlog.
+
+use std::sync::PoisonError;
+
+use neurula_tensor::Result;
+
+use crate::Gpu;
+
+/// A backlog this long is submitted whatever was asked, so that no submission runs into a watchdog.
+const MOST_DISPATCHES: usize = 1024;
+
+/// One run of a compute shader.
+pub struct Dispatch {
+    /// The shader.
+    pub pipeline: wgpu::ComputePipeline,
+    /// Its bind groups, from 0 on.
+    pub groups: Vec<wgpu::BindGroup>,
+    /// The dynamic offset of group 0, if it has one.
+    pub offset: Option<u32>,
+    /// The workgroups along each dimension.
+    pub workgroups: [u32; 3],
+}
+
+impl Gpu {
+    /// Adds to the backlog.
+    pub fn enqueue(&self, dispatches: impl IntoIterator<Item = Dispatch>) -> Result<()> {
+        let mut backlog = self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
+        backlog.extend(dispatches);
+        let is_full = backlog.len() >= MOST_DISPATCHES;
+        drop(backlog);
+        if is_full { self.submit() } else { Ok(()) }
+    }
+
+    /// Submits the backlog.
+    pub fn submit(&self) -> Result<()> {
+        let mut backlog = self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
+        if backlog.is_empty() {
+            return Ok(());
+        }
+        self.checked(|| {
+            let commands = self.record(backlog.drain(..)).finish();
+            self.raw_queue.submit([commands]);
+            Ok(())
+        })
+    }
+
+    /// The queue, once the backlog is in it.
+    pub fn queue(&self) -> Result<&wgpu::Queue> {
+        self.submit().map(|()| &self.raw_queue)
+    }
+
+    pub(crate) fn record(&self, dispatches: impl IntoIterator<Item = Dispatch>) -> wgpu::CommandEncoder {
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let mut compute = encoder.begin_compute_pass(&Default::default());
+        for Dispatch { pipeline, groups, offset, workgroups: [x, y, z] } in dispatches {
+            compute.set_pipeline(&pipeline);
+            for (index, group) in (0..).zip(&groups) {
+                compute.set_bind_group(index, group, offset.filter(|_| index == 0).as_slice());
+            }
+            compute.dispatch_workgroups(x, y, z);
+        }
+        drop(compute);
+        encoder
+    }
+}
