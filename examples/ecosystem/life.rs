@@ -25,6 +25,8 @@ struct Traits {
     /// The energy of a meal, and that spent in a tick. A creature is born with 1 and breeds at 2.
     meal: f32,
     upkeep: f32,
+    /// What each of its kind adds to that, as territories shrink.
+    crowding: f32,
     /// The ticks for which a meal keeps it from the next.
     digestion: u32,
     /// Below this many, newcomers with random brains arrive.
@@ -36,8 +38,12 @@ impl Species {
 
     fn traits(self) -> Traits {
         match self {
-            Self::Forager => Traits { speed: 0.6, meal: 0.3, upkeep: 0.004, digestion: 0, fewest: 80 },
-            Self::Hunter => Traits { speed: 0.55, meal: 0.3, upkeep: 0.005, digestion: 30, fewest: 15 },
+            Self::Forager => {
+                Traits { speed: 0.6, meal: 0.3, upkeep: 0.005, crowding: 0.0, digestion: 0, fewest: 80 }
+            }
+            Self::Hunter => {
+                Traits { speed: 0.9, meal: 0.5, upkeep: 0.0, crowding: 0.0003, digestion: 25, fewest: 15 }
+            }
         }
     }
 
@@ -141,12 +147,13 @@ fn sense(meadow: Res<Meadow>, mut creatures: Query<(&Species, &Body, &mut Input<
 }
 
 fn steer(mut creatures: Query<(&Species, &Output<2>, &mut Body)>) {
-    for (species, &Output([turn, pace]), mut body) in &mut creatures {
-        let Traits { speed, upkeep, .. } = species.traits();
+    let crowds = Species::ALL.map(|kind| creatures.iter().filter(|(species, ..)| **species == kind).count());
+    for (&species, &Output([turn, pace]), mut body) in &mut creatures {
+        let Traits { speed, upkeep, crowding, .. } = species.traits();
         body.heading += 0.6 * turn;
         let (step, (y, x)) = (speed * (0.5 + 0.5 * pace), body.heading.sin_cos());
         body.place = [body.place[0] + step * x, body.place[1] + step * y].map(|along| along.rem_euclid(SIZE));
-        body.energy -= upkeep;
+        body.energy -= upkeep + crowding * crowds[species as usize] as f32;
         body.digesting = body.digesting.saturating_sub(1);
     }
 }

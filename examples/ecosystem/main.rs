@@ -17,7 +17,7 @@ use neurula::{bevy_app::App, bevy_ecs::prelude::*, prelude::*};
 use crate::life::{Body, Meadow, Species};
 
 const SEEDS: [u64; 3] = [1, 2, 3];
-const TICKS: u32 = 12_000;
+const TICKS: u32 = 10_000;
 const TICKS_BETWEEN_TRIALS: u32 = 1000;
 const TRIAL_TICKS: u32 = 500;
 /// Of each species.

@@ -78,7 +78,7 @@ pub fn plot(curves: &[Vec<Vec<Score>>; 2]) -> Result<String> {
             .configure_mesh()
             .disable_mesh()
             .x_desc("ticks of evolution")
-            .x_labels(7)
+            .x_labels(6)
             .y_labels(5)
             .y_label_formatter(&whole)
             .draw()?;

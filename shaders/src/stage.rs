@@ -119,15 +119,20 @@ impl GpuStage {
     }
 
     /// Adds a run from and to buffers on the device to the backlog. Both hold `[row, step, width]`,
-    /// and `rows` gives each agent's row.
+    /// and `rows` gives each agent's row. Without them, the agents are those of the last run.
     pub fn run_resident(
         &mut self,
         batch: &Batch<'_>,
-        rows: &[u32],
+        rows: Option<&[u32]>,
         buffers: [&wgpu::Buffer; 2],
     ) -> Result<()> {
         let gpu = self.gpu.clone();
-        gpu.enqueue(gpu.checked(|| self.prepare(batch, Some(rows), buffers))?)
+        gpu.enqueue(gpu.checked(|| {
+            if rows.is_some() {
+                self.roster.update(&gpu, &self.program, batch, rows, self.pool.page_slots)?;
+            }
+            self.prepare(batch, buffers)
+        })?)
     }
 
     /// Starts a batch whose input and output each fit in a binding.
@@ -137,21 +142,16 @@ impl GpuStage {
         self.gpu.grow(&mut self.host[1], "the output", bytes)?;
         let host = self.host.clone();
         self.gpu.queue()?.write_buffer(&host[0], 0, bytemuck::cast_slice(input));
-        let dispatches = self.prepare(batch, None, host.each_ref())?;
+        self.roster.update(&self.gpu, &self.program, batch, None, self.pool.page_slots)?;
+        let dispatches = self.prepare(batch, host.each_ref())?;
         let encoder = self.gpu.record(dispatches);
         let spare = self.spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
         Readback::start(&self.gpu, encoder, &[(&host[1], 0, bytes as u64)], spare)
     }
 
     /// Brings the device's buffers up to date for a run, and lists its dispatches.
-    fn prepare(
-        &mut self,
-        batch: &Batch<'_>,
-        rows: Option<&[u32]>,
-        io: [&wgpu::Buffer; 2],
-    ) -> Result<Vec<Dispatch>> {
+    fn prepare(&mut self, batch: &Batch<'_>, io: [&wgpu::Buffer; 2]) -> Result<Vec<Dispatch>> {
         self.require_bounded_loops(batch)?;
-        self.roster.update(&self.gpu, &self.program, batch, rows, self.pool.page_slots)?;
         self.pool.reserve_batch(batch)?;
         self.cut(batch)?;
         let (common, mut dispatches) = (self.bind(io), Vec::new());

@@ -97,6 +97,7 @@ pub fn reset_state(agent: EntityWorldMut<'_>) {
     if let Some(&Seat(Some(seat))) = agent.get()
         && let Some(runtime) = Runtime::of(agent.into_world_mut())
     {
-        runtime.cohort(seat).positions[seat.slot as usize] = 0;
+        let cohort = runtime.cohort(seat);
+        (cohort.positions[seat.slot as usize], cohort.census.quiet_ticks) = (0, 0);
     }
 }

@@ -115,21 +115,25 @@ impl Batches {
     }
 
     /// Enters agents up to the first that is barred or has been entered. Returns how many, and the buffer to
-    /// which their inputs must be appended.
+    /// which their inputs must be appended. `slots` must know its most items.
     #[inline(always)]
     pub fn join_all(&mut self, slots: impl Iterator<Item = u32>, steps: usize) -> (usize, &mut Vec<f32>) {
         let found = self.groups[..self.active].iter().position(|group| group.steps == steps);
         let number = found.unwrap_or_else(|| self.open(steps));
         let (group, entries) = (&mut self.groups[number], &mut self.entries[..]);
         let before = group.slots.len();
-        for (index, slot) in (before as u32..).zip(slots) {
-            let Some(entry) = Some(&mut entries[slot as usize]).filter(|entry| **entry == ABSENT) else {
+        group.slots.resize(before + slots.size_hint().1.unwrap_or(0), 0);
+        let mut end = before;
+        for (place, slot) in group.slots[before..].iter_mut().zip(slots) {
+            let entry = &mut entries[slot as usize];
+            if *entry != ABSENT {
                 break;
-            };
-            *entry = Entry { group: number as u32, index };
-            group.slots.push(slot);
+            }
+            (*entry, *place) = (Entry { group: number as u32, index: end as u32 }, slot);
+            end += 1;
         }
-        (group.slots.len() - before, &mut group.input)
+        group.slots.truncate(end);
+        (end - before, &mut group.input)
     }
 
     #[cold]

@@ -6,6 +6,8 @@ pub struct Census {
     pub rows: Vec<u32>,
     /// By slot: where it is in the lists.
     places: Vec<u32>,
+    /// The ticks that have run just these agents, none of which has been reset meanwhile.
+    pub quiet_ticks: u32,
 }
 
 impl Census {
@@ -16,10 +18,12 @@ impl Census {
         self.places[slot as usize] = self.slots.len() as u32;
         self.slots.push(slot);
         self.rows.push(row);
+        self.quiet_ticks = 0;
     }
 
     pub fn remove(&mut self, slot: u32) {
         let place = self.places[slot as usize];
+        self.quiet_ticks = 0;
         self.slots.swap_remove(place as usize);
         self.rows.swap_remove(place as usize);
         if let Some(&moved) = self.slots.get(place as usize) {

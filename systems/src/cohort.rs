@@ -82,6 +82,9 @@ impl Cohort {
         }
         self.batches.clear(if is_hosted { self.slots.end } else { 0 });
         self.batches.is_late = is_late;
+        if is_hosted {
+            self.census.quiet_ticks = 0;
+        }
     }
 
     /// Waits for the outputs that are due in this tick.
@@ -233,6 +236,7 @@ impl Cohort {
 
     /// Switches to the stations from [`Cohort::prepare`].
     pub fn adopt(&mut self, successors: Vec<Successor>) {
+        self.census.quiet_ticks = 0;
         let mut old: Vec<_> = self.stations.drain(..).map(Some).collect();
         self.stations.extend(successors.into_iter().filter_map(|successor| match successor {
             Successor::Kept(index) => old[index].take(),

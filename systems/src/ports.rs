@@ -67,7 +67,9 @@ fn read_array<'de, D: Deserializer<'de>, const N: usize>(deserializer: D) -> Res
 pub trait Inlet: Component {
     /// Checks the input, and says how many steps it holds.
     fn steps(&self, plan: &Plan) -> Result<usize>;
-    fn append_to(&self, batch: &mut Vec<f32>);
+    fn append(inputs: &[Self], batch: &mut Vec<f32>)
+    where
+        Self: Sized;
     /// Whether every value of the type has the same number of steps.
     const IS_FIXED: bool = false;
 }
@@ -93,8 +95,8 @@ impl<const N: usize> Inlet for Input<N> {
     }
 
     #[inline(always)]
-    fn append_to(&self, batch: &mut Vec<f32>) {
-        batch.extend(self.0);
+    fn append(inputs: &[Self], batch: &mut Vec<f32>) {
+        batch.extend(inputs.iter().flat_map(|input| input.0));
     }
 }
 
@@ -110,8 +112,8 @@ impl Inlet for DynamicInput {
         Ok(length / input.width())
     }
 
-    fn append_to(&self, batch: &mut Vec<f32>) {
-        batch.extend_from_slice(&self.0);
+    fn append(inputs: &[Self], batch: &mut Vec<f32>) {
+        inputs.iter().for_each(|input| batch.extend_from_slice(&input.0));
     }
 }
 
@@ -134,8 +136,8 @@ impl Inlet for Tokens {
         Ok(self.0.len())
     }
 
-    fn append_to(&self, batch: &mut Vec<f32>) {
-        batch.extend(self.0.iter().map(|&id| id as f32));
+    fn append(inputs: &[Self], batch: &mut Vec<f32>) {
+        batch.extend(inputs.iter().flat_map(|input| &input.0).map(|&id| id as f32));
     }
 }
 

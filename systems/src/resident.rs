@@ -234,7 +234,11 @@ fn run_cohort(
     steps: usize,
     buffers: &[wgpu::Buffer; 2],
 ) -> Result<()> {
-    let census = &cohort.census;
+    // After two ticks every agent is known to have started, and unless the network counts steps, the stage's
+    // list of agents says all there is to say.
+    let quiet_ticks = std::mem::take(&mut cohort.census.quiet_ticks);
+    let is_same = resting.is_empty() && quiet_ticks >= 2 && !plan.whole().counts_steps();
+    let (census, follows_positions) = (&cohort.census, plan.uses_positions && !is_same);
     let (slots, rows) = if resting.is_empty() {
         (&census.slots, &census.rows)
     } else {
@@ -253,15 +257,16 @@ fn run_cohort(
     }
     positions.resize(positions.len().max(slots.len()), 0);
     let positions = &mut positions[..slots.len()];
-    if plan.uses_positions {
+    if follows_positions {
         batches::look_up(&cohort.positions, slots, positions);
     }
     let stage: &mut dyn Any = &mut *cohort.stations[0].stage;
     let stage: &mut GpuStage = stage.downcast_mut().expect("a plan that is all on the GPU is one GPU stage");
     let batch = Batch { slots, positions, steps, tuning: plan.segments[0].tuning };
-    stage.run_resident(&batch, rows, buffers.each_ref())?;
-    if plan.uses_positions {
+    stage.run_resident(&batch, (!is_same).then_some(rows), buffers.each_ref())?;
+    if follows_positions {
         batches::advance(&mut cohort.positions, slots, steps);
     }
+    cohort.census.quiet_ticks = if resting.is_empty() { quiet_ticks.saturating_add(1) } else { 0 };
     Ok(())
 }

@@ -17,6 +17,9 @@ use crate::{
     runtime::Runtime,
 };
 
+/// The most agents in a run, whose numbers then stay in the first-level cache.
+const RUN: usize = 256;
+
 /// Copies one type of component for all agents, and lists the agents for which it could not.
 pub type Transfer = Box<dyn FnMut(&mut World, &mut Runtime, &mut Vec<(Entity, Error)>) + Send + Sync>;
 
@@ -78,9 +81,13 @@ fn collect_table<C: Inlet>(
             && intervals.is_none()
             && let Ok(steps) = inputs[row].steps(plan)
         {
-            let (joined, batch) = cohort.batches.join_all(home.fellows(&seats[row..]), steps);
-            inputs[row..][..joined].iter().for_each(|input| input.append_to(batch));
+            let run = &seats[row..seats.len().min(row + RUN)];
+            let (joined, batch) = cohort.batches.join_all(home.fellows(run), steps);
+            C::append(&inputs[row..][..joined], batch);
             row += joined;
+            if joined > 0 {
+                continue;
+            }
         }
         while let Some(&Seat(Some(seat))) = seats.get(row)
             && (seat.engine, seat.source) == (home.engine, home.source)
@@ -108,7 +115,7 @@ fn enter(
         && let steps @ 1.. = input.steps(plan)?
         && let Some(batch) = cohort.batches.join(seat.slot, steps)?
     {
-        input.append_to(batch);
+        Inlet::append(from_ref(input), batch);
     }
     Ok(())
 }
