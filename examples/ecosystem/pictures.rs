@@ -72,7 +72,7 @@ pub fn plot(curves: &[Vec<Vec<Score>>; 2]) -> Result<String> {
             .margin_right(24)
             .x_label_area_size(32)
             .y_label_area_size(30)
-            .build_cartesian_2d(0..TICKS, 0.0..1.1 * most)?;
+            .build_cartesian_2d(0..TICKS, 0.0..1.25 * most)?;
         let whole = |meals: &f32| format!("{meals:.0}");
         chart
             .configure_mesh()
@@ -94,7 +94,7 @@ pub fn plot(curves: &[Vec<Vec<Score>>; 2]) -> Result<String> {
             let key = move |(x, y)| PathElement::new([(x, y), (x + 16, y)], colour.stroke_width(2));
             chart.draw_series(lines)?.label(label).legend(key);
         }
-        chart.configure_series_labels().position(SeriesLabelPosition::MiddleRight).draw()?;
+        chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).draw()?;
     }
     sheet.present()?;
     drop(sheet);

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::{Level, dispatch};
 use neurula_tensor::{Activation, Batch, Buffer, Operation, Program, State, Step};
 use rayon::prelude::*;
 
@@ -185,8 +185,15 @@ impl<'a> Tile<'a> {
             Operation::Attention { heads, causal, window } => {
                 dispatch!(level, simd => attention::attend(simd, heads, causal, window, self, output));
             }
-            Operation::Convolution | Operation::Scan | Operation::ReadState | Operation::WriteState => {
-                dispatch!(level, simd => self.run_sequences(simd, output));
+            Operation::Convolution => dispatch!(level, simd => {
+                self.each_sequence(#[inline(always)] |sequence| recurrent::convolution(simd, self, sequence, output))
+            }),
+            Operation::Scan => dispatch!(level, simd => {
+                self.each_sequence(#[inline(always)] |sequence| recurrent::scan(simd, self, sequence, output))
+            }),
+            Operation::ReadState => self.each_sequence(|sequence| recurrent::read_state(sequence, output)),
+            Operation::WriteState => {
+                self.each_sequence(|sequence| recurrent::write_state(self, sequence, output))
             }
         }
         let mut window = window.flattened();
@@ -198,7 +205,7 @@ impl<'a> Tile<'a> {
     }
 
     #[inline(always)]
-    fn run_sequences<S: Simd>(&self, simd: S, output: &mut Window<'_>) {
+    fn each_sequence(&self, mut kernel: impl FnMut(Sequence<'_>)) {
         let (shared, width) = (self.frame.shared, self.step.output.width);
         let index = self.step.state.expect("these operations have a state");
         let State::Fixed(length) = shared.program.states[index] else {
@@ -221,13 +228,7 @@ impl<'a> Tile<'a> {
             if self.position(rows.start) == 0 {
                 (0..state.height()).for_each(|row| state.row(row).fill(0.0));
             }
-            let sequence = Sequence { agent, rows, state };
-            match self.step.operation {
-                Operation::Convolution => recurrent::convolution(simd, self, sequence, output),
-                Operation::Scan => recurrent::scan(simd, self, sequence, output),
-                Operation::ReadState => recurrent::read_state(sequence, output),
-                _ => recurrent::write_state(self, sequence, output),
-            }
+            kernel(Sequence { agent, rows, state });
         }
     }
 

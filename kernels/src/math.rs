@@ -7,9 +7,12 @@ use neurula_tensor::Activation;
 
 use crate::vector::{LANES, Vector, load, splat, store};
 
-/// `min` and `max` may drop a NaN; a comparison keeps it.
+/// Keeps a NaN. On x86 `min` and `max` return their second operand then; elsewhere they may drop it.
 #[inline(always)]
 fn clamp<S: Simd>(x: Vector<S>, bound: f32) -> Vector<S> {
+    if cfg!(target_arch = "x86_64") {
+        return splat(x.simd, bound).min(splat(x.simd, -bound).max(x));
+    }
     x.abs().simd_gt(bound).select(splat(x.simd, bound).copysign(x), x)
 }
 

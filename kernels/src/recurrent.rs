@@ -76,6 +76,20 @@ pub fn scan<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, output: &
     for column in (0..signal.width).step_by(LANES) {
         let channel = tile.columns.start + column;
         let skip = d.load(simd, channel, 0);
+        // A single step uses each rate and each element of the state once, and needs no copies of them.
+        if rows.len() == 1 {
+            let row = rows.start;
+            let (x, step) = (load(simd, signal.row(row), column), load(simd, steps.row(row), column));
+            let (mut y, drive, back) = (skip * x, step * x, -step);
+            for (n, (&b, &c)) in b.row(row).iter().zip(c.row(row)).enumerate() {
+                let (decay, state) = (exp(back * exp(a_log.load(simd, channel, n))), state.row(n));
+                let held = decay.mul_add(load(simd, state, column), drive * b);
+                store(held, state, column);
+                y = held.mul_add(c, y);
+            }
+            store(y, output.row(row), column);
+            continue;
+        }
         for first in (0..b.width).step_by(GROUP) {
             let count = GROUP.min(b.width - first);
             for n in 0..count {

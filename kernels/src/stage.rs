@@ -24,8 +24,8 @@ use crate::{
 
 /// Shared weights up to this size stay in a core's second-level cache from one block to the next.
 const SMALL_NETWORK_BYTES: usize = 512 << 10;
-/// The intermediates of one block of a small network, sized for the first-level cache.
-const SMALL_BLOCK_BYTES: usize = 16 << 10;
+/// The intermediates of one block of a small network, about as large as the first-level cache.
+const SMALL_BLOCK_BYTES: usize = 32 << 10;
 /// The intermediates of one block of a large network. This only bounds memory.
 const LARGE_BLOCK_BYTES: usize = 64 << 20;
 /// The bytes of weights, counted once for each row, that one thread gets through before others wake.

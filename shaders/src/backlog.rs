@@ -41,8 +41,9 @@ impl Gpu {
             return Ok(());
         }
         self.checked(|| {
-            let commands = self.record(backlog.drain(..)).finish();
-            self.raw_queue.submit([commands]);
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            record(&mut encoder, backlog.drain(..));
+            self.raw_queue.submit([encoder.finish()]);
             Ok(())
         })
     }
@@ -51,18 +52,15 @@ impl Gpu {
     pub fn queue(&self) -> Result<&wgpu::Queue> {
         self.submit().map(|()| &self.raw_queue)
     }
+}
 
-    pub(crate) fn record(&self, dispatches: impl IntoIterator<Item = Dispatch>) -> wgpu::CommandEncoder {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        let mut compute = encoder.begin_compute_pass(&Default::default());
-        for Dispatch { pipeline, groups, offset, workgroups: [x, y, z] } in dispatches {
-            compute.set_pipeline(&pipeline);
-            for (index, group) in (0..).zip(&groups) {
-                compute.set_bind_group(index, group, offset.filter(|_| index == 0).as_slice());
-            }
-            compute.dispatch_workgroups(x, y, z);
+pub fn record(encoder: &mut wgpu::CommandEncoder, dispatches: impl IntoIterator<Item = Dispatch>) {
+    let mut compute = encoder.begin_compute_pass(&Default::default());
+    for Dispatch { pipeline, groups, offset, workgroups: [x, y, z] } in dispatches {
+        compute.set_pipeline(&pipeline);
+        for (index, group) in (0..).zip(&groups) {
+            compute.set_bind_group(index, group, offset.filter(|_| index == 0).as_slice());
         }
-        drop(compute);
-        encoder
+        compute.dispatch_workgroups(x, y, z);
     }
 }

@@ -153,8 +153,10 @@ impl Gpu {
         Ok(())
     }
 
+    /// One that the host can write starts mapped.
     pub(crate) fn buffer(&self, what: &str, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
-        let descriptor = wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false };
+        let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
+        let descriptor = wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation };
         self.checked(|| Ok(self.device.create_buffer(&descriptor))).map_err(|error| {
             Error::Device(format!("{size} bytes for {what} could not be allocated: {error}"))
         })

@@ -15,6 +15,7 @@ mod readback;
 mod roster;
 mod source;
 mod stage;
+mod upload;
 
 pub use backlog::Dispatch;
 pub use gpu::{Gpu, adapters};

@@ -83,10 +83,13 @@ impl Roster {
         }
 
         gpu.grow(&mut self.buffer, "the list of agents", count * size_of::<Entry>())?;
-        let mut by_page: Vec<Vec<Entry>> = Vec::new();
-        for agent in 0..count {
-            by_page.resize(by_page.len().max(page(agent) + 1), Vec::new());
-            by_page[page(agent)].push(entry(agent));
+        let last = batch.slots.iter().max().map_or(0, |&slot| slot as usize / page_slots);
+        let mut by_page: Vec<Vec<Entry>> = vec![Vec::new(); last + 1];
+        match &mut by_page[..] {
+            [only] => only.extend(
+                lists[0].iter().zip(lists[1]).zip(lists[2]).map(|((&slot, &row), &lead)| [slot, row, lead]),
+            ),
+            _ => (0..count).for_each(|agent| by_page[page(agent)].push(entry(agent))),
         }
         self.pages.clear();
         for (page, entries) in by_page.into_iter().enumerate().filter(|(_, entries)| !entries.is_empty()) {

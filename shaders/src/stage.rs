@@ -8,6 +8,7 @@ use neurula_tensor::{
 
 use crate::{
     Dispatch, Gpu,
+    backlog::record,
     breed::breed,
     gpu::{MOST_WORKGROUPS, Uniform, uniform},
     kernel::{Kernel, MOST_TURNS},
@@ -16,6 +17,7 @@ use crate::{
     readback::Readback,
     roster::Roster,
     source::{self, Shader},
+    upload::Uploads,
 };
 
 /// From this many rows on, staging shared weights in workgroup memory pays.
@@ -67,6 +69,7 @@ pub struct GpuStage {
     /// The input and output of a run from the host, and idle buffers for the way back.
     host: [wgpu::Buffer; 2],
     spares: Arc<Mutex<Vec<wgpu::Buffer>>>,
+    uploads: Uploads,
     /// Bound where a pass has no weights.
     nothing: wgpu::Buffer,
     /// Group 0, with the buffers it was made from.
@@ -111,6 +114,7 @@ impl GpuStage {
             scratch: gpu.storage("the intermediates", 0)?,
             host: [gpu.storage("the input", 0)?, gpu.storage("the output", 0)?],
             spares: Arc::default(),
+            uploads: Uploads::default(),
             nothing: gpu.storage("nothing", 0)?,
             common: None,
             program,
@@ -141,10 +145,11 @@ impl GpuStage {
         self.gpu.grow(&mut self.host[0], "the input", size_of_val(input))?;
         self.gpu.grow(&mut self.host[1], "the output", bytes)?;
         let host = self.host.clone();
-        self.gpu.queue()?.write_buffer(&host[0], 0, bytemuck::cast_slice(input));
         self.roster.update(&self.gpu, &self.program, batch, None, self.pool.page_slots)?;
         let dispatches = self.prepare(batch, host.each_ref())?;
-        let encoder = self.gpu.record(dispatches);
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
+        record(&mut encoder, dispatches);
         let spare = self.spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
         Readback::start(&self.gpu, encoder, &[(&host[1], 0, bytes as u64)], spare)
     }
