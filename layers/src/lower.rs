@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut, Range};
 
 use neurula_tensor::{
-    Context, Error, Graph, Init, InputKind, Noise, ParameterId, Place, Result, Tensor, Value, ensure,
+    Context, DType, Error, Graph, Init, InputKind, Noise, ParameterId, Place, Result, Tensor, Value, ensure,
 };
 
 use crate::{Block, Weights};
@@ -124,6 +124,12 @@ impl Scope<'_> {
     fn declare_own(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
         let (full_name, graph) = (format!("{}.{name}", self.name), &mut self.lowered.graph);
         let declare = |graph: &mut Graph, dtype| {
+            let is_coarse = matches!(init, Init::Statistic(_)) && dtype != DType::F32;
+            ensure!(
+                !is_coarse,
+                Invalid,
+                "`{name}` holds statistics of raw inputs, which need f32, not {dtype}"
+            );
             graph.declare(&full_name, shape, dtype, init).at(|| Place::Tensor(name.to_owned()))
         };
         let (id, tensor) = match (self.weights.get(name), self.fill) {

@@ -9,7 +9,7 @@ use crate::{Layer, Scope, Weights, layer::weights_field};
 /// `(x - mean) · scale`, so that a saved network takes raw observations.
 ///
 /// Its tensors are statistics, not learned. They are saved and are in the genome, but a random genome
-/// copies them from the layer, and mutation leaves them alone.
+/// copies them from the layer, and mutation leaves them alone. They are always f32.
 ///
 /// Tensors: `mean` `[width]`, `scale` `[width]`.
 #[derive(Component, Clone, Debug, Serialize, Deserialize)]

@@ -19,4 +19,5 @@ mod upload;
 
 pub use backlog::Dispatch;
 pub use gpu::{Gpu, adapters};
-pub use stage::GpuStage;
+pub use roster::Change;
+pub use stage::{GpuStage, Residents};

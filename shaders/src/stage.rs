@@ -15,7 +15,7 @@ use crate::{
     packing::Packing,
     pool::Pool,
     readback::Readback,
-    roster::Roster,
+    roster::{Change, Roster},
     source::{self, Shader},
     upload::Uploads,
 };
@@ -49,6 +49,15 @@ struct Chunk {
     page: usize,
     agents: usize,
     steps: usize,
+}
+
+/// The agents of a resident run.
+#[derive(Clone, Copy)]
+pub enum Residents<'a> {
+    /// Those of the batch, at these rows.
+    Listed(&'a [u32]),
+    /// Those of the last run, with these changes. The program must not count steps.
+    Changed(&'a [Change]),
 }
 
 /// A program on the GPU.
@@ -102,12 +111,13 @@ impl GpuStage {
                 }
             }
         }
+        let pool = Pool::new(gpu.clone(), program.clone(), packing)?;
         Ok(Self {
             most_steps: in_sequence.fold(MOST_STEPS, usize::min).max(1),
             most_positions,
             passes,
-            pool: Pool::new(gpu.clone(), program.clone(), packing)?,
-            roster: Roster::new(&gpu)?,
+            roster: Roster::new(&gpu, pool.page_slots)?,
+            pool,
             chunks: Vec::new(),
             uniforms: Vec::new(),
             uniform_buffer: gpu.uniforms(1)?,
@@ -122,18 +132,18 @@ impl GpuStage {
         })
     }
 
-    /// Adds a run from and to buffers on the device to the backlog. Both hold `[row, step, width]`,
-    /// and `rows` gives each agent's row. Without them, the agents are those of the last run.
+    /// Adds a run from and to buffers on the device to the backlog. Both hold `[row, step, width]`.
     pub fn run_resident(
         &mut self,
         batch: &Batch<'_>,
-        rows: Option<&[u32]>,
+        agents: Residents<'_>,
         buffers: [&wgpu::Buffer; 2],
     ) -> Result<()> {
         let gpu = self.gpu.clone();
         gpu.enqueue(gpu.checked(|| {
-            if rows.is_some() {
-                self.roster.update(&gpu, &self.program, batch, rows, self.pool.page_slots)?;
+            match agents {
+                Residents::Listed(rows) => self.roster.replace(&gpu, &self.program, batch, Some(rows))?,
+                Residents::Changed(changes) => self.roster.amend(&gpu, changes)?,
             }
             self.prepare(batch, buffers)
         })?)
@@ -145,7 +155,7 @@ impl GpuStage {
         self.gpu.grow(&mut self.host[0], "the input", size_of_val(input))?;
         self.gpu.grow(&mut self.host[1], "the output", bytes)?;
         let host = self.host.clone();
-        self.roster.update(&self.gpu, &self.program, batch, None, self.pool.page_slots)?;
+        self.roster.replace(&self.gpu, &self.program, batch, None)?;
         let dispatches = self.prepare(batch, host.each_ref())?;
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
         self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
@@ -156,6 +166,13 @@ impl GpuStage {
 
     /// Brings the device's buffers up to date for a run, and lists its dispatches.
     fn prepare(&mut self, batch: &Batch<'_>, io: [&wgpu::Buffer; 2]) -> Result<Vec<Dispatch>> {
+        // Shaders do not check their indices.
+        let (rows, widths) = (self.roster.rows, [self.program.input_width, self.program.output_width]);
+        let fits = io
+            .iter()
+            .zip(widths)
+            .all(|(buffer, width)| (4 * width * batch.steps).saturating_mul(rows) as u64 <= buffer.size());
+        ensure!(fits, Invalid, "its input and output buffers are too small for {rows} rows");
         self.require_bounded_loops(batch)?;
         self.pool.reserve_batch(batch)?;
         self.cut(batch)?;
@@ -209,7 +226,7 @@ impl GpuStage {
         self.chunks.clear();
         let mut uniforms = Vec::new();
         let clock = self.roster.clock as usize;
-        for (page, entries) in self.roster.pages.iter().cloned() {
+        for (page, entries) in self.roster.pages() {
             for first in entries.clone().step_by(most_agents) {
                 for elapsed in (0..batch.steps).step_by(most_steps) {
                     let (agents, steps) =
@@ -296,7 +313,7 @@ impl Stage for GpuStage {
     fn start(&mut self, batch: &Batch<'_>, input: &[f32], _: &mut [f32]) -> Result<Option<Pending>> {
         let (gpu, [input_width, output_width]) =
             (self.gpu.clone(), [self.program.input_width, self.program.output_width]);
-        let most_rows = (gpu.limit as usize / (4 * input_width.max(output_width).max(3))).max(1);
+        let most_rows = (gpu.limit as usize / (4 * input_width.max(output_width))).max(1);
         let most_steps =
             if self.program.is_causal() { most_rows.min(batch.steps) } else { batch.steps }.max(1);
         let most_agents = (most_rows / batch.steps.max(1)).max(1);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bevy_ecs::{entity::EntityHashMap, prelude::*};
-use bincode::{config, error::EncodeError};
+use bincode::{config, error::EncodeError, serde::borrow_decode_from_slice};
 use neurula_layers::{ExecConfig, Registry};
 use neurula_systems::snapshot::{self, Sink, Tape};
 use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
@@ -55,7 +55,8 @@ pub struct Snapshot {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Restored<T> {
-    /// The new entity for each saved network, layer and agent. It is an `EntityMapper`.
+    /// The new entity for each saved network, layer and agent. It is an `EntityMapper`. An agent that has
+    /// just been despawned is there too, despawned again, and can still be a parent.
     pub entities: EntityHashMap<Entity>,
     /// Your value, in which entities are still the saved ones.
     pub data: T,
@@ -64,8 +65,8 @@ pub struct Restored<T> {
 impl Snapshot {
     /// Writes a snapshot with your `data`, atomically. Call it between ticks.
     ///
-    /// Agents that wait to be born are born first. A halted network, or an agent that cannot be born, is an
-    /// error.
+    /// Agents that wait to be born are born first, which can change their rows and nothing else. A halted
+    /// network, or an agent that cannot be born, is an error.
     pub fn save(world: &mut World, path: impl AsRef<Path>, data: &impl Serialize) -> Result<()> {
         super::write_atomically(path.as_ref(), |file| Self::write(world, file, data))
     }
@@ -180,8 +181,18 @@ struct Decoder<'a>(&'a [u8]);
 
 impl<'a> Tape<'a> for Decoder<'a> {
     fn get<T: Deserialize<'a>>(&mut self) -> Result<T> {
-        let (record, length) = bincode::serde::borrow_decode_from_slice(self.0, config::legacy())
-            .map_err(|error| Error::Format(format!("the snapshot is damaged: {error}")))?;
+        // bincode allocates a string before it reads it, so a wrong length must meet a limit first.
+        const SMALL: usize = 1 << 27;
+        const MEDIUM: usize = 1 << 31;
+        const LARGE: usize = 16usize.saturating_mul(MEDIUM);
+        let (bytes, legacy) = (self.0, config::legacy());
+        let decoded = match bytes.len() {
+            ..SMALL => borrow_decode_from_slice(bytes, legacy.with_limit::<SMALL>()),
+            SMALL..MEDIUM => borrow_decode_from_slice(bytes, legacy.with_limit::<MEDIUM>()),
+            _ => borrow_decode_from_slice(bytes, legacy.with_limit::<LARGE>()),
+        };
+        let (record, length) =
+            decoded.map_err(|error| Error::Format(format!("the snapshot is damaged: {error}")))?;
         self.0 = &self.0[length..];
         Ok(record)
     }

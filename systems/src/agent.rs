@@ -98,6 +98,7 @@ pub fn reset_state(agent: EntityWorldMut<'_>) {
         && let Some(runtime) = Runtime::of(agent.into_world_mut())
     {
         let cohort = runtime.cohort(seat);
-        (cohort.positions[seat.slot as usize], cohort.census.quiet_ticks) = (0, 0);
+        cohort.positions[seat.slot as usize] = 0;
+        cohort.census.touch(seat.slot);
     }
 }

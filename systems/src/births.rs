@@ -15,19 +15,30 @@ use crate::{
     runtime::Runtime,
 };
 
-/// The agents that cannot be born, and why.
+/// The agents that cannot be born and the networks that have no room for them, with the causes.
 pub type Refusals = Vec<(Entity, Error)>;
 
 pub fn births(world: &mut World) -> bevy_ecs::error::Result {
-    for (agent, error) in resolve(world)? {
-        Faults::report(world, agent, error);
-    }
+    let mut faults = resolve(world)?;
     Runtime::scope(world, |world, runtime| {
         free_the_dead(world, runtime);
-        runtime.clock.advance();
-        #[cfg(feature = "gpu")]
-        crate::resident::provide_buffers(world, runtime);
+        runtime.tick += 1;
+        runtime.engines.iter_mut().flatten().for_each(|engine| engine.litters = Default::default());
     })?;
+    provide_buffers(world, &mut faults)?;
+    for (entity, error) in faults {
+        Faults::report(world, entity, error);
+    }
+    Ok(())
+}
+
+#[cfg(feature = "gpu")]
+fn provide_buffers(world: &mut World, faults: &mut Refusals) -> Result<()> {
+    Runtime::scope(world, |world, runtime| crate::resident::provide_buffers(world, runtime, faults))
+}
+
+#[cfg(not(feature = "gpu"))]
+fn provide_buffers(_: &mut World, _: &mut Refusals) -> Result<()> {
     Ok(())
 }
 
@@ -35,7 +46,9 @@ pub fn births(world: &mut World) -> bevy_ecs::error::Result {
 pub fn hasten(world: &mut World) -> Result<Refusals> {
     dispatch::place_layers(world)?;
     plan::replan_changed(world)?;
-    resolve(world)
+    let mut refused = resolve(world)?;
+    provide_buffers(world, &mut refused)?;
+    Ok(refused)
 }
 
 /// Seats the agents that wait. Those that cannot be born stay on the roll, as do those of a network that is
@@ -52,16 +65,20 @@ fn resolve(world: &mut World) -> Result<Refusals> {
 
 /// A halted network keeps its dead, because children that wait for it may need them.
 fn free_the_dead(world: &mut World, runtime: &mut Runtime) {
-    let deaths = &mut world.resource_mut::<Roll>().into_inner().deaths;
+    let mut deaths = std::mem::take(&mut world.resource_mut::<Roll>().deaths);
     // The order decides who gets which row next.
     deaths.sort_unstable_by_key(|(_, seat)| std::cmp::Reverse(seat.row));
-    deaths.retain(|&(_, seat)| {
-        let engine = runtime.engine(seat.engine);
+    deaths.retain_mut(|(agent, taken)| {
+        let engine = runtime.engine(taken.engine);
         if engine.halted.is_none() {
-            engine.vacate(seat);
+            engine.vacate(*taken);
+        } else if seat(world, *agent).is_some() {
+            // From now on, the entity stands for its new brain.
+            *agent = Entity::PLACEHOLDER;
         }
         engine.halted.is_some()
     });
+    world.resource_mut::<Roll>().deaths = deaths;
 }
 
 /// What stands between an agent and its birth.
@@ -75,7 +92,7 @@ enum Readiness {
 
 #[derive(Default)]
 struct Ward {
-    /// The agents that have died since the last births.
+    /// The seats that entities had at the last births, and have lost.
     dead: EntityHashMap<Taken>,
     born: Vec<(Entity, Lineage)>,
     waiting: EntityHashSet,
@@ -91,7 +108,7 @@ impl Ward {
         let is_unborn =
             |world: &World, agent| world.get::<Brain>(agent).is_some() && seat(world, agent).is_none();
         roll.retain(|&agent| is_unborn(world, agent) && seen.insert(agent));
-        let dead = world.resource::<Roll>().deaths.iter().copied().collect();
+        let dead = world.resource::<Roll>().deaths.iter().rev().copied().collect();
         let (mut ward, mut expected) = (Self { dead, ..Self::default() }, roll.clone());
 
         while !expected.is_empty() {
@@ -135,7 +152,7 @@ impl Ward {
         if let Origin::Child(entities, crossover) = brain.origin {
             count = 1 + usize::from(crossover.is_some());
             for (found, parent) in parents.iter_mut().zip(entities) {
-                *found = seat(world, parent).or_else(|| self.dead.get(&parent).copied());
+                *found = self.dead.get(&parent).copied().or_else(|| seat(world, parent));
                 let Some(found) = found else {
                     let is_expected = world.get::<Brain>(parent).is_some();
                     ensure!(
@@ -173,7 +190,9 @@ impl Ward {
             .transpose()?;
         let parents = parents.map(|parents| parents.map(|parent| parent.slot));
         let lineages = parents.map(|slots| slots.map(|slot| cohort.occupant(slot).lineage));
-        let lineage = runtime.clock.christen(lineages.as_ref().map_or(&[], |both| &both[..count]), brain.key);
+        let (species, tick) = (plan.species, runtime.tick);
+        let lineages = lineages.as_ref().map_or(&[][..], |both| &both[..count]);
+        let lineage = runtime.engine(engine).litters.christen(species, tick, lineages, brain.key);
         Ok(Readiness::Ready(Embryo { agent, engine, source, parents, lineage }))
     }
 

@@ -6,11 +6,17 @@ pub struct Census {
     pub rows: Vec<u32>,
     /// By slot: where it is in the lists.
     places: Vec<u32>,
-    /// The ticks that have run just these agents, none of which has been reset meanwhile.
-    pub quiet_ticks: u32,
+    /// The slots that the stage must hear about, or `None` if it needs the whole list.
+    pub touched: Option<Vec<u32>>,
 }
 
 impl Census {
+    /// Notes a birth, a death or a reset.
+    pub fn touch(&mut self, slot: u32) {
+        self.touched.take_if(|touched| touched.len() > self.slots.len());
+        self.touched.iter_mut().for_each(|touched| touched.push(slot));
+    }
+
     pub fn add(&mut self, slot: u32, row: u32) {
         if self.places.len() <= slot as usize {
             self.places.resize(slot as usize + 1, 0);
@@ -18,12 +24,12 @@ impl Census {
         self.places[slot as usize] = self.slots.len() as u32;
         self.slots.push(slot);
         self.rows.push(row);
-        self.quiet_ticks = 0;
+        self.touch(slot);
     }
 
     pub fn remove(&mut self, slot: u32) {
         let place = self.places[slot as usize];
-        self.quiet_ticks = 0;
+        self.touch(slot);
         self.slots.swap_remove(place as usize);
         self.rows.swap_remove(place as usize);
         if let Some(&moved) = self.slots.get(place as usize) {

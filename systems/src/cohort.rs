@@ -50,7 +50,7 @@ pub struct Cohort {
     pub stations: Vec<Station>,
     pub slots: Numbers,
     /// By slot.
-    occupants: Vec<Option<Occupant>>,
+    pub occupants: Vec<Option<Occupant>>,
     /// By slot: the steps taken.
     pub positions: Vec<u32>,
     pub census: Census,
@@ -83,8 +83,12 @@ impl Cohort {
         self.batches.clear(if is_hosted { self.slots.end } else { 0 });
         self.batches.is_late = is_late;
         if is_hosted {
-            self.census.quiet_ticks = 0;
+            self.census.touched = None;
         }
+    }
+
+    pub fn has_overdue(&self) -> bool {
+        !self.overdue.is_empty()
     }
 
     /// Waits for the outputs that are due in this tick.
@@ -236,7 +240,7 @@ impl Cohort {
 
     /// Switches to the stations from [`Cohort::prepare`].
     pub fn adopt(&mut self, successors: Vec<Successor>) {
-        self.census.quiet_ticks = 0;
+        self.census.touched = None;
         let mut old: Vec<_> = self.stations.drain(..).map(Some).collect();
         self.stations.extend(successors.into_iter().filter_map(|successor| match successor {
             Successor::Kept(index) => old[index].take(),

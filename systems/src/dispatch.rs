@@ -7,6 +7,7 @@ use neurula_tensor::{Program, Result, Source, Tuning};
 use crate::{
     Brain, Faults, Hardware, Network,
     agent::Roll,
+    births,
     cost::{Load, Rates},
     runtime::{Engine, Runtime},
     tree,
@@ -65,7 +66,9 @@ pub fn place_expecting(world: &mut World, newcomers: Option<(Entity, [usize; 2])
             engine.expected =
                 newcomers.filter(|(network, _)| *network == engine.network).map_or([0; 2], |new| new.1);
         }
-        for brain in world.resource::<Roll>().births.iter().filter_map(|&agent| world.get::<Brain>(agent)) {
+        let unborn =
+            world.resource::<Roll>().births.iter().filter(|&&agent| births::seat(world, agent).is_none());
+        for brain in unborn.filter_map(|&agent| world.get::<Brain>(agent)) {
             if let Some(&index) = brain.network().and_then(|network| runtime.by_network.get(&network)) {
                 runtime.engine(index).expected[brain.source() as usize] += 1;
             }
@@ -123,6 +126,11 @@ fn choose(
     if engine.resident {
         return if hardware.has_real_gpu() { Backend::Gpu } else { Backend::Cpu };
     }
+    // A tick in which nobody thought says nothing about the next.
+    let is_idle = engine.expected == [0; 2] && engine.cohorts.iter().all(|cohort| cohort.batches.is_empty());
+    if let Some(current) = current.filter(|current| is_idle && !current.pinned && !engine.has_overflowed) {
+        return current.backend;
+    }
     let favourite = match asked.backend {
         Backend::Auto => current.map_or(Backend::Cpu, |placement| placement.backend),
         backend => backend,
@@ -145,7 +153,6 @@ fn load(world: &World, engine: &Engine) -> Load {
     });
     let (mut weight_sets, mut rows) = (0, 0);
     for (cohort, expected) in engine.cohorts.iter().zip(engine.expected) {
-        // A tick in which nobody thought says nothing about the next.
         let alive = cohort.slots.in_use();
         let (agents, steps) = if cohort.batches.is_empty() {
             (alive, alive)

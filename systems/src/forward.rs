@@ -3,7 +3,12 @@
 use bevy_ecs::prelude::*;
 use neurula_tensor::{Error, Source};
 
-use crate::{Faults, ports::Ports, runtime::Runtime};
+use crate::{
+    Faults,
+    cohort::Cohort,
+    ports::Ports,
+    runtime::{Engine, Runtime},
+};
 
 /// On a network: its agents get their outputs one tick after their inputs, so that a tick does not wait
 /// for the GPU.
@@ -24,8 +29,10 @@ pub fn forward(world: &mut World) -> Result {
         }
         #[cfg(feature = "gpu")]
         crate::resident::run(world, runtime, &mut faults);
-        let mut hosted = runtime.engines.iter().flatten().filter(|engine| !engine.resident);
-        if !hosted.any(|engine| engine.rows.in_use() > 0) {
+        let has_work = |engine: &Engine| {
+            (!engine.resident && engine.rows.in_use() > 0) || engine.cohorts.iter().any(Cohort::has_overdue)
+        };
+        if !runtime.engines.iter().flatten().any(has_work) {
             return;
         }
         for transfer in ports.screens.iter_mut().chain(&mut ports.inlets) {

@@ -1,4 +1,4 @@
-//! Who an agent is, and the clock by which it is named.
+//! Who an agent is, and how it is named.
 
 use std::collections::BTreeMap;
 
@@ -20,6 +20,7 @@ pub struct Lineage {
 
 impl Lineage {
     /// A founder's key, or a hash of the parents' ids, the tick of birth and the number among siblings.
+    /// Agents of different networks may share an id.
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -45,31 +46,21 @@ impl Lineage {
     }
 }
 
-/// With the agents' ids, this is the position of every random stream.
+/// How many agents without a key each family of a network has had in this tick. Founders are one family.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Clock {
-    /// How many ticks have had their births.
-    pub tick: u64,
-    /// How many agents without a key each family has had since then. Founders are one family.
-    litters: BTreeMap<u64, u64>,
-}
+pub(crate) struct Litters(BTreeMap<u64, u64>);
 
-impl Clock {
-    pub fn advance(&mut self) {
-        self.tick += 1;
-        self.litters.clear();
-    }
-
-    /// Names an agent that has up to two `parents`.
-    pub fn christen(&mut self, parents: &[Lineage], key: Option<u64>) -> Lineage {
-        let family = parents.iter().fold(Noise::new(self.tick), |noise, parent| noise.fork(parent.id));
+impl Litters {
+    /// Names an agent that has up to two `parents`. `species` tells networks apart.
+    pub fn christen(&mut self, species: Noise, tick: u64, parents: &[Lineage], key: Option<u64>) -> Lineage {
+        let family = parents.iter().fold(species.fork(tick), |noise, parent| noise.fork(parent.id));
         let id = match key {
             Some(key) if parents.is_empty() => key,
             Some(key) => family.bits(key),
             None => {
                 // Another stream, so that a numbered sibling is never the twin of one with a key.
                 let numbered = family.fork(u64::MAX);
-                let count = self.litters.entry(numbered.bits(0)).or_default();
+                let count = self.0.entry(numbered.bits(0)).or_default();
                 *count += 1;
                 numbered.bits(*count)
             }
@@ -79,7 +70,7 @@ impl Clock {
             parents: [0, 1].map(|index| parents.get(index).map_or(0, |parent| parent.id)),
             parent_count: parents.len() as u8,
             generation: parents.iter().map(|parent| parent.generation.saturating_add(1)).max().unwrap_or(0),
-            birth_tick: self.tick,
+            birth_tick: tick,
         }
     }
 }

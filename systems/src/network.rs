@@ -170,9 +170,20 @@ impl Blueprint {
         Self { parts: self.parts.config(config), ..self }
     }
 
-    /// The same network with every tensor rounded to `dtype`.
+    /// The same network with every tensor rounded to `dtype`, apart from a normaliser's statistics.
     pub fn convert(mut self, dtype: DType) -> Result<Self> {
-        Block::visit(&mut self.parts.blocks, &mut |_, weights| weights.convert(dtype))?;
+        let statistics: Vec<_> =
+            self.lowered.graph.parameters().iter().filter(|parameter| !parameter.is_learned()).collect();
+        Block::visit(&mut self.parts.blocks, &mut |layer, weights| {
+            let before = weights.clone();
+            weights.convert(dtype)?;
+            for (name, tensor) in before.iter() {
+                if statistics.iter().any(|parameter| parameter.name == format!("{layer}.{name}")) {
+                    weights.insert(name, tensor.clone());
+                }
+            }
+            Ok(())
+        })?;
         self.parts.build()
     }
 

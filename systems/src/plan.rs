@@ -4,10 +4,10 @@ use std::{ops::Range, sync::Arc};
 
 use bevy_ecs::{change_detection::Tick, prelude::*};
 use neurula_layers::{Backend, Kind, Lowered};
-use neurula_tensor::{Context, InputKind, Place, Program, Result, Tensor, Tuning, ensure};
+use neurula_tensor::{Context, InputKind, Noise, Place, Program, Result, Tensor, Tuning, ensure};
 
 use crate::{
-    Blueprint, Faults, Hardware, Placement,
+    Blueprint, Faults, Hardware, Network, Placement,
     agent::Roll,
     cohort::Cohort,
     dna::Layout,
@@ -36,6 +36,8 @@ pub struct Plan {
     /// The layers' weights, indexed like the parameters.
     pub tensors: Vec<Tensor>,
     pub layout: Arc<Layout>,
+    /// Follows from the layout and the network's seed, and goes into the ids of children.
+    pub species: Noise,
     /// Each layer's name, and the parameters that it and those nested in it hold.
     pub layers: Vec<(String, Range<usize>)>,
     /// The layer that holds each parameter, by its index there and in `entities`.
@@ -50,6 +52,7 @@ pub struct Plan {
 impl Plan {
     fn new(
         world: &World,
+        network: Entity,
         entities: &[Entity],
         Lowered { graph, output, tensors, owners, holders, layers }: Lowered,
     ) -> Self {
@@ -73,11 +76,13 @@ impl Plan {
         if segments.is_empty() {
             segments.push(segment(0, 1..1));
         }
+        let layout = Arc::new(Layout::of(&graph));
         Self {
+            species: Noise::new(layout.hash()).fork(world.get(network).map_or(0, Network::seed)),
             uses_positions: segments.iter().any(|segment| segment.program.uses_positions()),
             segments,
             tensors,
-            layout: Arc::new(Layout::of(&graph)),
+            layout,
             layers,
             holders,
             entities: entities.to_vec(),
@@ -149,11 +154,7 @@ pub fn replan_changed(world: &mut World) -> Result<()> {
 
 fn replan_if_changed(world: &mut World, index: u32, engine: &mut Engine, hardware: &Hardware) {
     // An edit that was refused because of the agents is tried again once they have died.
-    let only_dead = |world: &World, engine: &Engine| {
-        let dying = world.resource::<Roll>().deaths.iter().filter(|(_, seat)| seat.engine == index).count();
-        dying > 0 && dying == engine.rows.in_use()
-    };
-    if !(has_changed(world, engine) || (engine.halted.is_some() && only_dead(world, engine))) {
+    if !(has_changed(world, engine) || (engine.halted.is_some() && has_only_dead(world, index, engine))) {
         if let Some((_, seen)) = &mut engine.seen {
             *seen = world.increment_change_tick();
         }
@@ -168,15 +169,14 @@ fn replan_if_changed(world: &mut World, index: u32, engine: &mut Engine, hardwar
     if !placed {
         return;
     }
-    let mut replanned = replan(world, engine, &layers, hardware);
-    // The dead may yet be parents, so they go only if they stand in the way.
-    if replanned.is_err() && only_dead(world, engine) {
-        world.resource_mut::<Roll>().deaths.retain(|(_, seat)| seat.engine != index);
-        engine.rows = Default::default();
-        replanned = replan(world, engine, &layers, hardware);
-    }
+    let replanned = replan(world, index, engine, &layers, hardware);
     engine.halted = replanned.inspect_err(|error| engine.note_failure(error)).err();
     engine.seen = Some((layers, world.increment_change_tick()));
+}
+
+fn has_only_dead(world: &World, index: u32, engine: &Engine) -> bool {
+    let dying = world.resource::<Roll>().deaths.iter().filter(|(_, seat)| seat.engine == index).count();
+    dying > 0 && dying == engine.rows.in_use()
 }
 
 fn has_changed(world: &World, engine: &Engine) -> bool {
@@ -196,18 +196,29 @@ fn has_changed(world: &World, engine: &Engine) -> bool {
 }
 
 /// On failure, the agents' genomes and state stay where they were.
-fn replan(world: &mut World, engine: &mut Engine, layers: &[Entity], hardware: &Hardware) -> Result<()> {
-    if engine.rows.in_use() == 0 {
-        engine.cohorts.iter_mut().for_each(|cohort| *cohort = Cohort::new(cohort.source));
-        engine.rows = Default::default();
-    }
+fn replan(
+    world: &mut World,
+    index: u32,
+    engine: &mut Engine,
+    layers: &[Entity],
+    hardware: &Hardware,
+) -> Result<()> {
     let blueprint = Blueprint::read(world, engine.network)?;
-    let plan = Plan::new(world, layers, blueprint.lowered.clone());
+    let plan = Plan::new(world, engine.network, layers, blueprint.lowered.clone());
     for segment in &plan.segments {
         hardware.device(segment.backend).at(|| Place::Layer(segment.layer.clone()))?;
     }
-    if let Some(old) = engine.plan.as_ref().filter(|_| engine.rows.in_use() > 0) {
-        plan.require_shapes_of(old)?;
+    let fits = engine.plan.as_ref().map_or(Ok(()), |old| plan.require_shapes_of(old));
+    // The dead may yet be parents, so they go early only if they stand in the way.
+    if fits.is_err() && has_only_dead(world, index, engine) {
+        let deaths = &mut world.resource_mut::<Roll>().into_inner().deaths;
+        deaths.extract_if(.., |(_, seat)| seat.engine == index).for_each(|(_, seat)| engine.vacate(seat));
+    }
+    if engine.rows.in_use() == 0 {
+        engine.cohorts.iter_mut().for_each(|cohort| *cohort = Cohort::new(cohort.source));
+        engine.rows = Default::default();
+    } else {
+        fits?;
         let [shared, own] = engine.cohorts.each_mut().map(|cohort| cohort.prepare(&plan, hardware));
         for (cohort, stages) in engine.cohorts.iter_mut().zip([shared?, own?]) {
             cohort.adopt(stages);

@@ -1,13 +1,15 @@
 //! What the systems keep for each network between ticks.
 
-use bevy_ecs::{change_detection::Tick, entity::EntityHashMap, prelude::*};
+use bevy_ecs::{
+    change_detection::Tick, entity::EntityHashMap, entity_disabling::Disabled, prelude::*, query::Allow,
+};
 use neurula_tensor::{Error, Result, Source};
 
 use crate::{
     Hardware, Network, Seat,
     agent::{Roll, Taken},
     cohort::Cohort,
-    lineage::Clock,
+    lineage::Litters,
     plan::Plan,
 };
 
@@ -48,6 +50,7 @@ pub struct Engine {
     /// Indexed by [`Source`].
     pub cohorts: [Cohort; 2],
     pub rows: Numbers,
+    pub litters: Litters,
     /// The agents of each source that wait to be born, as counted by dispatch.
     pub expected: [usize; 2],
     /// Whether a device has had no room for it, after which dispatch no longer picks the GPU.
@@ -57,7 +60,7 @@ pub struct Engine {
     /// Whether the resident buffers fit this tick's agents.
     #[cfg(feature = "gpu")]
     pub has_buffers: bool,
-    /// The rows whose resident output is still that of a dead agent.
+    /// The rows of the resident buffers that are still as a dead agent left them.
     #[cfg(feature = "gpu")]
     pub stale_rows: Vec<u32>,
 }
@@ -65,7 +68,7 @@ pub struct Engine {
 impl Engine {
     fn new(network: Entity) -> Self {
         let cohorts = [Source::Shared, Source::Own].map(Cohort::new);
-        let (plan, halted, seen, rows, expected, has_overflowed, resident) = Default::default();
+        let (plan, halted, seen, rows, litters, expected, has_overflowed, resident) = Default::default();
         Self {
             network,
             plan,
@@ -73,6 +76,7 @@ impl Engine {
             seen,
             cohorts,
             rows,
+            litters,
             expected,
             has_overflowed,
             resident,
@@ -107,18 +111,21 @@ impl Engine {
     }
 }
 
+type AnyNetwork = (With<Network>, Allow<Disabled>);
+
 /// Holds the runtime, except while it is lent out. Taking a box costs less than taking a resource.
 #[derive(Resource)]
 struct Home(Option<Box<Runtime>>);
 
 pub struct Runtime {
     pub hardware: Hardware,
-    pub clock: Clock,
+    /// How many ticks have had their births. With the agents' ids, it is the position of every random stream.
+    pub tick: u64,
     /// A seat names its engine by its index here.
     pub engines: Vec<Option<Engine>>,
     pub by_network: EntityHashMap<u32>,
     indices: Numbers,
-    networks: Option<QueryState<Entity, With<Network>>>,
+    networks: Option<QueryState<Entity, AnyNetwork>>,
     #[cfg(feature = "gpu")]
     pub staggered: crate::resident::Staggered,
 }
@@ -126,10 +133,10 @@ pub struct Runtime {
 impl Runtime {
     /// A world that has a runtime keeps it.
     pub fn install(world: &mut World, hardware: Hardware) {
-        let (clock, engines, by_network, indices, networks) = Default::default();
+        let (tick, engines, by_network, indices, networks) = Default::default();
         let runtime = Self {
             hardware,
-            clock,
+            tick,
             engines,
             by_network,
             indices,

@@ -70,7 +70,7 @@ fn collect_table<C: Inlet>(
     runtime: &mut Runtime,
     faults: &mut Vec<(Entity, Error)>,
 ) {
-    let (tick, mut row) = (runtime.clock.tick, 0);
+    let (tick, mut row) = (runtime.tick, 0);
     while let Some(first) = seats.get(row) {
         let home = first.0.and_then(|seat| Some((seat, runtime.engine(seat.engine).hosted(seat.source)?)));
         let Some((home, (plan, cohort))) = home else {

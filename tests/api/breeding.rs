@@ -279,3 +279,44 @@ fn observers_of_births_and_placements_may_use_the_runtime() {
     simulation.tick();
     assert_eq!(simulation.world.resource::<Lengths>().0, [8450; 2]);
 }
+
+#[test]
+fn a_generation_that_waits_for_a_halted_network_keeps_its_dead_parents() {
+    let mut simulation = Simulation::on(Hardware::default().without_gpu());
+    let network = simulation.network(tower(), Backend::Cpu);
+    let agents = [1.0, 2.0].map(|value| flat(&mut simulation, network, value));
+    simulation.tick();
+    simulation.world.entity_mut(network).insert(ExecConfig::pinned(Backend::Gpu));
+    simulation.world.insert_batch(agents.map(|agent| (agent, Brain::child_of(agents[1]))));
+    (0..2).for_each(|_| assert_eq!(simulation.try_tick().len(), 1));
+    simulation.world.entity_mut(network).insert(ExecConfig::default());
+    simulation.tick();
+    assert_eq!(agents.map(|agent| simulation.genome(agent)[0]), [2.0; 2]);
+}
+
+#[test]
+fn founders_of_two_networks_may_share_a_key() {
+    let children = |order: [usize; 2]| {
+        let mut simulation = Simulation::new();
+        let networks = [tower(), tower()].map(|network| simulation.network(network, Backend::Cpu));
+        let mothers = networks.map(|network| simulation.agent(Brain::random(network, 0)));
+        let mut children =
+            order.map(|index| (index, simulation.agent(Brain::child_of(mothers[index]).mutated(0.1))));
+        children.sort();
+        children.map(|(_, child)| simulation.genome(child))
+    };
+    assert!(children([0, 1]) == children([1, 0]));
+}
+
+#[test]
+fn reading_a_newborn_early_does_not_change_who_a_parent_is() {
+    let mut simulation = Simulation::new();
+    let network = simulation.network(tower(), Backend::Cpu);
+    let mother = simulation.agent(Brain::random(network, 1));
+    simulation.tick();
+    simulation.world.entity_mut(mother).insert(Brain::random(network, 2));
+    simulation.genome(mother);
+    let child = simulation.agent(Brain::child_of(mother));
+    simulation.tick();
+    assert_eq!(simulation.lineage(child).parents(), [1]);
+}

@@ -121,7 +121,11 @@ fn a_normalizer_matches_pytorch_and_can_be_fitted() {
     let mut model =
         Model::new(Network::builder(2).layer(Normalizer::fit(&samples, 2).unwrap()).build().unwrap());
     assert_eq!(run(&mut model, &Tensor::new(&[1, 2, 2], &samples).unwrap()), [-1.0, 0.0, 1.0, 0.0]);
-    assert_mentions(Normalizer::fit(&samples, 3).unwrap_err(), &["4 numbers are not rows of 3"]);
+    let samples = [1001.0, 1003.0];
+    let network = Network::builder(1).layer(Normalizer::fit(&samples, 1).unwrap()).build().unwrap();
+    let mut model = Model::new(network.convert(DType::BF16).unwrap());
+    assert_eq!(run(&mut model, &Tensor::new(&[1, 2, 1], &samples).unwrap()), [-1.0, 1.0]);
+    assert_mentions(Normalizer::fit(&[0.0; 4], 3).unwrap_err(), &["4 numbers are not rows of 3"]);
     assert_mentions(Normalizer::fit(&[f32::NAN], 1).unwrap_err(), &["NaN"]);
 }
 
@@ -164,6 +168,7 @@ fn a_network_that_cannot_be_built_names_the_layer_and_the_cause() {
     fails(Mamba::new().state(usize::MAX).into(), &["x_proj.weight"]);
     fails(RmsNorm::new().epsilon(f32::NAN).into(), &["epsilon is NaN"]);
     fails(Attention::new(2).window(0).into(), &["window"]);
+    fails(Normalizer::new().dtype(DType::F16).into(), &["need f32, not f16"]);
     fails(Gru::new(0).into(), &["weight_ih"]);
     fails(Lstm::new(usize::MAX).into(), &["weight_ih"]);
     fails(Conv2d::new([1, 2, 2], 1, 1).into(), &["layer `1`", "6"]);

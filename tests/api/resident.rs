@@ -1,6 +1,11 @@
 //! Inputs and outputs that stay on the GPU.
 
-use neurula::{Resident, Seat, Snapshot, bevy_ecs::entity::Entity, prelude::*, wgpu};
+use neurula::{
+    Resident, Seat, Snapshot,
+    bevy_ecs::{entity_disabling::Disabled, prelude::*},
+    prelude::*,
+    wgpu,
+};
 
 use crate::support::*;
 
@@ -87,8 +92,11 @@ fn queued_ticks_with_turns_births_and_a_snapshot_equal_the_same_world_on_the_cpu
         @compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) {
             if id.x < arrayLength(&input) { input[id.x] = output[id.x] + 0.5; }
         }";
-    let hardware = Hardware::default();
-    let device = hardware.wgpu().unwrap().0.clone();
+    // With such small bindings the pool has over a dozen pages.
+    let required_limits = wgpu::Limits { max_storage_buffer_binding_size: 1 << 17, ..Default::default() };
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (device, queue) = pollster::block_on(Hardware::adapters()[0].request_device(&descriptor)).unwrap();
+    let hardware = Hardware::default().with_wgpu(device.clone(), queue).unwrap();
     let module = &device.create_shader_module(wgpu::ShaderModuleDescriptor {
         label: None,
         source: wgpu::ShaderSource::Wgsl(FEEDBACK.into()),
@@ -103,7 +111,7 @@ fn queued_ticks_with_turns_births_and_a_snapshot_equal_the_same_world_on_the_cpu
     });
 
     let outputs = [Backend::Cpu, Backend::Gpu].map(|backend| {
-        let mut simulation = Simulation::new();
+        let mut simulation = Simulation::on(hardware.clone());
         let mut network = simulation.network(Network::builder(2).layer(Gru::new(2)), backend);
         if backend == Backend::Gpu {
             simulation.world.entity_mut(network).insert(Resident::default().ticks_per_submission(4));
@@ -111,7 +119,7 @@ fn queued_ticks_with_turns_births_and_a_snapshot_equal_the_same_world_on_the_cpu
         let ports = || (Input([0.0; 2]), Output([0.0; 2]));
         let mut agents: Vec<_> = simulation
             .world
-            .spawn_batch((0..600).map(|key| (Brain::random(network, key), ports())))
+            .spawn_batch((0..9000).map(|key| (Brain::random(network, key), ports())))
             .collect();
         for tick in 0..14 {
             if tick == 9 {
@@ -119,12 +127,16 @@ fn queued_ticks_with_turns_births_and_a_snapshot_equal_the_same_world_on_the_cpu
             } else if tick == 2 || tick == 3 {
                 agents
                     .push(simulation.world.spawn((Brain::child_of(agents[tick]).mutated(0.3), ports())).id());
+            } else if tick == 4 {
+                reset_state(simulation.world.entity_mut(agents[100]));
+            } else if tick == 8 {
+                simulation.world.entity_mut(agents[1]).insert(Disabled);
             } else if tick == 5 {
                 simulation.world.despawn(agents.remove(7));
             } else if tick == 7 && backend == Backend::Gpu {
                 let mut bytes = Vec::new();
                 Snapshot::write(&mut simulation.world, &mut bytes, &()).unwrap();
-                simulation = Simulation::new();
+                simulation = Simulation::on(hardware.clone());
                 let restored =
                     Snapshot::from_bytes(bytes).unwrap().restore::<()>(&mut simulation.world).unwrap();
                 agents
@@ -160,5 +172,37 @@ fn queued_ticks_with_turns_births_and_a_snapshot_equal_the_same_world_on_the_cpu
         };
         agents.into_iter().flat_map(output).collect::<Vec<_>>()
     });
-    assert_close(&outputs[0].iter().map(|&y| y.into()).collect::<Vec<_>>(), &outputs[1], "resident");
+    assert_eq!(outputs[0].len(), outputs[1].len());
+    for (index, (host, resident)) in outputs[0].iter().zip(&outputs[1]).enumerate() {
+        assert!((host - resident).abs() < 1e-5, "agent {}: {resident} for {host}", index / 2);
+    }
+}
+
+#[test]
+fn agents_born_just_before_the_thinking_get_rows_and_none_inherits_a_dead_ones_input() {
+    if !has_gpu() {
+        return;
+    }
+    let mut simulation = Simulation::new();
+    let network = simulation.network(Network::builder(2).layer(Gru::new(2)), Backend::Gpu);
+    simulation.world.entity_mut(network).insert(Resident::default());
+    let sick = simulation.world.spawn(Brain::random(network, 1000)).id();
+    simulation.tick();
+    let input = simulation.world.get::<Resident>(network).unwrap().input().unwrap();
+    Hardware::default().wgpu().unwrap().1.write_buffer(input, 0, bytemuck::cast_slice(&[f32::NAN; 2]));
+    simulation.world.despawn(sick);
+    let hasty = move |world: &mut World| {
+        let agents: Vec<_> = world.spawn_batch((0..100).map(|key| Brain::random(network, key))).collect();
+        dna::flatten(world, agents[0]).unwrap();
+    };
+    simulation.schedule.add_systems(hasty.after(NeuralSystems::Births).before(NeuralSystems::Think));
+    simulation.tick();
+
+    let output = simulation.world.get::<Resident>(network).unwrap().read_output().unwrap();
+    let mut query = simulation.world.query::<(Entity, &Seat)>();
+    let rows: Vec<_> =
+        query.iter(&simulation.world).map(|(agent, seat)| (agent, seat.row().unwrap())).collect();
+    assert!(rows.iter().any(|&(_, row)| row == 0));
+    rows.into_iter()
+        .for_each(|(agent, row)| simulation.assert_matches(agent, &[0.0; 2], &output[2 * row..][..2]));
 }

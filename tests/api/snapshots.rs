@@ -127,3 +127,24 @@ fn a_faulty_world_is_not_saved_over_a_good_file() {
     assert_mentions(Snapshot::save(&mut simulation.world, &path, &()).unwrap_err(), &["`runt`", "scale"]);
     assert_eq!((std::fs::read(&path).unwrap(), folder.path().read_dir().unwrap().count()), (good, 1));
 }
+
+#[test]
+fn data_of_another_type_is_an_error_and_a_mother_who_just_died_can_still_give_birth() {
+    let mut simulation = Simulation::new();
+    let network = simulation.network(stateful(), Backend::Cpu);
+    let mother = simulation.agent(Brain::random(network, 1));
+    let (genome, mut bytes) = (simulation.genome(mother), Vec::new());
+    simulation.world.despawn(mother);
+    Snapshot::write(&mut simulation.world, &mut bytes, &(1.5f64, mother)).unwrap();
+
+    let (snapshot, mut copy) = (Snapshot::from_bytes(bytes).unwrap(), Simulation::new());
+    assert_mentions(
+        snapshot.restore::<(String, Entity)>(&mut copy.world).unwrap_err(),
+        &["is not a", "String"],
+    );
+    let restored = snapshot.restore::<(f64, Entity)>(&mut copy.world).unwrap();
+    let mother = restored.entities[&restored.data.1];
+    let child = copy.agent(Brain::child_of(mother));
+    copy.tick();
+    assert!(copy.world.get_entity(mother).is_err() && copy.genome(child) == genome);
+}

@@ -14,10 +14,10 @@ use crate::plan::Plan;
 ///
 /// Both buffers are `array<f32>` laid out as `[row, step, width]`, where an agent's row is
 /// [`Seat::row`](crate::Seat::row). A token id is written as an `f32`, and clamped to the vocabulary.
-/// A dead agent's output is set to zero.
+/// A dead agent's input and output are set to zero.
 ///
 /// The buffers exist from the first [`NeuralSystems::Births`](crate::NeuralSystems) on, and are replaced
-/// there, with their contents, when the population outgrows them. Write the input between that set and
+/// at a birth, with their contents, when the population outgrows them. Write the input between that set and
 /// `Think`, with [`Resident::enqueue`] or with a submission of your own.
 #[derive(Component)]
 pub struct Resident {
@@ -43,6 +43,8 @@ impl Resident {
     ///
     /// A submission takes longer than a tick of a few thousand small agents. Work that you submit yourself
     /// would overtake the ticks that wait, so use [`Resident::enqueue`], or call [`Resident::submit`] first.
+    /// Births, deaths, resets, agents that take turns, attention and RoPE all send data to the GPU, and a tick
+    /// with any of them submits those before it.
     #[must_use]
     pub fn ticks_per_submission(self, ticks: u32) -> Self {
         Self { ticks_per_submission: ticks.max(1), ..self }
@@ -111,7 +113,7 @@ impl Resident {
         Ok(Self { buffers: Some(buffers), gpu: Some(gpu.clone()), ..empty })
     }
 
-    /// Makes sure that the buffers hold `rows`, and wipes the `stale` rows of the output.
+    /// Makes sure that the buffers hold `rows`, and wipes the `stale` ones.
     fn provide(&mut self, gpu: &Gpu, plan: &Plan, rows: usize, stale: &[u32]) -> Result<()> {
         ensure!(
             (1..=1 << 24).contains(&self.steps),
@@ -130,6 +132,7 @@ impl Resident {
             provide(0, "the resident input", plan.input.width())?,
             provide(1, "the resident output", plan.outputs)?,
         ];
+        gpu.clear_rows(&buffers[0], stale, self.steps * plan.input.width())?;
         gpu.clear_rows(&buffers[1], stale, self.steps * plan.outputs)?;
         self.buffers = Some(buffers);
         self.gpu.get_or_insert_with(|| gpu.clone());

@@ -2,14 +2,14 @@
 
 use std::any::Any;
 
-use bevy_ecs::prelude::*;
+use bevy_ecs::{entity_disabling::Disabled, prelude::*};
 use neurula_layers::Backend;
-use neurula_shaders::GpuStage;
+use neurula_shaders::{Change, GpuStage, Residents};
 use neurula_tensor::{Batch, Error, Result, Source};
 
 use super::Resident;
 use crate::{
-    Faults, Seat, ThinkEvery, batches,
+    Seat, ThinkEvery, batches,
     cohort::Cohort,
     plan::Plan,
     runtime::{Engine, Runtime},
@@ -19,7 +19,7 @@ fn running_resident(engines: &mut [Option<Engine>]) -> impl Iterator<Item = &mut
     engines.iter_mut().flatten().filter(|engine| engine.resident && engine.halted.is_none())
 }
 
-pub(crate) fn provide_buffers(world: &mut World, runtime: &mut Runtime) {
+pub(crate) fn provide_buffers(world: &mut World, runtime: &mut Runtime, faults: &mut Vec<(Entity, Error)>) {
     for engine in running_resident(&mut runtime.engines) {
         let (Some(plan), Some(mut resident)) = (&engine.plan, world.get_mut::<Resident>(engine.network))
         else {
@@ -30,9 +30,7 @@ pub(crate) fn provide_buffers(world: &mut World, runtime: &mut Runtime) {
         });
         engine.stale_rows.clear();
         engine.has_buffers = provided.is_ok();
-        if let Err(error) = provided {
-            Faults::report(world, engine.network, error);
-        }
+        faults.extend(provided.err().map(|error| (engine.network, error)));
     }
 }
 
@@ -50,6 +48,7 @@ fn require_gpu(plan: &Plan) -> Result<()> {
 #[derive(Default)]
 pub(crate) struct Staggered {
     query: Option<QueryState<(Entity, &'static Seat, &'static ThinkEvery)>>,
+    disabled: Option<QueryState<&'static Seat, With<Disabled>>>,
     /// By slot.
     resting: Vec<bool>,
     slots: Vec<u32>,
@@ -58,7 +57,7 @@ pub(crate) struct Staggered {
 }
 
 pub(crate) fn run(world: &mut World, runtime: &mut Runtime, faults: &mut Vec<(Entity, Error)>) {
-    let Runtime { engines, by_network, staggered, clock, .. } = runtime;
+    let Runtime { engines, by_network, staggered, tick, .. } = runtime;
     for engine in running_resident(engines).filter(|engine| engine.has_buffers) {
         let (network, index) = (engine.network, by_network[&engine.network]);
         for source in [Source::Shared, Source::Own] {
@@ -66,24 +65,30 @@ pub(crate) fn run(world: &mut World, runtime: &mut Runtime, faults: &mut Vec<(En
             else {
                 continue;
             };
-            let Staggered { query, resting, .. } = staggered;
+            let Staggered { query, disabled, resting, .. } = staggered;
             resting.clear();
-            for (agent, seat, interval) in query.get_or_insert_with(|| world.query()).iter(world) {
-                let Some(seat) = seat.0.filter(|seat| (seat.engine, seat.source) == (index, source)) else {
-                    continue;
-                };
+            let ours = |seat: &Seat| seat.0.filter(|seat| (seat.engine, seat.source) == (index, source));
+            let mut rest = |slot: u32| {
                 resting.resize(cohort.slots.end, false);
-                let thinks =
-                    seat.thinks(Some(interval), clock.tick).map_err(|error| faults.push((agent, error)));
-                resting[seat.slot as usize] = thinks != Ok(true);
+                resting[slot as usize] = true;
+            };
+            for (agent, seat, interval) in query.get_or_insert_with(|| world.query()).iter(world) {
+                if let Some(seat) = ours(seat)
+                    && seat.thinks(Some(interval), *tick).map_err(|error| faults.push((agent, error)))
+                        != Ok(true)
+                {
+                    rest(seat.slot);
+                }
             }
+            let disabled = disabled.get_or_insert_with(|| world.query_filtered()).iter(world);
+            disabled.filter_map(ours).for_each(|seat| rest(seat.slot));
             if let Some(Resident { steps, buffers: Some(buffers), .. }) = world.get(network)
                 && let Err(error) = run_cohort(plan, cohort, staggered, *steps, buffers)
             {
                 faults.push((network, error));
             }
         }
-        let is_due = |resident: &&Resident| clock.tick.is_multiple_of(resident.ticks_per_submission.into());
+        let is_due = |resident: &&Resident| tick.is_multiple_of(resident.ticks_per_submission.into());
         if let Some(Err(error)) = world.get(network).filter(is_due).map(Resident::submit) {
             faults.push((network, error));
         }
@@ -97,39 +102,49 @@ fn run_cohort(
     steps: usize,
     buffers: &[wgpu::Buffer; 2],
 ) -> Result<()> {
-    // After two ticks every agent is known to have started, and unless the network counts steps, the stage's
-    // list of agents says all there is to say.
-    let quiet_ticks = std::mem::take(&mut cohort.census.quiet_ticks);
-    let is_same = resting.is_empty() && quiet_ticks >= 2 && !plan.whole().counts_steps();
-    let (census, follows_positions) = (&cohort.census, plan.uses_positions && !is_same);
-    let (slots, rows) = if resting.is_empty() {
-        (&census.slots, &census.rows)
-    } else {
-        slots.clear();
-        rows.clear();
-        for (&slot, &row) in
-            census.slots.iter().zip(&census.rows).filter(|(slot, _)| !resting[**slot as usize])
-        {
+    require_gpu(plan)?;
+    let Cohort { census, stations, occupants, positions: steps_taken, .. } = cohort;
+    let stage: &mut dyn Any = &mut *stations[0].stage;
+    let stage: &mut GpuStage = stage.downcast_mut().expect("a plan that is all on the GPU is one GPU stage");
+    let (tuning, buffers) = (plan.segments[0].tuning, buffers.each_ref());
+    let is_amendable = resting.is_empty() && !plan.whole().counts_steps();
+
+    // The stage keeps its list, and knows of each agent only whether it has started. So it hears of a
+    // newborn twice, and of the others not at all.
+    if let Some(mut touched) = census.touched.take().filter(|_| is_amendable) {
+        let change = |&slot: &u32| Change {
+            slot,
+            row: occupants[slot as usize].map(|occupant| occupant.row),
+            has_started: steps_taken[slot as usize] > 0,
+        };
+        let changes: Vec<_> = touched.iter().map(change).collect();
+        let batch = Batch { slots: &census.slots, positions: &[], steps, tuning };
+        stage.run_resident(&batch, Residents::Changed(&changes), buffers)?;
+        touched.retain(|&slot| plan.uses_positions && steps_taken[slot as usize] == 0);
+        batches::advance(steps_taken, &touched, steps);
+        census.touched = Some(touched);
+        return Ok(());
+    }
+
+    slots.clear();
+    rows.clear();
+    for (&slot, &row) in census.slots.iter().zip(&census.rows) {
+        if resting.get(slot as usize) != Some(&true) {
             slots.push(slot);
             rows.push(row);
         }
-        (&*slots, &*rows)
-    };
+    }
     if slots.is_empty() {
         return Ok(());
     }
-    positions.resize(positions.len().max(slots.len()), 0);
-    let positions = &mut positions[..slots.len()];
-    if follows_positions {
-        batches::look_up(&cohort.positions, slots, positions);
+    positions.resize(slots.len(), 0);
+    batches::look_up(steps_taken, slots, positions);
+    stage.run_resident(&Batch { slots, positions, steps, tuning }, Residents::Listed(rows), buffers)?;
+    let newborns =
+        slots.iter().copied().filter(|&slot| plan.uses_positions && steps_taken[slot as usize] == 0);
+    census.touched = is_amendable.then(|| newborns.collect());
+    if plan.uses_positions {
+        batches::advance(steps_taken, slots, steps);
     }
-    let stage: &mut dyn Any = &mut *cohort.stations[0].stage;
-    let stage: &mut GpuStage = stage.downcast_mut().expect("a plan that is all on the GPU is one GPU stage");
-    let batch = Batch { slots, positions, steps, tuning: plan.segments[0].tuning };
-    stage.run_resident(&batch, (!is_same).then_some(rows), buffers.each_ref())?;
-    if follows_positions {
-        batches::advance(&mut cohort.positions, slots, steps);
-    }
-    cohort.census.quiet_ticks = if resting.is_empty() { quiet_ticks.saturating_add(1) } else { 0 };
     Ok(())
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
 pub use self::{restore::restore, save::save};
-use crate::{Lineage, ThinkEvery, lineage::Clock};
+use crate::{Lineage, ThinkEvery, lineage::Litters};
 
 /// Takes records.
 pub trait Sink {
@@ -29,7 +29,7 @@ pub trait Tape<'a> {
 /// Comes first, and is followed by the networks.
 #[derive(Serialize, Deserialize)]
 struct WorldRecord {
-    clock: Clock,
+    tick: u64,
     networks: usize,
 }
 
@@ -49,6 +49,7 @@ struct NetworkRecord<'a> {
     /// The steps, the ticks per submission, and the two buffers if they exist.
     resident: Option<(usize, u32, Vec<&'a Bytes>)>,
     free_rows: Vec<u32>,
+    litters: Litters,
     agents: [usize; 2],
 }
 
@@ -74,8 +75,10 @@ struct Setting {
 
 #[derive(Serialize, Deserialize)]
 struct AgentRecord<'a> {
-    /// `None` for one that has died and still holds its row.
-    entity: Option<Entity>,
+    entity: Entity,
+    /// One that has just died holds its row until the next births, and may be a parent there.
+    is_alive: bool,
+    is_despawned: bool,
     row: u32,
     lineage: Lineage,
     interval: Option<ThinkEvery>,

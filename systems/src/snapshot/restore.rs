@@ -33,29 +33,31 @@ pub fn restore<'a, P: Tape<'a>, T>(
         agents: Vec::new(),
     };
     let read = || -> Result<_> {
-        let WorldRecord { clock, networks } = tape.get()?;
+        let WorldRecord { tick, networks } = tape.get()?;
         (0..networks).try_for_each(|_| restorer.network(tape, registry, config))?;
-        Ok((clock, rest(tape)?))
+        Ok((tick, rest(tape)?))
     };
     let read = read();
     let Restorer { world, entities, networks, agents, .. } = restorer;
-    let (clock, data) = read.inspect_err(|_| {
-        for entity in networks.into_iter().chain(agents.iter().map(|agent| agent.entity)) {
+    let (tick, data) = read.inspect_err(|_| {
+        for entity in networks.into_iter().chain(entities.values().copied()) {
             world.try_despawn(entity).ok();
         }
     })?;
-    Runtime::scope(world, |_, runtime| runtime.clock = clock)?;
-    for Revived { entity, network, seat, lineage, interval } in agents {
-        // The dead have no entity.
+    Runtime::scope(world, |_, runtime| runtime.tick = tick)?;
+    for Revived { entity, network, seat, lineage, interval, is_alive, is_despawned } in agents {
         match world.get_entity_mut(entity) {
-            Ok(mut agent) => {
+            Ok(mut agent) if is_alive => {
                 if let Some(interval) = interval {
                     agent.insert(interval);
                 }
                 agent.insert((Brain::seated(network, seat.source), Seat(Some(seat)), lineage));
+                continue;
             }
-            Err(_) => world.resource_mut::<Roll>().deaths.push((entity, seat)),
+            Ok(agent) if is_despawned => agent.despawn(),
+            _ => {}
         }
+        world.resource_mut::<Roll>().deaths.push((entity, seat));
     }
     Ok((entities, data))
 }
@@ -67,6 +69,8 @@ struct Revived {
     seat: Taken,
     lineage: crate::Lineage,
     interval: Option<crate::ThinkEvery>,
+    is_alive: bool,
+    is_despawned: bool,
 }
 
 struct Restorer<'w> {
@@ -130,7 +134,8 @@ impl Restorer<'_> {
             NoGpu,
             "it is resident, and neurula was built without its `gpu` feature"
         );
-        dispatch::place_expecting(self.world, Some((network, record.agents)))?;
+        let newcomers = self.world.get::<Placement>(network).is_none().then_some((network, record.agents));
+        dispatch::place_expecting(self.world, newcomers)?;
         plan::replan_changed(self.world)
     }
 
@@ -153,29 +158,29 @@ impl Restorer<'_> {
                         .map(|_| tape.get())
                         .collect::<Result<Vec<_>>>()?;
                     let fresh = |record: &AgentRecord<'_>| {
-                        record.entity.map_or(Entity::PLACEHOLDER, |_| world.spawn_empty().id())
+                        *self.entities.entry(record.entity).or_insert_with(|| world.spawn_empty().id())
                     };
                     let entities: Vec<_> = records.iter().map(fresh).collect();
-                    let seats = seat(engine, index, source, &entities, &records, &self.hardware)
-                        .inspect_err(|_| {
-                            entities.iter().for_each(|&entity| _ = world.try_despawn(entity));
-                        })?;
+                    let seats = seat(engine, index, source, &entities, &records, &self.hardware)?;
                     for ((record, entity), seat) in records.into_iter().zip(entities).zip(seats) {
-                        rows.push(record.row);
-                        self.entities.extend(record.entity.map(|old| (old, entity)));
+                        let AgentRecord { row, lineage, interval, is_alive, is_despawned, .. } = record;
+                        rows.push(row);
                         self.agents.push(Revived {
                             entity,
                             network,
                             seat,
-                            lineage: record.lineage,
-                            interval: record.interval,
+                            lineage,
+                            interval,
+                            is_alive,
+                            is_despawned,
                         });
                     }
                 }
             }
             rows.sort_unstable();
             ensure!(rows.iter().copied().eq(0..rows.len() as u32), Format, "its agents' rows clash");
-            (engine.rows.free, engine.rows.end) = (record.free_rows, rows.len());
+            (engine.rows.free, engine.rows.end, engine.litters) =
+                (record.free_rows, rows.len(), record.litters);
             Ok(())
         })?
     }

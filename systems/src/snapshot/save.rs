@@ -17,14 +17,14 @@ use crate::{
 /// Gives `sink` every network and agent. Agents that wait to be born are born first.
 pub fn save(world: &mut World, sink: &mut impl Sink) -> Result<()> {
     let refusal = births::hasten(world)?.into_iter().next();
-    Runtime::scope(world, |world, Runtime { clock, engines, .. }| {
+    Runtime::scope(world, |world, Runtime { tick, engines, .. }| {
         for engine in engines.iter().flatten() {
             engine.halted.clone().map_or(Ok(()), Err).at(|| fault::place(world, engine.network))?;
         }
         if let Some((agent, error)) = refusal {
             return Err(error.at(fault::place(world, agent)));
         }
-        sink.put(&WorldRecord { clock: clock.clone(), networks: engines.iter().flatten().count() })?;
+        sink.put(&WorldRecord { tick: *tick, networks: engines.iter().flatten().count() })?;
         for (index, engine) in (0..).zip(engines) {
             let Some(engine) = engine else { continue };
             save_network(world, engine, sink)?;
@@ -66,6 +66,7 @@ fn save_network(world: &World, engine: &Engine, sink: &mut impl Sink) -> Result<
             .as_ref()
             .map(|(steps, ticks, buffers)| (*steps, *ticks, buffers.iter().map(|b| Bytes::new(b)).collect())),
         free_rows: engine.rows.free.clone(),
+        litters: engine.litters.clone(),
         agents: engine.cohorts.each_ref().map(|cohort| cohort.slots.in_use()),
     })
 }
@@ -112,7 +113,9 @@ fn save_agents(
             let late_output =
                 cohort.batches.outputs(slot, std::iter::empty()).filter(|_| cohort.batches.is_late);
             sink.put(&AgentRecord {
-                entity: lives.then_some(agent),
+                entity: agent,
+                is_alive: lives,
+                is_despawned: world.get_entity(agent).is_err(),
                 row,
                 lineage,
                 interval: world.get(agent).copied().filter(|_| lives),

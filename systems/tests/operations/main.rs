@@ -6,9 +6,7 @@ mod breeding;
 mod case;
 
 use neurula_kernels::Cpu;
-use neurula_tensor::{
-    Activation, DType, Image, InputKind, reference,
-};
+use neurula_tensor::{Activation, DType, Image, InputKind, Source, Tuning, reference};
 
 use crate::case::*;
 
@@ -121,7 +119,7 @@ fn rope_stays_exact_after_a_million_steps() {
         ([0, 1].map(|i| f64::from(case.input(0)[i])), (1_000_003.0f64 * 0.7).sin_cos());
     for (name, device) in &*BACKENDS {
         let actual =
-            case.run(&mut *case.stage(&**device, neurula_tensor::Source::Shared), Tuning { multi_core: false, tile_size: 0 });
+            case.run(&mut *case.stage(&**device, Source::Shared), Tuning { multi_core: false, tile_size: 0 });
         assert!(
             reference::relative_l2(&[x * cos - y * sin, y * cos + x * sin], &actual[0]) <= TOLERANCE,
             "{name}"
@@ -213,9 +211,14 @@ fn long_loops_on_the_gpu_are_cut_into_dispatches_or_refused() {
     if let Ok(gpu) = neurula_shaders::Gpu::open()
         && gpu.is_software()
     {
-        let batch = neurula_tensor::Batch { slots: &[0], positions: &[100_000], steps: 1, tuning: Default::default() };
+        let batch = neurula_tensor::Batch {
+            slots: &[0],
+            positions: &[100_000],
+            steps: 1,
+            tuning: Default::default(),
+        };
         let run =
-            attention(1, 1, 4, true, None).stage(&gpu, neurula_tensor::Source::Shared).run(&batch, &[0.0; 12], &mut [0.0; 4]);
+            attention(1, 1, 4, true, None).stage(&gpu, Source::Shared).run(&batch, &[0.0; 12], &mut [0.0; 4]);
         assert!(run.unwrap_err().to_string().contains("software GPU"));
     }
 }
