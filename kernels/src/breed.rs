@@ -13,7 +13,7 @@ use crate::{
 /// Threads make a litter of children at a time beside the pool, which they all read.
 pub fn breed(level: Level, program: &Program, pool: &mut Store, births: &[Birth<'_>], multi_core: bool) {
     /// The genes of a litter, which stay in cache until they are stored.
-    const LITTER: usize = 1 << 17;
+    const LITTER: usize = 1 << 19;
     let parameters: Vec<_> = program.used_parameters().collect();
     let length = parameters.iter().map(|(_, parameter)| parameter.genes.len()).sum::<usize>().max(1);
     let mut children = Vec::new();
@@ -30,13 +30,8 @@ pub fn breed(level: Level, program: &Program, pool: &mut Store, births: &[Birth<
         } else {
             litter.iter().zip(children.chunks_mut(length)).for_each(make);
         }
-        let mut rest = &children[..];
-        for birth in litter {
-            for &(index, parameter) in &parameters {
-                let genes = rest.split_off(..parameter.genes.len()).expect("they make up the length");
-                parameter.dtype.encode(genes, pool.bytes_mut(index, birth.child));
-            }
-        }
+        let mut born: Vec<_> = litter.iter().map(|birth| birth.child).zip(children.chunks(length)).collect();
+        pool.write_packed(program, &mut born, multi_core);
     }
 }
 
@@ -59,6 +54,7 @@ fn conceive<S: Simd>(
     let places = [mother, father, pool.matrix(index, birth.child).bytes].map(<[u8]>::as_ptr);
     let (lanes, size) = (u32x16::from_fn(simd, |lane| lane as u32), dtype.bytes(1));
 
+    let mut normals = [splat(simd, 0.0); 2];
     for start in (0..child.len()).step_by(LANES) {
         let genes = lanes + start as u32;
         for place in places {
@@ -78,16 +74,25 @@ fn conceive<S: Simd>(
             Mix::Blend(share) => (second - first).mul_add(share, first),
         };
         if scale > 0.0 {
-            let [radius, angle] = threefry(key, genes, stream);
-            let normal =
-                (ln(-unit(radius) + 1.0) * -2.0).sqrt() * sin_turns((unit(angle) - 0.5).abs() - 0.25);
-            value = unit(chance).simd_lt(birth.rate).select(normal.mul_add(scale, value), value);
+            normals = match start & LANES {
+                0 => box_muller(threefry(key, genes, stream)),
+                _ => [normals[1]; 2],
+            };
+            value = unit(chance).simd_lt(birth.rate).select(normals[0].mul_add(scale, value), value);
         }
         if rounds {
             value = round_at_random(value, dtype, unit(coins & 0xffff_0000));
         }
         store(value, child, start);
     }
+}
+
+/// Two independent standard normals in each lane: the one with the cosine, then the one with the sine.
+#[inline(always)]
+fn box_muller<S: Simd>([radius, angle]: [u32x16<S>; 2]) -> [Vector<S>; 2] {
+    let (radius, turns) = ((ln(-unit(radius) + 1.0) * -2.0).sqrt(), -unit(angle) + 0.5);
+    let folded = turns.abs() - 0.25;
+    [radius * sin_turns(folded), radius * sin_turns(-folded.abs() + 0.25).copysign(turns)]
 }
 
 #[inline(always)]

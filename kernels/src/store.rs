@@ -211,7 +211,7 @@ impl Store {
         Series { pages: &self.pages, page_shift, offset, slot_bytes, dtype }
     }
 
-    pub fn bytes_mut(&mut self, parameter: usize, slot: u32) -> &mut [u8] {
+    fn bytes_mut(&mut self, parameter: usize, slot: u32) -> &mut [u8] {
         let (page, start) = self.locate(parameter, slot);
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(self.pages[page].values_mut());
         &mut bytes[start..][..self.packings[parameter].slot_bytes]
@@ -242,6 +242,33 @@ impl Store {
                 dtype.encode(&genome[parameter.genes.clone()], &mut encoded);
                 dtype.transpose(&encoded, self.bytes_mut(index, slot), [rows, columns], [columns, rows]);
             }
+        }
+    }
+
+    /// Stores slots' values of the program's parameters, which are in the pool's order already. Threads take a
+    /// page each.
+    pub fn write_packed(&mut self, program: &Program, genomes: &mut [(u32, &[f32])], multi_core: bool) {
+        let (packings, shift) = (&self.packings, self.page_shift);
+        genomes.sort_unstable_by_key(|(slot, _)| *slot);
+        let mut pages = self.pages.iter_mut().zip(0..);
+        let runs = genomes.chunk_by(|a, b| a.0 >> shift == b.0 >> shift).map(|run| {
+            let (page, _) = pages.find(|(_, page)| *page == run[0].0 >> shift).expect("slots are reserved");
+            (bytemuck::cast_slice_mut(page.values_mut()), run)
+        });
+        let write = |(page, run): (&mut [u8], &[(u32, &[f32])])| {
+            for &(slot, mut genome) in run {
+                for (index, parameter) in program.used_parameters() {
+                    let Packing { dtype, offset, slot_bytes, .. } = packings[index];
+                    let genes = genome.split_off(..parameter.genes.len()).expect("the genome is whole");
+                    let start = offset + (slot as usize & ((1 << shift) - 1)) * slot_bytes;
+                    dtype.encode(genes, &mut page[start..]);
+                }
+            }
+        };
+        if multi_core {
+            runs.collect::<Vec<_>>().into_par_iter().for_each(write);
+        } else {
+            runs.for_each(write);
         }
     }
 

@@ -5,9 +5,10 @@ use crate::Noise;
 /// One child of one or two parents. The child may be its own mother, and is no other birth's parent.
 ///
 /// Every backend draws the same noise. Gene `column * rows + row` of parameter `p`, seen as its
-/// [`matrix`](crate::Parameter::matrix), is moved by `noise.normal((2p << 32) + gene)`. Of
-/// `noise.bits((2p + 1 << 32) + gene)`, the low word decides whether it mutates; in the high word, bit 0
-/// picks a parent and the top 16 bits round.
+/// [`matrix`](crate::Parameter::matrix), is moved by `noise.normal((2p << 32) + gene)` if bit 4 of `gene` is
+/// clear. If it is set, the move is the other normal of the Box-Muller pair at `gene - 16`, with a sine for the
+/// cosine. Of `noise.bits((2p + 1 << 32) + gene)`, the low word decides whether it mutates; in the high word,
+/// bit 0 picks a parent and the top 16 bits round.
 ///
 /// A value between two steps of a 16-bit dtype goes to one of them at random, the nearer the likelier, so
 /// its expectation is exact. A mutation smaller than the step is thus a rare whole step, never lost.

@@ -73,9 +73,10 @@ fn conceive(job: Job, index: u32, mother: f32, father: f32) -> f32 {
         value = select(father, mother, (draws.y & 1u) == 0u);
     }
     if job.scale > 0.0 && unit(draws.x) < job.rate {
-        let bits = threefry(key, vec2u(gene, job.stream));
+        let bits = threefry(key, vec2u(gene & ~16u, job.stream));
         let radius = sqrt(max(-2.0 * log(1.0 - unit(bits.x)), 0.0));
-        value -= job.scale * radius * cos(6.28318531 * (unit(bits.y) - 0.5));
+        let angle = 6.28318531 * (unit(bits.y) - 0.5);
+        value -= job.scale * radius * select(sin(angle), cos(angle), (gene & 16u) == 0u);
     }
     let exponent = bitcast<u32>(value) & 0x7f800000u;
     if job.dtype == F32 || exponent == 0x7f800000u || value == mother {

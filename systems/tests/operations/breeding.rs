@@ -4,6 +4,16 @@ use neurula_tensor::{Birth, DType, Inheritance, Mix, Noise, Source};
 
 use crate::case::*;
 
+/// The move of a gene, before it is scaled.
+fn normal(noise: Noise, counter: u64) -> f32 {
+    if counter & 16 == 0 {
+        return noise.normal(counter);
+    }
+    let bits = noise.bits(counter - 16);
+    let [radius, angle] = [bits as u32, (bits >> 32) as u32].map(|word| f64::from(word >> 8) / 2f64.powi(24));
+    ((-2.0 * (1.0 - radius).ln()).sqrt() * (std::f64::consts::TAU * angle).sin()) as f32
+}
+
 /// Breeds slot 0 from the first and the last agent, and checks each gene against scalar arithmetic.
 pub fn check_breeding(backends: &[Backend], dtype: DType, mix: Mix, rate: f32, scale: f32) {
     let (case, noise) = (Case { agents: 9, ..linear(19, 7, dtype, true) }, Noise::new(5));
@@ -20,7 +30,7 @@ pub fn check_breeding(backends: &[Backend], dtype: DType, mix: Mix, rate: f32, s
                 Mix::Blend(share) => m + share * (f - m),
             };
             let mutates = f64::from(bits as u32 >> 8) / 2f64.powi(24) < f64::from(rate);
-            expected.push(inherited + if mutates { scale * noise.normal(counter) } else { 0.0 });
+            expected.push(inherited + if mutates { scale * normal(noise, counter) } else { 0.0 });
         }
     }
     let is_copy = scale == 0.0 && !matches!(mix, Mix::Blend(_));
@@ -46,6 +56,24 @@ fn breeding_matches_gene_for_gene() {
     }
 }
 
+/// The CPU's pool has three pages here, and the births make two litters.
+#[test]
+fn children_reach_their_slots_in_any_page_and_order() {
+    let case = Case { agents: 70, ..linear(100_000, 1, DType::F32, false) };
+    let (noise, tensors) = (Noise::new(7), &[Inheritance { mix: Mix::Cut(0), scale: 0.0 }]);
+    let pairs = [(130, 0), (2, 69), (64, 5), (0, 40), (128, 33), (62, 64), (138, 1)];
+    let births =
+        pairs.map(|(child, agent)| Birth { child, parents: [2 * agent + 1; 2], noise, rate: 1.0, tensors });
+    for ((name, device), multi_core) in BACKENDS.iter().zip([true, false].into_iter().cycle()) {
+        let (mut stage, mut genome) = (case.stage(&**device, Source::Own), vec![f32::NAN; 100_000]);
+        stage.breed(&births, multi_core).unwrap();
+        for (child, agent) in pairs {
+            stage.read_genomes(&[child], &mut genome).unwrap();
+            assert!(genome == case.genome(69 - agent as usize), "{name}: slot {child}");
+        }
+    }
+}
+
 /// At 1.5 each mutation is about a hundredth of a step. Rounding to the nearest would lose them all.
 #[test]
 fn a_mutation_smaller_than_the_storages_step_keeps_its_expectation() {
@@ -62,7 +90,7 @@ fn a_mutation_smaller_than_the_storages_step_keeps_its_expectation() {
         // The slope of what was stored on what was meant is 1, within five of its deviations of 0.028.
         let along: f64 = (0..)
             .zip(&child)
-            .map(|(gene, value)| f64::from((value - 1.5) / scale * noise.normal(gene)))
+            .map(|(gene, value)| f64::from((value - 1.5) / scale * normal(noise, gene)))
             .sum();
         assert!((along / genes as f64 - 1.0).abs() < 0.14, "{name} {dtype}: slope {}", along / genes as f64);
     }
