@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use neurula::{Resident, bevy_app::prelude::*, bevy_ecs::prelude::*, prelude::*, wgpu};
 
-const AGENTS: u32 = 16_384;
 const TICKS: u32 = 500;
 
 #[derive(Resource)]
 struct Physics {
+    agents: u32,
     device: wgpu::Device,
     pipeline: wgpu::ComputePipeline,
     /// With the input buffer that it was made for. A growing population gets new buffers.
@@ -17,7 +17,7 @@ struct Physics {
 }
 
 fn move_agents(mut physics: ResMut<Physics>, resident: Single<&Resident>) -> Result {
-    let Physics { device, pipeline, bound } = &mut *physics;
+    let Physics { agents, device, pipeline, bound } = &mut *physics;
     let (Some(input), Some(output)) = (resident.input(), resident.output()) else { return Ok(()) };
     bound.take_if(|(old, _)| old != input);
     let (_, group) = bound.get_or_insert_with(|| {
@@ -26,11 +26,13 @@ fn move_agents(mut physics: ResMut<Physics>, resident: Single<&Resident>) -> Res
         let layout = &pipeline.get_bind_group_layout(0);
         (input.clone(), device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries }))
     });
-    Ok(resident.enqueue(pipeline, std::slice::from_ref(group), [AGENTS.div_ceil(64), 1, 1])?)
+    Ok(resident.enqueue(pipeline, std::slice::from_ref(group), [agents.div_ceil(64), 1, 1])?)
 }
 
 fn main() -> Result {
     let adapter = Hardware::adapters().into_iter().next().ok_or("this example needs a GPU")?;
+    let is_software = adapter.get_info().device_type == wgpu::DeviceType::Cpu;
+    let agents = if is_software { 256 } else { 16_384 };
     let (device, queue) = pollster::block_on(adapter.request_device(&Default::default()))?;
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,
@@ -45,7 +47,7 @@ fn main() -> Result {
     app.add_plugins(
         NeuralPlugin::new(Update).hardware(Hardware::default().with_wgpu(device.clone(), queue)?),
     )
-    .insert_resource(Physics { device, pipeline, bound: None })
+    .insert_resource(Physics { agents, device, pipeline, bound: None })
     .add_systems(Update, move_agents.after(NeuralSystems::Births).before(NeuralSystems::Think));
     let network = Network::builder(4)
         .layer(Gru::new(16))
@@ -54,7 +56,7 @@ fn main() -> Result {
         .build()?
         .spawn_in(app.world_mut());
     app.world_mut().entity_mut(network).insert(Resident::default().ticks_per_submission(16));
-    app.world_mut().spawn_batch((0..AGENTS).map(|key| Brain::random(network, key.into())));
+    app.world_mut().spawn_batch((0..agents).map(|key| Brain::random(network, key.into())));
 
     let mut run = |ticks: u32| -> Result<Vec<f32>> {
         for _ in 0..ticks {
@@ -69,6 +71,6 @@ fn main() -> Result {
     let rate = f64::from(TICKS) / start.elapsed().as_secs_f64();
     let resting = thrusts.chunks(2).filter(|thrust| thrust[0].hypot(thrust[1]) < 0.01).count();
     println!("{rate:.0} ticks a second on {}", adapter.get_info().name);
-    println!("{resting} of {AGENTS} random brains have found a place to rest");
+    println!("{resting} of {agents} random brains have found a place to rest");
     Ok(())
 }
