@@ -1,4 +1,5 @@
 //! Crossover and mutation of packed genomes. `Birth` says how the noise is drawn.
+#![allow(unsafe_code, reason = "threads read parents and write children within one page of the pool")]
 
 use fearless_simd::{Level, dispatch, prelude::*, u32x16};
 use neurula_tensor::{Birth, DType, Inheritance, Mix, Parameter, Program};
@@ -10,59 +11,70 @@ use crate::{
     vector::{LANES, Vector, prefetch, splat, store, widen},
 };
 
-/// Threads make a litter of children at a time beside the pool, which they all read.
+/// Up to this size, the next birth's genomes are fetched while the current child is made.
+const SMALL_GENOME_BYTES: usize = 64 << 10;
+
+/// Threads make children side by side, in place. Panics if a child's slot is in another birth too.
 pub fn breed(level: Level, program: &Program, pool: &mut Store, births: &[Birth<'_>], multi_core: bool) {
-    /// The genes of a litter, which stay in cache until they are stored.
-    const LITTER: usize = 1 << 19;
-    let parameters: Vec<_> = program.used_parameters().collect();
-    let length = parameters.iter().map(|(_, parameter)| parameter.genes.len()).sum::<usize>().max(1);
-    let mut children = Vec::new();
-    for litter in births.chunks((LITTER / length).max(2)) {
-        children.resize(litter.len() * length, 0.0);
-        let make = |(birth, mut child): (&Birth<'_>, &mut [f32])| {
-            for &(index, parameter) in &parameters {
-                let genes = child.split_off_mut(..parameter.genes.len()).expect("they make up the length");
-                dispatch!(level, simd => conceive(simd, pool, birth, index, parameter, genes));
-            }
-        };
-        if multi_core {
-            litter.par_iter().zip(children.par_chunks_mut(length)).for_each(make);
-        } else {
-            litter.iter().zip(children.chunks_mut(length)).for_each(make);
+    let mut children: Vec<_> = births.iter().map(|birth| birth.child).collect();
+    children.sort_unstable();
+    let is_free = |birth: &Birth<'_>| {
+        birth.parents.iter().all(|parent| *parent == birth.child || children.binary_search(parent).is_err())
+    };
+    assert!(children.is_sorted_by(|a, b| a < b) && births.iter().all(is_free), "births overlap");
+
+    let (is_small, place) = (pool.genome_bytes <= SMALL_GENOME_BYTES, pool.places());
+    let make = |genes: &mut Vec<f32>, number: usize| {
+        let birth = &births[number];
+        let (next, lead) = births.get(number + 1).filter(|_| is_small).map_or((birth, 512), |next| (next, 0));
+        for (index, parameter) in program.used_parameters() {
+            genes.resize(parameter.genes.len().max(genes.len()), 0.0);
+            let genes = &mut genes[..parameter.genes.len()];
+            let ahead = [next.parents[0], next.parents[1], next.child]
+                .map(|slot| place(index, slot).cast::<u8>().wrapping_add(lead).cast_const());
+            // SAFETY: `place` holds the pool, and the assertion shows that no other birth writes a parent.
+            let parents = birth.parents.map(|slot| unsafe { &*place(index, slot) });
+            dispatch!(level, simd => conceive(simd, birth, (index, parameter), parents, ahead, genes));
+            // SAFETY: no other birth reads or writes the child, and `parents` is not used again.
+            parameter.dtype.encode(genes, unsafe { &mut *place(index, birth.child) });
         }
-        let mut born: Vec<_> = litter.iter().map(|birth| birth.child).zip(children.chunks(length)).collect();
-        pool.write_packed(program, &mut born, multi_core);
+    };
+    if multi_core {
+        (0..births.len()).into_par_iter().for_each_init(Vec::new, make);
+    } else {
+        let mut genes = Vec::new();
+        (0..births.len()).for_each(|number| make(&mut genes, number));
     }
 }
 
-/// Writes the child's values of one parameter, in the pool's order. They are exact in its dtype.
+/// Writes the child's values of one parameter, in the pool's order. They are exact in its dtype. As many
+/// bytes are prefetched from each address in `ahead`.
 #[inline(always)]
 fn conceive<S: Simd>(
     simd: S,
-    pool: &Store,
     birth: &Birth<'_>,
-    index: usize,
-    parameter: &Parameter,
+    (index, parameter): (usize, &Parameter),
+    [mother, father]: [&[u8]; 2],
+    ahead: [*const u8; 3],
     child: &mut [f32],
 ) {
-    let ([mother, father], dtype) =
-        (birth.parents.map(|slot| pool.matrix(index, slot).bytes), parameter.dtype);
+    let dtype = parameter.dtype;
     let (Inheritance { mix, scale }, [rows, columns]) = (birth.tensors[index], parameter.matrix());
     let (key, stream) = (birth.noise.key(), 2 * index as u32);
     let rounds = dtype != DType::F32 && (scale > 0.0 || matches!(mix, Mix::Blend(_)));
     let draws_twice = rounds || mix == Mix::Uniform || (scale > 0.0 && birth.rate < 1.0);
-    let places = [mother, father, pool.matrix(index, birth.child).bytes].map(<[u8]>::as_ptr);
     let (lanes, size) = (u32x16::from_fn(simd, |lane| lane as u32), dtype.bytes(1));
 
     let mut normals = [splat(simd, 0.0); 2];
     for start in (0..child.len()).step_by(LANES) {
         let genes = lanes + start as u32;
-        for place in places {
-            prefetch(place.wrapping_add(size * start + 512));
+        for place in ahead {
+            prefetch(place.wrapping_add(size * start));
         }
         let [chance, coins] =
             if draws_twice { threefry(key, genes, stream + 1) } else { [u32x16::splat(simd, 0); 2] };
-        let (first, second) = (widen(simd, dtype, mother, start), widen(simd, dtype, father, start));
+        let (first, second) =
+            (inherit(simd, dtype, &mother[size * start..]), inherit(simd, dtype, &father[size * start..]));
         let mut value = match mix {
             Mix::Cut(0) => second,
             Mix::Cut(cut) if cut >= child.len() => first,
@@ -85,6 +97,17 @@ fn conceive<S: Simd>(
         }
         store(value, child, start);
     }
+}
+
+/// The first sixteen genes, and zeros if there are fewer: what follows may be another thread's child.
+#[inline(always)]
+fn inherit<S: Simd>(simd: S, dtype: DType, genes: &[u8]) -> Vector<S> {
+    if genes.len() >= 4 * LANES {
+        return widen(simd, dtype, genes, 0);
+    }
+    let mut padded = [0; 4 * LANES];
+    padded[..genes.len()].copy_from_slice(genes);
+    widen(simd, dtype, &padded, 0)
 }
 
 /// Two independent standard normals in each lane: the one with the cosine, then the one with the sine.

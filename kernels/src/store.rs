@@ -6,6 +6,8 @@
 //! A pool is a list of pages, so growing it moves nothing. Within a page the slots of one parameter lie
 //! together, so one operation over a block of agents reads one stream. A genome takes no padding.
 
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
 use fearless_simd::Simd;
 use neurula_tensor::{DType, Parameter, Program, Result, Source, Tensor};
 use rayon::prelude::*;
@@ -217,6 +219,18 @@ impl Store {
         &mut bytes[start..][..self.packings[parameter].slot_bytes]
     }
 
+    /// Borrows the pool for a function that says where a parameter lies in a slot. Threads can then work on
+    /// different slots of one page.
+    pub fn places(&mut self) -> impl Fn(usize, u32) -> *mut [u8] + Sync {
+        let start = |page: &mut Aligned| AtomicPtr::new(page.values_mut().as_mut_ptr().cast::<u8>());
+        let (starts, store): (Vec<_>, &Self) = (self.pages.iter_mut().map(start).collect(), self);
+        move |parameter, slot| {
+            let (page, start) = store.locate(parameter, slot);
+            let start = starts[page].load(Relaxed).wrapping_add(start);
+            std::ptr::slice_from_raw_parts_mut(start, store.packings[parameter].slot_bytes)
+        }
+    }
+
     /// Packs the shared values of one parameter.
     pub fn set_shared(&mut self, index: usize, parameter: &Parameter, tensor: &Tensor) {
         /// Below this, waking other threads takes longer than packing.
@@ -242,33 +256,6 @@ impl Store {
                 dtype.encode(&genome[parameter.genes.clone()], &mut encoded);
                 dtype.transpose(&encoded, self.bytes_mut(index, slot), [rows, columns], [columns, rows]);
             }
-        }
-    }
-
-    /// Stores slots' values of the program's parameters, which are in the pool's order already. Threads take a
-    /// page each.
-    pub fn write_packed(&mut self, program: &Program, genomes: &mut [(u32, &[f32])], multi_core: bool) {
-        let (packings, shift) = (&self.packings, self.page_shift);
-        genomes.sort_unstable_by_key(|(slot, _)| *slot);
-        let mut pages = self.pages.iter_mut().zip(0..);
-        let runs = genomes.chunk_by(|a, b| a.0 >> shift == b.0 >> shift).map(|run| {
-            let (page, _) = pages.find(|(_, page)| *page == run[0].0 >> shift).expect("slots are reserved");
-            (bytemuck::cast_slice_mut(page.values_mut()), run)
-        });
-        let write = |(page, run): (&mut [u8], &[(u32, &[f32])])| {
-            for &(slot, mut genome) in run {
-                for (index, parameter) in program.used_parameters() {
-                    let Packing { dtype, offset, slot_bytes, .. } = packings[index];
-                    let genes = genome.split_off(..parameter.genes.len()).expect("the genome is whole");
-                    let start = offset + (slot as usize & ((1 << shift) - 1)) * slot_bytes;
-                    dtype.encode(genes, &mut page[start..]);
-                }
-            }
-        };
-        if multi_core {
-            runs.collect::<Vec<_>>().into_par_iter().for_each(write);
-        } else {
-            runs.for_each(write);
         }
     }
 

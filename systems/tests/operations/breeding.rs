@@ -56,7 +56,7 @@ fn breeding_matches_gene_for_gene() {
     }
 }
 
-/// The CPU's pool has three pages here, and the births make two litters.
+/// The CPU's pool has three pages here.
 #[test]
 fn children_reach_their_slots_in_any_page_and_order() {
     let case = Case { agents: 70, ..linear(100_000, 1, DType::F32, false) };
