@@ -1,4 +1,4 @@
-//! Mamba, linear and attention layers at every profile, and swarms, on each backend and dtype.
+//! Mamba, linear and attention layers at every profile, swarms and large projections, on each backend and dtype.
 //!
 //! Names are `workload/size/backend/dtype`, so `cargo bench -- mamba/stress/cpu` picks a few.
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 use criterion::{Criterion, SamplingMode};
 use neurula::{
     Backend, DType, Error, ExecConfig, Hardware,
-    workloads::{PROFILES, Setting, Shape, Swarm, TOLERANCE, Task, Workload},
+    workloads::{OPERATORS, PROFILES, Setting, Shape, Swarm, Task, Trial},
 };
 
 fn main() {
@@ -30,24 +30,50 @@ fn main() {
         ("churn", Swarm { churn: 0.01, ..swarm }),
         ("mamba-swarm", Swarm { shape: Shape::Mamba, ..swarm }),
     ];
+    let swarms = swarms.map(|(name, swarm)| (format!("{name}/1024"), Task::Swarm(swarm)));
     let backends = backends();
-    for (name, task) in layers.chain(swarms.map(|(name, swarm)| (format!("{name}/1024"), Task::Swarm(swarm))))
-    {
-        let mut group = criterion.benchmark_group(name);
-        group.sampling_mode(SamplingMode::Flat);
-        for (&backend, &dtype) in
-            backends.iter().flat_map(|backend| DType::WEIGHTS.iter().map(move |dtype| (backend, dtype)))
-        {
-            // Built on first use, so that a filter skips the set-up as well.
-            let mut workload = None;
-            group.bench_function(format!("{backend}/{dtype}"), |bencher| {
-                let workload = workload.get_or_insert_with(|| validated(task, backend, dtype));
-                bencher.iter(|| workload.call().expect("the workload runs"));
-            });
-        }
-        group.finish();
+    for (name, task) in layers.chain(swarms) {
+        measure(&mut criterion, &name, &task, &backends, DType::WEIGHTS);
+    }
+    // A software GPU would take minutes over these.
+    let backends = if has_real_gpu() { &backends[..] } else { &[Backend::Cpu] };
+    for rows in [1, 6] {
+        let dtypes = [DType::F32, DType::Q8_0, DType::Q4_0, DType::Q4_K];
+        measure(&mut criterion, &format!("projection/{rows}"), &Task::Projection(rows), backends, &dtypes);
+    }
+    measure(&mut criterion, "decoder/1", &Task::Decoder(1), backends, &[DType::Q4_0]);
+    for operator in OPERATORS.into_iter().filter(|operator| operator.name.starts_with("q4_0")) {
+        let name = format!("operators/{}", operator.name);
+        measure(&mut criterion, &name, &Task::Operator(operator), backends, &[DType::Q4_0]);
+    }
+    for (name, task) in [("prefill", Task::Prefill(None)), ("decode", Task::Decode(None))] {
+        measure(&mut criterion, &format!("{name}/135m"), &task, backends, &[DType::F16, DType::Q8_0]);
     }
     criterion.final_summary();
+}
+
+fn has_real_gpu() -> bool {
+    #[cfg(feature = "gpu")]
+    if let Some(adapter) = Hardware::adapters().first() {
+        return adapter.get_info().device_type != neurula::wgpu::DeviceType::Cpu;
+    }
+    false
+}
+
+fn measure(criterion: &mut Criterion, name: &str, task: &Task, backends: &[Backend], dtypes: &[DType]) {
+    let mut group = criterion.benchmark_group(name);
+    group.sampling_mode(SamplingMode::Flat);
+    for (&backend, &dtype) in
+        backends.iter().flat_map(|backend| dtypes.iter().map(move |dtype| (backend, dtype)))
+    {
+        // Built on first use, so that a filter skips the set-up as well.
+        let mut workload = None;
+        group.bench_function(format!("{backend}/{dtype}"), |bencher| {
+            let workload = workload.get_or_insert_with(|| validated(task, backend, dtype));
+            bencher.iter(|| workload.call().expect("the workload runs"));
+        });
+    }
+    group.finish();
 }
 
 fn setting(backend: Backend, dtype: DType) -> Setting {
@@ -62,7 +88,7 @@ fn setting(backend: Backend, dtype: DType) -> Setting {
 }
 
 fn backends() -> Vec<Backend> {
-    match Workload::new(Task::Swarm(Swarm::steady(Shape::Tiny, 1)), setting(Backend::Gpu, DType::F32)) {
+    match Task::Swarm(Swarm::steady(Shape::Tiny, 1)).prepare(setting(Backend::Gpu, DType::F32)) {
         Err(error) if matches!(error.cause(), Error::NoGpu(_)) => {
             eprintln!("skipping the GPU: {}", error.cause());
             vec![Backend::Cpu]
@@ -71,9 +97,8 @@ fn backends() -> Vec<Backend> {
     }
 }
 
-fn validated(task: Task, backend: Backend, dtype: DType) -> Workload {
-    let mut workload = Workload::new(task, setting(backend, dtype)).expect("the workload builds");
-    let error = workload.relative_error().expect("the workload runs");
-    assert!(error <= TOLERANCE, "the result is wrong: its relative error is {error:e}");
-    workload
+fn validated(task: &Task, backend: Backend, dtype: DType) -> Box<dyn Trial> {
+    let mut trial = task.prepare(setting(backend, dtype)).expect("the workload builds");
+    trial.validate().expect("the workload is right");
+    trial
 }

@@ -30,6 +30,8 @@
 //! | breed, and keep a world | [`Brain::child_of`], [`Mutation`], [`Crossover`], [`Lineage`], [`Snapshot`] |
 //! | choose where layers run | [`ExecConfig`], [`Placement`], [`Hardware`] |
 //! | run, load or save without the ECS | [`Model`], [`Checkpoint`] |
+//! | quantise, and write GGUF | [`Tensor::to_dtype`], [`Blueprint::convert`], [`Conversion`] |
+//! | compute with arrays | [`graph::Computation`], [`graph::Product`] |
 //! | flatten, restore and compare weights | [`dna`] |
 //! | evolve | [`evolution`] |
 //! | define a kind of layer | [`layers::Layer`], [`graph`] |
@@ -39,6 +41,7 @@
 pub mod evolution;
 mod families;
 mod files;
+pub mod graph;
 mod model;
 mod plugin;
 #[cfg(feature = "text")]
@@ -64,7 +67,7 @@ pub use wgpu;
 #[doc(hidden)]
 pub use crate::files::write_atomically;
 pub use crate::{
-    files::{Checkpoint, Restored, Snapshot, save, save_tensors},
+    files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors},
     model::{Model, Sequences},
     plugin::NeuralPlugin,
 };
@@ -72,15 +75,10 @@ pub use crate::{
 /// The layer components, and what is needed to define more.
 pub mod layers {
     pub use neurula_layers::{
-        Attention, Block, Conv2d, Embedding, GatedFeedForward, Gru, Layer, LayerNorm, LayerOf, Layers,
-        Linear, Lstm, Mamba, Normalizer, Registry, Residual, RmsNorm, Rope, Softmax, Weights,
+        Attention, Block, Conv2d, Decoder, DecoderBuilder, Embedding, Experts, FeedForward, Gru, Layer,
+        LayerNorm, LayerOf, Layers, Linear, Lstm, Mamba, Mamba2, Normalizer, PositionEmbedding, Registry,
+        Residual, RmsNorm, Rope, SoftCap, Softmax, Weights,
     };
-}
-
-/// The operation graph that a [`Layer`](layers::Layer) lowers to.
-pub mod graph {
-    pub use neurula_layers::Scope;
-    pub use neurula_tensor::{Graph, Image, Init, ParameterId, Value};
 }
 
 /// The names that most programs need. None of them clashes with Bevy's prelude.
@@ -92,8 +90,8 @@ pub mod prelude {
         Placement, ThinkEvery, Tokens,
         dna::{self, Genome},
         layers::{
-            Attention, Conv2d, Embedding, GatedFeedForward, Gru, Layer, LayerNorm, Linear, Lstm, Mamba,
-            Normalizer, Residual, RmsNorm, Rope, Softmax,
+            Attention, Conv2d, Decoder, Embedding, Experts, FeedForward, Gru, Layer, LayerNorm, Linear, Lstm,
+            Mamba, Mamba2, Normalizer, Residual, RmsNorm, Rope, Softmax,
         },
         reset_state,
     };

@@ -1,14 +1,16 @@
 //! A network as a plain object, for programs that have no ECS.
 
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 use bevy_ecs::prelude::{Entity, Schedule, World};
-use ndarray::{Array3, ArrayView2, ArrayView3};
+use ndarray::{Array2, Array3, ArrayView2, ArrayView3, Axis, s};
+use neurula_systems::Muted;
 use neurula_tensor::ensure;
 
 use crate::{
-    Blueprint, Brain, Checkpoint, DynamicInput, DynamicOutput, Error, ExecConfig, Faults, Hardware,
-    InputKind, Result, Tensor, Tokens, dna::Parameters, layers::Registry, plugin::private_world, reset_state,
+    Backend, Blueprint, Brain, Checkpoint, DynamicInput, DynamicOutput, Error, ExecConfig, Faults, Hardware,
+    InputKind, Placement, Result, Tensor, Tokens, dna::Parameters, layers::Registry, plugin::private_world,
+    reset_state,
 };
 
 /// A network that runs batches of sequences on its own weights: ndarray in, ndarray out.
@@ -29,8 +31,8 @@ pub struct Model {
     network: Entity,
     /// One for each sequence of the batch.
     agents: Vec<Entity>,
-    /// Whether the agents have taken a step since they were last reset.
-    started: bool,
+    /// The steps that the agents have taken since they were last reset.
+    steps: usize,
 }
 
 impl Model {
@@ -43,11 +45,11 @@ impl Model {
     pub fn with_hardware(blueprint: Blueprint, hardware: Hardware) -> Self {
         let (mut world, schedule) = private_world(hardware);
         let network = blueprint.clone().spawn_in(&mut world);
-        Self { blueprint, world, schedule, network, agents: Vec::new(), started: false }
+        Self { blueprint, world, schedule, network, agents: Vec::new(), steps: 0 }
     }
 
-    /// Loads a Hugging Face folder, a hub id, or a file that [`Model::save`] wrote. For a file with layers
-    /// of your own, use [`Checkpoint::blueprint`].
+    /// Loads a Hugging Face folder, a hub id, a GGUF, or a file that [`Model::save`] wrote. For bytes in
+    /// memory, or layers of your own, use [`Checkpoint::blueprint`].
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
         Ok(Self::new(Checkpoint::open(source)?.blueprint(&Registry::default())?))
     }
@@ -68,6 +70,11 @@ impl Model {
         self.world.entity_mut(self.network).insert(config);
     }
 
+    /// Where the network ran last, or [`Backend::Auto`] if it has not run.
+    pub fn backend(&self) -> Backend {
+        self.world.get::<Placement>(self.network).map_or(Backend::Auto, |placement| placement.backend)
+    }
+
     /// Runs sequences from their start, and returns `[batch, step, outputs]`.
     pub fn forward(&mut self, input: impl Sequences) -> Result<Array3<f32>> {
         self.reset();
@@ -76,23 +83,59 @@ impl Model {
 
     /// Continues the sequences of the last call, which must have been as many.
     pub fn feed(&mut self, input: impl Sequences) -> Result<Array3<f32>> {
-        let ((batch, steps), outputs) = (input.check(&self.blueprint)?, self.blueprint.outputs());
-        let running = self.agents.len();
+        let (batch, steps) = self.admit(&input)?;
+        self.run(&input, batch, 0..steps)?;
+        Ok(self.outputs(batch, steps))
+    }
+
+    /// As [`Model::feed`], but returns only the last step, `[batch, outputs]`. The outputs of the others are not
+    /// computed, so a long prompt takes little memory.
+    pub fn feed_last(&mut self, input: impl Sequences) -> Result<Array2<f32>> {
+        /// The most steps in one tick.
+        const PIECE: usize = 256;
+        let (batch, steps) = self.admit(&input)?;
+        ensure!(steps > 0, Invalid, "the input has no steps, so none is the last");
+        let silent = if self.blueprint.is_causal() { steps - 1 } else { 0 };
+        if silent > 0 {
+            self.world.entity_mut(self.network).insert(Muted);
+            let mut pieces = (0..silent).step_by(PIECE).map(|first| first..silent.min(first + PIECE));
+            let absorbed = pieces.try_for_each(|piece| self.run(&input, batch, piece));
+            self.world.entity_mut(self.network).remove::<Muted>();
+            absorbed?;
+        }
+        self.run(&input, batch, silent..steps)?;
+        Ok(self.outputs(batch, steps - silent).index_axis(Axis(1), steps - silent - 1).to_owned())
+    }
+
+    /// Checks that the sequences can go on with `input`, and returns its batch size and its steps.
+    fn admit(&self, input: &impl Sequences) -> Result<(usize, usize)> {
+        let ((batch, steps), running) = (input.check(&self.blueprint)?, self.agents.len());
         ensure!(
-            !self.started || batch == running,
+            self.steps == 0 || batch == running,
             Invalid,
             "{running} sequences are under way, but {batch} were fed"
         );
-        if batch * steps == 0 {
-            return Ok(Array3::zeros((batch, steps, outputs)));
+        let (end, context) = (self.steps + steps, self.blueprint.context().unwrap_or(usize::MAX));
+        ensure!(
+            end <= context,
+            Invalid,
+            "a sequence of {end} steps is over the network's {context} positions"
+        );
+        Ok((batch, steps))
+    }
+
+    fn run(&mut self, input: &impl Sequences, batch: usize, steps: Range<usize>) -> Result<()> {
+        if batch * steps.len() == 0 {
+            return Ok(());
         }
+        let running = self.agents.len();
         for agent in self.agents.drain(batch.min(running)..) {
             self.world.despawn(agent);
         }
         let newcomers = (running..batch).map(|_| (Brain::shared(self.network), DynamicOutput::default()));
         self.agents.extend(self.world.spawn_batch(newcomers));
         for (row, &agent) in self.agents.iter().enumerate() {
-            input.give(row, self.world.entity_mut(agent));
+            input.give(row, steps.clone(), self.world.entity_mut(agent));
         }
         self.schedule.run(&mut self.world);
         self.world.clear_trackers();
@@ -101,17 +144,24 @@ impl Model {
             Error::At { inner, .. } => *inner,
             other => other,
         })?;
-        self.started = true;
+        self.steps += steps.len();
+        Ok(())
+    }
 
-        let rows = self.agents.iter().filter_map(|&agent| self.world.get::<DynamicOutput>(agent));
+    fn outputs(&self, batch: usize, steps: usize) -> Array3<f32> {
+        let rows = self
+            .agents
+            .iter()
+            .filter(|_| batch * steps > 0)
+            .filter_map(|&agent| self.world.get::<DynamicOutput>(agent));
         let values = rows.map(|output| &output.0[..]).collect::<Vec<_>>().concat();
-        Ok(Array3::from_shape_vec((batch, steps, outputs), values).expect("every agent ran"))
+        Array3::from_shape_vec((batch, steps, self.blueprint.outputs()), values).expect("every agent ran")
     }
 
     /// Forgets the sequences under way.
     pub fn reset(&mut self) {
         self.agents.iter().for_each(|&agent| reset_state(self.world.entity_mut(agent)));
-        self.started = false;
+        self.steps = 0;
     }
 }
 
@@ -135,7 +185,7 @@ mod sealed {
     pub trait Sequences {
         /// Returns the batch size and the number of steps.
         fn check(&self, network: &Blueprint) -> Result<(usize, usize)>;
-        fn give(&self, row: usize, agent: EntityWorldMut<'_>);
+        fn give(&self, row: usize, steps: Range<usize>, agent: EntityWorldMut<'_>);
     }
 
     impl Sequences for ArrayView3<'_, f32> {
@@ -149,8 +199,8 @@ mod sealed {
             Ok((batch, steps))
         }
 
-        fn give(&self, row: usize, mut agent: EntityWorldMut<'_>) {
-            agent.insert(DynamicInput(self.index_axis(ndarray::Axis(0), row).iter().copied().collect()));
+        fn give(&self, row: usize, steps: Range<usize>, mut agent: EntityWorldMut<'_>) {
+            agent.insert(DynamicInput(self.slice(s![row, steps, ..]).iter().copied().collect()));
         }
     }
 
@@ -174,8 +224,10 @@ mod sealed {
             Ok(self.dim())
         }
 
-        fn give(&self, row: usize, mut agent: EntityWorldMut<'_>) {
-            agent.insert(Tokens(self.row(row).iter().filter_map(|&id| id.try_into().ok()).collect()));
+        fn give(&self, row: usize, steps: Range<usize>, mut agent: EntityWorldMut<'_>) {
+            agent.insert(Tokens(
+                self.slice(s![row, steps]).iter().filter_map(|&id| id.try_into().ok()).collect(),
+            ));
         }
     }
 }

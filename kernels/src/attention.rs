@@ -12,8 +12,8 @@ use fearless_simd::prelude::*;
 use neurula_tensor::Heads;
 
 use crate::{
-    frame::Tile,
-    math::exp,
+    math::{exp, tanh},
+    tile::Tile,
     vector::{LANES, load, splat, store},
     window::{Rows, Window},
 };
@@ -108,7 +108,7 @@ fn attend_head<S: Simd>(
     result: &mut [f32],
 ) {
     let (head, columns, scale) =
-        (key_head * heads.size..(key_head + 1) * heads.size, (0..heads.size).step_by(LANES), heads.scale());
+        (key_head * heads.size..(key_head + 1) * heads.size, (0..heads.size).step_by(LANES), heads.scale);
     let (mut largest, mut total) = (f32::MIN, 0.0);
     result.fill(0.0);
     for first in visible.clone().step_by(LANES) {
@@ -122,7 +122,10 @@ fn attend_head<S: Simd>(
             }
             (scores[at], values[at]) = (sum.reduce_sum() * scale, &value[head.clone()]);
         }
-        let scores = load(simd, &scores, 0);
+        let mut scores = load(simd, &scores, 0);
+        if let Some(cap) = heads.cap {
+            scores = scores.simd_eq(f32::NEG_INFINITY).select(scores, tanh(scores / cap) * cap);
+        }
         let peak = largest.max(scores.reduce_max());
         let (shares, fade) = (exp(scores - peak), exp(splat(simd, largest - peak)));
         (largest, total) = (peak, total * fade[0] + shares.reduce_sum());

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use neurula_tensor::Image;
 
 use crate::{
-    frame::Tile,
+    tile::Tile,
     vector::{LANES, splat},
     window::Window,
 };
@@ -30,19 +30,18 @@ pub fn convolve<S: Simd>(simd: S, image: Image, tile: &Tile<'_>, output: &mut Wi
             {
                 let mut sums = [start; PIXELS];
                 for (channel, dy) in
-                    (0..channels).flat_map(|channel| (0..image.kernel).map(move |dy| (channel, dy)))
+                    (0..channels).flat_map(|channel| (0..image.kernel[0]).map(move |dy| (channel, dy)))
                 {
-                    // Padding wraps round to an index that is out of range.
-                    let line = (top * image.stride + dy).wrapping_sub(image.padding);
+                    let line = image.tap(0, top, dy);
                     if line >= height {
                         continue;
                     }
                     let line = &x[(channel * height + line) * width..][..width];
-                    for dx in 0..image.kernel {
+                    for dx in 0..image.kernel[1] {
                         let weights =
-                            weight.load(simd, first, (channel * image.kernel + dy) * image.kernel + dx);
+                            weight.load(simd, first, (channel * image.kernel[0] + dy) * image.kernel[1] + dx);
                         for (pixel, sum) in (left..).zip(&mut sums) {
-                            let value = line.get((pixel * image.stride + dx).wrapping_sub(image.padding));
+                            let value = line.get(image.tap(1, pixel, dx));
                             *sum = weights.mul_add(value.copied().unwrap_or(0.0), *sum);
                         }
                     }

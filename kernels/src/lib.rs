@@ -6,19 +6,24 @@
 //! Every output element is summed in one fixed order, so on one instruction set its bits do not depend
 //! on the batch, the slot, the tile size or the threads. This crate is internal: depend on `neurula`.
 
+mod accumulate;
 mod aligned;
 mod attention;
 mod breed;
 mod frame;
 mod image;
 mod math;
+mod moves;
 mod order;
 mod product;
+mod quantized;
 mod recurrent;
+mod rounding;
 mod rowwise;
 mod stage;
 mod store;
 mod stream;
+mod tile;
 mod vector;
 mod window;
 

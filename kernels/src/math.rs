@@ -71,7 +71,7 @@ pub fn sin_turns<S: Simd>(turns: Vector<S>) -> Vector<S> {
 
 /// Goes through `exp(2x) - 1` without cancellation, so small inputs keep their relative precision.
 #[inline(always)]
-fn tanh<S: Simd>(x: Vector<S>) -> Vector<S> {
+pub fn tanh<S: Simd>(x: Vector<S>) -> Vector<S> {
     let (power, q) = exp_parts(clamp(x + x, 20.0));
     let grown = power.mul_add(q, power - 1.0);
     grown / (grown + 2.0)

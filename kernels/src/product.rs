@@ -8,8 +8,8 @@ use fearless_simd::prelude::*;
 use neurula_tensor::DType;
 
 use crate::{
-    frame::Tile,
     store::Matrix,
+    tile::Tile,
     vector::{Element, LANES, splat, store, with_element},
     window::{Rows, Window},
 };

@@ -7,8 +7,8 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use crate::{
-    frame::Tile,
     math::exp,
+    tile::Tile,
     vector::{LANES, load, splat, store},
     window::Window,
 };
@@ -109,6 +109,42 @@ pub fn scan<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, output: &
             }
             for (n, &held) in held[..count].iter().enumerate() {
                 store(held, state.row(first + n), column);
+            }
+        }
+    }
+}
+
+/// The tile holds whole heads. A head decays by one factor, so its state stays where it lies.
+#[inline(always)]
+pub fn head_scan<S: Simd>(
+    simd: S,
+    groups: usize,
+    tile: &Tile<'_>,
+    sequence: Sequence<'_>,
+    output: &mut Window<'_>,
+) {
+    let Sequence { agent, rows, mut state } = sequence;
+    let (signal, steps, b, c) = (tile.input(0), tile.input(1), tile.input(2), tile.input(3));
+    let (channels, size) = (signal.width / steps.width, b.width / groups);
+    for head in tile.columns.start / channels..tile.columns.end / channels {
+        let (lane, group) = (head % LANES, head / (steps.width / groups) * size);
+        let rate = -exp(tile.parameter(0, agent).load(simd, head - lane, 0))[lane];
+        let skip = tile.parameter(1, agent).load(simd, head - lane, 0)[lane];
+        let own = head * channels - tile.columns.start..(head + 1) * channels - tile.columns.start;
+        for row in rows.clone() {
+            let (step, b, c) =
+                (steps.row(row)[head], &b.row(row)[group..][..size], &c.row(row)[group..][..size]);
+            let decay = exp(splat(simd, step * rate));
+            for column in (0..channels).step_by(LANES) {
+                let x = load(simd, &signal.row(row)[head * channels..][..channels], column);
+                let (mut y, drive) = (x * skip, x * step);
+                for (n, (&b, &c)) in b.iter().zip(c).enumerate() {
+                    let state = &mut state.row(n)[own.clone()];
+                    let held = decay.mul_add(load(simd, state, column), drive * b);
+                    store(held, state, column);
+                    y = held.mul_add(c, y);
+                }
+                store(y, &mut output.row(row)[own.clone()], column);
             }
         }
     }

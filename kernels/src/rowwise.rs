@@ -1,38 +1,14 @@
 //! The operations in which each row stands alone. Their tiles hold whole rows.
 
 use fearless_simd::prelude::*;
-use neurula_tensor::Arithmetic;
+use neurula_tensor::{Arithmetic, INTEGERS, Map, Rotation};
 
 use crate::{
-    frame::Tile,
     math::exp,
+    tile::Tile,
     vector::{LANES, load, load_or, splat, store},
     window::Window,
 };
-
-#[inline(always)]
-pub fn constant<S: Simd>(simd: S, tile: &Tile<'_>, output: &mut Window<'_>) {
-    for (agent, rows) in tile.rows_by_weights() {
-        let values = tile.parameter(0, agent);
-        for row in rows {
-            for column in tile.columns.clone().step_by(LANES) {
-                store(values.load(simd, column, 0), output.row(row), column);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-pub fn concat(tile: &Tile<'_>, output: &mut Window<'_>) {
-    let mut start = 0;
-    for index in 0..tile.step.inputs.len() {
-        let input = tile.input(index);
-        for row in 0..output.height() {
-            output.row(row)[start..][..input.width].copy_from_slice(input.row(row));
-        }
-        start += input.width;
-    }
-}
 
 #[inline(always)]
 pub fn combine(arithmetic: Arithmetic, tile: &Tile<'_>, output: &mut Window<'_>) {
@@ -48,27 +24,53 @@ pub fn combine(arithmetic: Arithmetic, tile: &Tile<'_>, output: &mut Window<'_>)
     }
 }
 
-/// Token ids were checked against the vocabulary when they were collected.
 #[inline(always)]
-pub fn gather<S: Simd>(simd: S, tile: &Tile<'_>, output: &mut Window<'_>) {
-    let ids = tile.input(0);
-    for (agent, rows) in tile.rows_by_weights() {
-        let table = tile.parameter(0, agent);
-        for row in rows {
-            let id = ids.row(row)[0] as usize;
-            for (column, value) in output.row(row).iter_mut().enumerate() {
-                *value = table.load(simd, id - id % LANES, column)[id % LANES];
-            }
+pub fn map(map: Map, tile: &Tile<'_>, output: &mut Window<'_>) {
+    let input = tile.input(0);
+    for row in 0..output.height() {
+        for (result, &x) in output.row(row).iter_mut().zip(input.row(row)) {
+            *result = match map {
+                Map::Scale(factor) => x * factor,
+                Map::Clamp(low, high) => x.clamp(low, high),
+                Map::Whole if x.abs() < INTEGERS as f32 => x.trunc(),
+                Map::Whole => f32::NAN,
+            };
         }
     }
 }
 
+/// Each pick is the best score that ranks after the one before it, which needs no memory.
+pub fn route(normalized: bool, tile: &Tile<'_>, output: &mut Window<'_>) {
+    for row in 0..output.height() {
+        let (scores, (ids, shares)) =
+            (tile.input(0).row(row), output.row(row).split_at_mut(tile.columns.len() / 2));
+        let mut previous = None;
+        for (id, share) in ids.iter_mut().zip(&mut *shares) {
+            let ranks =
+                |a: &usize, b: &usize| (scores[*b] + 0.0).total_cmp(&(scores[*a] + 0.0)).then(a.cmp(b));
+            let left =
+                (0..scores.len()).filter(|id| previous.is_none_or(|previous| ranks(&previous, id).is_lt()));
+            let best = left.min_by(ranks).expect("no more are chosen than there are");
+            (previous, *id, *share) = (Some(best), best as f32, scores[best]);
+        }
+        let (largest, among) = (shares[0], if normalized { &*shares } else { scores });
+        let total: f32 = among.iter().map(|score| (score - largest).exp()).sum();
+        shares.iter_mut().for_each(|share| *share = (*share - largest).exp() / total);
+    }
+}
+
 #[inline(always)]
-pub fn norm<S: Simd>(simd: S, centered: bool, epsilon: f32, tile: &Tile<'_>, output: &mut Window<'_>) {
+pub fn norm<S: Simd>(
+    simd: S,
+    centered: bool,
+    [epsilon, offset]: [f32; 2],
+    tile: &Tile<'_>,
+    output: &mut Window<'_>,
+) {
     let input = tile.input(0);
     let columns = (0..input.width).step_by(LANES);
     for (agent, rows) in tile.rows_by_weights() {
-        let (weight, bias) = (tile.parameter(0, agent), tile.bias(agent));
+        let (weight, bias) = (tile.optional(0, agent), tile.bias(agent));
         for row in rows {
             let x = input.row(row);
             let (mut sum, mut squares) = (splat(simd, 0.0), splat(simd, 0.0));
@@ -84,7 +86,10 @@ pub fn norm<S: Simd>(simd: S, centered: bool, epsilon: f32, tile: &Tile<'_>, out
             }
             let scale = (squares.reduce_sum() / x.len() as f32 + epsilon).sqrt().recip();
             for column in columns.clone() {
-                let mut y = (load(simd, x, column) - mean) * scale * weight.load(simd, column, 0);
+                let mut y = (load(simd, x, column) - mean) * scale;
+                if let Some(weight) = weight {
+                    y *= weight.load(simd, column, 0) + offset;
+                }
                 if let Some(bias) = bias {
                     y += bias.load(simd, column, 0);
                 }
@@ -117,20 +122,29 @@ pub fn softmax<S: Simd>(simd: S, tile: &Tile<'_>, output: &mut Window<'_>) {
 
 /// Angles are in `f64`, so they stay exact however long an agent lives.
 #[inline(always)]
-pub fn rope<S: Simd>(simd: S, frequencies: &[f64], tile: &Tile<'_>, output: &mut Window<'_>) {
+pub fn rope<S: Simd>(simd: S, rotation: &Rotation, tile: &Tile<'_>, output: &mut Window<'_>) {
+    let &Rotation { ref frequencies, head, amplitude } = rotation;
     let (input, half) = (tile.input(0), frequencies.len());
     for row in 0..output.height() {
-        let (x, y, position) = (input.row(row), output.row(row), tile.position(row) as f64);
+        let (x, y) = (input.row(row), output.row(row));
+        let position = if tile.step.inputs.len() > 1 {
+            tile.input(1).row(row)[0].into()
+        } else {
+            tile.position(row) as f64
+        };
+        if 2 * half < head {
+            y.copy_from_slice(x);
+        }
         for (pair, frequencies) in (0..).step_by(LANES).zip(frequencies.chunks(LANES)) {
             let (mut sin, mut cos) = (splat(simd, 0.0), splat(simd, 0.0));
             for (lane, frequency) in frequencies.iter().enumerate() {
                 let turn = (position * frequency).sin_cos();
-                (sin[lane], cos[lane]) = (turn.0 as f32, turn.1 as f32);
+                (sin[lane], cos[lane]) = (turn.0 as f32 * amplitude, turn.1 as f32 * amplitude);
             }
-            for (x, y) in x.chunks_exact(2 * half).zip(y.chunks_exact_mut(2 * half)) {
-                let (first, second) = (load(simd, &x[..half], pair), load(simd, &x[half..], pair));
+            for (x, y) in x.chunks_exact(head).zip(y.chunks_exact_mut(head)) {
+                let (first, second) = (load(simd, &x[..half], pair), load(simd, &x[half..2 * half], pair));
                 store(first * cos - second * sin, &mut y[..half], pair);
-                store(second * cos + first * sin, &mut y[half..], pair);
+                store(second * cos + first * sin, &mut y[half..2 * half], pair);
             }
         }
     }

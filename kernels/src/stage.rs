@@ -7,14 +7,15 @@ use std::sync::{
 };
 
 use fearless_simd::{Level, dispatch};
-use neurula_tensor::{Batch, Birth, Memory, Pending, Program, Result, Source, Stage, State, Tensor, Tuning};
+use neurula_tensor::{
+    Batch, Birth, Memory, Operation, Pending, Program, Result, Source, Stage, State, Step, Tensor, Tuning,
+};
 use rayon::prelude::*;
 
 use crate::{
-    aligned::Aligned,
     attention::Cache,
     breed,
-    frame::{Frame, Shared},
+    frame::{Frame, Shared, Workspace},
     order::Order,
     product,
     store::Store,
@@ -40,6 +41,8 @@ pub struct CpuStage {
     state_length: usize,
     caches: Vec<Vec<Cache>>,
     capacity: usize,
+    /// The work of one row, as the bytes of weights that would take as long.
+    row_bytes: usize,
     order: Order,
     /// One for each thread.
     desks: Vec<Desk>,
@@ -48,7 +51,7 @@ pub struct CpuStage {
 /// What a thread keeps while it takes a block through the program.
 #[derive(Default)]
 struct Desk {
-    scratch: Vec<Aligned>,
+    workspace: Workspace,
     /// The block's rows, if they are not together in the batch.
     input: Vec<f32>,
     output: Vec<f32>,
@@ -60,7 +63,18 @@ impl CpuStage {
         let (state_offsets, state_length) = program.state_layout(false);
         let caches = program.states.iter().map(|_| Vec::new()).collect();
         let (states, capacity, order, desks) = Default::default();
+        let unweighted = |step: &Step| match step.operation {
+            Operation::Matmul { depth } => step.output.stride * depth,
+            Operation::Linear | Operation::Product | Operation::Gated(_) if step.parts > 1 => {
+                step.output.stride * step.inputs[0].width
+            }
+            _ => 0,
+        };
+        let row_bytes = store.genome_bytes
+            + 32 * program.output_width
+            + program.steps.iter().map(unweighted).sum::<usize>();
         Ok(Self {
+            row_bytes,
             level,
             program,
             store,
@@ -160,43 +174,57 @@ impl Stage for CpuStage {
     }
 
     fn wants_threads(&self, batch: &Batch<'_>) -> bool {
-        let row_bytes = self.store.genome_bytes + 32 * self.program.output_width;
-        batch.tuning.multi_core && batch.rows() * row_bytes >= WAKE_BYTES
+        batch.tuning.multi_core && batch.rows() * self.row_bytes >= WAKE_BYTES
     }
 
     fn start(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<Option<Pending>> {
+        self.run_steps(self.program.steps.len(), batch, input, output).map(|()| None)
+    }
+
+    fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()> {
+        self.run_steps(self.program.lasting_steps(), batch, input, &mut [])
+    }
+}
+
+impl CpuStage {
+    /// Runs the first `count` steps. Unless those are all, there is no output.
+    fn run_steps(
+        &mut self,
+        count: usize,
+        batch: &Batch<'_>,
+        input: &[f32],
+        output: &mut [f32],
+    ) -> Result<()> {
         if batch.rows() == 0 {
-            return Ok(None);
+            return Ok(());
         }
+        let output_width = if count == self.program.steps.len() { self.program.output_width } else { 0 };
         let threads = if self.wants_threads(batch) { rayon::current_num_threads() } else { 1 };
         let (agents, workers) = self.blocks(batch, threads);
         let (program, rows) = (&*self.program, agents * batch.steps);
         let tuning = Tuning { multi_core: workers < threads, ..batch.tuning };
         let (batch, indices) = self.order.sort(Batch { tuning, ..*batch }, self.capacity);
         self.desks.resize_with(workers.max(self.desks.len()), Desk::default);
-        for Desk { scratch, input, output } in &mut self.desks[..workers] {
+        for Desk { workspace, input, output } in &mut self.desks[..workers] {
             // Which thread gets a block varies, and none may allocate when it first does.
             if indices.is_some() {
                 input.reserve((rows * program.input_width).saturating_sub(input.len()));
-                output.reserve((rows * program.output_width).saturating_sub(output.len()));
+                output.reserve((rows * output_width).saturating_sub(output.len()));
             }
-            scratch.resize_with(program.scratch.len(), Aligned::default);
-            scratch
-                .iter_mut()
-                .zip(&program.scratch)
-                .try_for_each(|(buffer, width)| buffer.reserve(rows * width))?;
+            workspace.reserve(program, rows)?;
         }
 
         let shared = Shared {
             level: self.level,
             program,
+            steps: &program.steps[..count],
             store: &self.store,
             states: Canvas::new(&mut self.states),
             state_offsets: &self.state_offsets,
             state_length: self.state_length,
             caches: &self.caches,
         };
-        let [inputs, outputs] = [program.input_width, program.output_width].map(|width| width * batch.steps);
+        let [inputs, outputs] = [program.input_width, output_width].map(|width| width * batch.steps);
         let (output, taken) = (Canvas::new(output), AtomicUsize::new(0));
         let work = |desk: &mut Desk| {
             while let first = taken.fetch_add(agents, Relaxed)
@@ -214,7 +242,7 @@ impl Stage for CpuStage {
                 };
                 // SAFETY: blocks are disjoint parts of a batch whose slots ascend.
                 let mut run = |input: &[f32], output: &mut [f32]| unsafe {
-                    Frame::run(&shared, block, &mut desk.scratch, input, output)
+                    Frame::run(&shared, block, &mut desk.workspace, input, output)
                 };
                 let Some(indices) = indices else {
                     run(&input[first * inputs..], write(first, range.len()).row(0));
@@ -232,7 +260,7 @@ impl Stage for CpuStage {
                     .for_each(|index| desk.input.extend_from_slice(&input[index * inputs..][..inputs]));
                 desk.output.resize(indices.len() * outputs, 0.0);
                 run(&desk.input, &mut desk.output);
-                for (index, values) in indices.zip(desk.output.chunks(outputs)) {
+                for (index, values) in indices.zip(desk.output.chunks(outputs.max(1))) {
                     write(index, 1).row(0).copy_from_slice(values);
                 }
             }
@@ -241,6 +269,6 @@ impl Stage for CpuStage {
             [desk] => work(desk),
             several => several.par_iter_mut().for_each(work),
         }
-        Ok(None)
+        Ok(())
     }
 }

@@ -3,13 +3,16 @@
 //! Every parameter is stored transposed, so that a vector holds sixteen neighbouring outputs. Shared
 //! matrices are also cut into panels of a few vectors' width, which a product reads front to back.
 //!
+//! A quantised matrix has [panels of its own kind](neurula_tensor::blocks::PANEL). A shared matrix of `x·W` is
+//! not packed at all, but read from its tensor.
+//!
 //! A pool is a list of pages, so growing it moves nothing. Within a page the slots of one parameter lie
 //! together, so one operation over a block of agents reads one stream. A genome takes no padding.
 
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use fearless_simd::Simd;
-use neurula_tensor::{DType, Parameter, Program, Result, Source, Tensor};
+use neurula_tensor::{DType, Operation, Parameter, Program, Result, Source, Tensor, blocks::PANEL};
 use rayon::prelude::*;
 
 use crate::{
@@ -39,6 +42,8 @@ struct Packing {
     panel_shift: u32,
     /// The elements in a panel.
     panel_length: usize,
+    /// Whether a step reads the shared tensor as it is.
+    is_plain: bool,
 }
 
 /// One agent's values of one parameter.
@@ -139,6 +144,7 @@ pub struct Store {
     source: Source,
     /// Indexed like the program's parameters.
     packings: Vec<Packing>,
+    plain: Vec<Option<Tensor>>,
     pages: Vec<Aligned>,
     /// A page has `1 << page_shift` slots.
     page_shift: u32,
@@ -150,24 +156,36 @@ pub struct Store {
 impl Store {
     /// `panel` is the number of rows in a panel of a shared matrix: a power of two, at least [`LANES`].
     pub fn new(program: &Program, source: Source, panel: usize) -> Result<Self> {
-        let genome_bytes: usize = program.used_parameters().map(|(_, p)| p.dtype.bytes(p.genes.len())).sum();
+        program.require_source(source)?;
+        let genome_bytes = program.weight_bytes();
         let page_slots = if source == Source::Own { PAGE_BYTES / genome_bytes.max(1) } else { 1 };
         let page_shift = page_slots.clamp(1, 1 << 16).ilog2();
         let mut packings = vec![Packing::default(); program.parameters.len()];
+        // By parameter: whether it is read packed, and whether as it is.
+        let mut uses = vec![[false; 2]; packings.len()];
+        for step in &program.steps {
+            let is_plain = step.operation == Operation::Product && source == Source::Shared;
+            for (position, id) in step.parameters.iter().enumerate() {
+                uses[id.index()][usize::from(is_plain && position == 0)] = true;
+            }
+        }
         let mut offset = 0;
         for (index, parameter) in program.used_parameters() {
             let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
             let (pitch, panel_shift) = match source {
                 Source::Own => (rows, ONE_PANEL),
+                Source::Shared if dtype.is_quantized() => (PANEL, PANEL.ilog2()),
                 Source::Shared => (rows.next_multiple_of(LANES).min(panel), panel.ilog2()),
             };
-            let panel_length = pitch * columns;
-            let slot_bytes = dtype.bytes(rows.div_ceil(pitch) * panel_length);
-            packings[index] = Packing { dtype, offset, slot_bytes, pitch, panel_shift, panel_length };
+            let (panel_length, [is_packed, is_plain]) = (pitch * columns, uses[index]);
+            let slot_bytes = if is_packed { dtype.bytes(rows.div_ceil(pitch) * panel_length) } else { 0 };
+            packings[index] =
+                Packing { dtype, offset, slot_bytes, pitch, panel_shift, panel_length, is_plain };
             offset += (slot_bytes << page_shift).next_multiple_of(64);
         }
         let page_bytes = offset + SLACK_BYTES;
-        let mut store = Self { source, packings, pages: Vec::new(), page_shift, page_bytes, genome_bytes };
+        let (plain, pages) = (vec![None; packings.len()], Vec::new());
+        let mut store = Self { source, packings, plain, pages, page_shift, page_bytes, genome_bytes };
         if source == Source::Shared {
             store.reserve(1)?;
         }
@@ -205,6 +223,11 @@ impl Store {
         Matrix { bytes: &bytes[start..], packing: &self.packings[parameter] }
     }
 
+    /// The shared matrix of a product that reads it as it is.
+    pub fn plain(&self, parameter: usize) -> Option<&Tensor> {
+        self.plain[parameter].as_ref()
+    }
+
     /// With shared weights, every slot has the same values.
     #[inline(always)]
     pub fn series(&self, parameter: usize) -> Series<'_> {
@@ -235,12 +258,19 @@ impl Store {
     pub fn set_shared(&mut self, index: usize, parameter: &Parameter, tensor: &Tensor) {
         /// Below this, waking other threads takes longer than packing.
         const PARALLEL_BYTES: usize = 1 << 20;
-        let Packing { dtype, pitch, panel_length, .. } = self.packings[index];
+        let Packing { dtype, pitch, panel_length, slot_bytes, is_plain, .. } = self.packings[index];
+        self.plain[index] = is_plain.then(|| tensor.clone());
+        if slot_bytes == 0 {
+            return;
+        }
         let [_, columns] = parameter.matrix();
-        let pack = |(panel, rows): (&mut [u8], &[u8])| {
-            dtype.transpose(rows, panel, [rows.len() / dtype.bytes(columns), columns], [columns, pitch]);
+        let pack = |(panel, rows): (&mut [u8], &[u8])| match dtype.blocks() {
+            Some(blocks) => blocks.interleave(rows, panel),
+            None => {
+                dtype.transpose(rows, panel, [rows.len() / dtype.bytes(columns), columns], [columns, pitch])
+            }
         };
-        let (target, source, size) = (self.bytes_mut(index, 0), tensor.bytes(), dtype.bytes(panel_length));
+        let (target, source, size) = (self.bytes_mut(index, 0), tensor.contents(), dtype.bytes(panel_length));
         if source.len() < PARALLEL_BYTES {
             target.chunks_mut(size).zip(source.chunks(size)).for_each(pack);
         } else {

@@ -11,9 +11,9 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use neurula_tensor::DType;
 
 use crate::{
-    frame::Tile,
     product::BLOCK_COLUMNS,
     store::Page,
+    tile::Tile,
     vector::{Element, LANES, LINE, Vector, prefetch, splat, store, with_element},
     window::Window,
 };

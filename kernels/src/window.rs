@@ -69,7 +69,19 @@ pub struct Window<'a> {
     borrow: PhantomData<&'a mut [f32]>,
 }
 
-impl Window<'_> {
+impl<'a> Window<'a> {
+    /// All of `values`, in rows of `width`.
+    pub fn over(values: &'a mut [f32], width: usize) -> Self {
+        let height = values.len() / width;
+        Self { start: values.as_mut_ptr(), height, width, stride: width, borrow: PhantomData }
+    }
+
+    /// Only one of the rows.
+    pub fn only(&mut self, row: usize) -> Window<'_> {
+        let width = self.width;
+        Window::over(self.row(row), width)
+    }
+
     #[inline(always)]
     pub fn row(&mut self, row: usize) -> &mut [f32] {
         assert!(row < self.height);
@@ -89,9 +101,11 @@ impl Window<'_> {
 
     /// The same values as one long row, if there are no gaps between the rows.
     #[inline(always)]
-    pub fn flattened(self) -> Self {
+    pub fn flattened(&mut self) -> Window<'_> {
         let length = self.height * self.width;
-        if self.stride == self.width && length > 0 { Self { height: 1, width: length, ..self } } else { self }
+        let (height, width) =
+            if self.stride == self.width && length > 0 { (1, length) } else { (self.height, self.width) };
+        Window { height, width, ..*self }
     }
 
     #[inline(always)]

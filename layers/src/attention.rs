@@ -1,10 +1,10 @@
-//! Grouped-query attention and its rotary position embedding.
+//! Grouped-query attention.
 
 use bevy_ecs::component::Component;
-use neurula_tensor::{Result, Value, ensure};
+use neurula_tensor::{Result, Scoring, Value, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::{Layer, Scope, Weights, layer::weights_field};
+use crate::{Layer, RmsNorm, Rope, Scope, Weights, layer::weights_field};
 
 /// Multi-head or grouped-query self-attention, as in transformers' `LlamaAttention`. It is as wide as
 /// its input.
@@ -14,7 +14,7 @@ use crate::{Layer, Scope, Weights, layer::weights_field};
 ///
 /// Tensors: `q_proj.weight` `[heads·head_size, width]`, `k_proj.weight` and `v_proj.weight`
 /// `[key_heads·head_size, width]`, `o_proj.weight` `[width, heads·head_size]`, each followed by its `bias`
-/// if there are biases.
+/// if it has one. `q_norm.weight`, `k_norm.weight` and `v_norm.weight` `[head_size]` come before `o_proj`.
 #[derive(Component, Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Attention {
@@ -24,7 +24,13 @@ pub struct Attention {
     causal: bool,
     window: Option<usize>,
     bias: bool,
+    output_bias: bool,
+    joined: bool,
+    /// Of the queries, the keys and the values.
+    norms: [Option<RmsNorm>; 3],
     rope: Option<Rope>,
+    scale: Option<f32>,
+    soft_cap: Option<f32>,
     weights: Weights,
 }
 
@@ -39,7 +45,12 @@ impl Attention {
             causal: true,
             window: None,
             bias: false,
+            output_bias: false,
+            joined: false,
+            norms: Default::default(),
             rope: None,
+            scale: None,
+            soft_cap: None,
             weights,
         }
     }
@@ -66,7 +77,45 @@ impl Attention {
 
     /// Sets whether the four projections have biases.
     pub fn bias(self, bias: bool) -> Self {
-        Self { bias, ..self }
+        Self { bias, output_bias: bias, ..self }
+    }
+
+    /// Sets that for the output projection alone.
+    pub fn output_bias(self, output_bias: bool) -> Self {
+        Self { output_bias, ..self }
+    }
+
+    /// Makes queries, keys and values, in this order, with one projection called `qkv_proj`.
+    pub fn joined(self, joined: bool) -> Self {
+        Self { joined, ..self }
+    }
+
+    /// Normalises each head of the queries, before RoPE.
+    pub fn query_norm(mut self, norm: RmsNorm) -> Self {
+        self.norms[0] = Some(norm);
+        self
+    }
+
+    /// The same for the keys.
+    pub fn key_norm(mut self, norm: RmsNorm) -> Self {
+        self.norms[1] = Some(norm);
+        self
+    }
+
+    /// The same for the values.
+    pub fn value_norm(mut self, norm: RmsNorm) -> Self {
+        self.norms[2] = Some(norm);
+        self
+    }
+
+    /// Sets the factor on each score. The default is 1/√`head_size`.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// Replaces each scaled score `s` by `cap · tanh(s / cap)`.
+    pub fn soft_cap(self, cap: f32) -> Self {
+        Self { soft_cap: Some(cap), ..self }
     }
 
     /// Turns queries and keys by their position.
@@ -88,67 +137,29 @@ impl Layer for Attention {
         ensure!(divides, Invalid, "{heads} heads do not divide width {width}; set a head size");
         let size = self.head_size.unwrap_or(width / heads);
 
-        let mut queries = scope.projection("q_proj.", input, heads.saturating_mul(size), bias)?;
-        let mut keys = scope.projection("k_proj.", input, key_heads * size, bias)?;
-        let values = scope.projection("v_proj.", input, key_heads * size, bias)?;
-        if let Some(rope) = self.rope {
-            let frequencies = rope.frequencies(size)?;
-            (queries, keys) = (scope.rope(queries, &frequencies)?, scope.rope(keys, &frequencies)?);
-        }
-        let mixed = scope.attention([queries, keys, values], size, self.causal, self.window)?;
-        scope.projection("o_proj.", mixed, width, bias)
-    }
-}
-
-/// Rotary position embedding. The two halves of a head pair up, as in transformers.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rope {
-    base: f64,
-    scaling: Option<Scaling>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum Scaling {
-    Linear { factor: f64 },
-    Llama3 { factor: f64, low: f64, high: f64, context: f64 },
-}
-
-impl Rope {
-    /// Pair `i` of a head of width `n` turns by `base^(-2i/n)` radians a step. 10,000 is usual.
-    pub fn new(base: f64) -> Self {
-        Self { base, scaling: None }
-    }
-
-    /// Slows every pair by `factor`.
-    pub fn linear(self, factor: f64) -> Self {
-        Self { scaling: Some(Scaling::Linear { factor }), ..self }
-    }
-
-    /// Llama 3's scaling. Pairs that make fewer than `low` turns in `context` steps slow by `factor`,
-    /// those that make more than `high` stay as they are, and those between are blended.
-    pub fn llama3(self, factor: f64, low: f64, high: f64, context: usize) -> Self {
-        Self { scaling: Some(Scaling::Llama3 { factor, low, high, context: context as f64 }), ..self }
-    }
-
-    fn frequencies(self, head_size: usize) -> Result<Vec<f64>> {
-        ensure!(head_size.is_multiple_of(2), Invalid, "RoPE needs an even head size, not {head_size}");
-        ensure!(
-            self.base > 0.0 && self.base.is_finite(),
-            Invalid,
-            "the RoPE base {} is not above 0",
-            self.base
-        );
-        let scale = |frequency: f64| match self.scaling {
-            None => frequency,
-            Some(Scaling::Linear { factor }) => frequency / factor,
-            Some(Scaling::Llama3 { factor, low, high, context }) => {
-                let turns = context * frequency / std::f64::consts::TAU;
-                let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
-                frequency * (kept + (1.0 - kept) / factor)
-            }
+        let (wide, narrow) = (heads.saturating_mul(size), key_heads.saturating_mul(size));
+        let mut parts = if self.joined {
+            let all =
+                scope.projection("qkv_proj.", input, wide.saturating_add(narrow.saturating_mul(2)), bias)?;
+            [all.slice(0, wide)?, all.slice(wide, narrow)?, all.slice(wide + narrow, narrow)?]
+        } else {
+            let mut project = |prefix, outputs| scope.projection(prefix, input, outputs, bias);
+            [project("q_proj.", wide)?, project("k_proj.", narrow)?, project("v_proj.", narrow)?]
         };
-        Ok((0..head_size).step_by(2).map(|i| scale(self.base.powf(-(i as f64) / head_size as f64))).collect())
+        for ((part, norm), prefix) in parts.iter_mut().zip(&self.norms).zip(["q_norm.", "k_norm.", "v_norm."])
+        {
+            if let Some(norm) = norm {
+                let by_head = scope.reshape(*part, &[part.width() / size, size])?;
+                let normal = norm.apply(scope, prefix, by_head)?;
+                *part = scope.reshape(normal, part.shape())?;
+            }
+        }
+        if let Some(rope) = &self.rope {
+            let rotation = rope.rotation(size)?;
+            (parts[0], parts[1]) = (scope.rope(parts[0], &rotation)?, scope.rope(parts[1], &rotation)?);
+        }
+        let scoring = Scoring::new(size).causal(self.causal).window(self.window).cap(self.soft_cap);
+        let mixed = scope.attention(parts, self.scale.map_or(scoring, |scale| scoring.scale(scale)))?;
+        scope.projection("o_proj.", mixed, width, self.output_bias)
     }
 }

@@ -14,13 +14,19 @@ use crate::{Layer, Scope, Weights, layer::weights_field};
 pub struct Embedding {
     vocabulary: usize,
     width: usize,
+    scale: f32,
     weights: Weights,
 }
 
 impl Embedding {
     /// A table of `width` numbers for each id below `vocabulary`.
     pub fn new(vocabulary: usize, width: usize) -> Self {
-        Self { vocabulary, width, weights: Weights::default() }
+        Self { vocabulary, width, scale: 1.0, weights: Weights::default() }
+    }
+
+    /// Multiplies each vector by `scale`. A layer that is tied to the table does not see that.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale, ..self }
     }
 }
 
@@ -31,6 +37,7 @@ impl Layer for Embedding {
 
     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
         let table = scope.parameter("weight", &[self.vocabulary, self.width], Init::Uniform(-1.0, 1.0))?;
-        scope.gather(input, table)
+        let row = scope.gather(input, table)?;
+        if self.scale == 1.0 { Ok(row) } else { scope.scale(row, self.scale) }
     }
 }

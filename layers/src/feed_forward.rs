@@ -1,4 +1,4 @@
-//! The gated feed-forward block of transformers.
+//! The feed-forward block of transformers.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Activation, Result, Value};
@@ -6,46 +6,63 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Layer, Scope, Weights, layer::weights_field};
 
-/// `down(activation(gate(x)) · up(x))`, as wide as its input.
+/// `down(activation(gate(x)) · up(x))` or, without a gate, `down(activation(up(x)))`. It is as wide as its
+/// input.
 ///
 /// Tensors: `gate_proj.weight` and `up_proj.weight` `[inner, width]`, `down_proj.weight` `[width, inner]`,
 /// each followed by its `bias` if there are biases.
 #[derive(Component, Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct GatedFeedForward {
+pub struct FeedForward {
     inner: usize,
+    gated: bool,
     bias: bool,
     activation: Activation,
     weights: Weights,
 }
 
-impl GatedFeedForward {
+impl FeedForward {
     /// A block of this inner width, with a SiLU gate and no biases.
-    pub fn new(inner: usize) -> Self {
-        Self { inner, bias: false, activation: Activation::Silu, weights: Weights::default() }
+    pub fn gated(inner: usize) -> Self {
+        Self { inner, gated: true, bias: false, activation: Activation::Silu, weights: Weights::default() }
     }
 
-    /// Sets the function applied to the gate.
+    /// A block of this inner width, with GELU, no gate and no biases.
+    pub fn plain(inner: usize) -> Self {
+        Self { gated: false, activation: Activation::Gelu, ..Self::gated(inner) }
+    }
+
+    /// Sets the activation.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }
 
-    /// Sets whether the three projections have biases.
+    /// Sets whether the projections have biases.
     pub fn bias(self, bias: bool) -> Self {
         Self { bias, ..self }
     }
 }
 
-impl Layer for GatedFeedForward {
-    const KIND: &'static str = "gated_feed_forward";
+impl Layer for FeedForward {
+    const KIND: &'static str = "feed_forward";
 
     weights_field!();
 
     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
-        let gate = scope.projection("gate_proj.", input, self.inner, self.bias)?;
-        let gate = scope.activate(gate, self.activation)?;
-        let up = scope.projection("up_proj.", input, self.inner, self.bias)?;
-        let gated = scope.multiply(gate, up)?;
-        scope.projection("down_proj.", gated, input.width(), self.bias)
+        let &Self { inner, gated, bias, activation, .. } = self;
+        let hidden = if gated && !bias && !self.weights.transposed {
+            let gate = scope.matrix("gate_proj.weight", [inner, input.width()])?;
+            let up = scope.matrix("up_proj.weight", [inner, input.width()])?;
+            scope.gated(input, [gate, up], activation)?
+        } else {
+            let first =
+                scope.projection(if gated { "gate_proj." } else { "up_proj." }, input, inner, bias)?;
+            let active = scope.activate(first, activation)?;
+            match gated.then(|| scope.projection("up_proj.", input, inner, bias)).transpose()? {
+                Some(up) => scope.multiply(active, up)?,
+                None => active,
+            }
+        };
+        scope.projection("down_proj.", hidden, input.width(), bias)
     }
 }

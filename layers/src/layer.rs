@@ -24,11 +24,24 @@ pub trait Layer: Component<Mutability = Mutable> + Clone + Serialize + Deseriali
     /// turn one step of `input` into one step of output.
     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value>;
 
-    /// Stores the weights as `dtype`, one of [`DType::WEIGHTS`]. Any other fails when the network is built.
+    /// Stores the weights as `dtype`, as by [`Weights::convert`]. If that fails, so does building the network.
     fn dtype(mut self, dtype: DType) -> Self {
         if self.weights_mut().convert(dtype).is_err() {
             self.weights_mut().dtype = dtype;
         }
+        self
+    }
+
+    /// Replaces one dotted part of its tensors' names, such as `up_proj`, to match a checkpoint.
+    fn rename(mut self, part: impl Into<String>, name: impl Into<String>) -> Self {
+        self.weights_mut().renames.insert(part.into(), name.into());
+        self
+    }
+
+    /// Gives the weights of its [projections](Scope::projection) the shape `[inputs, outputs]`, so that they
+    /// compute `x·W` and skip zeros in `x`.
+    fn transposed(mut self, transposed: bool) -> Self {
+        self.weights_mut().transposed = transposed;
         self
     }
 

@@ -1,6 +1,9 @@
 //! From layers to one graph.
 
-use std::ops::{Deref, DerefMut, Range};
+use std::{
+    collections::BTreeSet,
+    ops::{Deref, DerefMut, Range},
+};
 
 use neurula_tensor::{
     Context, DType, Error, Graph, Init, InputKind, Noise, ParameterId, Place, Result, Tensor, Value, ensure,
@@ -71,8 +74,9 @@ impl Lowered {
         self.layers.push((block.name.clone(), self.tensors.len()..0));
         let nested = Some(&mut block.nested[..]);
         let mut scope =
-            Scope { lowered: self, name: &block.name, index, weights, used: Vec::new(), nested, fill };
+            Scope { lowered: self, name: &block.name, index, weights, used: BTreeSet::new(), nested, fill };
         let output = block.layer.lower_any(&mut scope, input)?;
+        let output = scope.reshape(output, &[output.width()])?;
         scope.claim_nodes();
 
         let Scope { weights, used, nested, .. } = scope;
@@ -83,25 +87,23 @@ impl Lowered {
         );
         let held = weights.iter().map(|(name, _)| name).chain(weights.ties.keys().map(String::as_str));
         for name in held {
-            ensure!(
-                used.iter().any(|used| used == name),
-                Invalid,
-                "it has no use for `{name}`, only for {used:?}"
-            );
+            ensure!(used.contains(name), Invalid, "it has no use for `{name}`, only for {used:?}");
         }
+        weights.require_blocks()?;
         *block.layer.tensors_mut() = weights;
         self.layers[index].1.end = self.tensors.len();
         Ok(output)
     }
 }
 
-/// The [`Graph`] as one layer sees it while lowering. It dereferences to the graph.
+/// The [`Graph`] as one layer sees it while lowering. It dereferences to the graph. A layer's input is
+/// flat, and its output is laid flat again.
 pub struct Scope<'a> {
     lowered: &'a mut Lowered,
     name: &'a str,
     index: usize,
     weights: Weights,
-    used: Vec<String>,
+    used: BTreeSet<String>,
     /// `None` once they have been lowered.
     nested: Option<&'a mut [Block]>,
     fill: Fill<'a>,
@@ -110,7 +112,8 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     /// Declares the layer's tensor called `name`.
     pub fn parameter(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
-        self.used.push(name.to_owned());
+        let name = &*self.weights.renamed(name);
+        self.used.insert(name.to_owned());
         let id = match self.weights.ties.get(name) {
             Some(earlier) => self.find(earlier).ok_or_else(|| {
                 Error::Missing(format!("`{name}` is tied to `{earlier}`, which no earlier layer has"))
@@ -140,7 +143,7 @@ impl Scope<'_> {
                 (declare(graph, found.dtype())?, found)
             }
             (None, Fill::Random(noise)) => {
-                let id = declare(graph, self.weights.dtype())?;
+                let id = declare(graph, self.weights.dtype_for(name, shape))?;
                 let parameter = &graph.parameters()[id.index()];
                 let mut values = vec![0.0; parameter.genes.len()];
                 parameter.draw(noise, &mut values);
@@ -153,12 +156,19 @@ impl Scope<'_> {
         Ok(id)
     }
 
+    /// Declares a weight of shape `[outputs, inputs]`, drawn as PyTorch draws that of a linear layer.
+    pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<ParameterId> {
+        self.parameter(name, &shape, Init::fan_in(shape[1]))
+    }
+
     /// Declares `{prefix}weight` and, if there is a `bias`, `{prefix}bias`, and applies them to `x`.
     pub fn projection(&mut self, prefix: &str, x: Value, outputs: usize, bias: bool) -> Result<Value> {
-        let init = Init::fan_in(x.width());
-        let weight = self.parameter(&format!("{prefix}weight"), &[outputs, x.width()], init.clone())?;
+        let (inputs, transposed) = (x.shape()[x.shape().len() - 1], self.weights.transposed);
+        let (shape, init) =
+            (if transposed { [inputs, outputs] } else { [outputs, inputs] }, Init::fan_in(inputs));
+        let weight = self.parameter(&format!("{prefix}weight"), &shape, init.clone())?;
         let bias = bias.then(|| self.parameter(&format!("{prefix}bias"), &[outputs], init)).transpose()?;
-        self.linear(x, weight, bias)
+        if transposed { self.product(x, weight, bias) } else { self.linear(x, weight, bias) }
     }
 
     /// Runs the layers nested in this one, in order, on `input`. A layer may call this once.
@@ -167,6 +177,7 @@ impl Scope<'_> {
             .nested
             .take()
             .ok_or_else(|| Error::Invalid("nested layers can be lowered only once".into()))?;
+        let input = self.reshape(input, &[input.width()])?;
         self.claim_nodes();
         self.lowered.chain(blocks, &format!("{}.", self.name), self.fill, input)
     }

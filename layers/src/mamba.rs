@@ -6,6 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Layer, Scope, Weights, layer::weights_field};
 
+/// The bias of the step size. Softplus is close to `exp` here, so first step sizes spread evenly in log from
+/// 0.001 to 0.1.
+pub(crate) const FIRST_STEPS: Init = Init::Uniform(-6.9, -2.25);
+
+/// Declares `conv1d`, and applies it and SiLU.
+pub(crate) fn convolve(scope: &mut Scope<'_>, x: Value, taps: usize, bias: bool) -> Result<Value> {
+    let init = Init::fan_in(taps);
+    let weight = scope.parameter("conv1d.weight", &[x.width(), 1, taps], init.clone())?;
+    let bias = bias.then(|| scope.parameter("conv1d.bias", &[x.width()], init)).transpose()?;
+    let convolved = scope.convolution(x, weight, bias)?;
+    scope.activate(convolved, Activation::Silu)
+}
+
 /// The selective state-space mixer of Mamba, as in transformers' `MambaMixer`. It is as wide as its input.
 ///
 /// Each agent keeps the convolution's window and the scan's state, whose size does not grow with time.
@@ -98,18 +111,12 @@ impl Layer for Mamba {
         let (state, rank) = (self.state, self.step_rank.unwrap_or(input.width().div_ceil(16)));
 
         let both = scope.projection("in_proj.", input, inner.saturating_mul(2), self.bias)?;
-        let init = Init::fan_in(self.taps);
-        let weight = scope.parameter("conv1d.weight", &[inner, 1, self.taps], init.clone())?;
-        let bias =
-            self.convolution_bias.then(|| scope.parameter("conv1d.bias", &[inner], init)).transpose()?;
-        let signal = scope.convolution(both.slice(0, inner)?, weight, bias)?;
-        let signal = scope.activate(signal, Activation::Silu)?;
+        let signal = convolve(scope, both.slice(0, inner)?, self.taps, self.convolution_bias)?;
 
         let selection =
             scope.projection("x_proj.", signal, rank.saturating_add(state.saturating_mul(2)), false)?;
         let weight = scope.parameter("dt_proj.weight", &[inner, rank], Init::fan_in(rank))?;
-        // Softplus is close to `exp` here, so first step sizes spread evenly in log from 0.001 to 0.1.
-        let bias = scope.parameter("dt_proj.bias", &[inner], Init::Uniform(-6.9, -2.25))?;
+        let bias = scope.parameter("dt_proj.bias", &[inner], FIRST_STEPS)?;
         let step = scope.linear(selection.slice(0, rank)?, weight, Some(bias))?;
         let step = scope.activate(step, Activation::Softplus)?;
 

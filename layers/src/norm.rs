@@ -1,26 +1,28 @@
 //! RMS norm and layer norm.
 
 use bevy_ecs::component::Component;
-use neurula_tensor::{Init, Result, Value};
+use neurula_tensor::{Init, Norm, Result, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{Layer, Scope, Weights, layer::weights_field};
 
 const EPSILON: f32 = 1e-5;
 
-/// `x / √(mean(x²) + epsilon) · weight`
+/// `x / √(mean(x²) + epsilon) · (offset + weight)`
 ///
 /// Tensors: `weight` `[width]`.
 #[derive(Component, Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RmsNorm {
     epsilon: f32,
+    offset: f32,
+    weight: bool,
     weights: Weights,
 }
 
 impl Default for RmsNorm {
     fn default() -> Self {
-        Self { epsilon: EPSILON, weights: Weights::default() }
+        Self { epsilon: EPSILON, offset: 0.0, weight: true, weights: Weights::default() }
     }
 }
 
@@ -34,6 +36,26 @@ impl RmsNorm {
     pub fn epsilon(self, epsilon: f32) -> Self {
         Self { epsilon, ..self }
     }
+
+    /// Sets what is added to the weight. The default is 0, and Gemma's is 1.
+    pub fn offset(self, offset: f32) -> Self {
+        Self { offset, ..self }
+    }
+
+    /// Sets whether there is a weight. By default there is.
+    pub fn weight(self, weight: bool) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// Normalises the last dimension of `x`, as a part of a layer that holds `{prefix}weight`.
+    pub(crate) fn apply(&self, scope: &mut Scope<'_>, prefix: &str, x: Value) -> Result<Value> {
+        let mut norm = Norm::rms(self.epsilon).offset(self.offset);
+        if self.weight {
+            let (shape, init) = (&x.shape()[x.shape().len() - 1..], Init::Constant(1.0 - self.offset));
+            norm = norm.weight(scope.parameter(&format!("{prefix}weight"), shape, init)?);
+        }
+        scope.norm(x, norm)
+    }
 }
 
 impl Layer for RmsNorm {
@@ -42,8 +64,7 @@ impl Layer for RmsNorm {
     weights_field!();
 
     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
-        let weight = scope.parameter("weight", &[input.width()], Init::Constant(1.0))?;
-        scope.rms_norm(input, weight, self.epsilon)
+        self.apply(scope, "", input)
     }
 }
 
@@ -90,6 +111,6 @@ impl Layer for LayerNorm {
         let weight = scope.parameter("weight", &[input.width()], Init::Constant(1.0))?;
         let bias =
             self.bias.then(|| scope.parameter("bias", &[input.width()], Init::Constant(0.0))).transpose()?;
-        scope.layer_norm(input, weight, bias, self.epsilon)
+        scope.norm(input, Norm::layer(self.epsilon).weight(weight).bias(bias))
     }
 }

@@ -6,8 +6,8 @@ use neurula_tensor::{Context, Error, Place, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attention, Block, Conv2d, Embedding, GatedFeedForward, Gru, Layer, LayerNorm, Linear, Lstm, Mamba,
-    Normalizer, Residual, RmsNorm, Softmax,
+    Attention, Block, Conv2d, Decoder, Embedding, Experts, FeedForward, Gru, Layer, LayerNorm, Linear, Lstm,
+    Mamba, Mamba2, Normalizer, PositionEmbedding, Residual, RmsNorm, SoftCap, Softmax,
 };
 
 /// A layer as a saved network describes it. Its [`ExecConfig`](crate::ExecConfig) belongs to one machine,
@@ -42,16 +42,21 @@ impl Default for Registry {
         Self(BTreeMap::new())
             .with::<Attention>()
             .with::<Conv2d>()
+            .with::<Decoder>()
             .with::<Embedding>()
-            .with::<GatedFeedForward>()
+            .with::<Experts>()
+            .with::<FeedForward>()
             .with::<Gru>()
             .with::<LayerNorm>()
             .with::<Linear>()
             .with::<Lstm>()
             .with::<Mamba>()
+            .with::<Mamba2>()
             .with::<Normalizer>()
+            .with::<PositionEmbedding>()
             .with::<Residual>()
             .with::<RmsNorm>()
+            .with::<SoftCap>()
             .with::<Softmax>()
     }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use neurula_tensor::{DType, Result, Tensor};
+use neurula_tensor::{Context, DType, Place, Result, Tensor, ensure};
 use serde::{Deserialize, Serialize};
+
+use crate::experts::ROUTER;
 
 /// A layer's tensors by name, such as `weight` or `in_proj.bias`, and their dtype.
 ///
 /// Shared agents run on these, and the next tick sees any edit. A tensor that a layer needs and lacks is
-/// drawn at random when the network is built. Serialising keeps only the ties; a saved network stores
-/// the tensors themselves.
+/// drawn at random when the network is built. Serialising keeps only how they are named, tied and
+/// turned; a saved network stores the tensors themselves.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Weights {
@@ -17,6 +19,10 @@ pub struct Weights {
     pub(crate) dtype: DType,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) ties: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) renames: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) transposed: bool,
     #[serde(skip)]
     tensors: BTreeMap<String, Tensor>,
 }
@@ -29,13 +35,47 @@ impl Weights {
     }
 
     /// Changes the layer's dtype, and rounds every tensor to it. Agents' own genomes follow.
+    ///
+    /// One of [`DType::QUANTIZED`] goes only to weight matrices whose rows are whole blocks, a router's apart.
+    /// It is an error if the layer has matrices and none is like that.
     pub fn convert(&mut self, dtype: DType) -> Result<()> {
         dtype.require_weight()?;
-        for tensor in self.tensors.values_mut() {
-            *tensor = tensor.to_dtype(dtype)?;
+        let mut converted = Self { dtype, ..self.clone() };
+        for (name, tensor) in converted.tensors.iter_mut().filter(|(name, t)| takes(name, t.shape(), dtype)) {
+            *tensor = tensor.to_dtype(dtype).at(|| Place::Tensor(name.clone()))?;
         }
-        self.dtype = dtype;
+        converted.require_blocks()?;
+        *self = converted;
         Ok(())
+    }
+
+    /// The dtype of a tensor that is drawn at random.
+    pub(crate) fn dtype_for(&self, name: &str, shape: &[usize]) -> DType {
+        let dtype = if self.dtype.is_quantized() { self.dtype } else { self.dtype() };
+        if takes(name, shape, dtype) { dtype } else { DType::F32 }
+    }
+
+    /// Fails if a block format was asked for, and fits none of the matrices.
+    pub(crate) fn require_blocks(&self) -> Result<()> {
+        let (dtype, matrices) = (self.dtype, || self.iter().filter(|(name, t)| is_matrix(name, t.shape())));
+        if let Some((name, tensor)) = matrices().next().filter(|_| dtype.is_quantized()) {
+            ensure!(
+                matrices().any(|(name, tensor)| takes(name, tensor.shape(), dtype)),
+                Invalid,
+                "{dtype} needs rows that are whole blocks of {}, but `{name}` has shape {:?}",
+                dtype.block_length(),
+                tensor.shape()
+            );
+        }
+        Ok(())
+    }
+
+    /// `name` with each of its dotted parts renamed.
+    pub(crate) fn renamed(&self, name: &str) -> String {
+        name.split('.')
+            .map(|part| self.renames.get(part).map_or(part, String::as_str))
+            .collect::<Vec<_>>()
+            .join(".")
     }
 
     /// The tensor called `name`. A tied one is held by the layer that it is tied to.
@@ -72,4 +112,13 @@ impl Weights {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
+}
+
+fn is_matrix(name: &str, shape: &[usize]) -> bool {
+    shape.len() == 2 && name.contains("weight") && name != ROUTER
+}
+
+/// Whether a layer of `dtype` stores this tensor in it.
+fn takes(name: &str, shape: &[usize], dtype: DType) -> bool {
+    !dtype.is_quantized() || (is_matrix(name, shape) && shape[1].is_multiple_of(dtype.block_length()))
 }

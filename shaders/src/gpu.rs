@@ -232,8 +232,8 @@ impl Gpu {
                 wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
             // SAFETY: the source is assembled from our own files. Every loop there counts towards a bound
             // below 2³¹. Every index comes from the program's checked shapes and from the roster, for which
-            // the stage sizes or checks its buffers; the only one read from data, a token id, is clamped. A software
-            // adapter runs in this process's memory, and keeps its checks all the same.
+            // the stage sizes or checks its buffers; those read from data, the ids of rows and experts, are
+            // clamped. A software adapter runs in this process's memory, and keeps its checks all the same.
             let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
             Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: None,

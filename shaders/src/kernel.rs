@@ -2,7 +2,9 @@
 
 use std::f64::consts::TAU;
 
-use neurula_tensor::{Arithmetic, Operation, Program, Step};
+use neurula_tensor::{Arithmetic, INTEGERS, Map, Operation, Program, Rearrangement, Rotation, Step};
+
+use crate::source::function;
 
 /// The turns that all the loops of one thread may take. Mesa's software driver ends them silently at 65,535.
 pub const MOST_TURNS: usize = 60_000;
@@ -36,54 +38,85 @@ impl Kernel {
         let per_row = |text: &str| Self::new(text, row_lanes, 1).turns(16 + 3 * width.div_ceil(row_lanes));
         let per_channel = |text: &str| Self { whole_sequences: true, ..per_element(text) };
 
+        let declared = || &program.parameters[step.parameters[0].index()];
+        let depth = step.inputs.first().map_or(0, |input| input.width);
+
         let kernel = match step.operation {
-            Operation::Constant => expression("return $weight0(at, i, 0u);"),
+            Operation::Constant => expression("return $weight0(at, i / $COLUMNS, i % $COLUMNS);").count("COLUMNS", declared().matrix()[1]),
             Operation::Concat => expression(&concatenation(step)),
             Operation::Activate(activation) => {
-                expression(&format!("return {}($input0(at, i));", crate::source::function(activation)))
+                expression(&format!("return {}($input0(at, i));", function(activation)))
             }
             Operation::Combine(Arithmetic::Add) => expression("return $input0(at, i) + $input1(at, i);"),
             Operation::Combine(Arithmetic::Subtract) => expression("return $input0(at, i) - $input1(at, i);"),
             Operation::Combine(Arithmetic::Multiply) => expression("return $input0(at, i) * $input1(at, i);"),
-            Operation::Gather => {
-                // A user's own shader may have written the id, so it was never checked.
-                let last = program.parameters[step.parameters[0].index()].shape[0] - 1;
-                let id = format!("let id = min(u32($input0(at, 0u)), {last}u);");
-                expression(&format!("{id} return $weight0(at, id, i);"))
-            }
+            Operation::Map(map) => expression(&format!("var x = $input0(at, i); {}", mapping(map))),
+            Operation::Rearrange(ref rearrangement) => expression(&rearranging(rearrangement, step)),
+            Operation::Gather => expression(
+                "let id = $input0(at, 0u); return nan_unless(is_below(id, $IDS), $weight0(at, clamped(id, $IDS), i));",
+            )
+            .count("IDS", declared().shape[0]),
+            Operation::Select => expression(
+                "let id = $input1(at, i / $ROW); const IDS = $DEPTH / $ROW; \
+                 return nan_unless(is_below(id, IDS), $input0(at, clamped(id, IDS) * $ROW + i % $ROW));",
+            )
+            .count("ROW", width / step.inputs[1].width),
+            Operation::Position { .. } => expression("return f32(at.position);"),
+            Operation::Matmul { depth } => defined(include_str!("wgsl/matmul.wgsl"))
+                .count("TERMS", depth)
+                .count("COLUMNS", step.inputs[1].width / depth)
+                .turns(depth),
+            Operation::Route { normalized } => Self::new(include_str!("wgsl/route.wgsl"), lanes(1, 1), 1)
+                .constant("NORMALIZED", normalized)
+                .turns((width / 2 + 1).saturating_mul(depth + 2)),
             Operation::ReadState => expression("return recall(at, $state(at) + i);"),
             Operation::WriteState => defined(include_str!("wgsl/write_state.wgsl")),
-            Operation::Rope { ref frequencies } => {
+            Operation::Rope(Rotation { ref frequencies, head, amplitude }) => {
+                let position = if step.inputs.len() > 1 { "$input1(at, 0u)" } else { "at.position" };
                 let units =
                     frequencies.iter().map(|frequency| (frequency / TAU).rem_euclid(1.0) * 2f64.powi(32));
                 let list = |part: fn(f64) -> String| {
                     format!("array({})", units.clone().map(part).collect::<String>())
                 };
                 defined(include_str!("wgsl/rope.wgsl"))
+                    .line(&format!("fn $position(at: At) -> i32 {{ return i32({position}); }}"))
+                    .count("HEAD", head)
+                    .number("AMPLITUDE", amplitude)
                     .count("HALF", frequencies.len())
                     .constant("WHOLE", list(|units| format!("{}u, ", units as u32)))
                     .constant("FRACTION", list(|units| format!("{:e}f, ", units.fract() as f32)))
             }
-            Operation::Linear => {
+            Operation::Product => {
+                let lanes = lanes(depth.div_ceil(16), 256);
+                Self::new(include_str!("wgsl/accumulate.wgsl"), lanes, width.div_ceil(4)).turns(depth / lanes)
+            }
+            Operation::Linear | Operation::UnroundedLinear | Operation::Gated(_) | Operation::Experts => {
                 // Alone, a team reads 128 bytes at a stretch and gives each lane about 16 inputs.
                 let groups = width.div_ceil(4);
                 let span = groups.next_power_of_two().min(team.unwrap_or(8));
-                let lanes = lanes(span * step.inputs[0].width.div_ceil(16), 256);
+                let lanes = lanes(span * depth.div_ceil(16), 256);
                 Self::new(include_str!("wgsl/linear.wgsl"), lanes, groups.div_ceil(span))
                     .count("SPAN", span)
-                    .turns(step.inputs[0].width / (lanes / span))
+                    .summing(step, include_str!("wgsl/linear_sum.wgsl"), false, depth / (lanes / span))
             }
-            Operation::Norm { centered, epsilon } => per_row(include_str!("wgsl/norm.wgsl"))
+            Operation::Norm { centered, epsilon, offset } => per_row(include_str!("wgsl/norm.wgsl"))
                 .constant("CENTERED", centered)
-                .constant("EPSILON", format!("{epsilon:e}f")),
+                .number("OFFSET", if step.parameters.is_empty() { 1.0 } else { offset })
+                .number("EPSILON", epsilon),
             Operation::Softmax => per_row(include_str!("wgsl/softmax.wgsl")),
             Operation::Convolution => {
-                let taps = program.parameters[step.parameters[0].index()].matrix()[1];
+                let taps = declared().matrix()[1];
                 per_channel(include_str!("wgsl/convolution.wgsl")).count("TAPS", taps).turns(4 * taps)
             }
-            Operation::Scan => per_channel(include_str!("wgsl/scan.wgsl"))
-                .count("SIZE", step.inputs[2].width)
-                .turns(3 * step.inputs[2].width),
+            Operation::Scan | Operation::HeadScan { .. } => {
+                let groups = if let Operation::HeadScan { groups } = step.operation { groups } else { 1 };
+                per_channel(include_str!("wgsl/scan.wgsl"))
+                    .count("SIZE", step.inputs[2].width / groups)
+                    .count("RATES", declared().matrix()[1])
+                    .count("CHANNELS", width / step.inputs[1].width)
+                    .count("SHARING", width / groups)
+                    .turns(3 * step.inputs[2].width / groups)
+            }
             Operation::ConvolveImage(image) => {
                 let ([channels, height, breadth], [down, across]) = (image.shape, image.output());
                 let items = (width / (down * across)).div_ceil(4) * down * across;
@@ -93,10 +126,11 @@ impl Kernel {
                     .count("BREADTH", breadth)
                     .count("DOWN", down)
                     .count("ACROSS", across)
-                    .count("KERNEL", image.kernel)
-                    .count("STRIDE", image.stride)
-                    .count("PADDING", image.padding)
-                    .turns(channels * image.kernel.pow(2))
+                    .pair("KERNEL", image.kernel)
+                    .pair("STRIDE", image.sliding.stride)
+                    .pair("PADDING", image.sliding.padding)
+                    .pair("DILATION", image.sliding.dilation)
+                    .turns(channels * image.kernel[0] * image.kernel[1])
             }
             Operation::Attention { heads, causal, window } => {
                 let attend = match team {
@@ -112,13 +146,13 @@ impl Kernel {
                 let attend = attend
                     .count("SIZE", heads.size)
                     .count("GROUP", heads.queries / heads.keys)
-                    .constant("SCALE", format!("{:e}f", heads.scale()))
+                    .number("SCALE", heads.scale)
                     .constant("CAUSAL", causal);
                 let remember =
                     Self::spread(include_str!("wgsl/remember.wgsl"), heads.key_width(), team.unwrap_or(64));
                 let with_cache = |mut kernel: Self| {
                     kernel.text += include_str!("wgsl/cache.wgsl");
-                    kernel.count("KEY_WIDTH", heads.key_width()).count("WINDOW", window)
+                    kernel.count("KEY_WIDTH", heads.key_width()).count("WINDOW", window).number("CAP", heads.cap.unwrap_or(0.0))
                 };
                 return [attend, remember].map(with_cache).into();
             }
@@ -126,10 +160,48 @@ impl Kernel {
         vec![kernel]
     }
 
-    /// The kernel for a linear step with shared weights and many rows.
-    pub fn product(step: &Step) -> Self {
-        Self { rows: 64, ..Self::new(include_str!("wgsl/product.wgsl"), 256, step.output.width.div_ceil(64)) }
-            .turns(18 * step.inputs[0].width.div_ceil(16))
+    /// The kernel for a product with shared weights and many rows, if the step is one.
+    pub fn product(step: &Step) -> Option<Self> {
+        matches!(
+            step.operation,
+            Operation::Linear | Operation::UnroundedLinear | Operation::Product | Operation::Gated(_)
+        )
+        .then(|| {
+            let blocks = step.output.width.div_ceil(64);
+            Self { rows: 64, ..Self::new(include_str!("wgsl/product.wgsl"), 256, blocks) }
+                .constant("TRANSPOSED", step.operation != Operation::Product)
+                .summing(
+                    step,
+                    include_str!("wgsl/product_sum.wgsl"),
+                    true,
+                    18 * step.inputs[0].width.div_ceil(16),
+                )
+        })
+    }
+
+    /// Adds a copy of `sum`, which takes `turns`, for each of the step's matrices, and `$outputs`.
+    fn summing(self, step: &Step, sum: &str, four_rows: bool, turns: usize) -> Self {
+        let (at, first, result) =
+            if four_rows { ("array<At, 4>", "at[0]", "mat4x4f") } else { ("At", "at", "vec4f") };
+        let outputs =
+            |body: &str| format!("fn $outputs(at: {at}, group: u32, lane: u32) -> {result} {{ {body} }}");
+        let kernel = self.line(&sum.replace('#', "0")).turns(turns);
+        let Operation::Gated(activation) = step.operation else {
+            return kernel
+                .line(&outputs(&format!("return $sum0(at, group, lane, $parameter1({first}, group, 0u));")));
+        };
+        let gate = ["x", "y", "z", "w"].map(|lane| format!("{}(g.{lane})", function(activation))).join(", ");
+        let product = match four_rows {
+            true => "mat4x4f($gate(g[0]) * u[0], $gate(g[1]) * u[1], $gate(g[2]) * u[2], $gate(g[3]) * u[3])",
+            false => "$gate(g) * u",
+        };
+        kernel
+            .line(&sum.replace('#', "1"))
+            .line(&format!("fn $gate(g: vec4f) -> vec4f {{ return vec4f({gate}); }}"))
+            .line(&outputs(&format!(
+                "let g = $sum0(at, group, lane, vec4f()); let u = $sum1(at, group, lane, vec4f()); return {product};"
+            )))
+            .turns(turns + 16)
     }
 
     /// How many positions `attention.wgsl` gets through in `turns`, for heads of this size.
@@ -159,9 +231,21 @@ impl Kernel {
         Self { turns: self.turns.saturating_add(more), ..self }
     }
 
-    fn constant(mut self, name: &str, value: impl std::fmt::Display) -> Self {
-        self.text += &format!("const ${name} = {value};\n");
+    fn line(mut self, line: &str) -> Self {
+        self.text.extend([line, "\n"]);
         self
+    }
+
+    fn constant(self, name: &str, value: impl std::fmt::Display) -> Self {
+        self.line(&format!("const ${name} = {value};"))
+    }
+
+    fn number(self, name: &str, value: f32) -> Self {
+        self.constant(name, format!("{value:e}f"))
+    }
+
+    fn pair(self, name: &str, [down, across]: [usize; 2]) -> Self {
+        self.constant(name, format!("vec2u({across}u, {down}u)"))
     }
 
     fn count(self, name: &str, value: usize) -> Self {
@@ -177,4 +261,34 @@ fn concatenation(step: &Step) -> String {
         start = end;
     }
     body
+}
+
+/// Statements that return a function of `x`.
+fn mapping(map: Map) -> String {
+    let bound = |comparison: &str, bound: f32| match bound.is_finite() {
+        true => format!("x = select(x, {bound:e}f, x {comparison} {bound:e}f); "),
+        false => String::new(),
+    };
+    match map {
+        Map::Scale(factor) => format!("return x * {factor:e}f;"),
+        Map::Clamp(low, high) => format!("{}{}return x;", bound("<", low), bound(">", high)),
+        Map::Whole => format!("return nan_unless(abs(x) < {INTEGERS}.0, trunc(x));"),
+    }
+}
+
+/// An index before the corner wraps round to one that is out of range.
+fn rearranging(Rearrangement { shape, corner, extent, strides }: &Rearrangement, step: &Step) -> String {
+    let (mut body, mut inside, mut source) = (String::new(), Vec::new(), Vec::new());
+    for axis in 0..shape.len() {
+        let inner: usize = shape[axis + 1..].iter().product();
+        body += &format!("let j{axis} = i / {inner}u % {}u - {}u; ", shape[axis], corner[axis]);
+        inside.push(format!("(j{axis} < {}u)", extent[axis]));
+        source.push(format!("j{axis} * {}u", strides[axis]));
+    }
+    let around = if step.inputs.len() > 1 { "$input1(at, i)" } else { "0.0" };
+    format!(
+        "{body}if {} {{ return $input0(at, {}); }} return {around};",
+        inside.join(" && "),
+        source.join(" + ")
+    )
 }

@@ -5,6 +5,7 @@
 //! submission. This crate is internal: depend on `neurula`.
 
 mod backlog;
+mod blocks;
 mod breed;
 mod clear;
 mod gpu;

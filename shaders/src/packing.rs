@@ -1,9 +1,11 @@
 //! Where weights and state lie in a stage's buffers.
 //!
 //! Every parameter is stored transposed, with its rows padded to a multiple of four, so that a thread
-//! loads four neighbouring outputs at once.
+//! loads four neighbouring outputs at once. A quantised one is stored in panels, to the same end.
 
-use neurula_tensor::{Parameter, Program, Source};
+use std::collections::{BTreeSet, HashMap};
+
+use neurula_tensor::{Operation, Parameter, ParameterId, Program, Source, Step, blocks::PANEL};
 
 /// One of the buffers that hold weights.
 pub struct Bank {
@@ -29,16 +31,24 @@ pub struct Packing {
 
 impl Packing {
     /// A fused shader binds all its weights as one bank. Otherwise each parameter has its own, so that
-    /// only a single tensor has to fit in a binding.
+    /// only a single tensor has to fit in a binding, but the experts of one step share theirs.
     pub fn new(program: &Program, source: Source, fused: bool) -> Self {
         let (mut banks, mut places) = (Vec::new(), vec![(0, 0); program.parameters.len()]);
+        // Parameters with the same leader share a bank.
+        let mut leaders: Vec<_> = (0..places.len()).map(|index| if fused { 0 } else { index }).collect();
+        for step in program.steps.iter().filter(|step| step.operation == Operation::Experts) {
+            let joined: BTreeSet<_> = step.parameters.iter().map(|id| leaders[id.index()]).collect();
+            let leader = leaders[step.parameters[0].index()];
+            leaders.iter_mut().filter(|other| joined.contains(other)).for_each(|other| *other = leader);
+        }
+        let mut led = HashMap::new();
         for (index, parameter) in program.used_parameters() {
-            if !fused || banks.is_empty() {
+            let last = *led.entry(leaders[index]).or_insert_with(|| {
                 let label =
                     if fused { "the weights".to_owned() } else { format!("tensor `{}`", parameter.name) };
                 banks.push(Bank { label, bytes: 0, parameters: Vec::new() });
-            }
-            let last = banks.len() - 1;
+                banks.len() - 1
+            });
             places[index] = (last, banks[last].bytes);
             // Memory moves in sectors of 32 bytes.
             banks[last].bytes += packed_bytes(parameter).next_multiple_of(32);
@@ -49,9 +59,14 @@ impl Packing {
     }
 }
 
+/// The parameters whose banks a step binds. One expert stands for all.
+pub fn bound(step: &Step) -> &[ParameterId] {
+    if step.operation == Operation::Experts { &step.parameters[..1] } else { &step.parameters }
+}
+
 /// The elements from one column to the next.
 pub fn pitch(parameter: &Parameter) -> usize {
-    parameter.matrix()[0].next_multiple_of(4)
+    parameter.matrix()[0].next_multiple_of(if parameter.dtype.is_quantized() { PANEL } else { 4 })
 }
 
 pub fn packed_bytes(parameter: &Parameter) -> usize {
@@ -60,7 +75,11 @@ pub fn packed_bytes(parameter: &Parameter) -> usize {
 
 pub fn pack(parameter: &Parameter, plain: &[u8], packed: &mut [u8]) {
     let [rows, columns] = parameter.matrix();
-    parameter.dtype.transpose(plain, packed, [rows, columns], [columns, pitch(parameter)]);
+    let Some(blocks) = parameter.dtype.blocks() else {
+        return parameter.dtype.transpose(plain, packed, [rows, columns], [columns, pitch(parameter)]);
+    };
+    let size = blocks.panel_bytes(columns);
+    plain.chunks(size).zip(packed.chunks_mut(size)).for_each(|(rows, panel)| blocks.interleave(rows, panel));
 }
 
 pub fn unpack(parameter: &Parameter, packed: &[u8], plain: &mut [u8]) {

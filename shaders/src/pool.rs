@@ -149,7 +149,7 @@ impl Pool {
     pub fn set_shared(&self, index: usize, tensor: &Tensor) -> Result<()> {
         let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
         let mut packed = vec![0; packing::packed_bytes(parameter)];
-        packing::pack(parameter, tensor.bytes(), &mut packed);
+        packing::pack(parameter, &tensor.contents(), &mut packed);
         self.gpu.queue()?.write_buffer(&self.pages[0].banks[bank], offset as u64, &packed);
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
 
-use neurula_tensor::{Activation, Buffer, DType, Program, Source, State, Step, View};
+use neurula_tensor::{Activation, Buffer, DType, Operation, Program, Source, State, Step, View};
 
 use crate::{
+    blocks,
     kernel::Kernel,
     packing::{self, Packing},
 };
@@ -17,6 +18,7 @@ pub struct Shader {
     teams_per_workgroup: usize,
     blocks: usize,
     rows: usize,
+    parts: usize,
     pub whole_sequences: bool,
     /// As in [`Kernel`].
     pub turns: usize,
@@ -24,7 +26,7 @@ pub struct Shader {
 
 impl Shader {
     pub fn workgroups(&self, agents: usize, steps: usize) -> usize {
-        let rows = if self.whole_sequences { agents } else { agents * steps };
+        let rows = if self.whole_sequences { agents } else { agents * steps * self.parts };
         (rows.div_ceil(self.rows) * self.blocks).div_ceil(self.teams_per_workgroup)
     }
 
@@ -34,12 +36,13 @@ impl Shader {
         let mut text =
             format!("{PRELUDE}{}const WORKGROUP = {workgroup}u;\n", include_str!("wgsl/main_step.wgsl"));
         text += &format!("const $ROWS = {rows}u;\nconst $WHOLE_SEQUENCES = {whole_sequences};\n");
-        for (binding, id) in step.parameters.iter().enumerate() {
+        for (binding, id) in packing::bound(step).iter().enumerate() {
             text += &weights_binding(binding, program.parameters[id.index()].dtype);
         }
         text += &Operands { program, packing, step }.around(kernel);
         let text = text.replace('$', "step_");
-        Self { text, teams_per_workgroup: workgroup / lanes, blocks, rows, whole_sequences, turns }
+        let parts = step.parts;
+        Self { text, teams_per_workgroup: workgroup / lanes, blocks, rows, parts, whole_sequences, turns }
     }
 
     /// A whole program as one shader. It binds its one bank twice, for `f32` and for 16-bit parameters.
@@ -53,7 +56,8 @@ impl Shader {
             for (part, kernel) in Kernel::for_step(program, step, Some(lanes)).into_iter().enumerate() {
                 let prefix = format!("step{index}_{part}_");
                 text += &Operands { program, packing, step }.around(&kernel).replace('$', &prefix);
-                let call = "for (var block = 0u; block < $BLOCKS; block++) { $run(at, lane, block); }";
+                let call = "for (var i = 0u; i < $PARTS * $BLOCKS; i++) { \
+                            $run(in_part(at, i / $BLOCKS % $PARTS), lane, i % $BLOCKS); }";
                 calls += &format!("    {}\n    workgroupBarrier();\n", call.replace('$', &prefix));
             }
         }
@@ -63,6 +67,7 @@ impl Shader {
             teams_per_workgroup: FUSED_WORKGROUP / lanes,
             blocks: 1,
             rows: 1,
+            parts: 1,
             whole_sequences: true,
             turns: fused_turns(program, lanes),
         }
@@ -77,7 +82,8 @@ pub fn fused_lanes(program: &Program) -> Option<usize> {
     /// WebGPU's 16 KiB of workgroup memory, less `partial`, in numbers.
     const SCRATCH: usize = 4096 - 4 * FUSED_WORKGROUP;
     let parameters: usize = program.used_parameters().map(|(_, parameter)| parameter.genes.len()).sum();
-    if parameters > Program::SMALL || program.steps.len() > MOST_STEPS {
+    let is_quantized = program.used_parameters().any(|(_, parameter)| parameter.dtype.is_quantized());
+    if parameters > Program::SMALL || program.steps.len() > MOST_STEPS || is_quantized {
         return None;
     }
     let widest = program.steps.iter().map(|step| step.output.width).max()?;
@@ -88,8 +94,11 @@ pub fn fused_lanes(program: &Program) -> Option<usize> {
 }
 
 fn fused_turns(program: &Program, lanes: usize) -> usize {
-    let kernels = program.steps.iter().flat_map(|step| Kernel::for_step(program, step, Some(lanes)));
-    kernels.map(|kernel| kernel.blocks.saturating_mul(kernel.turns)).fold(0, usize::saturating_add)
+    let turns = |step| {
+        let kernels = Kernel::for_step(program, step, Some(lanes)).into_iter();
+        kernels.map(|kernel| (step.parts * kernel.blocks).saturating_mul(kernel.turns))
+    };
+    program.steps.iter().flat_map(turns).fold(0, usize::saturating_add)
 }
 
 /// An odd number, so that the teams of a subgroup read different banks of workgroup memory.
@@ -112,9 +121,13 @@ pub fn function(activation: Activation) -> &'static str {
     }
 }
 
-/// An element of the array is four weights.
+/// The bytes in an element of a bank: four weights, or a word of four quantised rows.
+fn unit(dtype: DType) -> usize {
+    if dtype.is_quantized() { 16 } else { dtype.bytes(4) }
+}
+
 fn weights_binding(binding: usize, dtype: DType) -> String {
-    let words = dtype.bytes(4) / 4;
+    let words = unit(dtype) / 4;
     format!("@group(1) @binding({}) var<storage, read> weights{binding}: array<vec{words}u>;\n", binding + 1)
 }
 
@@ -130,32 +143,21 @@ impl Operands<'_> {
         let Step { inputs, output, .. } = self.step;
         let depth = inputs.first().map_or(0, |input| input.width);
         let mut text = kernel.text.clone();
-        for (name, value) in
-            [("WIDTH", output.width), ("DEPTH", depth), ("LANES", kernel.lanes), ("BLOCKS", kernel.blocks)]
-        {
+        for (name, value) in [
+            ("WIDTH", output.width),
+            ("DEPTH", depth),
+            ("PARTS", self.step.parts),
+            ("LANES", kernel.lanes),
+            ("BLOCKS", kernel.blocks),
+        ] {
             text += &format!("const ${name} = {value}u;\n");
         }
         for (index, &input) in inputs.iter().enumerate() {
             text +=
                 &format!("fn $input{index}(at: At, i: u32) -> f32 {{ return {}; }}\n", self.element(input));
         }
-        for index in 0..2 {
-            let (four, one) = match self.parameter(index) {
-                Some((words, DType::F32)) => {
-                    (format!("widen_f32({words})"), format!("bitcast<f32>({words}[row % 4u])"))
-                }
-                Some((words, dtype)) => (
-                    format!("widen_{dtype}({words})"),
-                    format!("widen_{dtype}(vec2u({words}[row % 4u / 2u], 0u))[row % 2u]"),
-                ),
-                None => ("vec4f()".to_owned(), "0.0".to_owned()),
-            };
-            text += &format!(
-                "fn $parameter{index}(at: At, group: u32, column: u32) -> vec4f {{ return {four}; }}\n"
-            );
-            text += &format!(
-                "fn $weight{index}(at: At, row: u32, column: u32) -> f32 {{ let group = row / 4u; return {one}; }}\n"
-            );
+        for position in 0..2 {
+            text += &self.accessors(position).replace('#', &position.to_string());
         }
         let store = format!("{} = {}(value);", self.element(*output), function(self.step.activation));
         text += &format!("fn $emit(at: At, i: u32, value: f32) {{ if at.live {{ {store} }} }}\n");
@@ -174,29 +176,58 @@ impl Operands<'_> {
         text
     }
 
-    fn element(&self, View { buffer, stride, start, .. }: View) -> String {
+    fn element(&self, View { buffer, stride, start, width }: View) -> String {
+        let start = if self.step.parts == 1 { format!("{start}u") } else { format!("at.part * {width}u") };
         match buffer {
-            Buffer::Input => format!("input[at.io * {stride}u + {start}u + i]"),
-            Buffer::Output => format!("output[at.io * {stride}u + i]"),
+            Buffer::Input => format!("input[at.io * {stride}u + {start} + i]"),
+            Buffer::Output => format!("output[at.io * {stride}u + {start} + i]"),
             Buffer::Scratch(index) => {
                 let offset: usize = self.program.scratch[..index].iter().sum();
-                format!("scratch[scratch_index(at, {offset}u, {stride}u) + {start}u + i]")
+                format!("scratch[scratch_index(at, {offset}u, {stride}u) + {start} + i]")
             }
         }
     }
 
-    /// The words that hold a `group` of four rows of a `column`, and their dtype.
-    fn parameter(&self, position: usize) -> Option<(String, DType)> {
-        let index = self.step.parameters.get(position)?.index();
-        let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
-        let (dtype, unit) = (parameter.dtype, parameter.dtype.bytes(4));
+    /// The functions that read the parameter at `position`, with `#` for that.
+    fn accessors(&self, position: usize) -> String {
+        let functions = |four: &str, one: &str| {
+            format!(
+                "fn $parameter#(at: At, group: u32, column: u32) -> vec4f {{ return {four}; }}\n\
+                 fn $weight#(at: At, row: u32, column: u32) -> f32 {{ let group = row / 4u; return {one}; }}\n"
+            )
+        };
+        let Some(id) = packing::bound(self.step).get(position) else { return functions("vec4f()", "0.0") };
+        let parameter = &self.program.parameters[id.index()];
+        let (dtype, start) = (parameter.dtype, self.start(position));
+        if let Some(format) = dtype.blocks() {
+            return start + &blocks::accessors(format, parameter.matrix()[1]);
+        }
         let binding = if self.packing.fused { usize::from(dtype != DType::F32) } else { position };
-        let stride =
-            if self.packing.source == Source::Own { self.packing.banks[bank].bytes / unit } else { 0 };
-        let (offset, pitch) = (offset / unit, packing::pitch(parameter) / 4);
-        Some((
-            format!("weights{binding}[at.slot * {stride}u + {offset}u + column * {pitch}u + group]"),
-            dtype,
-        ))
+        let words =
+            format!("weights{binding}[$start#(at) + column * {}u + group]", packing::pitch(parameter) / 4);
+        let one = match dtype {
+            DType::F32 => format!("bitcast<f32>({words}[row % 4u])"),
+            _ => format!("widen_{dtype}(vec2u({words}[row % 4u / 2u], 0u))[row % 2u]"),
+        };
+        let terms = "const $TERMS# = 1u;\n\
+                     fn $terms#(at: At, group: u32, k: u32) -> vec4f { return $input0(at, k) * $parameter#(at, group, k); }\n";
+        let terms = if self.step.operation.takes_blocks() { terms } else { "" };
+        start + &functions(&format!("widen_{dtype}({words})"), &one) + terms
+    }
+
+    /// The function that says where in its bank a row's values of a parameter start.
+    fn start(&self, position: usize) -> String {
+        let first = self.step.parameters[position].index();
+        let unit = unit(self.program.parameters[first].dtype);
+        let offset = |index: usize| format!("{}u", self.packing.places[index].1 / unit);
+        let offset = if self.step.operation == Operation::Experts {
+            let offsets: Vec<_> = self.step.parameters.iter().map(|id| offset(id.index())).collect();
+            format!("array({})[clamped($input1(at, 0u), {}u)]", offsets.join(", "), offsets.len())
+        } else {
+            offset(first)
+        };
+        let bank = &self.packing.banks[self.packing.places[first].0];
+        let stride = if self.packing.source == Source::Own { bank.bytes / unit } else { 0 };
+        format!("fn $start#(at: At) -> u32 {{ return at.slot * {stride}u + {offset}; }}\n")
     }
 }

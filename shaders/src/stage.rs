@@ -12,7 +12,7 @@ use crate::{
     breed::breed,
     gpu::{MOST_WORKGROUPS, Uniform, uniform},
     kernel::{Kernel, MOST_TURNS},
-    packing::Packing,
+    packing::{self, Packing},
     pool::Pool,
     readback::Readback,
     roster::{Change, Roster},
@@ -42,6 +42,9 @@ struct Pass {
     product: Option<Variant>,
     banks: [Option<usize>; 2],
     state: Option<usize>,
+    /// The step's parts, and whether it or a later one keeps a state.
+    parts: usize,
+    is_lasting: bool,
 }
 
 /// Some agents of one page at some of their steps.
@@ -87,6 +90,7 @@ pub struct GpuStage {
 
 impl GpuStage {
     pub(crate) fn new(gpu: Gpu, program: Arc<Program>, source: Source) -> Result<Self> {
+        program.require_source(source)?;
         let lanes = source::fused_lanes(&program).filter(|_| gpu.fuses);
         let packing = Packing::new(&program, source, lanes.is_some());
         let mut passes = passes(&program, &packing, lanes);
@@ -145,29 +149,65 @@ impl GpuStage {
                 Residents::Listed(rows) => self.roster.replace(&gpu, &self.program, batch, Some(rows))?,
                 Residents::Changed(changes) => self.roster.amend(&gpu, changes)?,
             }
-            self.prepare(batch, buffers)
+            self.prepare(batch, buffers, true)
         })?)
     }
 
-    /// Starts a batch whose input and output each fit in a binding.
-    fn start_trip(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<Readback> {
-        let bytes = 4 * batch.rows() * self.program.output_width;
+    /// Starts a batch. One that is too large for a binding goes in several trips: whole agents, or parts of a
+    /// long sequence.
+    fn start_trips(&mut self, batch: &Batch<'_>, input: &[f32], has_output: bool) -> Result<Vec<Readback>> {
+        let (gpu, [input_width, output_width]) = (self.gpu.clone(), self.widths(has_output));
+        let most_rows = (gpu.limit as usize / (4 * input_width.max(output_width))).max(1);
+        let most_steps =
+            if self.program.is_causal() { most_rows.min(batch.steps) } else { batch.steps }.max(1);
+        let most_agents = (most_rows / batch.steps.max(1)).max(1);
+        let (mut row, mut trips) = (0, Vec::new());
+        for (slots, positions) in batch.slots.chunks(most_agents).zip(batch.positions.chunks(most_agents)) {
+            for elapsed in (0..batch.steps).step_by(most_steps) {
+                let resumed = [positions[0].wrapping_add(elapsed as u32)];
+                let positions = if elapsed == 0 { positions } else { &resumed };
+                let trip = Batch { slots, positions, steps: most_steps.min(batch.steps - elapsed), ..*batch };
+                let input = &input[row * input_width..][..trip.rows() * input_width];
+                trips.extend(gpu.checked(|| self.start_trip(&trip, input, has_output))?);
+                row += trip.rows();
+            }
+        }
+        Ok(trips)
+    }
+
+    /// The widths of the input, and of the output if it is written.
+    fn widths(&self, has_output: bool) -> [usize; 2] {
+        let writes = has_output || self.pool.packing.fused;
+        [self.program.input_width, if writes { self.program.output_width } else { 0 }]
+    }
+
+    fn start_trip(&mut self, batch: &Batch<'_>, input: &[f32], has_output: bool) -> Result<Option<Readback>> {
+        let bytes = 4 * batch.rows() * self.widths(has_output)[1];
         self.gpu.grow(&mut self.host[0], "the input", size_of_val(input))?;
         self.gpu.grow(&mut self.host[1], "the output", bytes)?;
         let host = self.host.clone();
         self.roster.replace(&self.gpu, &self.program, batch, None)?;
-        let dispatches = self.prepare(batch, host.each_ref())?;
+        let dispatches = self.prepare(batch, host.each_ref(), has_output)?;
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
         self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
         record(&mut encoder, dispatches);
+        if !has_output {
+            self.gpu.queue()?.submit([encoder.finish()]);
+            return Ok(None);
+        }
         let spare = self.spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        Readback::start(&self.gpu, encoder, &[(&host[1], 0, bytes as u64)], spare)
+        Readback::start(&self.gpu, encoder, &[(&host[1], 0, bytes as u64)], spare).map(Some)
     }
 
     /// Brings the device's buffers up to date for a run, and lists its dispatches.
-    fn prepare(&mut self, batch: &Batch<'_>, io: [&wgpu::Buffer; 2]) -> Result<Vec<Dispatch>> {
+    fn prepare(
+        &mut self,
+        batch: &Batch<'_>,
+        io: [&wgpu::Buffer; 2],
+        has_output: bool,
+    ) -> Result<Vec<Dispatch>> {
         // Shaders do not check their indices.
-        let (rows, widths) = (self.roster.rows, [self.program.input_width, self.program.output_width]);
+        let (rows, widths) = (self.roster.rows, self.widths(has_output));
         let fits = io
             .iter()
             .zip(widths)
@@ -178,8 +218,10 @@ impl GpuStage {
         self.cut(batch)?;
         let (common, mut dispatches) = (self.bind(io), Vec::new());
         for (index, chunk) in self.chunks.iter().enumerate() {
-            for (pass, operands) in self.passes.iter_mut().zip(&self.pool.pages[chunk.page].bind_groups) {
-                let product = pass.product.as_mut().filter(|_| chunk.agents * chunk.steps >= PRODUCT_ROWS);
+            let passes = self.passes.iter_mut().take_while(|pass| has_output || pass.is_lasting);
+            for (pass, operands) in passes.zip(&self.pool.pages[chunk.page].bind_groups) {
+                let rows = chunk.agents * chunk.steps * pass.parts;
+                let product = pass.product.as_mut().filter(|_| rows >= PRODUCT_ROWS);
                 let Variant { shader, pipeline } = product.unwrap_or(&mut pass.plain);
                 let pipeline = match pipeline {
                     Some(pipeline) => pipeline,
@@ -309,25 +351,12 @@ impl Stage for GpuStage {
         self.pool.read_memories(slots, positions, memories)
     }
 
-    /// A batch too large for one binding goes in several trips: whole agents, or parts of a long sequence.
+    fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()> {
+        self.start_trips(batch, input, false).map(drop)
+    }
+
     fn start(&mut self, batch: &Batch<'_>, input: &[f32], _: &mut [f32]) -> Result<Option<Pending>> {
-        let (gpu, [input_width, output_width]) =
-            (self.gpu.clone(), [self.program.input_width, self.program.output_width]);
-        let most_rows = (gpu.limit as usize / (4 * input_width.max(output_width))).max(1);
-        let most_steps =
-            if self.program.is_causal() { most_rows.min(batch.steps) } else { batch.steps }.max(1);
-        let most_agents = (most_rows / batch.steps.max(1)).max(1);
-        let (mut row, mut trips) = (0, Vec::new());
-        for (slots, positions) in batch.slots.chunks(most_agents).zip(batch.positions.chunks(most_agents)) {
-            for elapsed in (0..batch.steps).step_by(most_steps) {
-                let resumed = [positions[0].wrapping_add(elapsed as u32)];
-                let positions = if elapsed == 0 { positions } else { &resumed };
-                let trip = Batch { slots, positions, steps: most_steps.min(batch.steps - elapsed), ..*batch };
-                let input = &input[row * input_width..][..trip.rows() * input_width];
-                trips.push(gpu.checked(|| self.start_trip(&trip, input))?);
-                row += trip.rows();
-            }
-        }
+        let trips = self.start_trips(batch, input, true)?;
         let spares = self.spares.clone();
         Ok(Some(Box::new(move |output| {
             let mut rest: &mut [u8] = bytemuck::cast_slice_mut(output);
@@ -346,18 +375,30 @@ fn passes(program: &Program, packing: &Packing, fused_lanes: Option<usize>) -> V
     if let Some(lanes) = fused_lanes {
         let (plain, bank) =
             (variant(Shader::fused(program, packing, lanes)), packing.banks.first().map(|_| 0));
-        return vec![Pass { plain, product: None, banks: [bank; 2], state: None }];
+        return vec![Pass {
+            plain,
+            product: None,
+            banks: [bank; 2],
+            state: None,
+            parts: 1,
+            is_lasting: true,
+        }];
     }
-    let mut passes = Vec::new();
-    for step in &program.steps {
+    let (mut passes, lasting) = (Vec::new(), program.lasting_steps());
+    for (index, step) in program.steps.iter().enumerate() {
         let single = |kernel: &Kernel| variant(Shader::single(program, packing, step, kernel));
-        let is_product = step.operation == Operation::Linear && packing.source == Source::Shared;
-        passes.extend(Kernel::for_step(program, step, None).iter().map(|kernel| Pass {
-            plain: single(kernel),
-            product: is_product.then(|| single(&Kernel::product(step))),
-            banks:
-                [0, 1].map(|position| step.parameters.get(position).map(|id| packing.places[id.index()].0)),
-            state: step.state,
+        let product = Kernel::product(step).filter(|_| packing.source == Source::Shared);
+        passes.extend(Kernel::for_step(program, step, None).iter().map(|kernel| {
+            Pass {
+                plain: single(kernel),
+                product: product.as_ref().map(single),
+                banks: [0, 1].map(|position| {
+                    packing::bound(step).get(position).map(|id| packing.places[id.index()].0)
+                }),
+                state: step.state,
+                parts: step.parts,
+                is_lasting: index < lasting,
+            }
         }));
     }
     passes

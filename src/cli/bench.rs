@@ -1,15 +1,16 @@
 //! `neurula bench`
 
-use std::{io::Write, time::Instant};
+use std::{io::Write, path::PathBuf, time::Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use neurula::{
     DType, Result,
-    workloads::{PROFILES, Profile, Setting, Shape, Swarm, TOLERANCE, Task, Workload},
+    workloads::{DECODE_TOKENS, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Setting, Shape, Swarm, Task},
 };
 use neurula_tensor::ensure;
+use serde_json::Value;
 
-use crate::{Compute, devices, print_json};
+use crate::{Compute, convert, devices, print_json};
 
 /// A cold GPU runs at less than half its speed.
 const WARM_UP_SECONDS: f64 = 1.0;
@@ -38,10 +39,22 @@ pub struct Bench {
     /// The size of a single layer [default: stress]
     #[arg(long, value_parser = profile_parser())]
     profile: Option<Profile>,
-    /// How the weights are stored: f32, f16 or bf16
-    #[arg(long, default_value = "f32")]
-    dtype: DType,
-    /// The samples to take the median of [default: 25, or 500 with --churn]
+    /// The rows of a `projection` [default: 1]
+    #[arg(long, value_name = "M")]
+    rows: Option<usize>,
+    /// The layers of a `decoder` [default: 1]
+    #[arg(long, value_name = "N")]
+    layers: Option<usize>,
+    /// The model for `prefill` and `decode` [default: a random one of SmolLM2-135M's shape]
+    #[arg(long, conflicts_with = "dtype")]
+    model: Option<PathBuf>,
+    /// Only these lines of `operators`
+    #[arg(long, value_name = "NAME", num_args = 1.., value_parser = PossibleValuesParser::new(OPERATORS.map(|operator| operator.name)))]
+    only: Vec<String>,
+    /// How the weights are stored: f32, f16, bf16 or, if they are shared, a block format such as q4_0 [default: f32]
+    #[arg(long, value_parser = convert::dtype)]
+    dtype: Option<DType>,
+    /// The samples to take the median of [default: 25, 5 for a whole model, or 500 with --churn]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     iters: Option<u32>,
     /// Keep inputs and outputs on the GPU, and queue the calls
@@ -56,14 +69,14 @@ pub struct Bench {
     /// Do not check the result
     #[arg(long)]
     no_validate: bool,
-    /// Print one JSON object
+    /// Print one JSON object a line
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     compute: Compute,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Name {
     /// One tick of agents that each have their own 16-32-32-4 tanh network
@@ -76,6 +89,16 @@ enum Name {
     Linear,
     /// A causal attention layer over a batch of sequences
     Attention,
+    /// Some rows of width 2560 times a matrix with 10240 outputs
+    Projection,
+    /// Products and feed-forward blocks of that size, one line each
+    Operators,
+    /// One token through quantised decoder layers of that size
+    Decoder,
+    /// 128 tokens at once through a language model
+    Prefill,
+    /// 64 tokens one by one through a language model
+    Decode,
 }
 
 fn profile_parser() -> impl TypedValueParser<Value = Profile> {
@@ -87,44 +110,80 @@ fn profile_parser() -> impl TypedValueParser<Value = Profile> {
 
 impl Bench {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        self.check_flags()?;
+        self.tasks().into_iter().try_for_each(|(task, key, size)| self.measure(&task, (key, size), out))
+    }
+
+    fn check_flags(&self) -> Result<()> {
+        use Name::*;
+        let swarms = (&[Swarm, MambaSwarm][..], "a swarm");
+        let flags = [
+            ("--agents", self.agents.is_some(), swarms),
+            ("--churn", self.churn.is_some(), swarms),
+            ("--dead", self.dead.is_some(), swarms),
+            ("--think-every", self.think_every.is_some(), swarms),
+            ("--shape", self.shape.is_some(), (&[Swarm], "`swarm`")),
+            ("--profile", self.profile.is_some(), (&[Mamba, Linear, Attention], "a single layer")),
+            ("--rows", self.rows.is_some(), (&[Projection], "`projection`")),
+            ("--layers", self.layers.is_some(), (&[Decoder], "`decoder`")),
+            ("--model", self.model.is_some(), (&[Prefill, Decode], "`prefill` and `decode`")),
+            ("--only", !self.only.is_empty(), (&[Operators], "`operators`")),
+        ];
+        for (flag, is_given, (workloads, name)) in flags {
+            ensure!(!is_given || workloads.contains(&self.workload), Invalid, "{flag} is for {name}");
+        }
+        ensure!(self.workload != Decoder || self.dtype.is_none(), Invalid, "`decoder` has dtypes of its own");
+        Ok(())
+    }
+
+    /// Each with the name and the value of its size.
+    fn tasks(&self) -> Vec<(Task, &'static str, Value)> {
         let (agents, profile) = (self.agents.unwrap_or(1024), self.profile.unwrap_or(PROFILES[2]));
-        let is_swarm = matches!(self.workload, Name::Swarm | Name::MambaSwarm);
-        ensure!(!is_swarm || self.profile.is_none(), Invalid, "a swarm is sized by --agents, not --profile");
-        ensure!(
-            is_swarm || self.agents.is_none(),
-            Invalid,
-            "a single layer is sized by --profile, not --agents"
-        );
-        let is_lively = self.churn.is_some() || self.dead.is_some() || self.think_every.is_some();
-        ensure!(is_swarm || !is_lively, Invalid, "--churn, --dead and --think-every are for a swarm");
-        ensure!(
-            matches!(self.workload, Name::Swarm) || self.shape.is_none(),
-            Invalid,
-            "--shape is for `swarm`"
-        );
+        let (rows, layers) = (self.rows.unwrap_or(1), self.layers.unwrap_or(1));
         let (churn, dead) = (self.churn.unwrap_or(0.0), self.dead.unwrap_or(0.0));
         let swarm = |shape| {
-            Task::Swarm(Swarm { shape, agents, churn, dead, think_every: self.think_every.unwrap_or(1) })
+            let swarm = Swarm { shape, agents, churn, dead, think_every: self.think_every.unwrap_or(1) };
+            (Task::Swarm(swarm), "agents", agents.into())
         };
-        let task = match self.workload {
+        let layer = |task| (task, "profile", profile.name.into());
+        vec![match self.workload {
             Name::Swarm => swarm(self.shape.unwrap_or(Shape::Standard)),
             Name::MambaSwarm => swarm(Shape::Mamba),
-            Name::Mamba => Task::Mamba(profile),
-            Name::Linear => Task::Linear(profile),
-            Name::Attention => Task::Attention(profile),
-        };
-        let (hardware, dtype, resident) = (self.compute.hardware()?, self.dtype, self.resident);
+            Name::Mamba => layer(Task::Mamba(profile)),
+            Name::Linear => layer(Task::Linear(profile)),
+            Name::Attention => layer(Task::Attention(profile)),
+            Name::Projection => (Task::Projection(rows), "rows", rows.into()),
+            Name::Decoder => (Task::Decoder(layers), "layers", layers.into()),
+            Name::Prefill => (Task::Prefill(self.model.clone()), "tokens", PREFILL_TOKENS.into()),
+            Name::Decode => (Task::Decode(self.model.clone()), "tokens", DECODE_TOKENS.into()),
+            Name::Operators => {
+                let is_wanted =
+                    |name: &str| self.only.is_empty() || self.only.iter().any(|only| only == name);
+                let wanted = OPERATORS.into_iter().filter(|operator| is_wanted(operator.name));
+                return wanted
+                    .map(|operator| (Task::Operator(operator), "operator", operator.name.into()))
+                    .collect();
+            }
+        }]
+    }
+
+    fn measure(&self, task: &Task, (key, size): (&str, Value), out: &mut dyn Write) -> Result<()> {
+        let (hardware, resident) = (self.compute.hardware()?, self.resident);
         let setting = Setting {
             hardware: hardware.clone(),
             config: self.compute.config(),
-            dtype,
+            dtype: self.dtype.unwrap_or_default(),
             resident,
             queued: self.queued,
             late: self.late,
         };
-        let mut workload = Workload::new(task, setting)?;
+        let mut workload = task.prepare(setting)?;
 
-        let (most_calls, iters) = if self.churn.is_some() { (1, 500) } else { (200, 25) };
+        let (most_calls, iters) = match (self.churn, key) {
+            (Some(_), _) => (1, 500),
+            (None, "tokens") => (1, 5),
+            _ => (200, 25),
+        };
         let (start, mut calls) = (Instant::now(), 1);
         while start.elapsed().as_secs_f64() < WARM_UP_SECONDS {
             calls = ((SAMPLE_SECONDS / workload.time(calls)?) as u64).clamp(1, most_calls);
@@ -134,32 +193,31 @@ impl Bench {
         samples.sort_by(f64::total_cmp);
         let percentile = |percent: usize| samples[(samples.len() * percent / 100).min(samples.len() - 1)];
         let [least, median, p99, most] = [0, 50, 99, 100].map(percentile);
-        let error = (!self.no_validate).then(|| workload.relative_error()).transpose()?;
-        if let Some(error) = error {
-            ensure!(
-                error <= TOLERANCE,
-                Device,
-                "the result is wrong: its relative error is {error:.2e}, over {TOLERANCE:e}"
-            );
-        }
+        let error = (!self.no_validate).then(|| workload.validate()).transpose()?;
 
+        let (parameters, dtype) = workload.weights();
         let (backend, name) = (workload.backend(), serde_json::json!(self.workload));
         let device = devices::name(&hardware, backend);
         if self.json {
             let record = serde_json::json!({
-                "workload": name, "agents": is_swarm.then_some(agents), "profile": (!is_swarm).then_some(profile.name),
+                "workload": name, key: size,
                 "backend": backend.to_string(), "device": device, "dtype": dtype, "resident": resident,
                 "seconds": median, "min_seconds": least, "p99_seconds": p99, "max_seconds": most,
-                "parameters": workload.parameters()?, "relative_error": error,
+                "parameters": parameters, "relative_error": error,
             });
             return print_json(out, &record);
         }
-        let size = if is_swarm { format!("{agents} agents") } else { profile.name.to_owned() };
+        let rate = size
+            .as_f64()
+            .filter(|_| key == "tokens")
+            .map(|tokens| format!("{:.1} tokens/s, ", tokens / median));
+        let (size, rate) =
+            (size.as_str().map_or(format!("{size} {key}"), String::from), rate.unwrap_or_default());
         let checked = error.map_or("not validated".to_owned(), |error| format!("relative error {error:.1e}"));
         writeln!(out, "{} ({size}, {dtype}) on {device}", name.as_str().unwrap_or_default())?;
         Ok(writeln!(
             out,
-            "{:.4} ms a call (from {:.4} to {:.4}, 99% within {:.4}), {checked}",
+            "{rate}{:.4} ms a call (from {:.4} to {:.4}, 99% within {:.4}), {checked}",
             median * 1e3,
             least * 1e3,
             most * 1e3,

@@ -18,7 +18,7 @@ const SHOWN: usize = 15;
 /// Compare the weights of two models. Exits with 1 if they differ
 #[derive(clap::Args)]
 pub struct Diff {
-    /// A .safetensors file, a Hugging Face folder or a hub id
+    /// A .safetensors or .gguf file, a Hugging Face folder or a hub id
     a: PathBuf,
     /// The same, to compare with A
     b: PathBuf,

@@ -14,7 +14,7 @@ use crate::Compute;
 /// Run a model on a file of inputs
 #[derive(clap::Args)]
 pub struct Forward {
-    /// A Hugging Face folder, a hub id, or a .safetensors file that neurula wrote
+    /// A Hugging Face folder, a hub id, a .gguf file, or a .safetensors file that neurula wrote
     model: PathBuf,
     /// Holds `input_ids` (I64, [batch, seq]) or `input` (F32, [batch, seq, features])
     #[arg(long, value_name = "IN.safetensors")]
@@ -31,38 +31,25 @@ pub struct Forward {
 
 impl Forward {
     pub fn run(self) -> Result<()> {
-        self.check_paths()?;
-        let mut model = self.compute.model(&Checkpoint::open(&self.model)?)?;
+        if !self.input.is_file() {
+            return Err(Error::Missing("no such file".into())).in_file(&self.input);
+        }
+        let checkpoint = Checkpoint::open(&self.model)?;
+        checkpoint.require_apart(&self.output).in_file(&self.output)?;
+        let mut model = self.compute.model(&checkpoint)?;
         ensure!(
             !self.step || model.blueprint().is_causal(),
             Invalid,
             "--step cannot run a network with non-causal attention"
         );
         let inputs = Checkpoint::open(&self.input)?;
+        inputs.require_apart(&self.output).in_file(&self.output)?;
         let output = self.forward(&mut model, &inputs).map_err(|error| match error {
             Error::Invalid(_) | Error::Missing(_) => error.at(neurula::Place::File(self.input.clone())),
             other => other,
         })?;
         let tensor = Tensor::new(output.shape(), &output.iter().copied().collect::<Vec<_>>())?;
         save_tensors(&[("output".to_owned(), tensor)], &self.output)
-    }
-
-    fn check_paths(&self) -> Result<()> {
-        if !self.input.is_file() {
-            return Err(Error::Missing("no such file".into())).in_file(&self.input);
-        }
-        let in_folder = self.model.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let is_models = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("model"))
-                || path.extension().is_none_or(|ending| ending != "safetensors")
-        };
-        let mut sources = in_folder.filter(is_models).chain([self.input.clone(), self.model.clone()]);
-        let output = self.output.canonicalize().ok();
-        if output.is_some() && sources.any(|source| source.canonicalize().ok() == output) {
-            return Err(Error::Invalid("the output would replace the input or the model".into()))
-                .in_file(&self.output);
-        }
-        Ok(())
     }
 
     fn forward(&self, model: &mut Model, inputs: &Checkpoint) -> Result<Array3<f32>> {

@@ -12,7 +12,7 @@ use crate::{Compute, print_json};
 /// Continue a prompt with a language model
 #[derive(clap::Args)]
 pub struct Generate {
-    /// A Hugging Face folder or a hub id
+    /// A Hugging Face folder, a hub id, a .gguf file, or a .safetensors file from `convert`
     model: PathBuf,
     /// The text to continue
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -23,6 +23,12 @@ pub struct Generate {
     /// 0 takes the likeliest token, and 1 draws from the model's own distribution
     #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
     temperature: f32,
+    /// Draw only among this many of the likeliest tokens
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Draw only among the likeliest tokens that together have this chance
+    #[arg(long, value_name = "P", default_value_t = 1.0, allow_negative_numbers = true)]
+    top_p: f32,
     /// The seed of the draws
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -42,8 +48,12 @@ impl Generate {
         let (mut model, tokenizer) = (self.compute.model(&checkpoint)?, Tokenizer::of(&checkpoint)?);
         let prompt =
             if self.chat { tokenizer.encode_chat(&self.prompt) } else { tokenizer.encode(&self.prompt) }?;
-        let sampling =
-            Sampling::default().max_tokens(self.max_tokens).temperature(self.temperature).seed(self.seed);
+        let sampling = Sampling::default()
+            .max_tokens(self.max_tokens)
+            .temperature(self.temperature)
+            .top_k(self.top_k.unwrap_or(usize::MAX))
+            .top_p(self.top_p)
+            .seed(self.seed);
         let mut text = String::new();
         let tokens = tokenizer.generate(&mut model, &prompt, &sampling, |piece| {
             if self.json {

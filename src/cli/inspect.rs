@@ -1,9 +1,9 @@
 //! `neurula inspect`
 
-use std::{io::Write, path::PathBuf};
+use std::{collections::BTreeMap, io::Write, path::PathBuf};
 
 use neurula::{
-    Checkpoint, Result,
+    Checkpoint, Metadata, Result,
     dna::Parameters,
     layers::{Block, Registry},
 };
@@ -17,8 +17,11 @@ use crate::{
 /// Show a model's architecture and tensors, without reading its weights
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// A .safetensors file, a Hugging Face folder or a hub id
+    /// A .safetensors or .gguf file, a Hugging Face folder or a hub id
     model: PathBuf,
+    /// List a GGUF's tensors as they are stored, and not under their Hugging Face names
+    #[arg(long)]
+    stored: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -27,18 +30,25 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let checkpoint = Checkpoint::open(&self.model)?;
-        let (architecture, tensors) = (checkpoint.architecture()?, checkpoint.tensors());
+        let (architecture, tensors) = (checkpoint.architecture()?, checkpoint.stored());
         // A model that cannot run is exactly the kind that people want to look into.
-        let network = checkpoint.blueprint(&Registry::default());
+        let network = checkpoint.outline(&Registry::default());
         let parameters: usize = tensors.iter().map(|(_, tensor)| tensor.len()).sum();
-        let bytes: usize = tensors.iter().map(|(_, tensor)| tensor.bytes().len()).sum();
+        let bytes: usize = tensors.iter().map(|(_, tensor)| tensor.size()).sum();
+        let mut dtypes = BTreeMap::<_, usize>::new();
+        tensors
+            .iter()
+            .for_each(|(_, tensor)| *dtypes.entry(tensor.dtype().name()).or_default() += tensor.size());
+        let (count, tensors) = (tensors.len(), if self.stored { tensors } else { checkpoint.tensors() });
+        let metadata = brief_metadata(checkpoint.metadata())?;
 
         if self.json {
             let tensors = tensors.iter().map(
-                |(name, tensor)| json!({ "name": name, "dtype": tensor.dtype(), "shape": tensor.shape() }),
+                |(name, tensor)| json!({ "name": name, "dtype": tensor.dtype(), "shape": tensor.shape(), "bytes": tensor.size() }),
             );
             let mut report = json!({
-                "architecture": architecture, "parameters": parameters, "bytes": bytes, "tensors": tensors.collect::<Value>(),
+                "architecture": architecture, "parameters": parameters, "bytes": bytes, "bytes_by_dtype": dtypes,
+                "metadata": metadata, "tensors": tensors.collect::<Value>(),
             });
             match network {
                 Ok(network) => {
@@ -55,17 +65,35 @@ impl Inspect {
         }
 
         let rows = tensors.iter().map(|(name, t)| {
-            [name.clone(), t.dtype().to_string(), table::shape(t.shape()), grouped(t.len())]
+            [
+                name.clone(),
+                t.dtype().to_string(),
+                table::shape(t.shape()),
+                grouped(t.len()),
+                grouped(t.size()),
+            ]
         });
-        table::write(out, ["tensor", "dtype", "shape", "parameters"], 2, rows)?;
+        table::write(out, ["tensor", "dtype", "shape", "parameters", "bytes"], 2, rows)?;
+        if !metadata.is_empty() {
+            writeln!(out)?;
+            table::write(
+                out,
+                ["key", "value"],
+                2,
+                metadata.iter().map(|(key, value)| [key.to_string(), value.to_string()]),
+            )?;
+        }
         writeln!(out, "\nArchitecture: {}", table::printable(architecture.as_deref().unwrap_or("unknown")))?;
         writeln!(
             out,
             "Size: {} tensors, {} parameters, {} bytes",
-            tensors.len(),
+            count,
             grouped(parameters),
             grouped(bytes)
         )?;
+        let dtypes: Vec<_> =
+            dtypes.iter().map(|(dtype, bytes)| format!("{dtype} {}", grouped(*bytes))).collect();
+        writeln!(out, "Bytes by dtype: {}", dtypes.join(", "))?;
         match network {
             Ok(network) => {
                 writeln!(out, "Network: {} in, {} outputs", network.input(), network.outputs())?;
@@ -75,6 +103,21 @@ impl Inspect {
         }
         Ok(())
     }
+}
+
+/// With a few words in place of long lists and texts, such as a tokenizer's.
+fn brief_metadata(metadata: &Metadata) -> Result<BTreeMap<&str, Value>> {
+    let brief = |key| {
+        let value = match metadata.list_length(key) {
+            Some(length @ 9..) => format!("({} items)", grouped(length)).into(),
+            _ => metadata.get(key)?.unwrap_or(Value::Null),
+        };
+        Ok(match value.as_str().map(str::len) {
+            Some(length @ 81..) => (key, format!("({} bytes)", grouped(length)).into()),
+            _ => (key, value),
+        })
+    };
+    metadata.keys().map(brief).collect()
 }
 
 fn describe(blocks: &[Block]) -> Value {

@@ -1,6 +1,7 @@
 //! The `neurula` command. Results go to stdout and progress to stderr.
 
 mod bench;
+mod convert;
 mod devices;
 mod diff;
 mod evolve;
@@ -19,7 +20,7 @@ use neurula::{Backend, Checkpoint, Error, ExecConfig, Hardware, Model, Result, l
 
 /// A neural runtime for populations of agents, on SIMD threads and the GPU.
 ///
-/// A MODEL is a Hugging Face folder, a hub id, or a .safetensors file that neurula wrote.
+/// A MODEL is a Hugging Face folder, a hub id, a .gguf file, or a .safetensors file that neurula wrote.
 /// The exit status is 0 for success, 1 if `diff` found a difference, and 2 for an error.
 #[derive(Parser)]
 #[command(name = "neurula", version, after_help = EXAMPLES)]
@@ -29,6 +30,7 @@ enum Command {
     Generate(generate::Generate),
     Diff(diff::Diff),
     Inspect(inspect::Inspect),
+    Convert(convert::Convert),
     Bench(bench::Bench),
     Devices(devices::Devices),
 }
@@ -37,6 +39,7 @@ const EXAMPLES: &str = "Examples:
   neurula evolve cartpole
   neurula generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"The capital of France is\"
   neurula diff HuggingFaceTB/SmolLM2-135M HuggingFaceTB/SmolLM2-135M-Instruct
+  neurula convert HuggingFaceTB/SmolLM2-135M-Instruct smollm2.gguf --dtype q8_0
   neurula bench swarm --agents 1024";
 
 /// The flags of every command that computes.
@@ -94,6 +97,7 @@ fn main() -> ExitCode {
         Command::Generate(command) => command.run(out),
         Command::Diff(command) => command.run(out, &mut status),
         Command::Inspect(command) => command.run(out),
+        Command::Convert(command) => command.run(out),
         Command::Bench(command) => command.run(out),
         Command::Devices(command) => command.run(out),
     };

@@ -1,61 +1,160 @@
-//! Hugging Face model families. Each describes its layers and their names, and has no forward code.
+//! Model families. Each describes its layers, their names and their form in a GGUF, and has no forward code.
 
-mod llama;
+mod gpt2;
 mod mamba;
-
-use std::collections::HashMap;
+mod spelling;
+mod transformer;
+pub mod translation;
 
 use neurula_tensor::ensure;
 
+use self::spelling::{Key, Name};
 use crate::{
-    Activation, Error, NetworkBuilder, Result, Tensor,
-    files::Json,
+    Activation, Error, NetworkBuilder, Result,
+    files::{Json, Tensors},
     layers::{Block, Layer, Linear},
 };
 
-type Tensors = HashMap<String, Tensor>;
-type Describe = fn(&Json, &Tensors) -> Result<NetworkBuilder>;
-
-/// By the `model_type` of config.json.
-const FAMILIES: [(&str, Describe); 2] = [("llama", llama::describe), ("mamba", mamba::describe)];
-
-const HEAD: &str = "lm_head.weight";
-
-/// The layers that `config` describes, without their tensors.
-pub fn describe(config: &Json, tensors: &Tensors) -> Result<NetworkBuilder> {
-    let model_type: String = config.require("model_type")?;
-    let Some((_, describe)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
-        let known = FAMILIES.map(|(name, _)| name).join(", ");
-        return Err(Error::Unsupported(format!(
-            "the architecture `{model_type}` is not supported; the families are {known}"
-        )));
-    };
-    ensure!(
-        config.get::<Json>("quantization_config")?.is_none(),
-        Unsupported,
-        "`quantization_config` is not supported"
-    );
-    describe(config, tensors)
+pub struct Family {
+    /// The `model_type` of config.json.
+    pub name: &'static str,
+    /// The `general.architecture` of a GGUF.
+    gguf: &'static str,
+    /// What transformers assumes where a config is silent, as JSON.
+    defaults: &'static str,
+    /// What llama.cpp assumes where a GGUF is, likewise.
+    conventions: &'static str,
+    /// Brings a config to the one spelling that `describe` and `keys` know. Doing so twice changes nothing.
+    settle: fn(&mut Json) -> Result<()>,
+    describe: fn(&Json, &Parts<'_>) -> Result<NetworkBuilder>,
+    /// What tensor names start with, the usual first. Then come the embedding's name and that of the layers.
+    prefixes: &'static [&'static str],
+    embedding: &'static str,
+    layers: &'static str,
+    /// The tensors, and the parts of the config, that a GGUF has for them. An earlier row wins.
+    names: &'static [&'static [Name]],
+    keys: &'static [&'static [Key]],
 }
 
-/// Whether a checkpoint may hold this tensor although the network does not read it.
-pub fn is_redundant(name: &str) -> bool {
-    name == HEAD || name.ends_with("rotary_emb.inv_freq")
+const FAMILIES: [&Family; 11] = [
+    &transformer::LLAMA,
+    &transformer::MISTRAL,
+    &transformer::MIXTRAL,
+    &transformer::QWEN2,
+    &transformer::QWEN3,
+    &transformer::QWEN3_MOE,
+    &transformer::GEMMA2,
+    &transformer::GEMMA3,
+    &gpt2::GPT2,
+    &mamba::MAMBA,
+    &mamba::MAMBA2,
+];
+
+/// Buffers that older versions of transformers saved.
+const REDUNDANT_ENDS: [&str; 3] = ["rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"];
+/// The parts of Gemma 3 that see pictures, which text never reaches.
+const VISION: [&str; 2] = ["vision_tower.", "multi_modal_projector."];
+
+/// What to make of a stored head that the config ties to the embedding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Head {
+    /// As in transformers, it is used if it differs.
+    Compared,
+    Trusted,
 }
 
-fn layer_count(config: &Json, tensors: &Tensors) -> Result<usize> {
-    let count = config.require("num_hidden_layers")?;
+impl Family {
+    /// The family of a config, and the config with its defaults, in one spelling.
+    fn of(config: &Json) -> Result<(&'static Self, Json)> {
+        ensure!(
+            config.get::<Json>("quantization_config")?.is_none(),
+            Unsupported,
+            "`quantization_config` is not supported; use a GGUF of the model"
+        );
+        let (mut name, mut config): (String, _) = (config.require("model_type")?, config.clone());
+        if name == "gemma3" {
+            (name, config) = (transformer::GEMMA3.name.into(), config.require("text_config")?);
+            config.set("model_type", name.as_str());
+        }
+        let Some(family) = FAMILIES.into_iter().find(|family| family.name == name) else {
+            return Err(unsupported(&name, |family| family.name));
+        };
+        let mut config = Json::literal(family.defaults).overlaid(&config);
+        (family.settle)(&mut config)?;
+        Ok((family, config))
+    }
+
+    fn prefix(&self, tensors: &Tensors) -> &'static str {
+        let is_used = |prefix: &&&str| tensors.contains_key(&format!("{prefix}{}.weight", self.embedding));
+        self.prefixes.iter().find(is_used).unwrap_or(&self.prefixes[0])
+    }
+}
+
+fn unsupported(architecture: &str, name: fn(&Family) -> &'static str) -> Error {
+    let mut known = FAMILIES.map(name).to_vec();
+    known.dedup();
+    let known = known.join(", ");
+    Error::Unsupported(format!(
+        "the architecture `{architecture}` is not supported; the families are {known}"
+    ))
+}
+
+/// The layers that `config` describes, without their tensors. Those that no layer needs are taken out.
+pub fn describe(config: &Json, tensors: &mut Tensors, rule: Head) -> Result<NetworkBuilder> {
+    let (family, config) = Family::of(config)?;
+    tensors.retain(|name, _| {
+        !REDUNDANT_ENDS.iter().any(|end| name.ends_with(end))
+            && !VISION.iter().any(|part| name.contains(part))
+    });
+    let (prefix, count): (_, usize) = (family.prefix(tensors), config.require("num_hidden_layers")?);
     ensure!(
         count <= tensors.len(),
         Format,
         "`num_hidden_layers` is {count}, but there are only {} tensors",
         tensors.len()
     );
-    Ok(count)
+    let head = if prefix.starts_with("language_model.") { "language_model.lm_head" } else { "lm_head" };
+    let (stored, table) = (format!("{head}.weight"), format!("{prefix}{}.weight", family.embedding));
+    let differs = |(head, table): (&crate::Tensor, &crate::Tensor)| head.contents() != table.contents();
+    let is_tied = config.or("tie_word_embeddings", false)?
+        && !(rule == Head::Compared && tensors.get(&stored).zip(tensors.get(&table)).is_some_and(differs));
+    if is_tied {
+        tensors.remove(&stored);
+    }
+    (family.describe)(&config, &Parts { family, prefix, head, is_tied, count })
 }
 
-fn activation(config: &Json) -> Result<Activation> {
-    Ok(match config.or("hidden_act", "silu".to_owned())?.as_str() {
+/// The names of one checkpoint's parts.
+struct Parts<'a> {
+    family: &'a Family,
+    prefix: &'a str,
+    head: &'a str,
+    is_tied: bool,
+    count: usize,
+}
+
+impl Parts<'_> {
+    fn name(&self, part: &str) -> String {
+        format!("{}{part}", self.prefix)
+    }
+
+    fn embedding(&self) -> String {
+        self.name(self.family.embedding)
+    }
+
+    /// Each layer's index and name.
+    fn layers(&self) -> impl Iterator<Item = (usize, String)> {
+        (0..self.count).map(|index| (index, self.name(&format!("{}.{index}", self.family.layers))))
+    }
+
+    fn head(&self, vocabulary: usize) -> Block {
+        let head = Linear::new(vocabulary).bias(false);
+        if self.is_tied { head.tied_to(self.embedding() + ".weight") } else { head }.named(self.head)
+    }
+}
+
+fn activation(config: &Json, key: &str) -> Result<Activation> {
+    Ok(match config.require::<String>(key)?.as_str() {
         "silu" | "swish" => Activation::Silu,
         "relu" => Activation::Relu,
         "gelu" => Activation::Gelu,
@@ -64,11 +163,15 @@ fn activation(config: &Json) -> Result<Activation> {
     })
 }
 
-/// The output layer. As in transformers, a stored head that differs from the embedding is used even if
-/// the config ties them.
-fn head(vocabulary: usize, tied: bool, embedding: &str, tensors: &Tensors) -> Block {
-    let (head, table) = (Linear::new(vocabulary).bias(false), format!("{embedding}.weight"));
-    let differs =
-        tensors.get(HEAD).zip(tensors.get(&table)).is_some_and(|(head, table)| head.bytes() != table.bytes());
-    if tied && !differs { head.tied_to(table) } else { head }.named("lm_head")
+/// Fails if the config turns on an option that we lack.
+fn refuse(config: &Json, key: &str) -> Result<()> {
+    let value = config.or(key, serde_json::Value::Bool(false))?;
+    ensure!(value == false, Unsupported, "`{key}` is {value}, which is not supported");
+    Ok(())
+}
+
+/// Copies the value of `other`, if there is one, to `key`.
+fn alias(config: &mut Json, key: &str, other: &str) -> Result<()> {
+    config.get::<serde_json::Value>(other)?.into_iter().for_each(|value| config.set(key, value));
+    Ok(())
 }

@@ -1,69 +1,158 @@
 //! A model's files, opened but not yet made into a network.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashSet},
+    io::Read,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use neurula_layers::{Fill, Registry};
 use neurula_systems::{Blueprint, dna::Parameters};
-use neurula_tensor::{Context, Error, Result, Tensor, ensure};
+use neurula_tensor::{Context, Error, Result, SharedBytes, Tensor};
 
-use super::{Json, folder::Folder, saved, tensor_file::TensorFile};
-use crate::families;
+use super::{
+    Asset, Json, Metadata, TensorFile, Tensors,
+    folder::Folder,
+    gguf,
+    saved::{self, Saved},
+    tensor_file::{in_order, names_gguf},
+};
+use crate::families::{self, Family, Head, translation};
 
-const WEIGHTS: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+pub const CONFIG: &str = "config.json";
+/// What errors call a model that has no path.
+const IN_MEMORY: &str = "the model in memory";
 
-/// The tensors of a safetensors file, a Hugging Face folder or a hub id.
+/// The tensors of a safetensors or GGUF file, a Hugging Face folder or a hub id.
 ///
 /// Files are mapped, not read, so opening is quick at any size. Do not rewrite a file in place while its
 /// tensors are in use; replacing or deleting it is fine.
+///
+/// A GGUF of a known family shows the names, shapes and values of its Hugging Face folder.
+/// [`Checkpoint::stored`] has them as they are in the file.
 pub struct Checkpoint {
-    source: PathBuf,
-    tensors: HashMap<String, Tensor>,
-    architecture: Architecture,
+    pub(super) source: PathBuf,
+    pub(super) stored: TensorFile,
+    /// The tensors as a folder would have them, if the stored ones are not.
+    translated: Option<Tensors>,
+    pub(super) architecture: Architecture,
 }
 
-enum Architecture {
-    /// A plain file of tensors.
+pub enum Architecture {
+    /// A plain file of tensors, or a GGUF of another family.
     Unknown,
-    /// The metadata of a file that neurula wrote.
+    /// The description of a network that neurula saved.
     Saved(String),
     /// In this folder's config.json.
-    Family(Folder),
+    Folder(Folder),
+    /// In the GGUF's metadata.
+    Gguf(&'static Family),
 }
 
 impl Checkpoint {
-    /// Opens a file or a folder. If there is none and `source` looks like `owner/name`, it is a hub id, and
-    /// is downloaded unless it is in the hub's cache.
+    /// Opens a file, any part of a split GGUF, or a folder. If there is none and `source` looks like
+    /// `owner/name`, it is a hub id, and is downloaded unless it is in the hub's cache.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
-        let source = source.as_ref().to_owned();
-        let (tensors, architecture) = if source.is_file() {
-            let TensorFile { tensors, mut metadata } = TensorFile::open(&source)?;
-            (
-                tensors.into_iter().collect(),
-                metadata.remove(saved::KEY).map_or(Architecture::Unknown, Architecture::Saved),
-            )
+        let source = source.as_ref();
+        if source.is_file() {
+            Self::of_asset(Asset::open(source)?, &Folder::Local(source.with_file_name("")))
         } else {
-            let folder = Folder::open(&source)?;
-            (folder_tensors(&folder, &source)?, Architecture::Family(folder))
-        };
-        Ok(Self { source, tensors, architecture })
+            Self::of_folder(source, Folder::open(source)?)
+        }
     }
 
-    /// The tensor called `name`.
+    /// Takes over the bytes of one safetensors or GGUF file, such as a `Vec` or those of `include_bytes!`.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        Self::of_asset(
+            Asset { path: IN_MEMORY.into(), bytes: Arc::new(bytes) },
+            &Folder::Memory(BTreeMap::new()),
+        )
+    }
+
+    /// Reads one safetensors or GGUF file to its end.
+    pub fn from_reader(reader: impl Read) -> Result<Self> {
+        Self::from_bytes(super::read_to_end(reader)?)
+    }
+
+    /// Takes over several files by name: those of a Hugging Face folder, or the parts of a split GGUF.
+    pub fn from_files<B: AsRef<[u8]> + Send + Sync + 'static>(
+        files: impl IntoIterator<Item = (impl Into<String>, B)>,
+    ) -> Result<Self> {
+        let files: BTreeMap<String, SharedBytes> =
+            files.into_iter().map(|(name, bytes)| (name.into(), Arc::new(bytes) as _)).collect();
+        let (first, folder) =
+            (files.keys().find(|name| names_gguf(name.as_ref())).cloned(), Folder::Memory(files));
+        match first {
+            Some(name) => Self::of_asset(folder.require(&name)?, &folder),
+            None => Self::of_folder(IN_MEMORY.as_ref(), folder),
+        }
+    }
+
+    fn of_folder(source: &Path, folder: Folder) -> Result<Self> {
+        let stored = folder.weights(source)?;
+        Ok(Self {
+            source: source.to_owned(),
+            stored,
+            translated: None,
+            architecture: Architecture::Folder(folder),
+        })
+    }
+
+    /// `beside` holds any other parts.
+    fn of_asset(asset: Asset, beside: &Folder) -> Result<Self> {
+        let mut file = TensorFile::read(&asset)?;
+        if file.is_gguf {
+            let name = asset.path.file_name().unwrap_or_default().to_string_lossy();
+            file = gguf::join(file, &name, |name| beside.require(name)).in_file(&asset.path)?;
+        }
+        Self::of_file(&asset.path, file).in_file(&asset.path)
+    }
+
+    pub(super) fn of_file(source: &Path, stored: TensorFile) -> Result<Self> {
+        let (mut architecture, mut translated) = (Architecture::Unknown, None);
+        if let Some(text) = stored.metadata.get::<String>(saved::KEY)? {
+            architecture = match Saved::files(&text) {
+                Some(files) => Architecture::Folder(Folder::Memory(files)),
+                None => Architecture::Saved(text),
+            };
+        } else if stored.is_gguf
+            && let Some(family) = translation::family(&stored.metadata)?
+        {
+            translated = Some(translation::tensors_from_gguf(family, &stored)?);
+            architecture = Architecture::Gguf(family);
+        }
+        Ok(Self { source: source.to_owned(), stored, translated, architecture })
+    }
+
+    pub(super) fn shown(&self) -> &Tensors {
+        self.translated.as_ref().unwrap_or(&self.stored.tensors)
+    }
+
+    /// The tensor called `name`. In a GGUF, that is its Hugging Face name or else the stored one.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
-        self.tensors.get(name)
+        self.shown().get(name).or_else(|| self.stored.tensors.get(name))
     }
 
-    /// The `model_type` of a Hugging Face model, `neurula` for a saved network, and `None` for plain tensors.
+    /// The tensors exactly as the files hold them, sorted by name.
+    pub fn stored(&self) -> Vec<(String, Tensor)> {
+        in_order(&self.stored.tensors)
+    }
+
+    /// The metadata of the file. Shards of safetensors have none.
+    pub fn metadata(&self) -> &Metadata {
+        &self.stored.metadata
+    }
+
+    /// The `model_type` of a Hugging Face model, also if it is in a GGUF; the name that any other GGUF gives;
+    /// `neurula` for a saved network; and `None` for plain tensors.
     pub fn architecture(&self) -> Result<Option<String>> {
         match &self.architecture {
-            Architecture::Unknown => Ok(None),
+            Architecture::Unknown => self.metadata().get(gguf::ARCHITECTURE).in_file(&self.source),
             Architecture::Saved(_) => Ok(Some(saved::KEY.to_owned())),
-            Architecture::Family(_) => match self.file("config.json")? {
-                Some(path) => Json::read(&path)?.get("model_type").in_file(path),
+            Architecture::Gguf(family) => Ok(Some(family.name.to_owned())),
+            Architecture::Folder(_) => match self.file(CONFIG)? {
+                Some(asset) => Json::read(&asset)?.get("model_type").in_file(asset.path),
                 None => Ok(None),
             },
         }
@@ -72,80 +161,104 @@ impl Checkpoint {
     /// The network, with its tensors still in the mapped files. `registry` lists the kinds of layer that a
     /// saved network may use.
     pub fn blueprint(&self, registry: &Registry) -> Result<Blueprint> {
-        let builder = match &self.architecture {
-            Architecture::Unknown => {
-                let cause = "it holds tensors but no architecture; give its Hugging Face folder, or a file that neurula saved";
-                return Err(Error::Missing(cause.into())).in_file(&self.source);
-            }
-            Architecture::Saved(text) => saved::describe(text, registry).in_file(&self.source)?,
-            Architecture::Family(folder) => {
-                let path = folder.require("config.json").in_file(&self.source)?;
-                families::describe(&Json::read(&path)?, &self.tensors).in_file(path)?
-            }
-        };
-        let blueprint = builder.build_from(Fill::From(&|name| self.tensor(name).cloned()));
-        blueprint.and_then(|blueprint| self.require_all_used(blueprint)).in_file(&self.source)
+        self.build(registry, Head::Compared)
     }
 
-    /// A tensor that nothing reads means that the architecture is not what it seems.
-    fn require_all_used(&self, blueprint: Blueprint) -> Result<Blueprint> {
-        let used: BTreeSet<_> = blueprint.tensors().into_iter().map(|(name, _)| name).collect();
-        let is_family = matches!(self.architecture, Architecture::Family(_));
-        let unused = self
-            .tensors
-            .keys()
-            .filter(|name| !(used.contains(*name) || is_family && families::is_redundant(name)));
-        match unused.min() {
-            Some(name) => {
-                Err(Error::Format(format!("tensor `{name}` has no place in the described architecture")))
+    /// As [`Checkpoint::blueprint`], but it reads no weights, and so takes a stored head for the copy of the
+    /// embedding that the config says it is.
+    #[doc(hidden)]
+    pub fn outline(&self, registry: &Registry) -> Result<Blueprint> {
+        self.build(registry, Head::Trusted)
+    }
+
+    /// The config of a model family, and the file that it came from.
+    pub(super) fn config(&self) -> Result<(Json, PathBuf)> {
+        match &self.architecture {
+            Architecture::Folder(folder) => {
+                let asset = folder.require(CONFIG).in_file(&self.source)?;
+                Ok((Json::read(&asset)?, asset.path))
             }
-            None => Ok(blueprint),
+            Architecture::Gguf(family) => {
+                Ok((translation::config_from_gguf(family, &self.stored).in_file(&self.source)?, self.source.clone()))
+            }
+            _ => Err(match self.architecture()? {
+                Some(name) if name != super::convert::PLAIN => translation::unsupported(&name),
+                _ => Error::Missing(
+                    "it holds tensors but no architecture; give its Hugging Face folder, or a file that neurula saved"
+                        .into(),
+                ),
+            })
+            .in_file(&self.source),
         }
     }
 
+    fn build(&self, registry: &Registry, head: Head) -> Result<Blueprint> {
+        let mut tensors = self.shown().clone();
+        let builder = if let Architecture::Saved(text) = &self.architecture {
+            Saved::describe(text, registry).in_file(&self.source)?
+        } else {
+            let (mut config, path) = self.config()?;
+            if let Architecture::Gguf(family) = self.architecture {
+                translation::keep_packed(family, &self.stored, &mut config, &mut tensors);
+            }
+            families::describe(&config, &mut tensors, head).in_file(path)?
+        };
+        let blueprint = builder.build_from(Fill::From(&|name| tensors.get(name).cloned()));
+        blueprint.and_then(|blueprint| require_all_used(&tensors, blueprint)).in_file(&self.source)
+    }
+
     /// Another file of a Hugging Face model.
-    pub(crate) fn file(&self, name: &str) -> Result<Option<PathBuf>> {
-        let Architecture::Family(folder) = &self.architecture else { return Ok(None) };
+    pub(crate) fn file(&self, name: &str) -> Result<Option<Asset>> {
+        let Architecture::Folder(folder) = &self.architecture else { return Ok(None) };
         folder.find(name).in_file(&self.source)
     }
 
-    #[cfg(feature = "text")]
+    /// Whether it is a file that carries those of a folder.
+    pub(super) fn is_converted(&self) -> bool {
+        matches!(self.architecture, Architecture::Folder(_)) && self.metadata().0.contains_key(saved::KEY)
+    }
+
+    /// Fails if writing `path` would replace one of this model's files.
+    #[doc(hidden)]
+    pub fn require_apart(&self, path: &Path) -> Result<()> {
+        let is_own = |other: &PathBuf| {
+            let name = other.file_name().unwrap_or_default().to_string_lossy();
+            let is_tensors = names_gguf(other) || name.ends_with(".safetensors");
+            let stem = |path: &Path| Some(path.file_name()?.to_str()?.rsplitn(4, '-').nth(3)?.to_owned());
+            if self.source.is_dir() {
+                !is_tensors || (name.starts_with("model") && !names_gguf(other))
+            } else {
+                name.contains("-of-") && stem(other).is_some() && stem(other) == stem(&self.source)
+            }
+        };
+        let folder = if self.source.is_dir() { self.source.clone() } else { self.source.with_file_name(".") };
+        let beside = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let (mut own, target) =
+            (beside.filter(is_own).chain([self.source.clone()]), path.canonicalize().ok());
+        let is_taken = target.is_some() && own.any(|own| own.canonicalize().ok() == target);
+        neurula_tensor::ensure!(!is_taken, Invalid, "the output would replace the input or the model");
+        Ok(())
+    }
+
     pub(crate) fn source(&self) -> &Path {
         &self.source
+    }
+}
+
+/// A tensor that nothing reads means that the architecture is not what it seems.
+fn require_all_used(tensors: &Tensors, blueprint: Blueprint) -> Result<Blueprint> {
+    let used: HashSet<_> = blueprint.tensors().into_iter().map(|(name, _)| name).collect();
+    match tensors.keys().filter(|name| !used.contains(*name)).min() {
+        Some(name) => {
+            Err(Error::Format(format!("tensor `{name}` has no place in the described architecture")))
+        }
+        None => Ok(blueprint),
     }
 }
 
 impl Parameters for Checkpoint {
     /// Sorted by name, with layer 2 before layer 10.
     fn tensors(&self) -> Vec<(String, Tensor)> {
-        let mut tensors: Vec<_> = self.tensors.clone().into_iter().collect();
-        let part = |part: &str| (part.parse::<u64>().ok(), part.to_owned());
-        tensors.sort_by_cached_key(|(name, _)| name.split('.').map(part).collect::<Vec<_>>());
-        tensors
-    }
-}
-
-fn folder_tensors(folder: &Folder, source: &Path) -> Result<HashMap<String, Tensor>> {
-    if let Some(path) = folder.find(WEIGHTS).in_file(source)? {
-        return Ok(TensorFile::open(&path)?.tensors.into_iter().collect());
-    }
-    let missing = || Error::Missing(format!("the weights are missing: there is no {WEIGHTS} and no {INDEX}"));
-    let index = folder.find(INDEX).and_then(|index| index.ok_or_else(missing)).in_file(source)?;
-    let shards: BTreeMap<String, String> = Json::read(&index)?.require("weight_map").in_file(&index)?;
-    let mut tensors = HashMap::new();
-    for shard in shards.values().collect::<BTreeSet<_>>() {
-        let path = folder.require(shard).in_file(&index)?;
-        let add = |(name, tensor): (String, Tensor)| {
-            ensure!(!tensors.contains_key(&name), Format, "tensor `{name}` is also in an earlier shard");
-            tensors.insert(name, tensor);
-            Ok(())
-        };
-        TensorFile::open(&path)?.tensors.into_iter().try_for_each(add).in_file(&path)?;
-    }
-    match shards.iter().find(|(name, _)| !tensors.contains_key(*name)) {
-        Some((name, shard)) => {
-            Err(Error::Missing(format!("tensor `{name}` is missing from {shard}"))).in_file(index)
-        }
-        None => Ok(tensors),
+        in_order(self.shown())
     }
 }

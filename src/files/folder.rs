@@ -1,13 +1,38 @@
-//! A Hugging Face model's files, on disk or on the hub.
+//! A Hugging Face model's files: on disk, on the hub or in memory.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 
-use neurula_tensor::{Context, Error, Result};
+use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
+
+use super::{Json, TensorFile, tensor_file::names_gguf};
+
+const WEIGHTS: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+
+/// The bytes of a file, and what errors call it.
+pub struct Asset {
+    pub path: PathBuf,
+    pub bytes: SharedBytes,
+}
+
+impl Asset {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), bytes: super::map(path).in_file(path)? })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        (*self.bytes).as_ref()
+    }
+}
 
 pub enum Folder {
     Local(PathBuf),
     #[cfg(feature = "hub")]
     Hub(super::hub::Repository),
+    Memory(BTreeMap<String, SharedBytes>),
 }
 
 impl Folder {
@@ -28,19 +53,56 @@ impl Folder {
         .in_file(source)
     }
 
-    /// The path of a file, if the model has one of that name. This downloads it if need be.
-    pub fn find(&self, name: &str) -> Result<Option<PathBuf>> {
+    /// The file of that name, if the model has one. This downloads it if need be.
+    pub fn find(&self, name: &str) -> Result<Option<Asset>> {
         let inside = Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_)));
-        neurula_tensor::ensure!(inside, Format, "`{name}` points outside the model's folder");
-        match self {
-            Self::Local(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
+        ensure!(inside, Format, "`{name}` points outside the model's folder");
+        let path = match self {
+            Self::Local(folder) => Some(folder.join(name)).filter(|path| path.is_file()),
             #[cfg(feature = "hub")]
-            Self::Hub(repository) => repository.fetch(name).in_file(name),
+            Self::Hub(repository) => repository.fetch(name).in_file(name)?,
+            Self::Memory(files) => {
+                return Ok(files.get(name).map(|bytes| Asset { path: name.into(), bytes: bytes.clone() }));
+            }
+        };
+        path.as_deref().map(Asset::open).transpose()
+    }
+
+    pub fn require(&self, name: &str) -> Result<Asset> {
+        self.find(name)?.ok_or_else(|| Error::Missing(format!("{name} is missing")))
+    }
+
+    /// The tensors of the one file or of all the shards. `source` names the folder in errors.
+    pub fn weights(&self, source: &Path) -> Result<TensorFile> {
+        if let Some(asset) = self.find(WEIGHTS).in_file(source)? {
+            return TensorFile::read(&asset);
+        }
+        let index =
+            self.find(INDEX).and_then(|index| index.ok_or_else(|| self.no_weights())).in_file(source)?;
+        let shards: BTreeMap<String, String> =
+            Json::read(&index)?.require("weight_map").in_file(&index.path)?;
+        let mut whole = TensorFile::default();
+        for shard in shards.values().collect::<BTreeSet<_>>() {
+            let asset = self.require(shard).in_file(&index.path)?;
+            whole.extend(TensorFile::read(&asset)?.tensors).in_file(&asset.path)?;
+        }
+        match shards.iter().find(|(name, _)| !whole.tensors.contains_key(*name)) {
+            Some((name, shard)) => {
+                Err(Error::Missing(format!("tensor `{name}` is missing from {shard}"))).in_file(index.path)
+            }
+            None => Ok(whole),
         }
     }
 
-    pub fn require(&self, name: &str) -> Result<PathBuf> {
-        self.find(name)?.ok_or_else(|| Error::Missing(format!("{name} is missing")))
+    fn no_weights(&self) -> Error {
+        let mut cause = format!("the weights are missing: there is no {WEIGHTS} and no {INDEX}");
+        if let Self::Local(folder) = self {
+            let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            cause.extend(
+                paths.filter(|path| names_gguf(path)).min().map(|path| format!("; try {}", path.display())),
+            );
+        }
+        Error::Missing(cause)
     }
 }
 

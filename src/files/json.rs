@@ -1,24 +1,27 @@
 //! The JSON files of a Hugging Face folder, as people and Python write them.
 
-use std::path::Path;
-
 use neurula_tensor::{Context, Error, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-/// Reads UTF-8 or UTF-16 text, with or without a byte-order mark.
-pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).in_file(path)?;
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.clone()).ok(),
-    };
-    let text = text.ok_or_else(|| Error::Format("it is not UTF-8 or UTF-16 text".into())).in_file(path)?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+use super::Asset;
+
+impl Asset {
+    /// Reads UTF-8 or UTF-16 text, with or without a byte-order mark.
+    pub fn text(&self) -> Result<String> {
+        let (bytes, path) = (self.bytes(), &self.path);
+        let utf16 = |unit: fn([u8; 2]) -> u16| {
+            String::from_utf16(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
+        };
+        let text = match bytes[..] {
+            [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
+            [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
+            _ => String::from_utf8(bytes.to_vec()).ok(),
+        };
+        let text =
+            text.ok_or_else(|| Error::Format("it is not UTF-8 or UTF-16 text".into())).in_file(path)?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
 }
 
 /// A JSON object whose errors name the key. A key that is `null` counts as absent.
@@ -26,15 +29,28 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub struct Json(Map<String, Value>);
 
 impl Json {
-    pub fn read(path: &Path) -> Result<Self> {
-        let text = read_text(path)?;
-        let explain = |error| {
-            super::tensor_file::impostor(text.as_bytes())
-                .unwrap_or(format!("it is not a JSON object: {error}"))
-        };
+    pub fn read(asset: &Asset) -> Result<Self> {
+        let (text, path) = (asset.text()?, &asset.path);
+        let explain =
+            |error| super::impostor(text.as_bytes()).unwrap_or(format!("it is not a JSON object: {error}"));
         serde_json::from_str(&quote_non_finite(&text))
             .map_err(|error| Error::Format(explain(error)))
             .in_file(path)
+    }
+
+    /// The object in text of our own.
+    pub fn literal(text: &str) -> Self {
+        serde_json::from_str(text).expect("the text is a JSON object")
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.0.insert(key.to_owned(), value.into());
+    }
+
+    /// With the entries of `other` in place of these, also those that are `null`.
+    pub fn overlaid(mut self, other: &Self) -> Self {
+        self.0.extend(other.0.clone());
+        self
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
@@ -50,6 +66,18 @@ impl Json {
 
     pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
         self.get(key)?.ok_or_else(|| Error::Missing(format!("`{key}` is missing")))
+    }
+}
+
+impl From<Json> for Value {
+    fn from(json: Json) -> Self {
+        Self::Object(json.0)
+    }
+}
+
+impl std::fmt::Display for Json {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Value::from(self.clone()).fmt(f)
     }
 }
 

@@ -1,27 +1,49 @@
 //! Reading and writing models.
 
 mod checkpoint;
+mod convert;
 mod folder;
+pub mod gguf;
 #[cfg(feature = "hub")]
 mod hub;
 mod json;
+mod pretokenizer;
+pub mod recipe;
+mod safetensors;
 mod saved;
 mod snapshot;
 mod tensor_file;
+mod token_settings;
+pub mod vocabulary;
 
-use std::{fs::File, io::Write, path::Path};
+use std::{
+    fs::File,
+    io::{Read, Write},
+    path::Path,
+};
 
 use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
 
-pub(crate) use self::json::Json;
-#[cfg(feature = "text")]
-pub(crate) use self::json::read_text;
+use self::tensor_file::{Outgoing, impostor};
 pub use self::{
     checkpoint::Checkpoint,
+    convert::{Conversion, Converted},
+    folder::Asset,
+    gguf::{Entry, Metadata},
+    json::Json,
+    pretokenizer::Pretokenizer,
     saved::save,
     snapshot::{Restored, Snapshot},
-    tensor_file::save_tensors,
+    tensor_file::{TensorFile, Tensors, save_tensors},
+    token_settings::TokenSettings,
+    vocabulary::Vocabulary,
 };
+
+fn read_to_end(mut reader: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
 
 /// A file's bytes, which are read as they are used.
 #[allow(unsafe_code, reason = "mapping a file")]

@@ -1,49 +1,86 @@
-//! A network as a safetensors file that describes itself. docs/formats.md gives the format.
+//! The metadata by which a file that neurula wrote describes itself. docs/formats.md gives the format.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use neurula_layers::{Description, Registry};
 use neurula_systems::{Blueprint, NetworkBuilder, dna::Parameters};
-use neurula_tensor::{Error, InputKind, Result, ensure};
+use neurula_tensor::{Error, InputKind, Result, SharedBytes, ensure};
 use serde::{Deserialize, Serialize};
+
+use super::{Entry, Metadata, Outgoing, gguf, tensor_file};
 
 /// The metadata entry that holds the architecture.
 pub const KEY: &str = "neurula";
 const VERSION: u32 = 1;
 
+/// Any network, layer by layer.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Architecture {
+pub struct Saved {
     version: u32,
     input: InputKind,
     layers: Vec<Description>,
 }
 
-/// Writes a network's layers and weights as one safetensors file, atomically. The same network always gives
-/// the same bytes. [`Blueprint::of`] copies a network or an agent out of a world.
-pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
-    let layers = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
-    let text = serde_json::to_string(&Architecture { version: VERSION, input: blueprint.input(), layers })
-        .map_err(damaged)?;
-    super::tensor_file::write(&blueprint.tensors(), Some((KEY.to_owned(), text)), path.as_ref())
+/// A model of a family, with the text files that its folder would have.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Converted {
+    version: u32,
+    files: BTreeMap<String, String>,
 }
 
-/// The layers that the metadata entry describes, without their tensors.
-pub fn describe(text: &str, registry: &Registry) -> Result<NetworkBuilder> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
+/// Writes a network's layers and weights as one file, atomically: as GGUF if `path` ends in `.gguf`, which
+/// quantised weights need, and otherwise as safetensors. The same network always gives the same bytes.
+/// [`Blueprint::of`] copies a network or an agent out of a world.
+pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
+    let tensors: Vec<_> = blueprint.tensors().into_iter().map(Outgoing::unchanged).collect();
+    tensor_file::write(&Saved::metadata(blueprint, path.as_ref())?, &tensors, path.as_ref())
+}
+
+fn metadata(description: &impl Serialize) -> Result<Metadata> {
+    let mut metadata = Metadata::default();
+    metadata.set(KEY, Entry::Text(serde_json::to_string(description).map_err(damaged)?));
+    Ok(metadata)
+}
+
+impl Saved {
+    pub fn metadata(blueprint: &Blueprint, path: &Path) -> Result<Metadata> {
+        let layers = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
+        let mut metadata = metadata(&Self { version: VERSION, input: blueprint.input(), layers })?;
+        if tensor_file::names_gguf(path) {
+            metadata.set(gguf::ARCHITECTURE, Entry::Text(KEY.into()));
+        }
+        Ok(metadata)
     }
-    let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
-    ensure!(
-        version == VERSION,
-        Unsupported,
-        "it has format version {version}, and this neurula reads {VERSION}; upgrade neurula"
-    );
-    let Architecture { input, layers, .. } = serde_json::from_str(text).map_err(damaged)?;
-    layers
-        .iter()
-        .try_fold(NetworkBuilder::new(input), |network, layer| Ok(network.layer(registry.block(layer)?)))
+
+    pub fn with_files(files: BTreeMap<String, String>) -> Result<Metadata> {
+        metadata(&Converted { version: VERSION, files })
+    }
+
+    /// The files in the metadata entry, if it is of that kind and of this version.
+    pub fn files(text: &str) -> Option<BTreeMap<String, SharedBytes>> {
+        let Converted { version: VERSION, files } = serde_json::from_str(text).ok()? else { return None };
+        Some(files.into_iter().map(|(name, text)| (name, Arc::new(text) as _)).collect())
+    }
+
+    /// The layers that the metadata entry describes, without their tensors.
+    pub fn describe(text: &str, registry: &Registry) -> Result<NetworkBuilder> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
+        ensure!(
+            version == VERSION,
+            Unsupported,
+            "it has format version {version}, and this neurula reads {VERSION}; upgrade neurula"
+        );
+        let Self { input, layers, .. } = serde_json::from_str(text).map_err(damaged)?;
+        layers
+            .iter()
+            .try_fold(NetworkBuilder::new(input), |network, layer| Ok(network.layer(registry.block(layer)?)))
+    }
 }
 
 fn damaged(error: serde_json::Error) -> Error {

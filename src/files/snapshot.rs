@@ -95,6 +95,11 @@ impl Snapshot {
         Self::checked(std::sync::Arc::new(bytes), None)
     }
 
+    /// As [`Snapshot::from_bytes`], for all that `reader` holds.
+    pub fn from_reader(reader: impl std::io::Read) -> Result<Self> {
+        Self::from_bytes(super::read_to_end(reader)?)
+    }
+
     fn checked(bytes: SharedBytes, path: Option<PathBuf>) -> Result<Self> {
         let whole = (*bytes).as_ref();
         let rest =

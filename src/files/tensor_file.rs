@@ -1,56 +1,48 @@
-//! One safetensors file.
+//! One file of tensors, in either format.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, io::Write, path::Path};
 
-use neurula_tensor::{Context, DType, Error, Place, Result, Tensor, ensure};
-use safetensors::{Dtype, SafeTensorError, SafeTensors, tensor::TensorView};
+use neurula_tensor::{Context, DType, Place, Result, Tensor, ensure};
 
-const DTYPES: [(DType, Dtype); 10] = [
-    (DType::F32, Dtype::F32),
-    (DType::F16, Dtype::F16),
-    (DType::BF16, Dtype::BF16),
-    (DType::F64, Dtype::F64),
-    (DType::I64, Dtype::I64),
-    (DType::I32, Dtype::I32),
-    (DType::I16, Dtype::I16),
-    (DType::I8, Dtype::I8),
-    (DType::U8, Dtype::U8),
-    (DType::Bool, Dtype::BOOL),
-];
+use super::{Asset, Metadata, gguf, safetensors, write_atomically};
 
+pub type Tensors = HashMap<String, Tensor>;
+
+#[derive(Default)]
 pub struct TensorFile {
-    pub tensors: Vec<(String, Tensor)>,
-    pub metadata: HashMap<String, String>,
+    pub tensors: Tensors,
+    pub metadata: Metadata,
+    pub is_gguf: bool,
 }
 
 impl TensorFile {
-    /// Maps the file. No weight is read until it is used.
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::read(path).in_file(path)
+    /// Goes by the first bytes, not the name. No weight is read until it is used.
+    pub fn read(asset: &Asset) -> Result<Self> {
+        let bytes = asset.bytes();
+        let is_gguf =
+            bytes.starts_with(gguf::MAGIC) || (names_gguf(&asset.path) && bytes.get(8) != Some(&b'{'));
+        if is_gguf { gguf::read(&asset.bytes) } else { safetensors::read(&asset.bytes) }.in_file(&asset.path)
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let storage = super::map(path)?;
-        let map = (*storage).as_ref();
-        ensure!(
-            !map.starts_with(b"GGUF"),
-            Unsupported,
-            "it is a GGUF file, and only safetensors is supported"
-        );
-        let (header, metadata) =
-            SafeTensors::read_metadata(map).map_err(|error| Error::Format(explain(map, &error)))?;
-        let tensor = |(name, info): (String, &safetensors::tensor::TensorInfo)| {
-            let unsupported = || Error::Unsupported(format!("dtype {} is not supported", info.dtype));
-            let range = 8 + header + info.data_offsets.0..8 + header + info.data_offsets.1;
-            let dtype = DTYPES.iter().find(|pair| pair.1 == info.dtype).ok_or_else(unsupported);
-            let tensor =
-                dtype.and_then(|&(dtype, _)| Tensor::view(&info.shape, dtype, storage.clone(), range));
-            let tensor = tensor.at(|| Place::Tensor(name.clone()))?;
-            Ok((name, tensor))
-        };
-        let tensors = metadata.tensors().into_iter().map(tensor).collect::<Result<_>>()?;
-        Ok(Self { tensors, metadata: metadata.metadata().clone().unwrap_or_default() })
+    pub fn extend(&mut self, tensors: impl IntoIterator<Item = (String, Tensor)>) -> Result<()> {
+        for (name, tensor) in tensors {
+            ensure!(!self.tensors.contains_key(&name), Format, "tensor `{name}` is there twice");
+            self.tensors.insert(name, tensor);
+        }
+        Ok(())
     }
+}
+
+pub fn names_gguf(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+}
+
+/// Sorted by name, with layer 2 before layer 10.
+pub fn in_order(tensors: &Tensors) -> Vec<(String, Tensor)> {
+    let mut tensors: Vec<_> = tensors.clone().into_iter().collect();
+    let part = |part: &str| (part.parse::<u64>().ok(), part.to_owned());
+    tensors.sort_by_cached_key(|(name, _)| name.split('.').map(part).collect::<Vec<_>>());
+    tensors
 }
 
 /// What a failed download or checkout has left in place of a file, if it is that.
@@ -69,38 +61,41 @@ pub fn impostor(bytes: &[u8]) -> Option<String> {
     Some(cause.to_owned())
 }
 
-fn explain(bytes: &[u8], error: &SafeTensorError) -> String {
-    impostor(bytes).unwrap_or_else(|| match error {
-        _ if bytes.get(8).is_some_and(|&first| first != b'{') => "it is not a safetensors file".to_owned(),
-        SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
-            format!("it is truncated: it ends after {} bytes, inside its header", bytes.len())
-        }
-        SafeTensorError::MetadataIncompleteBuffer => {
-            format!(
-                "it is truncated or has bytes added: its length, {}, is not what its header says",
-                bytes.len()
-            )
-        }
-        _ => format!("its safetensors header is damaged: {error}"),
+/// A tensor on its way into a file. It is converted as it is written, so only one is in memory at a time.
+pub struct Outgoing {
+    pub name: String,
+    pub tensor: Tensor,
+    pub dtype: DType,
+}
+
+impl Outgoing {
+    pub fn unchanged((name, tensor): (String, Tensor)) -> Self {
+        Self { name, dtype: tensor.dtype(), tensor }
+    }
+
+    pub fn size(&self) -> usize {
+        self.dtype.bytes(self.tensor.len())
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> Result<()> {
+        let converted = self.tensor.to_dtype(self.dtype).at(|| Place::Tensor(self.name.clone()))?;
+        Ok(out.write_all(&converted.contents())?)
+    }
+}
+
+/// Writes GGUF if the name ends in `.gguf`, and otherwise safetensors.
+pub fn write(metadata: &Metadata, tensors: &[Outgoing], path: &Path) -> Result<()> {
+    let write = if names_gguf(path) { gguf::write } else { safetensors::write };
+    write_atomically(path, |file| {
+        let mut file = std::io::BufWriter::new(file);
+        write(metadata, tensors, &mut file).and_then(|()| Ok(file.flush()?))
     })
 }
 
-/// Writes named tensors as a plain safetensors file, atomically.
+/// Writes named tensors and nothing else, atomically: as GGUF if `path` ends in `.gguf`, which quantised tensors
+/// need, and otherwise as safetensors.
 pub fn save_tensors(tensors: &[(String, Tensor)], path: impl AsRef<Path>) -> Result<()> {
-    write(tensors, None, path.as_ref())
-}
-
-/// The metadata is a single entry, because the order of several would differ from run to run.
-pub fn write(tensors: &[(String, Tensor)], metadata: Option<(String, String)>, path: &Path) -> Result<()> {
-    let views = tensors.iter().map(|(name, tensor)| {
-        let &(_, dtype) =
-            DTYPES.iter().find(|pair| pair.0 == tensor.dtype()).expect("safetensors has every dtype");
-        Ok((name, TensorView::new(dtype, tensor.shape().to_vec(), tensor.bytes())?))
-    });
-    let bytes = views
-        .collect::<Result<Vec<_>, SafeTensorError>>()
-        .and_then(|views| safetensors::serialize(views, metadata.map(|entry| HashMap::from([entry]))))
-        .map_err(|error| Error::Invalid(format!("the tensors cannot be stored: {error}")));
-    let bytes = bytes.in_file(path)?;
-    super::write_atomically(path, |file| file.write_all(&bytes))
+    TensorFile::default().extend(tensors.iter().cloned()).in_file(&path)?;
+    let tensors: Vec<_> = tensors.iter().cloned().map(Outgoing::unchanged).collect();
+    write(&Metadata::default(), &tensors, path.as_ref())
 }

@@ -1,51 +1,90 @@
 //! Generating text with a language model.
 
 mod chat;
+mod engine;
+mod pieces;
 mod sampling;
 
-use ndarray::{ArrayView2, s};
+use std::path::PathBuf;
+
+use ndarray::ArrayView2;
 use neurula_tensor::{Context, ensure};
 
+use self::engine::Engine;
 pub use self::sampling::Sampling;
 use crate::{
     Checkpoint, Error, Model, Result,
-    files::{Json, read_text},
+    files::{
+        TokenSettings, Vocabulary,
+        vocabulary::{ENDS, kind},
+    },
 };
 
-/// A long prompt is fed in pieces of this many tokens, which bounds the memory for its logits.
-const PROMPT_PIECE: usize = 256;
+/// Control tokens that end a text or a turn. A GGUF often names only one of those that its model uses.
+const END_TEXTS: [&str; 7] = [
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<end_of_turn>",
+];
 
-/// A Hugging Face model's tokenizer, with its end tokens and its chat template.
+/// A model's tokenizer, with its end tokens and its chat template.
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
-    ends: Vec<u32>,
-    /// An error here matters only to a chat.
-    template: Result<chat::Template>,
+    source: PathBuf,
+    engine: Engine,
+    settings: TokenSettings,
+    /// What goes before and after a text, besides what the engine adds.
+    frame: [Option<u32>; 2],
 }
 
 impl Tokenizer {
-    /// Reads tokenizer.json, and the configs beside it.
+    /// Reads a GGUF's own tokenizer, or a folder's tokenizer.json and the configs beside it.
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
+        let source = checkpoint.source().to_owned();
+        if let Some(asset) = checkpoint.file("tokenizer.json")? {
+            let engine = Engine::of_json(&asset.text()?).in_file(asset.path)?;
+            let mut settings = TokenSettings::of(checkpoint)?;
+            settings.ends.extend(settings.special.get("eos_token").and_then(|token| engine.id(token)));
+            return Ok(Self { source, engine, settings, frame: [None; 2] });
+        }
         let missing = || {
             Error::Missing(
-                "tokenizer.json is missing; text needs a Hugging Face folder or hub id that has one".into(),
+                "tokenizer.json is missing; text needs a folder that has one, or a GGUF with a tokenizer"
+                    .into(),
             )
         };
-        let path = checkpoint.file("tokenizer.json")?.ok_or_else(missing).in_file(checkpoint.source())?;
-        let mut inner: tokenizers::Tokenizer = read_text(&path)?.parse().map_err(failure).in_file(&path)?;
-        inner.with_padding(None).with_truncation(None).map_err(failure)?;
-        Ok(Self { inner, ends: end_tokens(checkpoint)?, template: chat::Template::of(checkpoint) })
+        let stored = Vocabulary::of_gguf(checkpoint.metadata()).in_file(&source)?;
+        let vocabulary = stored.or(Vocabulary::carried(checkpoint)?).ok_or_else(missing).in_file(&source)?;
+        let (engine, starts_with_bos) = Engine::of_vocabulary(&vocabulary).in_file(&source)?;
+
+        let Vocabulary { tokens, kinds, ids, flags, template, .. } = vocabulary;
+        let is_control = |id: &u32| kinds.get(*id as usize) == Some(&kind::CONTROL);
+        let known = END_TEXTS.iter().filter_map(|text| engine.id(text)).filter(is_control);
+        let ends = ENDS.iter().filter_map(|role| ids.get(*role).copied()).chain(known).collect();
+        let text =
+            |role: &str| Some((format!("{role}_token"), tokens.get(*ids.get(role)? as usize)?.clone()));
+        let settings =
+            TokenSettings { special: ["bos", "eos"].into_iter().filter_map(text).collect(), ends, template };
+        let frame = [("bos", starts_with_bos), ("eos", false)].map(|(role, usual)| {
+            ids.get(role).copied().filter(|_| *flags.get(&format!("add_{role}_token")).unwrap_or(&usual))
+        });
+        Ok(Self { source, engine, settings, frame })
     }
 
     /// The ids of `text`, with whatever special tokens the model expects around it.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.inner.encode(text, true).map_err(failure)?.get_ids().to_vec())
+        Ok(self.frame[0].into_iter().chain(self.engine.encode(text, true)?).chain(self.frame[1]).collect())
     }
 
     /// The ids of a conversation in which the user has said `message` and the assistant is about to answer.
     pub fn encode_chat(&self, message: &str) -> Result<Vec<u32>> {
-        let text = self.template.as_ref().map_err(Clone::clone)?.render(message)?;
-        Ok(self.inner.encode(text, false).map_err(failure)?.get_ids().to_vec())
+        let template =
+            self.settings.template.as_ref().ok_or_else(|| Error::Missing("it has no chat template".into()));
+        let text = template.and_then(|template| chat::render(template, &self.settings.special, message));
+        self.engine.encode(&text.in_file(&self.source)?, false)
     }
 
     /// Continues `prompt`, and returns the new ids, with the end token if one came. `on_text` gets the text
@@ -60,45 +99,25 @@ impl Tokenizer {
         ensure!(!prompt.is_empty(), Invalid, "the prompt is empty");
         sampling.check()?;
         // A token's text can depend on those before it, so the decoder sees the prompt too.
-        let mut decoder = self.inner.decode_stream(true);
-        prompt.iter().try_for_each(|&id| decoder.step(id).map(drop)).map_err(failure)?;
+        let mut decode = self.engine.decoder();
+        prompt.iter().try_for_each(|&id| decode(id).map(drop))?;
 
         model.reset();
         let mut generated = Vec::new();
         while generated.len() < sampling.max_tokens {
-            let mut logits = Vec::new();
-            for piece in generated.last().map_or(prompt, std::slice::from_ref).chunks(PROMPT_PIECE) {
-                let ids = ArrayView2::from_shape((1, piece.len()), piece).expect("the shape is the slice's");
-                logits = model.feed(ids)?.slice(s![0, -1, ..]).to_vec();
-            }
-            let id = sampling.choose(&logits, generated.len())?;
+            let new = generated.last().map_or(prompt, std::slice::from_ref);
+            let logits = model
+                .feed_last(ArrayView2::from_shape((1, new.len()), new).expect("the shape is the slice's"))?;
+            let id =
+                sampling.choose(logits.as_slice().expect("a new array is contiguous"), generated.len())?;
             generated.push(id);
-            if self.ends.contains(&id) {
+            if self.settings.ends.contains(&id) {
                 break;
             }
-            if let Some(text) = decoder.step(id).map_err(failure)? {
+            if let Some(text) = decode(id)? {
                 on_text(&text)?;
             }
         }
         Ok(generated)
     }
-}
-
-fn end_tokens(checkpoint: &Checkpoint) -> Result<Vec<u32>> {
-    for name in ["generation_config.json", "config.json"] {
-        let Some(path) = checkpoint.file(name)? else { continue };
-        let config = Json::read(&path)?;
-        let ends = config
-            .get("eos_token_id")
-            .map(|one| one.map(|id| vec![id]))
-            .or_else(|_| config.get("eos_token_id"));
-        if let Some(ends) = ends.in_file(path)? {
-            return Ok(ends);
-        }
-    }
-    Ok(Vec::new())
-}
-
-fn failure(error: tokenizers::Error) -> Error {
-    Error::Format(format!("the tokenizer failed: {error}"))
 }

@@ -9,12 +9,14 @@ use crate::{Noise, Result};
 pub struct Sampling {
     pub(super) max_tokens: usize,
     temperature: f32,
+    top_k: usize,
+    top_p: f32,
     seed: u64,
 }
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { max_tokens: 32, temperature: 0.0, seed: 0 }
+        Self { max_tokens: 32, temperature: 0.0, top_k: usize::MAX, top_p: 1.0, seed: 0 }
     }
 }
 
@@ -29,6 +31,16 @@ impl Sampling {
         Self { temperature, ..self }
     }
 
+    /// Draws only among the `top_k` likeliest tokens.
+    pub fn top_k(self, top_k: usize) -> Self {
+        Self { top_k, ..self }
+    }
+
+    /// Of those, draws only among the likeliest whose chances at the temperature reach `top_p` together.
+    pub fn top_p(self, top_p: f32) -> Self {
+        Self { top_p, ..self }
+    }
+
     /// Sets the seed of the draws.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
@@ -40,6 +52,13 @@ impl Sampling {
             temperature >= 0.0 && temperature.is_finite(),
             Invalid,
             "the temperature must be 0 or more, not {temperature}"
+        );
+        ensure!(self.top_k > 0, Invalid, "top-k must be at least 1");
+        ensure!(
+            self.top_p > 0.0 && self.top_p <= 1.0,
+            Invalid,
+            "top-p must be above 0 and at most 1, not {}",
+            self.top_p
         );
         Ok(())
     }
@@ -56,14 +75,31 @@ impl Sampling {
         if self.temperature == 0.0 {
             return Ok(best as u32);
         }
-        let shares = logits.iter().map(|logit| f64::from((logit - logits[best]) / self.temperature).exp());
-        let mut left = shares.clone().sum::<f64>() * f64::from(Noise::new(self.seed).uniform(step as u64));
-        let drawn = shares.into_iter().position(|share| {
-            left -= share;
-            left < 0.0
-        });
-        Ok(drawn.unwrap_or(best) as u32)
+        let share = |logit: &f32| f64::from((logit - logits[best]) / self.temperature).exp();
+        let mut shares: Vec<(f64, usize)> = logits.iter().map(share).zip(0..).collect();
+        let likelier = |a: &(f64, usize), b: &(f64, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+        if self.top_k < shares.len() {
+            shares.select_nth_unstable_by(self.top_k, likelier);
+            shares.truncate(self.top_k);
+        }
+        if shares.len() < logits.len() || self.top_p < 1.0 {
+            shares.sort_unstable_by(likelier);
+        }
+        if self.top_p < 1.0 {
+            shares.truncate(passing(&shares, self.top_p) + 1);
+        }
+        Ok(shares[passing(&shares, Noise::new(self.seed).uniform(step as u64))].1 as u32)
     }
+}
+
+/// The first place at which the shares so far are more than `part` of them all.
+fn passing(shares: &[(f64, usize)], part: f32) -> usize {
+    let mut left = shares.iter().map(|share| share.0).sum::<f64>() * f64::from(part);
+    let place = shares.iter().position(|share| {
+        left -= share.0;
+        left < 0.0
+    });
+    place.unwrap_or(shares.len() - 1)
 }
 
 #[cfg(test)]
@@ -78,6 +114,23 @@ mod tests {
         let mut counts = [0i32; 3];
         (0..20_000).for_each(|step| counts[sampling.choose(&logits, step).unwrap() as usize] += 1);
         assert!((counts[1] - 15_000).abs() < 300 && counts[2] == 0, "{counts:?}");
+    }
+
+    #[test]
+    fn top_k_and_top_p_keep_only_the_likeliest_in_their_proportions() {
+        let (sampling, logits) = (Sampling::default().temperature(1.0), [0.1f32, 0.4, 0.2, 0.3].map(f32::ln));
+        let cases = [
+            (sampling.clone().top_k(2), [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]),
+            (sampling.clone().top_p(0.75), [0.0, 4.0 / 9.0, 2.0 / 9.0, 3.0 / 9.0]),
+            (sampling.clone().top_k(3).top_p(0.75), [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]),
+            (sampling.top_p(0.01), [0.0, 1.0, 0.0, 0.0]),
+        ];
+        for (sampling, expected) in cases {
+            let mut shares = [0.0f64; 4];
+            (0..10_000).for_each(|step| shares[sampling.choose(&logits, step).unwrap() as usize] += 1e-4);
+            let is_close = |(a, b): (&f64, f64)| (a - b).abs() < 0.02 && (*a == 0.0) == (b == 0.0);
+            assert!(shares.iter().zip(expected).all(is_close), "{sampling:?}: {shares:?}");
+        }
     }
 
     #[test]

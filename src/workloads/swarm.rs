@@ -91,7 +91,7 @@ impl Swarm {
                 world.spawn((brain, input, Output([0.0; OUT]))).id()
             },
         };
-        let mut workload = Workload::empty(network, 1, setting)?;
+        let mut workload = Workload::empty(network.convert(setting.dtype)?, 1, setting);
         workload.output = |world, agent| Some(&world.get::<Output<OUT>>(agent)?.0);
         for index in 0..self.agents {
             let agent = self.add(&mut workload, spawn, index, |network| Brain::random(network, index as u64));
@@ -119,7 +119,7 @@ impl Swarm {
             workload.agents = survivors;
         }
         workload.swarm = Some((self, spawn));
-        Ok(workload)
+        workload.started()
     }
 
     fn add(

@@ -24,7 +24,7 @@ impl Group {
         Batch { slots: &self.slots, positions: &self.positions, steps: self.steps, tuning }
     }
 
-    fn start(&mut self, plan: &Plan, stations: &mut [Station]) -> Result<()> {
+    fn start(&mut self, plan: &Plan, stations: &mut [Station], is_muted: bool) -> Result<()> {
         let Self { slots, positions, steps, input, handovers, output, pending, .. } = self;
         handovers.resize_with(stations.len() - 1, Vec::new);
         let (mut input, last) = (&*input, handovers.len());
@@ -33,6 +33,9 @@ impl Group {
             stages.zip(handovers.iter_mut().chain([output])).enumerate()
         {
             let batch = Batch { slots, positions, steps: *steps, tuning: segment.tuning };
+            if is_muted && index == last && segment.program.lasting_steps() < segment.program.steps.len() {
+                return stage.absorb(&batch, input);
+            }
             output.resize(batch.rows() * segment.program.output_width, 0.0);
             if index == last {
                 *pending = stage.start(&batch, input, output)?;
@@ -66,6 +69,8 @@ pub struct Batches {
     entries: Vec<Entry>,
     /// Whether the outputs are due in the next tick.
     pub is_late: bool,
+    /// Whether nobody wants them.
+    pub is_muted: bool,
     /// The width of one step of output.
     width: usize,
 }
@@ -178,7 +183,7 @@ impl Batches {
             if plan.uses_positions {
                 look_up(positions, &group.slots, &mut group.positions);
             }
-            group.start(plan, stations)?;
+            group.start(plan, stations, self.is_muted)?;
             if plan.uses_positions {
                 advance(positions, &group.slots, group.steps);
             }

@@ -5,6 +5,8 @@ use std::{sync::Arc, time::Instant};
 use neurula_layers::Backend;
 use neurula_tensor::{Batch, DType, Device, Graph, Init, InputKind, Program, Result, Source, Tensor, Tuning};
 
+use crate::Hardware;
+
 /// The size of one tick of a network.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Load {
@@ -20,7 +22,7 @@ pub struct Load {
 impl Load {
     /// Whether any processor is done before a GPU has made its round trip. This spares small simulations
     /// from opening a GPU at all.
-    pub fn is_slight(&self) -> bool {
+    fn is_slight(&self) -> bool {
         self.weight_bytes < 4e6 && self.multiplications < 4e6
     }
 }
@@ -60,8 +62,17 @@ impl Rates {
         self.trip + arithmetic + load.copied_bytes * self.copied_byte
     }
 
+    /// Where `load` should run on this hardware.
+    pub fn choose(hardware: &Hardware, load: &Load, favourite: Backend, multi_core: bool) -> Backend {
+        // Opening a GPU takes a while, so ask about one only when it might be used.
+        if favourite == Backend::Cpu && load.is_slight() {
+            return Backend::Cpu;
+        }
+        hardware.rates(multi_core).map_or(Backend::Cpu, |rates| Self::faster(rates, load, favourite))
+    }
+
     /// `favourite`, unless the other backend is expected to take less than half the time.
-    pub fn faster([cpu, gpu]: [Self; 2], load: &Load, favourite: Backend) -> Backend {
+    fn faster([cpu, gpu]: [Self; 2], load: &Load, favourite: Backend) -> Backend {
         let (cpu, gpu) = (cpu.work(load), gpu.work(load) + load.dispatches * gpu.dispatch);
         match favourite {
             Backend::Gpu if 2.0 * cpu < gpu => Backend::Cpu,

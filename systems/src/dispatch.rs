@@ -135,20 +135,17 @@ fn choose(
         Backend::Auto => current.map_or(Backend::Cpu, |placement| placement.backend),
         backend => backend,
     };
-    let load = load(world, engine);
-    // Opening a GPU takes a while, so ask about one only when it might be used.
-    if engine.has_overflowed || (favourite == Backend::Cpu && load.is_slight()) {
+    if engine.has_overflowed {
         return Backend::Cpu;
     }
-    hardware.rates(asked.multi_core).map_or(Backend::Cpu, |rates| Rates::faster(rates, &load, favourite))
+    Rates::choose(hardware, &load(world, engine), favourite, asked.multi_core)
 }
 
 fn load(world: &World, engine: &Engine) -> Load {
     let (mut tensors, mut parameters, mut bytes) = (0, 0, 0);
     tree::walk(world, engine.network, (), &mut |layer, ()| {
         for (_, tensor) in Kind::weights(world.entity(layer)).iter().flat_map(|(weights, _)| weights.iter()) {
-            (tensors, parameters, bytes) =
-                (tensors + 1, parameters + tensor.len(), bytes + tensor.bytes().len());
+            (tensors, parameters, bytes) = (tensors + 1, parameters + tensor.len(), bytes + tensor.size());
         }
     });
     let (mut weight_sets, mut rows) = (0, 0);

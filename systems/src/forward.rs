@@ -19,13 +19,21 @@ use crate::{
 #[non_exhaustive]
 pub struct OneTickLate {}
 
+/// On a network: its agents' state advances, but their outputs need not be computed.
+#[derive(Component)]
+pub struct Muted;
+
 pub fn forward(world: &mut World) -> Result {
     let mut ports = std::mem::take(&mut *world.resource_mut::<Ports>());
     let mut faults = Vec::new();
     let ran = Runtime::scope(world, |world, runtime| {
         for engine in runtime.engines.iter_mut().flatten() {
             let is_late = world.get::<OneTickLate>(engine.network).is_some();
-            engine.cohorts.iter_mut().for_each(|cohort| cohort.begin_tick(!engine.resident, is_late));
+            let is_muted = world.get::<Muted>(engine.network).is_some();
+            for cohort in &mut engine.cohorts {
+                cohort.begin_tick(!engine.resident, is_late);
+                cohort.batches.is_muted = is_muted;
+            }
         }
         #[cfg(feature = "gpu")]
         crate::resident::run(world, runtime, &mut faults);

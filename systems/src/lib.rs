@@ -25,6 +25,7 @@ mod ports;
 mod resident;
 mod runtime;
 pub mod snapshot;
+mod standalone;
 mod transfer;
 mod tree;
 
@@ -34,7 +35,7 @@ pub use agent::{Seat, ThinkEvery, reset_state};
 pub use brain::Brain;
 pub use dispatch::Placement;
 pub use fault::{Fault, Faults};
-pub use forward::OneTickLate;
+pub use forward::{Muted, OneTickLate};
 pub use genetic::Genetic;
 pub use hardware::Hardware;
 pub use heredity::{Crossover, Mutation};
@@ -43,6 +44,7 @@ pub use network::{Blueprint, Network, NetworkBuilder};
 pub use ports::{DynamicInput, DynamicOutput, Input, Output, Tokens};
 #[cfg(feature = "gpu")]
 pub use resident::Resident;
+pub use standalone::Standalone;
 
 /// The parts of a tick, in order. Fill inputs before `Forward` and read outputs after it.
 #[derive(SystemSet, Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use neurula_layers::{Block, ExecConfig, Fill, Lowered};
-use neurula_tensor::{Context, DType, Error, InputKind, Noise, Result, Tensor, reference};
+use neurula_tensor::{Context, DType, Error, InputKind, Noise, Place, Result, Tensor, reference};
 
 use crate::{
     Brain,
@@ -150,6 +150,11 @@ impl Blueprint {
         self.lowered.graph.vocabulary()
     }
 
+    /// The most steps that an agent can take, if a table of positions limits them.
+    pub fn context(&self) -> Option<usize> {
+        self.lowered.graph.context()
+    }
+
     /// How many numbers it gives at each step.
     pub fn outputs(&self) -> usize {
         self.lowered.output.width()
@@ -170,13 +175,14 @@ impl Blueprint {
         Self { parts: self.parts.config(config), ..self }
     }
 
-    /// The same network with every tensor rounded to `dtype`, apart from a normaliser's statistics.
+    /// The same network with every tensor rounded to `dtype`, apart from a normaliser's statistics. A
+    /// block format goes only to matrices, as in [`Weights::convert`](neurula_layers::Weights::convert).
     pub fn convert(mut self, dtype: DType) -> Result<Self> {
         let statistics: Vec<_> =
             self.lowered.graph.parameters().iter().filter(|parameter| !parameter.is_learned()).collect();
         Block::visit(&mut self.parts.blocks, &mut |layer, weights| {
             let before = weights.clone();
-            weights.convert(dtype)?;
+            weights.convert(dtype).at(|| Place::Layer(layer.to_owned()))?;
             for (name, tensor) in before.iter() {
                 if statistics.iter().any(|parameter| parameter.name == format!("{layer}.{name}")) {
                     weights.insert(name, tensor.clone());
@@ -210,10 +216,16 @@ impl Blueprint {
         self.parts.build()
     }
 
+    /// Whether the CPU rounds some of its activations to 8 bits.
+    #[doc(hidden)]
+    pub fn rounds_activations(&self) -> bool {
+        self.lowered.graph.rounds_activations()
+    }
+
     /// The outputs for one sequence `[step, width]`, by plain `f64` loops. It is slow, and meant for checks.
     #[doc(hidden)]
     pub fn reference(&self, input: &[f32]) -> Vec<f64> {
-        reference::forward(&self.lowered.graph, self.lowered.output, self.genome().values(), input)
+        reference::forward(&self.lowered.graph, self.lowered.output, &self.lowered.tensors, input)
     }
 }
 

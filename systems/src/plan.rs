@@ -46,6 +46,8 @@ pub struct Plan {
     pub input: InputKind,
     pub vocabulary: usize,
     pub outputs: usize,
+    /// The most steps that an agent may take.
+    pub context: Option<usize>,
     pub uses_positions: bool,
 }
 
@@ -89,7 +91,19 @@ impl Plan {
             input: graph.input(),
             vocabulary: graph.vocabulary().unwrap_or(0),
             outputs: output.width(),
+            context: graph.context(),
         }
+    }
+
+    /// Fails if an agent that has taken `position` steps may not take `steps` more.
+    pub fn require_context(&self, position: u32, steps: usize) -> Result<()> {
+        let (end, context) = (position as usize + steps, self.context.unwrap_or(usize::MAX));
+        ensure!(
+            end <= context,
+            Invalid,
+            "a sequence of {end} steps is over the network's {context} positions"
+        );
+        Ok(())
     }
 
     /// Any of the programs, for what they all say about the whole network.

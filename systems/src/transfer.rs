@@ -79,6 +79,7 @@ fn collect_table<C: Inlet>(
         };
         if C::IS_FIXED
             && intervals.is_none()
+            && plan.context.is_none()
             && let Ok(steps) = inputs[row].steps(plan)
         {
             let run = &seats[row..seats.len().min(row + RUN)];
@@ -113,6 +114,7 @@ fn enter(
 ) -> Result<()> {
     if seat.thinks(interval, tick)?
         && let steps @ 1.. = input.steps(plan)?
+        && let () = plan.require_context(cohort.positions[seat.slot as usize], steps)?
         && let Some(batch) = cohort.batches.join(seat.slot, steps)?
     {
         Inlet::append(from_ref(input), batch);

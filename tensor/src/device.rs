@@ -89,6 +89,10 @@ pub trait Stage: Any + Send + Sync {
     /// how to get it later.
     fn start(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<Option<Pending>>;
 
+    /// Runs only the [lasting steps](Program::lasting_steps), which must not be all of them. That advances
+    /// the agents' state, and gives no output.
+    fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()>;
+
     /// As [`Stage::start`], and waits for the output.
     fn run(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()> {
         self.start(batch, input, output)?.map_or(Ok(()), |finish| finish(output))

@@ -3,19 +3,23 @@
 use std::{fmt, str::FromStr};
 
 use half::{bf16, f16};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Error, Result, ensure};
+use crate::{
+    Error, Result,
+    blocks::{Blocks, LONGEST, formats, other},
+    ensure,
+};
 
 #[cfg(target_endian = "big")]
 compile_error!("neurula reads little-endian tensors in place and needs a little-endian target");
 
 /// How a tensor's elements are stored.
 ///
-/// Layers run on the types in [`DType::WEIGHTS`] and always compute in `f32`. The other types can be
-/// read, inspected and compared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+/// Layers run on the types in [`DType::WEIGHTS`], and their shared matrices also on those in
+/// [`DType::QUANTIZED`]. The other types can be read, inspected and compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[allow(non_camel_case_types, reason = "the block formats are known by these names")]
 #[non_exhaustive]
 pub enum DType {
     /// IEEE single precision.
@@ -39,14 +43,51 @@ pub enum DType {
     U8,
     /// One byte, zero or one.
     Bool,
+    /// An 8-bit float with four bits of exponent and no infinity.
+    F8E4M3,
+    /// An 8-bit float with five bits of exponent.
+    F8E5M2,
+    /// 4 bits, in blocks of 32 with a scale.
+    Q4_0,
+    /// 4 bits, in blocks of 32 with a scale and a minimum.
+    Q4_1,
+    /// 5 bits, in blocks of 32 with a scale.
+    Q5_0,
+    /// 5 bits, in blocks of 32 with a scale and a minimum.
+    Q5_1,
+    /// 8 bits, in blocks of 32 with a scale.
+    Q8_0,
+    /// 2 bits, in blocks of 256 whose groups have scales and minimums.
+    Q2_K,
+    /// 3 bits, in blocks of 256 whose groups have scales.
+    Q3_K,
+    /// 4 bits, in blocks of 256 whose groups have scales and minimums.
+    Q4_K,
+    /// 5 bits, in blocks of 256 whose groups have scales and minimums.
+    Q5_K,
+    /// 6 bits, in blocks of 256 whose groups have scales.
+    Q6_K,
+    /// 16 uneven levels, in blocks of 32 with a scale.
+    IQ4_NL,
+    /// 16 uneven levels, in blocks of 256 whose groups have scales.
+    IQ4_XS,
+    /// 4-bit floats, in blocks of 32 with a power of two.
+    MXFP4,
+    /// Ternary digits, five to a byte, in blocks of 256.
+    TQ1_0,
+    /// Ternary digits, four to a byte, in blocks of 256.
+    TQ2_0,
 }
 
 struct Codec {
     dtype: DType,
     name: &'static str,
+    /// The elements and the bytes in a block.
+    length: usize,
     size: usize,
     decode: fn(&[u8], &mut [f64]),
     encode: Option<Encode>,
+    blocks: Option<&'static Blocks>,
 }
 
 type Encode = fn(&[f32], &mut [u8]);
@@ -56,6 +97,7 @@ macro_rules! codec {
         Codec {
             dtype: DType::$dtype,
             name: $name,
+            length: 1,
             size: size_of::<$element>(),
             decode: |bytes, values| {
                 for (value, element) in values.iter_mut().zip(bytes.as_chunks().0) {
@@ -63,12 +105,33 @@ macro_rules! codec {
                 }
             },
             encode: $encode,
+            blocks: None,
+        }
+    };
+    ($dtype:ident, $name:literal) => {
+        Codec {
+            dtype: DType::$dtype,
+            name: $name,
+            length: formats::$dtype.length,
+            size: formats::$dtype.size,
+            decode: |bytes, values| formats::$dtype.decode(bytes, values),
+            encode: Some(|values, bytes| formats::$dtype.encode(values, bytes)),
+            blocks: Some(&formats::$dtype),
         }
     };
 }
 
+const fn read_only(
+    dtype: DType,
+    name: &'static str,
+    [length, size]: [usize; 2],
+    decode: fn(&[u8], &mut [f64]),
+) -> Codec {
+    Codec { dtype, name, length, size, decode, encode: None, blocks: None }
+}
+
 /// One row per type, in the order of the enum.
-const CODECS: [Codec; 10] = [
+const CODECS: [Codec; 27] = [
     codec!(F32, "f32", f32, f64::from, Some(|values, bytes| narrow(values, bytes, f32::to_le_bytes))),
     codec!(F16, "f16", f16, f64::from, Some(|values, bytes| narrow(values, bytes, f16_bytes))),
     codec!(BF16, "bf16", u16, bf16_value, Some(|values, bytes| narrow(values, bytes, bf16_bytes))),
@@ -79,6 +142,23 @@ const CODECS: [Codec; 10] = [
     codec!(I8, "i8", i8, f64::from, None),
     codec!(U8, "u8", u8, f64::from, None),
     codec!(Bool, "bool", u8, f64::from, None),
+    codec!(F8E4M3, "f8_e4m3", u8, other::f8_e4m3, None),
+    codec!(F8E5M2, "f8_e5m2", u8, other::f8_e5m2, None),
+    codec!(Q4_0, "q4_0"),
+    codec!(Q4_1, "q4_1"),
+    codec!(Q5_0, "q5_0"),
+    codec!(Q5_1, "q5_1"),
+    codec!(Q8_0, "q8_0"),
+    codec!(Q2_K, "q2_k"),
+    codec!(Q3_K, "q3_k"),
+    codec!(Q4_K, "q4_k"),
+    codec!(Q5_K, "q5_k"),
+    codec!(Q6_K, "q6_k"),
+    codec!(IQ4_NL, "iq4_nl"),
+    codec!(IQ4_XS, "iq4_xs"),
+    read_only(DType::MXFP4, "mxfp4", [32, 17], other::mxfp4),
+    read_only(DType::TQ1_0, "tq1_0", [256, 54], other::tq1_0),
+    read_only(DType::TQ2_0, "tq2_0", [256, 66], other::tq2_0),
 ];
 
 fn narrow<const N: usize>(values: &[f32], bytes: &mut [u8], encode: impl Fn(f32) -> [u8; N]) {
@@ -101,11 +181,48 @@ fn bf16_value(bits: u16) -> f64 {
 }
 
 impl DType {
-    /// The types that a layer's weights can have.
+    /// The types that any of a layer's weights can have, and so those of genomes.
     pub const WEIGHTS: &[Self] = &[Self::F32, Self::F16, Self::BF16];
 
-    fn codec(self) -> &'static Codec {
+    /// The block formats that shared matrices can have. Layers run on their packed bytes.
+    pub const QUANTIZED: &[Self] = &[
+        Self::Q4_0,
+        Self::Q4_1,
+        Self::Q5_0,
+        Self::Q5_1,
+        Self::Q8_0,
+        Self::Q2_K,
+        Self::Q3_K,
+        Self::Q4_K,
+        Self::Q5_K,
+        Self::Q6_K,
+        Self::IQ4_NL,
+        Self::IQ4_XS,
+    ];
+
+    const fn codec(self) -> &'static Codec {
         &CODECS[self as usize]
+    }
+
+    /// The elements that are stored together: 1, 32 or 256. A tensor's last dimension is a multiple of it.
+    pub fn block_length(self) -> usize {
+        self.codec().length
+    }
+
+    /// Whether elements are stored in blocks.
+    pub fn is_quantized(self) -> bool {
+        self.block_length() > 1
+    }
+
+    /// Whether it stands for real numbers, and not for integers or truth values.
+    pub fn is_float(self) -> bool {
+        !matches!(self, Self::I64 | Self::I32 | Self::I16 | Self::I8 | Self::U8 | Self::Bool)
+    }
+
+    /// The description of one of [`DType::QUANTIZED`].
+    #[doc(hidden)]
+    pub const fn blocks(self) -> Option<&'static Blocks> {
+        self.codec().blocks
     }
 
     /// The lower-case name, as flags and reports spell it.
@@ -113,9 +230,9 @@ impl DType {
         self.codec().name
     }
 
-    /// The bytes that `count` elements take.
+    /// The bytes that `count` elements take, which must be whole blocks.
     pub fn bytes(self, count: usize) -> usize {
-        count * self.codec().size
+        (count >> self.codec().length.trailing_zeros()) * self.codec().size
     }
 
     /// The step between values of a weight type as a share of the power of two below them, and the smallest
@@ -132,7 +249,12 @@ impl DType {
     /// Fails unless layers can run on this type.
     #[doc(hidden)]
     pub fn require_weight(self) -> Result<()> {
-        ensure!(Self::WEIGHTS.contains(&self), Unsupported, "weights must be f32, f16 or bf16, not {self}");
+        ensure!(
+            self.codec().encode.is_some(),
+            Unsupported,
+            "weights must be f32, f16 or bf16, not {self}; shared matrices may also be {}",
+            Self::QUANTIZED.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ")
+        );
         Ok(())
     }
 
@@ -149,14 +271,14 @@ impl DType {
             let length = size_of_val(values);
             return bytemuck::cast_slice_mut(values).copy_from_slice(&bytes[..length]);
         }
-        let mut wide = [0.0; 256];
+        let mut wide = [0.0; LONGEST];
         for (values, bytes) in values.chunks_mut(wide.len()).zip(bytes.chunks(self.bytes(wide.len()))) {
             self.decode_f64(bytes, &mut wide[..values.len()]);
             values.iter_mut().zip(wide).for_each(|(value, wide)| *value = wide as f32);
         }
     }
 
-    /// Rounds `values` to the nearest of this type, which must be a weight type.
+    /// Rounds `values` to the nearest of this type, which layers must be able to run on.
     #[doc(hidden)]
     pub fn encode(self, values: &[f32], bytes: &mut [u8]) {
         let encode = self.codec().encode.expect("only weight types are encoded");
@@ -196,6 +318,18 @@ impl fmt::Display for DType {
     }
 }
 
+impl Serialize for DType {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for DType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
 impl FromStr for DType {
     type Err = Error;
 
@@ -217,7 +351,11 @@ mod tests {
         for (index, codec) in CODECS.iter().enumerate() {
             assert_eq!(codec.dtype as usize, index);
             assert_eq!(codec.name.to_uppercase().parse::<DType>().unwrap(), codec.dtype);
-            assert_eq!(codec.encode.is_some(), DType::WEIGHTS.contains(&codec.dtype));
+            assert_eq!(codec.blocks.is_some(), DType::QUANTIZED.contains(&codec.dtype));
+            assert_eq!(
+                codec.encode.is_some(),
+                codec.blocks.is_some() || DType::WEIGHTS.contains(&codec.dtype)
+            );
         }
     }
 

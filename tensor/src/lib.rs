@@ -6,6 +6,7 @@
 
 mod activation;
 mod birth;
+pub mod blocks;
 mod device;
 mod dtype;
 mod error;
@@ -22,9 +23,12 @@ pub use birth::{Birth, Inheritance, Mix};
 pub use device::{Batch, Device, Memory, Pending, Source, Stage, Tuning};
 pub use dtype::DType;
 pub use error::{Context, Error, Place, Result};
-pub use graph::{Graph, InputKind, MAX_WIDTH, Value};
+pub use graph::{Graph, InputKind, MAX_WIDTH, Norm, Value};
 pub use noise::Noise;
-pub use operation::{Arithmetic, Heads, Image, Operation, State, UNBOUNDED};
+pub use operation::{
+    Arithmetic, Heads, INTEGERS, Image, Map, Operation, Rearrangement, Rotation, Scoring, Sliding, State,
+    UNBOUNDED,
+};
 pub use parameter::{Init, Parameter, ParameterId};
 pub use program::{Buffer, Program, Step, View};
 pub use tensor::{SharedBytes, Tensor, element_count};

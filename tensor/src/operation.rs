@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Activation;
+use crate::{Activation, Parameter, ParameterId};
 
 /// The window of attention that forgets nothing. No agent takes this many steps.
 pub const UNBOUNDED: usize = 1 << 31;
+/// Integers travel as `f32`, which is exact for magnitudes below this.
+pub const INTEGERS: usize = 1 << 24;
 
 /// What one step of a [`Program`](crate::Program) computes. The methods of [`Graph`](crate::Graph)
 /// give the mathematics; the notes here give the order of inputs and parameters.
@@ -21,24 +23,52 @@ pub enum Operation {
     Activate(Activation),
     /// Two inputs combined element by element.
     Combine(Arithmetic),
-    /// Parameters: weight, then an optional bias.
+    /// A function of each element that has constants.
+    Map(Map),
+    /// The elements of the first input in other places, among zeros or those of a second input.
+    Rearrange(Arc<Rearrangement>),
+    /// `x·Wᵀ`. Parameters: weight, then an optional bias.
     Linear,
-    /// One row of the parameter for each token id.
+    /// The same for a quantised weight, with activations that stay `f32`.
+    UnroundedLinear,
+    /// `x·W`. Parameters: weight, then an optional bias.
+    Product,
+    /// `activation(x·Gᵀ) · x·Uᵀ`. Parameters: G, U.
+    Gated(Activation),
+    /// `x·Wᵀ` for the parameter that the second input names.
+    Experts,
+    /// The ids of the highest scores, then their shares of the softmax.
+    Route {
+        /// Whether the softmax is over the chosen scores only.
+        normalized: bool,
+    },
+    /// The product of two inputs, `[rows, depth]` and `[depth, columns]`.
+    Matmul {
+        /// The terms in each sum.
+        depth: usize,
+    },
+    /// The row of the parameter that the input names.
     Gather,
-    /// Parameters: weight, then an optional bias.
+    /// The rows of the first input that the second names.
+    Select,
+    /// The steps that the agent has taken.
+    Position {
+        /// The most steps that it may take.
+        limit: usize,
+    },
+    /// Parameters: an optional weight, then an optional bias.
     Norm {
         /// Whether the mean is subtracted first.
         centered: bool,
         /// Added to the mean square.
         epsilon: f32,
+        /// Added to the weight.
+        offset: f32,
     },
     /// Over the whole width.
     Softmax,
-    /// Rotary position embedding.
-    Rope {
-        /// Radians per position, for each pair of a head.
-        frequencies: Arc<[f64]>,
-    },
+    /// Rotary position embedding, by the agent's position or by a second input.
+    Rope(Rotation),
     /// Inputs: queries, keys, values. Uses a [`State::Cache`].
     Attention {
         /// How the inputs divide into heads.
@@ -54,10 +84,132 @@ pub enum Operation {
     ConvolveImage(Image),
     /// Inputs: signal, step size, B, C. Parameters: `A_log`, D. The state is `[state, channels]`.
     Scan,
+    /// As [`Operation::Scan`], with one step size, `A_log` and D for each head, and B and C for each group.
+    HeadScan {
+        /// The groups that the heads form.
+        groups: usize,
+    },
     /// What [`Operation::WriteState`] stored at the previous time step.
     ReadState,
     /// Stores its input and passes it on.
     WriteState,
+}
+
+impl Operation {
+    /// Whether its matrices may be quantised.
+    pub fn takes_blocks(&self) -> bool {
+        matches!(
+            self,
+            Self::Linear
+                | Self::UnroundedLinear
+                | Self::Product
+                | Self::Gated(_)
+                | Self::Experts
+                | Self::Gather
+        )
+    }
+
+    /// Whether the CPU rounds its input to 8 bits, given its own parameters among `all`.
+    pub fn rounds_its_input(&self, own: &[ParameterId], all: &[Parameter]) -> bool {
+        matches!(self, Self::Linear | Self::Gated(_) | Self::Experts)
+            && own.iter().take(2).any(|id| all[id.index()].dtype.is_quantized())
+    }
+
+    /// Whether, with this many inputs, it reads how many steps an agent has taken.
+    pub fn counts_steps(&self, inputs: usize) -> bool {
+        matches!((self, inputs), (Self::Rope(_), 1) | (Self::Attention { .. } | Self::Position { .. }, _))
+    }
+}
+
+/// A function of one number. NaN stays NaN.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Map {
+    /// Times this.
+    Scale(f32),
+    /// Kept between these.
+    Clamp(f32, f32),
+    /// Without its fraction, or NaN if its magnitude is [`INTEGERS`] or more.
+    Whole,
+}
+
+/// Where each element of an output comes from. All four lists have an entry for each dimension.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rearrangement {
+    /// The output's shape.
+    pub shape: Vec<usize>,
+    /// Where the source starts in the output.
+    pub corner: Vec<usize>,
+    /// The source's shape.
+    pub extent: Vec<usize>,
+    /// The elements between neighbours in the source.
+    pub strides: Vec<usize>,
+}
+
+/// How rotary position embedding turns each head. Element `i` pairs with element `i + frequencies.len()`,
+/// and those after the last pair stay as they are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rotation {
+    /// Radians per position, for each pair.
+    #[doc(hidden)]
+    pub frequencies: Arc<[f64]>,
+    #[doc(hidden)]
+    pub head: usize,
+    #[doc(hidden)]
+    pub amplitude: f32,
+}
+
+impl Rotation {
+    /// Pair `i` turns by `frequencies[i]` radians for each position. A head is just these pairs.
+    pub fn new(frequencies: &[f64]) -> Self {
+        Self { frequencies: frequencies.into(), head: 2 * frequencies.len(), amplitude: 1.0 }
+    }
+
+    /// Makes heads this wide, of which only the start turns.
+    pub fn head(self, head: usize) -> Self {
+        Self { head, ..self }
+    }
+
+    /// Multiplies the elements that turn by `amplitude`.
+    pub fn amplitude(self, amplitude: f32) -> Self {
+        Self { amplitude, ..self }
+    }
+}
+
+/// How [`Graph::attention`](crate::Graph::attention) compares queries with keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Scoring {
+    pub(crate) head: usize,
+    pub(crate) causal: bool,
+    pub(crate) window: Option<usize>,
+    pub(crate) scale: f32,
+    pub(crate) cap: Option<f32>,
+}
+
+impl Scoring {
+    /// Causal attention with heads of this width, whose scores are divided by its square root.
+    pub fn new(head: usize) -> Self {
+        Self { head, causal: true, window: None, scale: (head as f32).sqrt().recip(), cap: None }
+    }
+
+    /// If not causal, a step also sees the later steps of the same tick.
+    pub fn causal(self, causal: bool) -> Self {
+        Self { causal, ..self }
+    }
+
+    /// Lets a step see, and the agent keep, only this many steps, the current one included.
+    pub fn window(self, steps: impl Into<Option<usize>>) -> Self {
+        Self { window: steps.into(), ..self }
+    }
+
+    /// Sets the factor on each score.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// Replaces each scaled score `s` by `cap · tanh(s / cap)`.
+    pub fn cap(self, cap: impl Into<Option<f32>>) -> Self {
+        Self { cap: cap.into(), ..self }
+    }
 }
 
 /// An operation on two numbers.
@@ -72,7 +224,7 @@ pub enum Arithmetic {
 }
 
 /// The heads of grouped-query attention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Heads {
     /// The number of query heads.
     pub queries: usize,
@@ -80,17 +232,16 @@ pub struct Heads {
     pub keys: usize,
     /// The width of one head.
     pub size: usize,
+    /// The factor on each score.
+    pub scale: f32,
+    /// The bound of the scores' soft cap.
+    pub cap: Option<f32>,
 }
 
 impl Heads {
     /// The width of a step's keys, and of its values.
     pub fn key_width(self) -> usize {
         self.keys * self.size
-    }
-
-    /// The factor on each score.
-    pub fn scale(self) -> f32 {
-        (self.size as f32).sqrt().recip()
     }
 }
 
@@ -118,43 +269,71 @@ impl State {
     }
 }
 
-/// An image, and the square window that a convolution moves over it.
+/// How the window of a convolution moves over an image. Each setting is for the height, then the width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Image {
-    /// Channels, height and width.
-    pub shape: [usize; 3],
-    /// The side of the window.
-    pub kernel: usize,
+pub struct Sliding {
     /// The distance between neighbouring windows.
-    pub stride: usize,
-    /// The rows and columns of zeros on every side.
-    pub padding: usize,
+    pub stride: [usize; 2],
+    /// The zeros on both sides of the image.
+    pub padding: [usize; 2],
+    /// The distance between neighbouring taps.
+    pub dilation: [usize; 2],
 }
 
-impl Image {
-    /// With a stride of 1 and no padding.
-    pub fn new(shape: [usize; 3], kernel: usize) -> Self {
-        Self { shape, kernel, stride: 1, padding: 0 }
+impl Default for Sliding {
+    /// A stride and a dilation of 1, and no padding.
+    fn default() -> Self {
+        Self { stride: [1; 2], padding: [0; 2], dilation: [1; 2] }
     }
+}
 
+impl Sliding {
     /// Sets the field `stride`.
-    pub fn stride(self, stride: usize) -> Self {
+    pub fn stride(self, stride: [usize; 2]) -> Self {
         Self { stride, ..self }
     }
 
     /// Sets the field `padding`.
-    pub fn padding(self, padding: usize) -> Self {
+    pub fn padding(self, padding: [usize; 2]) -> Self {
         Self { padding, ..self }
     }
 
+    /// Sets the field `dilation`.
+    pub fn dilation(self, dilation: [usize; 2]) -> Self {
+        Self { dilation, ..self }
+    }
+}
+
+/// An image, and the window that a convolution moves over it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Image {
+    /// Channels, height and width.
+    pub shape: [usize; 3],
+    /// The window's taps, down and across.
+    pub kernel: [usize; 2],
+    /// How it moves.
+    pub sliding: Sliding,
+}
+
+impl Image {
     /// The height and width of the result, each 0 if no window fits.
     pub fn output(self) -> [usize; 2] {
-        let fitting = |size: usize| {
-            let room = self.padding.checked_mul(2)?.checked_add(size)?.checked_sub(self.kernel)?;
-            room.checked_div(self.stride)?.checked_add(1)
+        let Sliding { stride, padding, dilation } = self.sliding;
+        let fitting = |axis: usize| {
+            let reach = self.kernel[axis].checked_sub(1)?.checked_mul(dilation[axis])?;
+            let padded = padding[axis].checked_mul(2)?.checked_add(self.shape[1 + axis])?;
+            padded.checked_sub(reach)?.checked_sub(1)?.checked_div(stride[axis])?.checked_add(1)
         };
-        [self.shape[1], self.shape[2]].map(|size| fitting(size).unwrap_or(0))
+        [0, 1].map(|axis| fitting(axis).unwrap_or(0))
+    }
+
+    /// The row (axis 0) or column (axis 1) that a tap of a window meets. In the padding it wraps round to an
+    /// index that is out of range.
+    #[inline(always)]
+    pub fn tap(&self, axis: usize, window: usize, tap: usize) -> usize {
+        let Sliding { stride, padding, dilation } = &self.sliding;
+        (window * stride[axis] + tap * dilation[axis]).wrapping_sub(padding[axis])
     }
 }

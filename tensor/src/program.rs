@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::{Activation, Graph, Operation, Parameter, ParameterId, State, Value, graph::Node};
+use crate::{
+    Activation, Graph, Operation, Parameter, ParameterId, Result, Source, State, Value, ensure,
+    graph::{Node, Span},
+};
 
 /// A matrix with one row for each agent and time step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +27,14 @@ pub struct View {
     pub stride: usize,
     /// The first column.
     pub start: usize,
-    /// The number of columns.
+    /// The number of columns, in one [part](Step::parts).
     pub width: usize,
+}
+
+impl View {
+    fn whole(buffer: Buffer, width: usize) -> Self {
+        Self { buffer, stride: width, start: 0, width }
+    }
 }
 
 /// One operation with its operands.
@@ -43,6 +52,16 @@ pub struct Step {
     pub parameters: Vec<ParameterId>,
     /// The state kept, by its index in [`Program::states`].
     pub state: Option<usize>,
+    /// The parts of a row, on each of which the operation runs by itself. If there are several, every operand
+    /// is a whole buffer with no gaps between its rows, so the parts can be taken for more rows.
+    pub parts: usize,
+}
+
+impl Step {
+    fn new(operation: Operation, inputs: Vec<View>, output: View) -> Self {
+        let (activation, parameters, state) = Default::default();
+        Self { operation, activation, inputs, output, parameters, state, parts: 1 }
+    }
 }
 
 /// What one backend runs in one go.
@@ -71,6 +90,20 @@ impl Program {
 
     /// Compiles the nodes in `range` of a graph that ends in `output`. The range starts at 1 or later.
     pub fn compile(graph: &Graph, output: Value, range: Range<usize>) -> Self {
+        Self::of_nodes(graph, output.span(), range, |_| true)
+    }
+
+    /// Compiles those nodes of a graph without state that `output` depends on.
+    pub fn compile_needed(graph: &Graph, output: Value) -> Self {
+        let mut needed = vec![false; graph.nodes.len()];
+        needed[output.span().node] = true;
+        for (index, node) in graph.nodes.iter().enumerate().rev() {
+            node.inputs.iter().for_each(|input| needed[input.node] |= needed[index]);
+        }
+        Self::of_nodes(graph, output.span(), 1..graph.nodes.len(), |node| needed[node])
+    }
+
+    fn of_nodes(graph: &Graph, output: Span, range: Range<usize>, keeps: impl Fn(usize) -> bool) -> Self {
         let incoming = crossing(graph, output, range.start);
         let is_last = range.end == graph.nodes.len();
         let outgoing = if is_last { vec![output] } else { crossing(graph, output, range.end) };
@@ -97,9 +130,14 @@ impl Program {
             parameters: Vec::new(),
             state: None,
             width: program.output_width,
+            parts: 1,
         };
-        let nodes: Vec<_> = (range.start..).zip(graph.nodes[range].iter().chain([&pack])).collect();
+        let kept = range.clone().zip(&graph.nodes[range.clone()]).filter(|(index, _)| keeps(*index));
+        let nodes: Vec<_> = kept.chain([(range.end, &pack)]).collect();
         program.lay_out(&nodes, &mut places);
+        for step in &mut program.steps {
+            step.inputs.iter_mut().chain([&mut step.output]).for_each(|view| view.width /= step.parts);
+        }
         program
     }
 
@@ -109,14 +147,16 @@ impl Program {
         let mut readers = vec![0usize; places.len()];
         nodes.iter().flat_map(|(_, node)| &node.inputs).for_each(|input| readers[input.node] += 1);
         let mut free: Vec<usize> = Vec::new();
+        // A recurrence runs one time step at a time, which leaves gaps in the input and the output.
+        let has_gaps = nodes.iter().any(|(_, node)| node.operation == Some(Operation::ReadState));
 
         for &(index, node) in nodes {
             let operation = node.operation.clone().expect("only node 0 has no operation");
-            let place = |value: &Value| {
+            let place = |value: &Span| {
                 let whole = places[value.node].expect("a node's inputs come before it");
                 View { start: whole.start + value.start, width: value.width, ..whole }
             };
-            let inputs: Vec<View> = node.inputs.iter().map(place).collect();
+            let mut inputs: Vec<View> = node.inputs.iter().map(place).collect();
             let previous = self
                 .steps
                 .last_mut()
@@ -127,33 +167,38 @@ impl Program {
                     places[index] = Some(step.output);
                     continue;
                 }
-                (Some(step), Operation::Concat) if index + 1 == places.len() => {
+                (Some(step), Operation::Concat)
+                    if index + 1 == places.len() && (step.parts == 1 || !has_gaps) =>
+                {
                     step.output.buffer = Buffer::Output;
                     continue;
                 }
                 _ => {}
             }
 
-            let width = node.width;
-            let buffer =
-                if index + 1 == places.len() { Buffer::Output } else { self.claim(&mut free, width) };
-            let output = View { buffer, stride: width, start: 0, width };
-            places[index] = Some(output);
-            for (value, view) in node.inputs.iter().zip(&inputs) {
+            let mut finished = Vec::new();
+            for (value, view) in node.inputs.iter().zip(&mut inputs) {
                 readers[value.node] -= 1;
-                if let (0, Buffer::Scratch(scratch)) = (readers[value.node], view.buffer) {
+                finished.extend((readers[value.node] == 0).then_some(view.buffer));
+                if node.parts > 1 && (view.width < view.stride || (has_gaps && view.buffer == Buffer::Input))
+                {
+                    let copy = View::whole(self.claim(&mut free, view.width), view.width);
+                    self.steps.push(Step::new(Operation::Concat, vec![*view], copy));
+                    finished.push(copy.buffer);
+                    *view = copy;
+                }
+            }
+            let buffer =
+                if index + 1 == places.len() { Buffer::Output } else { self.claim(&mut free, node.width) };
+            let output = View::whole(buffer, node.width);
+            places[index] = Some(output);
+            for buffer in finished {
+                if let Buffer::Scratch(scratch) = buffer {
                     free.push(scratch);
                 }
             }
-            let (parameters, state) = (node.parameters.clone(), node.state);
-            self.steps.push(Step {
-                operation,
-                activation: Activation::Identity,
-                inputs,
-                output,
-                parameters,
-                state,
-            });
+            let (parameters, state, parts) = (node.parameters.clone(), node.state, node.parts);
+            self.steps.push(Step { parameters, state, parts, ..Step::new(operation, inputs, output) });
         }
     }
 
@@ -192,6 +237,24 @@ impl Program {
         (offsets, total)
     }
 
+    /// Fails unless agents can take their weights from `source`.
+    pub fn require_source(&self, source: Source) -> Result<()> {
+        for (_, Parameter { name, dtype, .. }) in self.used_parameters().filter(|_| source == Source::Own) {
+            ensure!(
+                !dtype.is_quantized(),
+                Unsupported,
+                "`{name}` is {dtype}, and quantised weights can only be shared; use `Brain::shared`, or convert the \
+                 network to f32, f16 or bf16"
+            );
+        }
+        Ok(())
+    }
+
+    /// The bytes of one set of the parameters that the steps read.
+    pub fn weight_bytes(&self) -> usize {
+        self.used_parameters().map(|(_, parameter)| parameter.dtype.bytes(parameter.genes.len())).sum()
+    }
+
     /// The length of the whole network's genome.
     pub fn genome_length(&self) -> usize {
         self.parameters.last().map_or(0, |last| last.genes.end)
@@ -209,19 +272,22 @@ impl Program {
 
     /// Whether the result depends on how many steps an agent has taken, beyond whether it has taken any.
     pub fn counts_steps(&self) -> bool {
-        self.steps
-            .iter()
-            .any(|step| matches!(step.operation, Operation::Rope { .. } | Operation::Attention { .. }))
+        self.steps.iter().any(|step| step.operation.counts_steps(step.inputs.len()))
     }
 
     /// Whether the result depends on an agent's position at all.
     pub fn uses_positions(&self) -> bool {
-        self.steps.iter().any(|step| step.state.is_some() || matches!(step.operation, Operation::Rope { .. }))
+        self.counts_steps() || self.lasting_steps() > 0
+    }
+
+    /// How many steps there are up to the last one that keeps a state. Those after it affect only the output.
+    pub fn lasting_steps(&self) -> usize {
+        self.steps.iter().rposition(|step| step.state.is_some()).map_or(0, |last| last + 1)
     }
 }
 
 /// The whole values made before node `cut` that are still needed from there on.
-fn crossing(graph: &Graph, output: Value, cut: usize) -> Vec<Value> {
+fn crossing(graph: &Graph, output: Span, cut: usize) -> Vec<Span> {
     let mut needed = vec![false; graph.nodes.len()];
     // The first program takes the network's input even if nothing reads it.
     needed[0] = cut == 1;
@@ -233,7 +299,7 @@ fn crossing(graph: &Graph, output: Value, cut: usize) -> Vec<Value> {
     }
     (0..cut)
         .filter(|&node| needed[node])
-        .map(|node| Value { node, start: 0, width: graph.nodes[node].width })
+        .map(|node| Span { node, start: 0, width: graph.nodes[node].width })
         .collect()
 }
 

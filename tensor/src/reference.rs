@@ -7,14 +7,21 @@ use std::{
     ops::Range,
 };
 
-use crate::{Activation, Arithmetic, Graph, Heads, Image, Operation, Value, graph::Node};
+use rayon::prelude::*;
 
-/// One agent's outputs for a sequence that starts from a clean state. `input` is `[step, width]`.
-pub fn forward(graph: &Graph, output: Value, genome: &[f32], input: &[f32]) -> Vec<f64> {
+use crate::{
+    Activation, Arithmetic, Graph, Heads, INTEGERS, Image, Map, Operation, Rearrangement, Rotation, Tensor,
+    Value,
+    graph::{Node, Span},
+};
+
+/// One agent's outputs for a sequence that starts from a clean state. `input` is `[step, width]`, and
+/// `tensors` are the values of the parameters.
+pub fn forward(graph: &Graph, output: Value, tensors: &[Tensor], input: &[f32]) -> Vec<f64> {
     let widen = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect::<Vec<_>>();
     let mut run = Run {
         graph,
-        genome: widen(genome),
+        tensors,
         values: vec![Vec::new(); graph.nodes.len()],
         steps: input.len() / graph.input().width(),
         scans: vec![Vec::new(); graph.states().len()],
@@ -27,10 +34,11 @@ pub fn forward(graph: &Graph, output: Value, genome: &[f32], input: &[f32]) -> V
         order.sort_by_key(|&(_, step)| step);
     }
     for (node, step) in order {
-        let row = run.evaluate(&graph.nodes[node], step);
+        let parts = 0..graph.nodes[node].parts;
+        let row = parts.flat_map(|part| run.evaluate(&graph.nodes[node], step, part)).collect();
         run.values[node].push(row);
     }
-    (0..run.steps).flat_map(|step| run.at(output, step).to_vec()).collect()
+    (0..run.steps).flat_map(|step| run.at(output.span(), step).to_vec()).collect()
 }
 
 /// `|expected - actual| / |expected|`. It is NaN if the lengths differ or `actual` holds a NaN.
@@ -82,22 +90,65 @@ fn softmax(x: &[f64]) -> Vec<f64> {
 /// What the window of one output pixel covers, `[channel, y, x]`.
 fn patch(x: &[f64], image: Image, pixel: usize) -> Vec<f64> {
     let ([channels, height, width], across) = (image.shape, image.output()[1]);
-    let inside = |corner: usize, offset: usize, size: usize| {
-        (corner * image.stride + offset).checked_sub(image.padding).filter(|&at| at < size)
+    let inside = |axis: usize, corner: usize, tap: usize, size: usize| {
+        let padded = corner * image.sliding.stride[axis] + tap * image.sliding.dilation[axis];
+        padded.checked_sub(image.sliding.padding[axis]).filter(|&at| at < size)
     };
     let mut patch = Vec::new();
     for channel in 0..channels {
-        for (dy, dx) in (0..image.kernel).flat_map(|dy| (0..image.kernel).map(move |dx| (dy, dx))) {
-            let place = inside(pixel / across, dy, height).zip(inside(pixel % across, dx, width));
+        for (dy, dx) in (0..image.kernel[0]).flat_map(|dy| (0..image.kernel[1]).map(move |dx| (dy, dx))) {
+            let place = inside(0, pixel / across, dy, height).zip(inside(1, pixel % across, dx, width));
             patch.push(place.map_or(0.0, |(row, column)| x[(channel * height + row) * width + column]));
         }
     }
     patch
 }
 
+/// Where in the source an element of the output comes from, if it does.
+fn source(rearrangement: &Rearrangement, mut element: usize) -> Option<usize> {
+    let Rearrangement { shape, corner, extent, strides } = rearrangement;
+    (0..shape.len()).rev().try_fold(0, |source, axis| {
+        let index =
+            (element % shape[axis]).checked_sub(corner[axis]).filter(|&index| index < extent[axis])?;
+        element /= shape[axis];
+        Some(source + index * strides[axis])
+    })
+}
+
+fn rotate(x: &[f64], rotation: &Rotation, position: f64, element: usize) -> f64 {
+    let (half, within) = (rotation.frequencies.len(), element % rotation.head);
+    if within >= 2 * half {
+        return x[element];
+    }
+    let (sin, cos) = (position * rotation.frequencies[within % half]).sin_cos();
+    let other = if within < half { -x[element + half] } else { x[element - half] };
+    f64::from(rotation.amplitude) * (x[element] * cos + other * sin)
+}
+
+fn route(scores: &[f64], count: usize, normalized: bool) -> Vec<f64> {
+    let (shares, mut ids) = (softmax(scores), (0..scores.len()).collect::<Vec<_>>());
+    ids.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+    let ids = &ids[..count];
+    let total = if normalized { ids.iter().map(|&id| shares[id]).sum() } else { 1.0 };
+    ids.iter().map(|&id| id as f64).chain(ids.iter().map(|&id| shares[id] / total)).collect()
+}
+
+/// One row of a matrix. A large model would not fit in memory as `f64`, so rows are decoded as they are used.
+fn row(matrix: &Tensor, bytes: &[u8], index: usize) -> Vec<f64> {
+    let mut values = vec![0.0; matrix.shape()[1]];
+    matrix.dtype().decode_f64(&bytes[matrix.dtype().bytes(index * values.len())..], &mut values);
+    values
+}
+
+/// `x·Wᵀ`
+fn linear(x: &[f64], matrix: &Tensor) -> Vec<f64> {
+    let (bytes, rows) = (matrix.contents(), (0..matrix.shape()[0]).into_par_iter().with_min_len(256));
+    rows.map(|index| dot(x, &row(matrix, &bytes, index))).collect()
+}
+
 struct Run<'a> {
     graph: &'a Graph,
-    genome: Vec<f64>,
+    tensors: &'a [Tensor],
     /// Each node's row at each step so far.
     values: Vec<Vec<Vec<f64>>>,
     steps: usize,
@@ -106,52 +157,100 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn at(&self, value: Value, step: usize) -> &[f64] {
+    fn at(&self, value: Span, step: usize) -> &[f64] {
         &self.values[value.node][step][value.start..][..value.width]
     }
 
-    fn parameter(&self, node: &Node, index: usize) -> &[f64] {
-        node.parameters
-            .get(index)
-            .map_or(&[], |id| &self.genome[self.graph.parameters()[id.index()].genes.clone()])
+    fn tensor(&self, node: &Node, index: usize) -> &Tensor {
+        &self.tensors[node.parameters[index].index()]
     }
 
-    fn evaluate(&mut self, node: &Node, step: usize) -> Vec<f64> {
-        let (weight, width) = (self.parameter(node, 0), node.width);
-        let bias = |index: usize| self.parameter(node, 1).get(index).copied().unwrap_or(0.0);
-        let x = node.inputs.first().map_or(&[][..], |&input| self.at(input, step));
+    /// Empty if there is none.
+    fn parameter(&self, node: &Node, index: usize) -> Vec<f64> {
+        let tensor = node.parameters.get(index).map(|_| self.tensor(node, index));
+        tensor.map_or_else(Vec::new, Tensor::to_vec).into_iter().map(f64::from).collect()
+    }
+
+    fn evaluate(&mut self, node: &Node, step: usize, part: usize) -> Vec<f64> {
+        let operation = node.operation.as_ref().expect("only node 0 has no operation");
+        let weight = if operation.takes_blocks() { Vec::new() } else { self.parameter(node, 0) };
+        let has_bias = !matches!(operation, Operation::Gated(_) | Operation::Experts);
+        let biases = if has_bias { self.parameter(node, 1) } else { Vec::new() };
+        let (bias, width) =
+            (|index: usize| biases.get(index).copied().unwrap_or(0.0), node.width / node.parts);
+        let input = |index: usize| match node.inputs.get(index) {
+            Some(&input) => {
+                &self.at(input, step)[part * (input.width / node.parts)..][..input.width / node.parts]
+            }
+            None => &[],
+        };
+        let (x, y) = (input(0), input(1));
         let each = |element: &dyn Fn(usize) -> f64| (0..width).map(element).collect();
-        match *node.operation.as_ref().expect("only node 0 has no operation") {
-            Operation::Constant => weight.to_vec(),
-            Operation::Concat => {
-                node.inputs.iter().flat_map(|&input| self.at(input, step).to_vec()).collect()
-            }
+        let named = |id: f64, rows: usize| (id >= 0.0 && id < rows as f64).then_some(id as usize);
+        match *operation {
+            Operation::Constant => weight,
+            Operation::Concat => (0..node.inputs.len()).flat_map(input).copied().collect(),
             Operation::Activate(activation) => each(&|i| activate(activation, x[i])),
-            Operation::Combine(arithmetic) => {
-                let y = self.at(node.inputs[1], step);
-                each(&|i| match arithmetic {
-                    Arithmetic::Add => x[i] + y[i],
-                    Arithmetic::Subtract => x[i] - y[i],
-                    Arithmetic::Multiply => x[i] * y[i],
-                })
+            Operation::Combine(arithmetic) => each(&|i| match arithmetic {
+                Arithmetic::Add => x[i] + y[i],
+                Arithmetic::Subtract => x[i] - y[i],
+                Arithmetic::Multiply => x[i] * y[i],
+            }),
+            Operation::Map(map) => each(&|i| match map {
+                Map::Scale(factor) => x[i] * f64::from(factor),
+                Map::Clamp(low, high) => x[i].clamp(low.into(), high.into()),
+                Map::Whole if x[i].abs() < INTEGERS as f64 => x[i].trunc(),
+                Map::Whole => f64::NAN,
+            }),
+            Operation::Rearrange(ref rearrangement) => {
+                each(&|i| source(rearrangement, i).map_or(y.get(i).copied().unwrap_or(0.0), |from| x[from]))
             }
-            Operation::Linear => each(&|i| dot(x, &weight[i * x.len()..]) + bias(i)),
-            Operation::Gather => weight[x[0] as usize * width..][..width].to_vec(),
-            Operation::Norm { centered, epsilon } => {
+            Operation::Linear | Operation::UnroundedLinear => {
+                let sums = linear(x, self.tensor(node, 0));
+                each(&|i| sums[i] + bias(i))
+            }
+            Operation::Product => {
+                let (mut sums, matrix): (Vec<f64>, _) = (each(&bias), self.tensor(node, 0));
+                let bytes = matrix.contents();
+                for (index, x) in x.iter().enumerate() {
+                    sums.iter_mut()
+                        .zip(row(matrix, &bytes, index))
+                        .for_each(|(sum, weight)| *sum += x * weight);
+                }
+                sums
+            }
+            Operation::Gated(activation) => {
+                let [gate, up] = [0, 1].map(|index| linear(x, self.tensor(node, index)));
+                each(&|i| activate(activation, gate[i]) * up[i])
+            }
+            Operation::Experts => {
+                linear(x, self.tensor(node, (y[0] as usize).min(node.parameters.len() - 1)))
+            }
+            Operation::Route { normalized } => route(x, width / 2, normalized),
+            Operation::Matmul { depth } => {
+                let columns = y.len() / depth;
+                each(&|i| (0..depth).map(|k| x[i / columns * depth + k] * y[k * columns + i % columns]).sum())
+            }
+            Operation::Gather => {
+                let table = self.tensor(node, 0);
+                named(x[0], table.shape()[0])
+                    .map_or(vec![f64::NAN; width], |id| row(table, &table.contents(), id))
+            }
+            Operation::Select => each(&|i| {
+                let length = width / y.len();
+                named(y[i / length], x.len() / length).map_or(f64::NAN, |id| x[id * length + i % length])
+            }),
+            Operation::Position { .. } => vec![step as f64],
+            Operation::Norm { centered, epsilon, offset } => {
                 let mean = if centered { x.iter().sum::<f64>() / width as f64 } else { 0.0 };
                 let variance = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / width as f64;
-                each(&|i| (x[i] - mean) / (variance + f64::from(epsilon)).sqrt() * weight[i] + bias(i))
+                let weight = |i: usize| weight.get(i).map_or(1.0, |weight| weight + f64::from(offset));
+                each(&|i| (x[i] - mean) / (variance + f64::from(epsilon)).sqrt() * weight(i) + bias(i))
             }
             Operation::Softmax => softmax(x),
-            Operation::Rope { ref frequencies } => each(&|i| {
-                let half = frequencies.len();
-                let (sin, cos) = (step as f64 * frequencies[i % half]).sin_cos();
-                if i % (2 * half) < half {
-                    x[i] * cos - x[i + half] * sin
-                } else {
-                    x[i] * cos + x[i - half] * sin
-                }
-            }),
+            Operation::Rope(ref rotation) => {
+                each(&|i| rotate(x, rotation, y.first().copied().unwrap_or(step as f64), i))
+            }
             Operation::Attention { heads, causal, window } => {
                 let end = if causal { step + 1 } else { self.steps };
                 self.attend(node, heads, step, end.saturating_sub(window)..end)
@@ -169,7 +268,8 @@ impl Run<'_> {
                     |back| weight[i * taps + taps - 1 - back] * self.at(node.inputs[0], step - back)[i];
                 (0..taps.min(step + 1)).map(term).sum::<f64>() + bias(i)
             }),
-            Operation::Scan => self.scan(node, step),
+            Operation::Scan => self.scan(node, step, 1),
+            Operation::HeadScan { groups } => self.scan(node, step, groups),
             Operation::ReadState if step == 0 => vec![0.0; width],
             Operation::ReadState => {
                 let writer = self.graph.nodes.iter().rposition(|other| other.state == node.state);
@@ -186,7 +286,10 @@ impl Run<'_> {
         let mut row = Vec::new();
         for query in 0..heads.queries {
             let key = query / (heads.queries / heads.keys);
-            let score = |other| dot(head(0, step, query), head(1, other, key)) / (heads.size as f64).sqrt();
+            let score = |other| {
+                let score = dot(head(0, step, query), head(1, other, key)) * f64::from(heads.scale);
+                heads.cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh())
+            };
             let shares = softmax(&visible.clone().map(score).collect::<Vec<_>>());
             row.extend((0..heads.size).map(|i| {
                 visible.clone().zip(&shares).map(|(t, share)| share * head(2, t, key)[i]).sum::<f64>()
@@ -195,17 +298,22 @@ impl Run<'_> {
         row
     }
 
-    fn scan(&mut self, node: &Node, step: usize) -> Vec<f64> {
+    /// In Mamba's own scan, each channel is a head.
+    fn scan(&mut self, node: &Node, step: usize, groups: usize) -> Vec<f64> {
         let index = node.state.expect("a scan has a state");
         let mut state = std::mem::take(&mut self.scans[index]);
         let [x, delta, b, c] = std::array::from_fn(|input| self.at(node.inputs[input], step));
         let (a_log, d) = (self.parameter(node, 0), self.parameter(node, 1));
-        state.resize(a_log.len(), 0.0);
+        let size = b.len() / groups;
+        let (head, group) = (|i: usize| i / (x.len() / d.len()), |i: usize| i / (x.len() / groups) * size);
+        state.resize(x.len() * size, 0.0);
         for (at, h) in state.iter_mut().enumerate() {
-            let (i, n) = (at / b.len(), at % b.len());
-            *h = (-delta[i] * a_log[at].exp()).exp() * *h + delta[i] * b[n] * x[i];
+            let (i, n) = (at / size, at % size);
+            let rate = a_log[if node.operation == Some(Operation::Scan) { at } else { head(i) }].exp();
+            *h = (-delta[head(i)] * rate).exp() * *h + delta[head(i)] * b[group(i) + n] * x[i];
         }
-        let row = (0..x.len()).map(|i| dot(c, &state[i * c.len()..]) + d[i] * x[i]).collect();
+        let result = |i| dot(&c[group(i)..][..size], &state[i * size..]) + d[head(i)] * x[i];
+        let row = (0..x.len()).map(result).collect();
         self.scans[index] = state;
         row
     }

@@ -1,13 +1,16 @@
 //! Versioned, copy-on-write tensors.
 
 use std::{
+    borrow::Cow,
     fmt,
     ops::Range,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
+
+use rayon::prelude::*;
 
 use crate::{DType, Error, Result, ensure};
 
@@ -22,9 +25,30 @@ pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 pub struct Tensor {
     shape: Vec<usize>,
     dtype: DType,
-    storage: SharedBytes,
-    range: Range<usize>,
+    storage: Storage,
     version: u64,
+}
+
+#[derive(Clone)]
+enum Storage {
+    Shared(SharedBytes, Range<usize>),
+    Derived(Arc<Derived>),
+}
+
+/// Bytes that are made from another tensor's when they are needed.
+struct Derived {
+    make: Box<dyn Fn() -> Vec<u8> + Send + Sync>,
+    kept: OnceLock<Vec<u8>>,
+}
+
+fn require_blocks(shape: &[usize], dtype: DType) -> Result<()> {
+    let length = dtype.block_length();
+    ensure!(
+        shape.last().unwrap_or(&1).is_multiple_of(length),
+        Invalid,
+        "the rows of shape {shape:?} are not whole {dtype} blocks of {length}"
+    );
+    Ok(())
 }
 
 /// The number of elements in `shape`, or an error if their bytes could not be counted.
@@ -41,11 +65,25 @@ impl Tensor {
         Self::encoded(shape, DType::F32, values)
     }
 
-    /// A tensor of `values` rounded to `dtype`, one of [`DType::WEIGHTS`].
+    /// A tensor of `values` rounded to `dtype`, one of [`DType::WEIGHTS`], or quantised to one of
+    /// [`DType::QUANTIZED`].
     pub fn encoded(shape: &[usize], dtype: DType, values: &[f32]) -> Result<Self> {
+        /// The values that one thread quantises at a time.
+        const PART: usize = 1 << 14;
         dtype.require_weight()?;
-        let mut bytes = vec![0; dtype.bytes(values.len())];
-        dtype.encode(values, &mut bytes);
+        require_blocks(shape, dtype)?;
+        let count = values.len();
+        ensure!(count == element_count(shape)?, Invalid, "{count} values do not fill the shape {shape:?}");
+        let mut bytes = vec![0; dtype.bytes(count)];
+        if dtype.is_quantized() {
+            if let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > 65504.0) {
+                return Err(Error::Invalid(format!("{value} cannot be quantised: {dtype} has f16 scales")));
+            }
+            let parts = values.par_chunks(PART).zip(bytes.par_chunks_mut(dtype.bytes(PART)));
+            parts.for_each(|(values, bytes)| dtype.encode(values, bytes));
+        } else {
+            dtype.encode(values, &mut bytes);
+        }
         Self::from_bytes(shape, dtype, bytes)
     }
 
@@ -58,7 +96,7 @@ impl Tensor {
     /// A tensor over part of `storage`, without a copy.
     #[doc(hidden)]
     pub fn view(shape: &[usize], dtype: DType, storage: SharedBytes, range: Range<usize>) -> Result<Self> {
-        static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        require_blocks(shape, dtype)?;
         let needed = dtype.bytes(element_count(shape)?);
         let given = (*storage).as_ref().get(range.clone()).map_or(0, <[u8]>::len);
         ensure!(
@@ -66,8 +104,47 @@ impl Tensor {
             Invalid,
             "a {dtype} tensor of shape {shape:?} takes {needed} bytes, but {given} were given"
         );
-        let version = VERSIONS.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { shape: shape.to_vec(), dtype, storage, range, version })
+        Ok(Self::stored(shape, dtype, Storage::Shared(storage, range)))
+    }
+
+    fn stored(shape: &[usize], dtype: DType, storage: Storage) -> Self {
+        static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        Self { shape: shape.to_vec(), dtype, storage, version: VERSIONS.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    /// A tensor whose bytes `make` provides when they are needed. They must fill the shape.
+    #[doc(hidden)]
+    pub fn derived(
+        shape: &[usize],
+        dtype: DType,
+        make: impl Fn() -> Vec<u8> + Send + Sync + 'static,
+    ) -> Self {
+        let derived = Derived { make: Box::new(make), kept: OnceLock::new() };
+        Self::stored(shape, dtype, Storage::Derived(Arc::new(derived)))
+    }
+
+    /// The same elements in another shape, without a copy.
+    pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        require_blocks(shape, self.dtype)?;
+        let fits = element_count(shape)? == self.len();
+        ensure!(fits, Invalid, "shape {:?} cannot become {shape:?}", self.shape);
+        Ok(Self::stored(shape, self.dtype, self.storage.clone()))
+    }
+
+    /// The part at `index` of the first dimension, which must not be the only one.
+    #[doc(hidden)]
+    pub fn part(&self, index: usize) -> Self {
+        let (shape, size) = (&self.shape[1..], self.size() / self.shape[0]);
+        match self.storage.clone() {
+            Storage::Shared(bytes, range) => {
+                let start = range.start + index * size;
+                Self::stored(shape, self.dtype, Storage::Shared(bytes, start..start + size))
+            }
+            Storage::Derived(_) => {
+                let whole = self.clone();
+                Self::derived(shape, self.dtype, move || whole.bytes()[index * size..][..size].to_vec())
+            }
+        }
     }
 
     /// The size of each dimension, outermost first.
@@ -87,12 +164,29 @@ impl Tensor {
 
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
-        self.range.is_empty()
+        self.shape.contains(&0)
+    }
+
+    /// The number of bytes, which this does not read.
+    pub fn size(&self) -> usize {
+        self.dtype.bytes(self.len())
     }
 
     /// The stored bytes, little-endian.
     pub fn bytes(&self) -> &[u8] {
-        &(*self.storage).as_ref()[self.range.clone()]
+        match &self.storage {
+            Storage::Shared(bytes, range) => &(**bytes).as_ref()[range.clone()],
+            Storage::Derived(derived) => derived.kept.get_or_init(&derived.make),
+        }
+    }
+
+    /// As [`Tensor::bytes`], for one use: bytes that had to be made are not kept.
+    #[doc(hidden)]
+    pub fn contents(&self) -> Cow<'_, [u8]> {
+        match &self.storage {
+            Storage::Derived(derived) if derived.kept.get().is_none() => (derived.make)().into(),
+            _ => self.bytes().into(),
+        }
     }
 
     /// Equal for two handles only if they hold the same values. It is not kept across processes.
@@ -100,14 +194,21 @@ impl Tensor {
         self.version
     }
 
-    /// The elements as `f32`, which is exact for [`DType::WEIGHTS`].
+    /// The elements as `f32`, which is exact for every dtype that layers run on.
     pub fn to_vec(&self) -> Vec<f32> {
         let mut values = vec![0.0; self.len()];
-        self.dtype.decode(self.bytes(), &mut values);
+        self.dtype.decode(&self.contents(), &mut values);
         values
     }
 
-    /// This tensor rounded to `dtype`, one of [`DType::WEIGHTS`].
+    /// This tensor rounded or quantised to `dtype`, as by [`Tensor::encoded`].
+    ///
+    /// ```
+    /// # use neurula_tensor::{DType, Tensor};
+    /// let packed = Tensor::new(&[2, 32], &[0.5; 64])?.to_dtype(DType::Q4_0)?;
+    /// assert_eq!((packed.size(), packed.to_vec()[0]), (36, 0.5));
+    /// # Ok::<(), neurula_tensor::Error>(())
+    /// ```
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype { Ok(self.clone()) } else { Self::encoded(&self.shape, dtype, &self.to_vec()) }
     }

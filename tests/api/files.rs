@@ -44,7 +44,7 @@ fn any_network_survives_saving_with_its_dtypes_options_and_ties() {
                 .layer(LayerNorm::new()),
         )
         .layer(Attention::new(2).causal(false).rope(Rope::new(7.3).llama3(2.0, 1.0, 4.0, 16)))
-        .layer(GatedFeedForward::new(5).activation(Gelu))
+        .layer(FeedForward::gated(5).activation(Gelu))
         .layer(RmsNorm::new().epsilon(0.1))
         .layer(Linear::new(11).tied_to("table.weight"))
         .layer(Softmax::new());

@@ -82,7 +82,7 @@ fn embedding_softmax_and_norms_match_pytorch() {
 
 #[test]
 fn feed_forward_and_residual_match_pytorch() {
-    check("feed_forward", GatedFeedForward::new(17).bias(true));
+    check("feed_forward", FeedForward::gated(17).bias(true));
     check("residual", Residual::new().layer(LayerNorm::new()).layer(Linear::new(12)));
 }
 

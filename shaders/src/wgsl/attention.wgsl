@@ -27,6 +27,7 @@ fn $run(at: At, lane: u32, head: u32) {
             for (var i = 0u; i < $SIZE; i++) {
                 score += query[i] * $key(at, start + lane, first + i);
             }
+            score = $capped(score);
         }
         let peak = max(largest, team_max(score, lane, $LANES));
         let share = select(0.0, exp(score - peak), lane < count);

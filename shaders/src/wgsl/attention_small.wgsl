@@ -15,8 +15,9 @@ fn $run(at: At, lane: u32, block: u32) {
         for (var i = 0u; i < $SIZE; i++) {
             score += $input0(at, head * $SIZE + i) * $key(at, position, first + i);
         }
-        let peak = max(largest, score * $SCALE);
-        let share = exp(score * $SCALE - peak);
+        score = $capped(score * $SCALE);
+        let peak = max(largest, score);
+        let share = exp(score - peak);
         let fade = exp(largest - peak);
         for (var i = 0u; i < $SIZE; i++) {
             sums[i] = sums[i] * fade + share * $value(at, position, first + i);

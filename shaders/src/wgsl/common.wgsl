@@ -5,9 +5,11 @@
 //
 // In an operation's file, `$` stands for a prefix that is unique to the step. `source.rs` defines:
 //   $WIDTH, $DEPTH                   the widths of the output and of the first input
+//   $PARTS                           the parts of a row, on each of which the operation runs by itself
 //   $input0(at, i), $input1 ...      element i of an input
 //   $parameter0(at, group, column)   rows 4·group to 4·group + 3 of a column; zeros if it is absent
 //   $weight0(at, row, column)        one of them
+//   $terms0(at, group, turn)         $TERMS0 terms of those rows' products with the first input
 //   $emit(at, i, value)              applies the step's activation and writes element i
 //   $state(at)                       where the agent's fixed state starts in `memory`
 //   $cache(at)                       the same for its attention cache
@@ -20,7 +22,7 @@ struct Run {
     io_steps: u32,  // rows of each agent in `input` and `output`
     clock: u32,     // added to each agent's `position`
     capacity: u32,  // positions of each slot in an attention cache, if its window allows
-    padding: u32,
+    zero: u32,
 }
 
 struct Agent {
@@ -36,6 +38,7 @@ struct At {
     row: u32,       // in the intermediates
     io: u32,        // in `input` and `output`
     position: u32,  // steps that the agent took before this one
+    part: u32,
 }
 
 @group(0) @binding(0) var<uniform> run: Run;
@@ -59,11 +62,30 @@ fn locate(index: u32, step: u32) -> At {
         last * run.steps + step,
         agent.row * run.io_steps + taken,
         agent.position + run.clock + taken,
+        0u,
     );
 }
 
 fn later(at: At, steps: u32) -> At {
-    return At(at.live, at.slot, at.row + steps, at.io + steps, at.position + steps);
+    return At(at.live, at.slot, at.row + steps, at.io + steps, at.position + steps, at.part);
+}
+
+fn in_part(at: At, part: u32) -> At {
+    return At(at.live, at.slot, at.row, at.io, at.position, part);
+}
+
+// WGSL allows no constant to be NaN.
+fn nan_unless(holds: bool, value: f32) -> f32 {
+    return select(bitcast<f32>(0x7fc00000u | run.zero), value, holds);
+}
+
+// Any id becomes one that can be read.
+fn clamped(id: f32, rows: u32) -> u32 {
+    return min(u32(id), rows - 1u);
+}
+
+fn is_below(id: f32, rows: u32) -> bool {
+    return id >= 0.0 && id < f32(rows);
 }
 
 // An agent that has taken no step starts clean, whatever its slot's last owner left.

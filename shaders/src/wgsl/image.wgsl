@@ -10,12 +10,12 @@ fn $run(at: At, lane: u32, block: u32) {
         return;
     }
     var sum = $parameter1(at, group, 0u);
-    for (var tap = 0u; tap < $CHANNELS * $KERNEL * $KERNEL; tap++) {
+    for (var tap = 0u; tap < $CHANNELS * $KERNEL.x * $KERNEL.y; tap++) {
         // Padding wraps round to an index that is out of range.
-        let y = pixel / $ACROSS * $STRIDE + tap / $KERNEL % $KERNEL - $PADDING;
-        let x = pixel % $ACROSS * $STRIDE + tap % $KERNEL - $PADDING;
+        let y = pixel / $ACROSS * $STRIDE.y + tap / $KERNEL.x % $KERNEL.y * $DILATION.y - $PADDING.y;
+        let x = pixel % $ACROSS * $STRIDE.x + tap % $KERNEL.x * $DILATION.x - $PADDING.x;
         if y < $HEIGHT && x < $BREADTH {
-            let channel = tap / ($KERNEL * $KERNEL);
+            let channel = tap / ($KERNEL.x * $KERNEL.y);
             sum += $input0(at, (channel * $HEIGHT + y) * $BREADTH + x) * $parameter0(at, group, tap);
         }
     }

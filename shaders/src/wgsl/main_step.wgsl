@@ -11,6 +11,12 @@ fn sequence_length() -> u32 {
     return run.steps;
 }
 
+// Each part of a row counts as a row here.
+fn $at(row: u32) -> At {
+    let rows_per_agent = select(run.steps, 1u, $WHOLE_SEQUENCES);
+    return in_part(locate(row / $PARTS / rows_per_agent, row / $PARTS % rows_per_agent), row % $PARTS);
+}
+
 @compute @workgroup_size(WORKGROUP)
 fn main(
     @builtin(workgroup_id) group: vec3u,
@@ -19,7 +25,5 @@ fn main(
 ) {
     thread = index;
     let team = (group.y * groups.x + group.x) * (WORKGROUP / $LANES) + index / $LANES;
-    let row = team / $BLOCKS * $ROWS;
-    let rows_per_agent = select(run.steps, 1u, $WHOLE_SEQUENCES);
-    $run(locate(row / rows_per_agent, row % rows_per_agent), index % $LANES, team % $BLOCKS);
+    $run($at(team / $BLOCKS * $ROWS), index % $LANES, team % $BLOCKS);
 }

@@ -61,3 +61,15 @@ fn widen_f16(words: vec2u) -> vec4f {
 fn widen_bf16(words: vec2u) -> vec4f {
     return bitcast<vec4f>(vec4u(words.x << 16u, words.x & 0xffff0000u, words.y << 16u, words.y & 0xffff0000u));
 }
+
+fn signed_bytes(bytes: vec4u) -> vec4f {
+    return vec4f(bitcast<vec4i>(bytes << vec4u(24u)) >> vec4u(24u));
+}
+
+// Four entries of a table of sixteen signed bytes.
+fn look_up(table: vec4u, codes: vec4u) -> vec4f {
+    let is_odd = (codes & vec4u(4u)) != vec4u();
+    let low = select(table.xxxx, table.yyyy, is_odd);
+    let high = select(table.zzzz, table.wwww, is_odd);
+    return signed_bytes(select(low, high, codes >= vec4u(8u)) >> (codes % 4u * 8u));
+}

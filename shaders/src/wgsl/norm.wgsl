@@ -16,6 +16,6 @@ fn $run(at: At, lane: u32, block: u32) {
     let scale = inverseSqrt(team_sum(vec4f(squares), lane, $LANES, 1u).x / f32($WIDTH) + $EPSILON);
     for (var i = lane; i < $WIDTH; i += $LANES) {
         let normal = ($input0(at, i) - mean) * scale;
-        $emit(at, i, normal * $weight0(at, i, 0u) + $weight1(at, i, 0u));
+        $emit(at, i, normal * ($weight0(at, i, 0u) + $OFFSET) + $weight1(at, i, 0u));
     }
 }

@@ -1,14 +1,10 @@
-// x·Wᵀ + bias for many rows with shared weights.
+// A product of many rows with shared weights.
 //
-// A workgroup of 16 by 16 threads takes 64 rows by 64 outputs, and a thread keeps 4 by 4 sums. Both
-// operands pass through workgroup memory, 16 inputs at a time.
+// A workgroup of 16 by 16 threads takes 64 rows by 64 outputs, and a thread keeps 4 by 4 sums. `$outputs`
+// makes them from one or two of the sums in `product_sum.wgsl`, with a column for each row.
 
 var<workgroup> staged_inputs: array<vec4f, 256>;   // [group of rows][input]
 var<workgroup> staged_weights: array<vec4f, 256>;  // [input][group of outputs]
-
-fn $at(row: u32) -> At {
-    return locate(row / run.steps, row % run.steps);
-}
 
 fn $emit_four(at: At, first: u32, sums: vec4f) {
     for (var i = 0u; i < 4u; i++) {
@@ -19,42 +15,14 @@ fn $emit_four(at: At, first: u32, sums: vec4f) {
 }
 
 fn $run(corner: At, lane: u32, block: u32) {
-    let across = lane % 16u;
-    let down = lane / 16u;
-    let row = corner.row + 4u * down;
+    let row = corner.row * $PARTS + corner.part + lane / 16u * 4u;
     let at = array($at(row), $at(row + 1u), $at(row + 2u), $at(row + 3u));
-    let first = 64u * block + 4u * across;
-    let group = min(first, $WIDTH - 1u) / 4u;
-
-    let bias = $parameter1(corner, group, 0u);
-    var sums = array(bias, bias, bias, bias);
-    for (var start = 0u; start < $DEPTH; start += 16u) {
-        var x = vec4f();
-        var weights = vec4f();
-        let k = start + across;
-        if k < $DEPTH {
-            x = vec4f($input0(at[0], k), $input0(at[1], k), $input0(at[2], k), $input0(at[3], k));
-        }
-        if start + down < $DEPTH {
-            weights = $parameter0(corner, group, start + down);
-        }
-        workgroupBarrier();
-        staged_inputs[lane] = x;
-        staged_weights[lane] = weights;
-        workgroupBarrier();
-        for (var i = 0u; i < 16u; i++) {
-            let a = staged_inputs[16u * down + i];
-            let w = staged_weights[16u * i + across];
-            sums[0] += a.x * w;
-            sums[1] += a.y * w;
-            sums[2] += a.z * w;
-            sums[3] += a.w * w;
-        }
-    }
+    let first = 64u * block + lane % 16u * 4u;
+    let outputs = $outputs(at, min(first, $WIDTH - 1u) / 4u, lane);
     if corner.live {
-        $emit_four(at[0], first, sums[0]);
-        $emit_four(at[1], first, sums[1]);
-        $emit_four(at[2], first, sums[2]);
-        $emit_four(at[3], first, sums[3]);
+        $emit_four(at[0], first, outputs[0]);
+        $emit_four(at[1], first, outputs[1]);
+        $emit_four(at[2], first, outputs[2]);
+        $emit_four(at[3], first, outputs[3]);
     }
 }

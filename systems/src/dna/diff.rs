@@ -113,15 +113,13 @@ impl Sums {
         /// The elements that one thread takes, and those that it decodes at a time.
         const PART: usize = 1 << 18;
         const BLOCK: usize = 512;
-        let length = a.len();
+        let (length, sides) = (a.len(), [a, b].map(|tensor| (tensor.dtype(), tensor.contents())));
         let part = |part: usize| {
             let (mut sums, mut blocks) = (Self::default(), [[0.0; BLOCK]; 2]);
             for start in (part * PART..length.min((part + 1) * PART)).step_by(BLOCK) {
                 let count = BLOCK.min(length - start);
-                for (tensor, block) in [a, b].into_iter().zip(&mut blocks) {
-                    tensor
-                        .dtype()
-                        .decode_f64(&tensor.bytes()[tensor.dtype().bytes(start)..], &mut block[..count]);
+                for ((dtype, bytes), block) in sides.iter().zip(&mut blocks) {
+                    dtype.decode_f64(&bytes[dtype.bytes(start)..], &mut block[..count]);
                 }
                 blocks[0][..count].iter().zip(&blocks[1]).for_each(|(&a, &b)| sums.add(a, b));
             }

@@ -137,8 +137,12 @@ fn run_cohort(
     if slots.is_empty() {
         return Ok(());
     }
+    positions.clear();
     positions.resize(slots.len(), 0);
-    batches::look_up(steps_taken, slots, positions);
+    if plan.uses_positions {
+        batches::look_up(steps_taken, slots, positions);
+        plan.require_context(positions.iter().copied().max().unwrap_or(0), steps)?;
+    }
     stage.run_resident(&Batch { slots, positions, steps, tuning }, Residents::Listed(rows), buffers)?;
     let newborns =
         slots.iter().copied().filter(|&slot| plan.uses_positions && steps_taken[slot as usize] == 0);

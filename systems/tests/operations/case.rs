@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use neurula_kernels::Cpu;
 use neurula_tensor::{
-    Activation, Batch, DType, Device, Graph, Init, InputKind, Noise, ParameterId, Program, Result, Source,
-    Stage, Tensor, Tuning, Value, reference,
+    Activation, Batch, DType, Device, Graph, Init, InputKind, Noise, ParameterId, Program, Result, Scoring,
+    Source, Stage, Tensor, Tuning, Value, reference,
 };
 
 pub const TOLERANCE: f64 = 1e-5;
@@ -47,7 +47,8 @@ pub struct Builder {
 impl Builder {
     pub fn parameter(&mut self, shape: &[usize]) -> ParameterId {
         let name = self.graph.parameters().len().to_string();
-        self.graph.declare(&name, shape, self.dtype, Init::Uniform(-1.0, 1.0)).unwrap()
+        let dtype = if shape.len() == 1 && self.dtype.is_quantized() { DType::F32 } else { self.dtype };
+        self.graph.declare(&name, shape, dtype, Init::Uniform(-1.0, 1.0)).unwrap()
     }
 }
 
@@ -87,12 +88,16 @@ impl Case {
     }
 
     pub fn genome(&self, key: usize) -> Vec<f32> {
+        self.tensors(key).iter().flat_map(Tensor::to_vec).collect()
+    }
+
+    pub fn tensors(&self, key: usize) -> Vec<Tensor> {
         let draw = |parameter: &neurula_tensor::Parameter| {
             let mut values = vec![0.0; parameter.genes.len()];
             parameter.draw(Noise::new(key as u64), &mut values);
-            Tensor::encoded(&parameter.shape, parameter.dtype, &values).unwrap().to_vec()
+            Tensor::encoded(&parameter.shape, parameter.dtype, &values).unwrap()
         };
-        self.graph.parameters().iter().flat_map(draw).collect()
+        self.graph.parameters().iter().map(draw).collect()
     }
 
     pub fn input(&self, agent: usize) -> Vec<f32> {
@@ -101,7 +106,21 @@ impl Case {
         if let Some(vocabulary) = self.graph.vocabulary() {
             input.iter_mut().for_each(|id| *id = (id.abs() * vocabulary as f32).floor());
         }
+        // Such inputs survive rounding to 8 bits, so integer kernels must then be exact too.
+        for (index, run) in
+            input.chunks_mut(32).enumerate().filter(|_| self.is_quantized() && self.spread == 1.0)
+        {
+            if self.graph.vocabulary().is_none() {
+                run.iter_mut().for_each(|x| *x = (*x * 127.0).round() / 128.0);
+                run[index % run.len()] = 127.0 / 128.0;
+                run.iter_mut().for_each(|x| *x *= (1 + index % 3) as f32);
+            }
+        }
         input
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.graph.parameters().iter().any(|parameter| parameter.dtype.is_quantized())
     }
 
     /// Unless they are packed, slots fall and have gaps, so that none equals its agent's place in the batch.
@@ -121,11 +140,8 @@ impl Case {
             stage.read_genomes(&self.slots(), &mut stored).unwrap();
             assert_eq!(stored, genomes);
         } else {
-            let genome = self.genome(0);
-            for (index, parameter) in self.graph.parameters().iter().enumerate() {
-                let tensor =
-                    Tensor::encoded(&parameter.shape, parameter.dtype, &genome[parameter.genes.clone()]);
-                stage.set_weights(index, &tensor.unwrap()).unwrap();
+            for (index, tensor) in self.tensors(0).iter().enumerate() {
+                stage.set_weights(index, tensor).unwrap();
             }
         }
         stage
@@ -153,11 +169,11 @@ impl Case {
     }
 
     pub fn check_on(&self, backends: &[Backend]) {
-        let sources = if self.graph.parameters().is_empty() { 1 } else { 2 };
+        let sources = if self.graph.parameters().is_empty() || self.is_quantized() { 1 } else { 2 };
         for source in [Source::Shared, Source::Own].into_iter().take(sources) {
             let expected = |agent| {
-                let genome = self.genome(if source == Source::Own { agent } else { 0 });
-                reference::forward(&self.graph, self.output, &genome, &self.input(agent))
+                let tensors = self.tensors(if source == Source::Own { agent } else { 0 });
+                reference::forward(&self.graph, self.output, &tensors, &self.input(agent))
             };
             let expected: Vec<_> = (0..self.agents).flat_map(expected).collect();
             for (name, device) in backends {
@@ -189,9 +205,7 @@ pub fn attention(heads: usize, key_heads: usize, size: usize, causal: bool, wind
     let case = Case::numbers(queries + 2 * keys, |b, x| {
         b.graph.attention(
             [x.slice(0, queries)?, x.slice(queries, keys)?, x.slice(queries + keys, keys)?],
-            size,
-            causal,
-            window,
+            Scoring::new(size).causal(causal).window(window),
         )
     });
     Case { spread: 2.0, ..case }

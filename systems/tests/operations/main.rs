@@ -4,9 +4,12 @@
 
 mod breeding;
 mod case;
+mod decoding;
+mod products;
+mod shapes;
 
 use neurula_kernels::Cpu;
-use neurula_tensor::{Activation, DType, Image, InputKind, Source, Tuning, reference};
+use neurula_tensor::{Activation, DType, InputKind, Norm, Rotation, Sliding, Source, Tuning, reference};
 
 use crate::case::*;
 
@@ -82,8 +85,10 @@ fn norms_match() {
     for width in WIDTHS.into_iter().chain([2053]) {
         let case = Case::numbers(width, |b, x| {
             let (weight, bias) = (b.parameter(&[width]), b.parameter(&[width]));
-            let norms =
-                [b.graph.rms_norm(x, weight, 0.01)?, b.graph.layer_norm(x, weight, Some(bias), 0.01)?];
+            let norms = [
+                b.graph.norm(x, Norm::rms(0.01).weight(weight))?,
+                b.graph.norm(x, Norm::layer(0.01).weight(weight).bias(bias))?,
+            ];
             b.graph.concat(&norms)
         });
         case.check();
@@ -103,7 +108,7 @@ fn softmax_matches_even_for_huge_scores() {
 fn rope_matches() {
     for (heads, half) in [(1, 1), (3, 7), (2, 17), (1, 65)] {
         let frequencies: Vec<_> = (0..half).map(|i| 100f64.powf(-(i as f64) / half as f64)).collect();
-        Case::numbers(heads * 2 * half, |b, x| b.graph.rope(x, &frequencies)).check();
+        Case::numbers(heads * 2 * half, |b, x| b.graph.rope(x, &Rotation::new(&frequencies))).check();
     }
 }
 
@@ -113,7 +118,7 @@ fn rope_stays_exact_after_a_million_steps() {
         agents: 1,
         ticks: vec![1],
         start: 1_000_003,
-        ..Case::numbers(2, |b, x| b.graph.rope(x, &[0.7]))
+        ..Case::numbers(2, |b, x| b.graph.rope(x, &Rotation::new(&[0.7])))
     };
     let ([x, y], (sin, cos)) =
         ([0, 1].map(|i| f64::from(case.input(0)[i])), (1_000_003.0f64 * 0.7).sin_cos());
@@ -143,20 +148,18 @@ fn windowed_attention_matches_across_ticks_longer_and_shorter_than_the_window() 
 
 #[test]
 fn image_convolution_matches() {
-    for (shape, outputs, kernel, stride, padding) in [
-        ([1, 1, 1], 1, 1, 1, 0),
-        ([2, 5, 7], 3, 3, 1, 1),
-        ([3, 7, 11], 17, 2, 2, 0),
-        ([5, 3, 2], 67, 5, 3, 2),
+    let plain = Sliding::default();
+    for (shape, outputs, [down, across], sliding) in [
+        ([1, 1, 1, 1], 1, [1, 1], plain),
+        ([1, 2, 5, 7], 3, [3, 3], plain.padding([1, 1])),
+        ([1, 3, 7, 11], 17, [2, 2], plain.stride([2, 2])),
+        ([1, 5, 3, 2], 67, [5, 5], plain.stride([3, 3]).padding([2, 2])),
+        ([3, 2, 9, 13], 5, [2, 3], plain.stride([1, 2]).padding([2, 1]).dilation([3, 2])),
     ] {
         let case = Case::numbers(shape.iter().product(), |b, x| {
-            let (weight, bias) = (b.parameter(&[outputs, shape[0], kernel, kernel]), b.parameter(&[outputs]));
-            b.graph.convolve_image(
-                x,
-                Image::new(shape, kernel).stride(stride).padding(padding),
-                weight,
-                Some(bias),
-            )
+            let (weight, bias) = (b.parameter(&[outputs, shape[1], down, across]), b.parameter(&[outputs]));
+            let images = b.graph.reshape(x, &shape)?;
+            b.graph.conv2d(images, weight, Some(bias), sliding)
         });
         case.check();
     }

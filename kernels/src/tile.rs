@@ -1,0 +1,303 @@
+//! A rectangle of one step's output: which kernel fills it, and what that kernel reads.
+#![allow(unsafe_code, reason = "this is where the states of tiles are shown not to overlap")]
+
+use std::ops::Range;
+
+use fearless_simd::dispatch;
+use neurula_tensor::{Activation, Buffer, Operation, Parameter, ParameterId, State, Step, Tensor};
+
+use crate::{
+    accumulate,
+    aligned::Aligned,
+    attention::{self, Cache},
+    frame::Frame,
+    image, math, moves, product, quantized,
+    recurrent::{self, Sequence},
+    rounding::{self, Rounded},
+    rowwise,
+    store::{Matrix, Series},
+    stream,
+    vector::{LINE, prefetch},
+    window::{Rows, Window},
+};
+
+/// A rectangle of one step's output, and everything a kernel reads to fill it. Its methods count rows
+/// from the tile's first, and agents from the frame's first.
+#[derive(Clone)]
+pub struct Tile<'a> {
+    pub frame: &'a Frame<'a>,
+    pub scratch: &'a [Aligned],
+    /// The frame's rows of the first input, if the step has quantised weights.
+    pub rounded: &'a [Rounded],
+    pub step: &'a Step,
+    /// Those of the step, or the one matrix among them whose turn it is.
+    pub parameters: &'a [ParameterId],
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl<'a> Tile<'a> {
+    /// Each kernel is compiled as a function of its own for each instruction set. A gated step gets a `spare`
+    /// window of the same shape.
+    pub fn run(&self, mut window: Window<'_>, spare: Option<Window<'_>>) {
+        let (level, output) = (self.frame.shared.level, &mut window);
+        match self.step.operation {
+            Operation::Constant => dispatch!(level, simd => moves::constant(simd, self, output)),
+            Operation::Concat => moves::concat(self, output),
+            Operation::Rearrange(ref rearrangement) => moves::rearrange(rearrangement, self, output),
+            Operation::Select => moves::select(self, output),
+            Operation::Activate(activation) => {
+                moves::concat(self, output);
+                self.activate(activation, output);
+            }
+            Operation::Map(map) => dispatch!(level, _ => rowwise::map(map, self, output)),
+            Operation::Combine(arithmetic) => {
+                dispatch!(level, _ => rowwise::combine(arithmetic, self, output))
+            }
+            Operation::Linear => self.linear(output),
+            Operation::UnroundedLinear => quantized::unrounded_linear(level, self, output),
+            Operation::Product => accumulate::product(level, self, output),
+            Operation::Matmul { depth } => accumulate::matmul(level, depth, self, output),
+            Operation::Gated(activation) => self.gated(activation, output, spare.expect("it has a spare")),
+            Operation::Experts => self.experts(output),
+            Operation::Route { normalized } => rowwise::route(normalized, self, output),
+            Operation::Gather => dispatch!(level, simd => moves::gather(simd, self, output)),
+            Operation::Position { .. } => {
+                (0..output.height()).for_each(|row| output.row(row)[0] = self.position(row) as f32)
+            }
+            Operation::Norm { centered, epsilon, offset } => {
+                dispatch!(level, simd => rowwise::norm(simd, centered, [epsilon, offset], self, output));
+            }
+            Operation::Softmax => dispatch!(level, simd => rowwise::softmax(simd, self, output)),
+            Operation::Rope(ref rotation) => {
+                dispatch!(level, simd => rowwise::rope(simd, rotation, self, output));
+            }
+            Operation::ConvolveImage(shape) => {
+                dispatch!(level, simd => image::convolve(simd, shape, self, output))
+            }
+            Operation::Attention { heads, causal, window } => {
+                dispatch!(level, simd => attention::attend(simd, heads, causal, window, self, output));
+            }
+            Operation::Convolution => dispatch!(level, simd => {
+                self.each_sequence(#[inline(always)] |sequence| recurrent::convolution(simd, self, sequence, output))
+            }),
+            Operation::Scan => dispatch!(level, simd => {
+                self.each_sequence(#[inline(always)] |sequence| recurrent::scan(simd, self, sequence, output))
+            }),
+            Operation::HeadScan { groups } => dispatch!(level, simd => {
+                self.each_sequence(#[inline(always)] |sequence| recurrent::head_scan(simd, groups, self, sequence, output))
+            }),
+            Operation::ReadState => self.each_sequence(|sequence| recurrent::read_state(sequence, output)),
+            Operation::WriteState => {
+                self.each_sequence(|sequence| recurrent::write_state(self, sequence, output))
+            }
+        }
+        self.activate(self.step.activation, output);
+    }
+
+    fn activate(&self, activation: Activation, window: &mut Window<'_>) {
+        if activation != Activation::Identity {
+            let mut window = window.flattened();
+            dispatch!(self.frame.shared.level, simd => for row in 0..window.height() {
+                math::activate(simd, activation, window.row(row));
+            });
+        }
+    }
+
+    fn linear(&self, output: &mut Window<'_>) {
+        let level = self.frame.shared.level;
+        if self.frame.batch.steps == 1 && stream::suits(self) {
+            stream::linear(level, self, output);
+        } else if self.parameter(0, 0).dtype().is_quantized() {
+            quantized::linear(level, self, output);
+        } else {
+            dispatch!(level, simd => product::linear(simd, self, output));
+        }
+    }
+
+    fn with_matrix(&self, index: usize) -> Self {
+        Self { parameters: &self.parameters[index..=index], ..self.clone() }
+    }
+
+    fn gated(&self, activation: Activation, output: &mut Window<'_>, mut up: Window<'_>) {
+        self.with_matrix(0).linear(output);
+        self.with_matrix(1).linear(&mut up);
+        self.activate(activation, output);
+        for row in 0..output.height() {
+            output.row(row).iter_mut().zip(up.row(row)).for_each(|(gate, up)| *gate *= *up);
+        }
+    }
+
+    /// One expert after another, so that its weights are read from memory once for all its rows.
+    fn experts(&self, output: &mut Window<'_>) {
+        let (ids, last) = (self.input(1), self.parameters.len() - 1);
+        let expert = |row: usize| (ids.row(row)[0] as usize).min(last);
+        let (mut next, height) = (0, output.height());
+        while let Some(turn) = (0..height).map(expert).filter(|&expert| expert >= next).min() {
+            for row in (0..height).filter(|&row| expert(row) == turn) {
+                let rows = self.rows.start + row..self.rows.start + row + 1;
+                Self { rows, ..self.with_matrix(turn) }.linear(&mut output.only(row));
+            }
+            next = turn + 1;
+        }
+    }
+
+    #[inline(always)]
+    fn each_sequence(&self, mut kernel: impl FnMut(Sequence<'_>)) {
+        let (shared, width) = (self.frame.shared, self.step.output.width);
+        let index = self.step.state.expect("these operations have a state");
+        let State::Fixed(length) = shared.program.states[index] else {
+            unreachable!("only attention has a cache")
+        };
+        let (offset, shape) =
+            (shared.state_offsets[index] + self.columns.start, [length / width, self.columns.len()]);
+        for (agent, rows) in self.rows_by_agent() {
+            let slot = self.frame.batch.slots[agent] as usize;
+            if let Some(&next) = self.frame.batch.slots.get(agent + 1).filter(|_| self.frame.batch.steps == 1)
+            {
+                let state = shared.states.address(next as usize * shared.state_length + offset);
+                (0..4 * length).step_by(LINE).for_each(|line| prefetch(state.wrapping_add(line)));
+                (0..self.parameters.len()).for_each(|index| self.series(index).prefetch(next));
+            }
+            // SAFETY: the caller of `Frame::run` gives each agent a slot of its own. A tile with a fixed state
+            // holds whole sequences, so any other tile with this agent has other columns.
+            let mut state =
+                unsafe { shared.states.window(slot * shared.state_length + offset, shape, width) };
+            if self.position(rows.start) == 0 {
+                (0..state.height()).for_each(|row| state.row(row).fill(0.0));
+            }
+            kernel(Sequence { agent, rows, state });
+        }
+    }
+
+    /// The tile's rows of an input, with all its columns.
+    #[inline(always)]
+    pub fn input(&self, index: usize) -> Rows<'a> {
+        self.input_from(index, self.rows.start)
+    }
+
+    /// All of an agent's rows of an input, also those outside the tile.
+    #[inline(always)]
+    pub fn sequence(&self, index: usize, agent: usize) -> Rows<'a> {
+        self.input_from(index, agent * self.frame.batch.steps)
+    }
+
+    #[inline(always)]
+    fn input_from(&self, index: usize, row: usize) -> Rows<'a> {
+        let view = self.step.inputs[index];
+        let (values, stride) = match view.buffer {
+            Buffer::Scratch(index) => (self.scratch[index].values(), view.stride),
+            _ => (self.frame.input, view.stride * self.frame.spacing),
+        };
+        let stride = if self.step.parts == 1 { stride } else { view.width };
+        Rows { values: &values[row * stride + view.start..], stride, width: view.width }
+    }
+
+    /// A row of the first input, in 8 bits.
+    #[inline(always)]
+    pub fn rounded(&self, row: usize) -> &'a [Rounded] {
+        let length = self.step.inputs[0].width / rounding::LENGTH;
+        &self.rounded[(self.rows.start + row) * length..][..length]
+    }
+
+    pub fn declaration(&self, index: usize) -> &'a Parameter {
+        &self.frame.shared.program.parameters[self.parameters[index].index()]
+    }
+
+    /// A shared matrix that is read as it is.
+    pub fn plain(&self, index: usize) -> Option<&'a Tensor> {
+        self.frame.shared.store.plain(self.parameters[index].index())
+    }
+
+    #[inline(always)]
+    pub fn parameter(&self, index: usize, agent: usize) -> Matrix<'a> {
+        self.frame.shared.store.matrix(self.parameters[index].index(), self.frame.batch.slots[agent])
+    }
+
+    #[inline(always)]
+    pub fn optional(&self, index: usize, agent: usize) -> Option<Matrix<'a>> {
+        if index < self.parameters.len() { Some(self.parameter(index, agent)) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn bias(&self, agent: usize) -> Option<Matrix<'a>> {
+        self.optional(1, agent)
+    }
+
+    #[inline(always)]
+    pub fn series(&self, index: usize) -> Series<'a> {
+        self.frame.shared.store.series(self.parameters[index].index())
+    }
+
+    #[inline(always)]
+    pub fn biases(&self) -> Option<Series<'a>> {
+        if self.parameters.len() > 1 { Some(self.series(1)) } else { None }
+    }
+
+    /// The slot of each row, in a frame of one step.
+    #[inline(always)]
+    pub fn slots(&self) -> &'a [u32] {
+        &self.frame.batch.slots[self.rows.clone()]
+    }
+
+    #[inline(always)]
+    pub fn cache(&self, agent: usize) -> &'a Cache {
+        let caches = &self.frame.shared.caches[self.step.state.expect("attention has a cache")];
+        &caches[self.frame.batch.slots[agent] as usize]
+    }
+
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.frame.shared.store.is_shared()
+    }
+
+    /// How many steps the row's agent took before it.
+    #[inline(always)]
+    pub fn position(&self, row: usize) -> usize {
+        let (row, batch) = (self.rows.start + row, &self.frame.batch);
+        batch.positions[row / batch.steps] as usize + self.frame.elapsed + row % batch.steps
+    }
+
+    /// The positions of all of an agent's rows.
+    #[inline(always)]
+    pub fn positions(&self, agent: usize) -> Range<usize> {
+        let first = self.frame.batch.positions[agent] as usize + self.frame.elapsed;
+        first..first + self.frame.batch.steps
+    }
+
+    /// Each agent with its rows.
+    #[inline(always)]
+    pub fn rows_by_agent(&self) -> Runs {
+        let steps = self.frame.batch.steps;
+        let (agent, first) = (self.rows.start / steps, steps - self.rows.start % steps);
+        Runs { agent, row: 0, length: first, steps, end: self.rows.len() }
+    }
+
+    /// As [`Tile::rows_by_agent`], but with shared weights one agent stands for all the rows.
+    #[inline(always)]
+    pub fn rows_by_weights(&self) -> Runs {
+        let runs = self.rows_by_agent();
+        if self.is_shared() { Runs { length: runs.end, ..runs } } else { runs }
+    }
+}
+
+/// Yields agents with their rows in a tile.
+pub struct Runs {
+    agent: usize,
+    row: usize,
+    /// The rows in the next run; all later ones have `steps`.
+    length: usize,
+    steps: usize,
+    end: usize,
+}
+
+impl Iterator for Runs {
+    type Item = (usize, Range<usize>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (agent, rows) = (self.agent, self.row..self.end.min(self.row + self.length));
+        (self.agent, self.row, self.length) = (agent + 1, rows.end, self.steps);
+        if rows.is_empty() { None } else { Some((agent, rows)) }
+    }
+}

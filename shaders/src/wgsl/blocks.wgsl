@@ -1,0 +1,70 @@
+// Reads a quantised matrix. `#` stands for the parameter's place in its step.
+//
+// Sixteen rows make a panel, whose blocks are interleaved word by word. An element of `weights#` is thus the
+// same word of four neighbouring rows, and all the arithmetic here is for those four at once. `blocks.rs`
+// defines the constants, and from the format's description:
+//   $codes#(block, i)      the codes of elements i to i + 3, one in each byte
+//   $level#(codes)         what the lowest byte stands for
+//   $line#(block, group)   the scale and the offset of a group of elements
+
+// The first word of the block that holds a column of rows 4·group to 4·group + 3.
+fn $block#(at: At, group: u32, column: u32) -> vec2u {
+    return vec2u($start#(at) + (group / 4u * $ACROSS# + column / $LENGTH#) * $SIZE#, group % 4u);
+}
+
+// The word with a byte of the block, shifted so that a bit of that byte is lowest.
+fn $lowered#(block: vec2u, byte: u32, bit: u32) -> vec4u {
+    let place = byte - $LEAD#;
+    return weights#[block.x + place / 4u * 4u + block.y] >> vec4u(place % 4u * 8u + bit);
+}
+
+// The same for the number at `i` of a plane.
+fn $plane#(block: vec2u, start: u32, bits: u32, span: u32, i: u32) -> vec4u {
+    return $lowered#(block, start + i / span * bits / 8u * span + i % span, i / span * bits % 8u);
+}
+
+fn $six#(block: vec2u, second: u32, i: u32) -> vec4u {
+    let above = $lowered#(block, 4u + 4u * second + i % 4u, 0u);
+    let below = $lowered#(block, 12u + i % 4u, 4u * second) & vec4u(15u);
+    return select(below | ((above >> vec4u(2u)) & vec4u(48u)), above & vec4u(63u), i < 4u);
+}
+
+fn $half#(block: vec2u, byte: u32) -> vec4f {
+    if $SIZE# % 4u == 0u {
+        let words = $lowered#(block, byte, 0u) & vec4u(0xffffu);
+        return widen_f16(words.xz | (words.yw << vec2u(16u)));
+    }
+    let scales = weights#[block.x + $SIZE# / 4u * 4u + block.y / 2u];
+    return widen_f16(select(scales.xy, scales.zw, block.y % 2u == 1u));
+}
+
+fn $parameter#(at: At, group: u32, column: u32) -> vec4f {
+    let block = $block#(at, group, column);
+    let i = column % $LENGTH#;
+    let line = $line#(block, i / $GROUP_LENGTH#);
+    return line[0] * $level#($codes#(block, i & ~3u) >> vec4u(i % 4u * 8u)) + line[1];
+}
+
+fn $weight#(at: At, row: u32, column: u32) -> f32 {
+    return $parameter#(at, row / 4u, column)[row % 4u];
+}
+
+const $TERMS# = 16u;
+
+// Sixteen terms of four outputs, which share their scale.
+fn $terms#(at: At, group: u32, turn: u32) -> vec4f {
+    let block = $block#(at, group, 16u * turn);
+    let first = 16u * turn % $LENGTH#;
+    var sum = vec4f();
+    var total = 0.0;
+    for (var i = 0u; i < 16u; i += 4u) {
+        let codes = $codes#(block, first + i);
+        let k = 16u * turn + i;
+        let x = vec4f($input0(at, k), $input0(at, k + 1u), $input0(at, k + 2u), $input0(at, k + 3u));
+        sum += x.x * $level#(codes) + x.y * $level#(codes >> vec4u(8u));
+        sum += x.z * $level#(codes >> vec4u(16u)) + x.w * $level#(codes >> vec4u(24u));
+        total += x.x + x.y + x.z + x.w;
+    }
+    let line = $line#(block, first / $GROUP_LENGTH#);
+    return line[0] * sum + line[1] * total;
+}

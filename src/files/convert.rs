@@ -1,0 +1,191 @@
+//! Writing a model in another format or dtype.
+
+use std::{collections::BTreeMap, path::Path};
+
+use neurula_layers::Registry;
+use neurula_systems::dna::Parameters;
+use neurula_tensor::{Context, DType, Error, Result, Tensor, ensure};
+
+use super::{
+    Checkpoint, Entry, Metadata, Outgoing, TensorFile, Vocabulary,
+    checkpoint::{Architecture, CONFIG},
+    gguf,
+    recipe::Recipe,
+    saved::Saved,
+    tensor_file::{self, in_order, names_gguf},
+    vocabulary,
+};
+use crate::families::translation;
+
+/// The architecture of a GGUF that holds only tensors.
+pub const PLAIN: &str = "tensors";
+
+/// The files of a folder that a converted safetensors file carries with it.
+const COMPANIONS: [&str; 6] = [
+    CONFIG,
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    vocabulary::FILE,
+];
+
+/// How [`Conversion::write`] stores a model. The default keeps the values as they are.
+///
+/// ```no_run
+/// # use neurula::{Checkpoint, Conversion, DType};
+/// let model = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+/// Conversion::default().dtype(DType::Q8_0).write(&model, "model.gguf")?;
+/// # Ok::<(), neurula::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Conversion {
+    dtype: Option<DType>,
+    uniform: bool,
+    registry: Registry,
+}
+
+/// What became of one tensor.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Converted {
+    /// Its name in the new file.
+    pub name: String,
+    /// Its dtype there.
+    pub dtype: DType,
+    /// Its bytes there.
+    pub size: usize,
+    /// The dtype that it would have had, if its rows had been whole blocks of that.
+    pub wanted: Option<DType>,
+}
+
+impl Conversion {
+    /// Stores the weights as `dtype`. In a GGUF that is the matrices, and the small tensors are f32.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// Unless `uniform`, the matrices of a language model that suffer most from a block format get more bits.
+    /// With [`DType::Q4_K`], that makes the mix known as Q4_K_M.
+    pub fn uniform(self, uniform: bool) -> Self {
+        Self { uniform, ..self }
+    }
+
+    /// Sets the kinds of layer that a saved network may use.
+    pub fn registry(self, registry: Registry) -> Self {
+        Self { registry, ..self }
+    }
+
+    /// Writes `model` to a `.gguf` or a `.safetensors` file, atomically, with its architecture and tokenizer.
+    pub fn write(&self, model: &Checkpoint, path: impl AsRef<Path>) -> Result<Vec<Converted>> {
+        let path = path.as_ref();
+        self.check(model, path).in_file(path)?;
+        let (mut metadata, planned) = match (&model.architecture, names_gguf(path)) {
+            (Architecture::Saved(_), _) => self.network(model, path)?,
+            (_, false) => self.to_safetensors(model)?,
+            (_, true) => self.to_gguf(model)?,
+        };
+        if names_gguf(path) {
+            Recipe::label(&mut metadata, self.dtype, planned.iter().map(|(outgoing, _)| outgoing));
+        }
+        let (tensors, wanted): (Vec<_>, Vec<_>) = planned.into_iter().unzip();
+        tensor_file::write(&metadata, &tensors, path)?;
+        let report = |(outgoing, wanted): (Outgoing, _)| Converted {
+            size: outgoing.size(),
+            name: outgoing.name,
+            dtype: outgoing.dtype,
+            wanted,
+        };
+        Ok(tensors.into_iter().zip(wanted).map(report).collect())
+    }
+
+    fn check(&self, model: &Checkpoint, path: &Path) -> Result<()> {
+        let is_safetensors =
+            path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("safetensors"));
+        ensure!(is_safetensors || names_gguf(path), Invalid, "its name must end in .gguf or .safetensors");
+        if let Some(dtype) = self.dtype {
+            dtype.require_weight()?;
+            ensure!(!(is_safetensors && dtype.is_quantized()), Invalid, "{dtype} needs a .gguf file");
+        }
+        model.require_apart(path)
+    }
+
+    /// A float tensor's dtype where no block format is possible.
+    fn plain(&self, (name, tensor): (String, Tensor)) -> Planned {
+        let dtype = match (self.dtype, tensor.dtype()) {
+            (Some(dtype), own) if own.is_float() => dtype,
+            (None, own) if own.is_quantized() => DType::F32,
+            (_, own) => own,
+        };
+        (Outgoing { name, tensor, dtype }, None)
+    }
+
+    fn network(&self, model: &Checkpoint, path: &Path) -> Result<(Metadata, Vec<Planned>)> {
+        let mut blueprint = model.blueprint(&self.registry)?;
+        if let Some(dtype) = self.dtype {
+            blueprint = blueprint.convert(dtype).in_file(model.source())?;
+        }
+        let plan = |pair: (String, Tensor)| match pair.1.dtype().is_quantized() && !names_gguf(path) {
+            true => self.plain(pair),
+            false => (Outgoing::unchanged(pair), None),
+        };
+        Ok((Saved::metadata(&blueprint, path)?, blueprint.tensors().into_iter().map(plan).collect()))
+    }
+
+    fn to_safetensors(&self, model: &Checkpoint) -> Result<(Metadata, Vec<Planned>)> {
+        let mut files = BTreeMap::new();
+        for name in COMPANIONS {
+            files.extend(
+                model.file(name)?.map(|asset| asset.text()).transpose()?.map(|text| (name.into(), text)),
+            );
+        }
+        if let Architecture::Gguf(_) = model.architecture {
+            files.insert(CONFIG.into(), model.config()?.0.to_string());
+            let vocabulary = Vocabulary::of_gguf(model.metadata()).in_file(model.source())?;
+            files.extend(vocabulary.map(|vocabulary| (vocabulary::FILE.into(), vocabulary.to_json())));
+        }
+        let mut metadata = if files.is_empty() { Metadata::default() } else { Saved::with_files(files)? };
+        // transformers looks for this.
+        metadata.set("format", Entry::Text("pt".into()));
+        Ok((metadata, model.tensors().into_iter().map(|pair| self.plain(pair)).collect()))
+    }
+
+    fn to_gguf(&self, model: &Checkpoint) -> Result<(Metadata, Vec<Planned>)> {
+        let (file, is_model) = match &model.architecture {
+            Architecture::Folder(_) => (&self.translate(model)?, true),
+            other => (&model.stored, matches!(other, Architecture::Gguf(_))),
+        };
+        let mut metadata = if file.is_gguf { file.metadata.clone() } else { Metadata::default() };
+        metadata.0.entry(gguf::ARCHITECTURE.into()).or_insert(Entry::Text(PLAIN.into()));
+        let recipe = Recipe::new(self.dtype, is_model && !self.uniform, file);
+        let plan = |(name, tensor): (String, Tensor)| {
+            let keeps = self.dtype.is_none() && !is_model;
+            let (dtype, wanted) = if keeps { (tensor.dtype(), None) } else { recipe.dtype(&name, &tensor) };
+            (Outgoing { name, tensor, dtype }, wanted)
+        };
+        Ok((metadata, in_order(&file.tensors).into_iter().map(plan).collect()))
+    }
+
+    /// A folder as llama.cpp would have it. Reading that back must give the same network.
+    fn translate(&self, model: &Checkpoint) -> Result<TensorFile> {
+        let (blueprint, (config, path)) = (model.blueprint(&self.registry)?, model.config()?);
+        let (mut file, expected) = translation::to_gguf(&config, &blueprint).in_file(&path)?;
+        let copy =
+            TensorFile { tensors: file.tensors.clone(), metadata: file.metadata.clone(), is_gguf: true };
+        let again = Checkpoint::of_file(model.source(), copy).and_then(|copy| copy.blueprint(&self.registry));
+        let lost = |error: Error| {
+            Error::Unsupported(format!("a GGUF file cannot hold this model: {}", error.cause()))
+        };
+        again
+            .and_then(|again| translation::require_alike(expected.layers(), again.layers()))
+            .map_err(lost)
+            .in_file(path)?;
+
+        let size = blueprint.vocabulary().unwrap_or(0);
+        Vocabulary::store(Vocabulary::of_folder(model, size)?.as_ref(), &mut file.metadata);
+        Ok(file)
+    }
+}
+
+/// A tensor to write, and the dtype that did not fit it.
+type Planned = (Outgoing, Option<DType>);

@@ -1,0 +1,85 @@
+//! The safetensors format.
+
+use std::io::Write;
+
+use neurula_tensor::{Context, DType, Error, Place, Result, SharedBytes, Tensor, ensure};
+use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use serde_json::json;
+
+use super::{Entry, Metadata, Outgoing, TensorFile, impostor};
+
+/// The key of the header that is not a tensor.
+const METADATA: &str = "__metadata__";
+
+const DTYPES: [(DType, Dtype); 12] = [
+    (DType::F32, Dtype::F32),
+    (DType::F16, Dtype::F16),
+    (DType::BF16, Dtype::BF16),
+    (DType::F64, Dtype::F64),
+    (DType::I64, Dtype::I64),
+    (DType::I32, Dtype::I32),
+    (DType::I16, Dtype::I16),
+    (DType::I8, Dtype::I8),
+    (DType::U8, Dtype::U8),
+    (DType::Bool, Dtype::BOOL),
+    (DType::F8E4M3, Dtype::F8_E4M3),
+    (DType::F8E5M2, Dtype::F8_E5M2),
+];
+
+pub fn read(storage: &SharedBytes) -> Result<TensorFile> {
+    let bytes = (**storage).as_ref();
+    let (length, header) =
+        SafeTensors::read_metadata(bytes).map_err(|error| Error::Format(explain(bytes, &error)))?;
+    let mut file = TensorFile::default();
+    for (name, info) in header.tensors() {
+        let unsupported = || Error::Unsupported(format!("dtype {} is not supported", info.dtype));
+        let range = 8 + length + info.data_offsets.0..8 + length + info.data_offsets.1;
+        let dtype = DTYPES.iter().find(|pair| pair.1 == info.dtype).ok_or_else(unsupported);
+        let tensor = dtype.and_then(|&(dtype, _)| Tensor::view(&info.shape, dtype, storage.clone(), range));
+        file.tensors.insert(name.clone(), tensor.at(|| Place::Tensor(name))?);
+    }
+    for (key, text) in header.metadata().iter().flatten() {
+        file.metadata.set(key, Entry::Text(text.clone()));
+    }
+    Ok(file)
+}
+
+fn explain(bytes: &[u8], error: &SafeTensorError) -> String {
+    impostor(bytes).unwrap_or_else(|| match error {
+        _ if bytes.get(8).is_some_and(|&first| first != b'{') => "it is not a safetensors file".to_owned(),
+        SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
+            format!("it is truncated: it ends after {} bytes, inside its header", bytes.len())
+        }
+        SafeTensorError::MetadataIncompleteBuffer => {
+            format!(
+                "it is truncated or has bytes added: its length, {}, is not what its header says",
+                bytes.len()
+            )
+        }
+        _ => format!("its safetensors header is damaged: {error}"),
+    })
+}
+
+/// The metadata must be text. The widest dtypes go first, which keeps every tensor aligned.
+pub fn write(metadata: &Metadata, tensors: &[Outgoing], out: &mut dyn Write) -> Result<()> {
+    let (mut tensors, mut header, mut end) = (Vec::from_iter(tensors), json!({}), 0);
+    tensors.sort_by_key(|outgoing| std::cmp::Reverse(outgoing.dtype.bytes(1)));
+    if !metadata.0.is_empty() {
+        header[METADATA] = json!(metadata);
+    }
+    for outgoing @ Outgoing { name, tensor, dtype } in &tensors {
+        ensure!(name != METADATA, Invalid, "no tensor can be called `{METADATA}`");
+        let Some((_, dtype)) = DTYPES.iter().find(|pair| pair.0 == *dtype) else {
+            let error = Error::Unsupported(format!("safetensors cannot hold {dtype}; write a .gguf file"));
+            return Err(error.at(Place::Tensor(name.clone())));
+        };
+        header[name] =
+            json!({ "dtype": dtype, "shape": tensor.shape(), "data_offsets": [end, end + outgoing.size()] });
+        end += outgoing.size();
+    }
+    let mut header = header.to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    tensors.iter().try_for_each(|outgoing| outgoing.write(out))
+}

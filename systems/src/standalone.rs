@@ -1,0 +1,76 @@
+//! A program without state, run on its own with no world around it.
+
+use std::sync::Arc;
+
+use neurula_layers::{Backend, ExecConfig};
+use neurula_tensor::{Batch, Operation, Program, Result, Source, Stage, Step, Tensor, Tuning};
+
+use crate::{
+    Hardware,
+    cost::{Load, Rates},
+};
+
+/// A program on a device, with its weights.
+pub struct Standalone {
+    stage: Box<dyn Stage>,
+    program: Arc<Program>,
+    hardware: Hardware,
+    tuning: Tuning,
+    backend: Backend,
+}
+
+impl Standalone {
+    /// Unless `config` pins it, it goes where one row of it runs faster.
+    pub fn new(
+        program: Program,
+        tensors: &[Tensor],
+        hardware: &Hardware,
+        config: ExecConfig,
+    ) -> Result<Self> {
+        let backend = match config.backend {
+            Backend::Cpu | Backend::Gpu if config.pinned => config.backend,
+            Backend::Gpu => Rates::choose(hardware, &load(&program), Backend::Gpu, config.multi_core),
+            _ => Rates::choose(hardware, &load(&program), Backend::Cpu, config.multi_core),
+        };
+        let program = Arc::new(program);
+        let mut stage = hardware.device(backend)?.stage(program.clone(), Source::Shared)?;
+        stage.reserve(1)?;
+        hardware.enter(|| {
+            program.used_parameters().try_for_each(|(index, _)| stage.set_weights(index, &tensors[index]))
+        })?;
+        let tuning = Tuning { multi_core: config.multi_core, tile_size: config.tile_size };
+        Ok(Self { stage, program, hardware: hardware.clone(), tuning, backend })
+    }
+
+    /// Where it runs.
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// The output for each row of `input`.
+    pub fn run(&mut self, input: &[f32]) -> Result<Vec<f32>> {
+        let steps = input.len() / self.program.input_width;
+        let batch = Batch { slots: &[0], positions: &[0], steps, tuning: self.tuning };
+        let mut output = vec![0.0; steps * self.program.output_width];
+        let threaded = self.stage.wants_threads(&batch);
+        let mut run = || self.stage.run(&batch, input, &mut output);
+        if threaded { self.hardware.enter(run) } else { run() }?;
+        Ok(output)
+    }
+}
+
+fn load(program: &Program) -> Load {
+    let multiplications = |step: &Step| match step.operation {
+        Operation::Matmul { depth } => step.output.stride * depth,
+        _ => {
+            step.output.stride
+                * step.parameters.first().map_or(1, |id| program.parameters[id.index()].matrix()[1])
+        }
+    };
+    Load {
+        dispatches: program.steps.len() as f64,
+        weight_bytes: program.weight_bytes() as f64,
+        multiplications: program.steps.iter().map(multiplications).sum::<usize>() as f64,
+        copied_bytes: (4 * (program.input_width + program.output_width)) as f64,
+    }
+}
