@@ -135,6 +135,11 @@ impl Program {
         let kept = range.clone().zip(&graph.nodes[range.clone()]).filter(|(index, _)| keeps(*index));
         let nodes: Vec<_> = kept.chain([(range.end, &pack)]).collect();
         program.lay_out(&nodes, &mut places);
+        // The last step's buffer may have been claimed for it alone, before it turned out to write the output.
+        let last = Buffer::Scratch(program.scratch.len().wrapping_sub(1));
+        if program.steps.iter().all(|step| step.output.buffer != last) {
+            program.scratch.pop();
+        }
         for step in &mut program.steps {
             step.inputs.iter_mut().chain([&mut step.output]).for_each(|view| view.width /= step.parts);
         }

@@ -141,6 +141,10 @@ fn generate_takes_the_likeliest_tokens_and_stops_at_any_end_token() {
         [1, 1, 2].map(|seed| generate(&format!("--temperature 2 --seed {seed}")).success());
     assert!(first == again && first != other);
     generate("--temperature -1").assert_fails(&["temperature"]);
+    for narrowed in ["--top-k 1", "--top-p 0.01"] {
+        assert_eq!(generate(&format!("--temperature 2 --max-tokens 5 {narrowed}")).success(), text);
+    }
+    generate("--top-p 1.5").assert_fails(&["top-p"]);
     generate("--chat").assert_fails(&["no chat template"]);
     let template = "{{ bos_token }}{% for m in messages %}{{ m.content[:1].strip() }}{% endfor %}{% if add_generation_prompt %}s{% endif %}";
     write("tokenizer_config.json", json!({ "chat_template": template, "bos_token": { "content": "b" } }));
@@ -150,6 +154,27 @@ fn generate_takes_the_likeliest_tokens_and_stops_at_any_end_token() {
     );
     write("generation_config.json", json!({ "eos_token_id": [99, next] }));
     assert_eq!(generate("--json").json()["tokens"], json!([next]));
+}
+
+#[test]
+fn convert_says_what_each_tensor_became_and_never_replaces_its_source() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = run(&folder, "convert @models/gpt2 a.gguf --dtype Q4_K_M").success();
+    assert_mentions(report, &["q5_0", "not whole q4_k blocks", "a.gguf"]);
+    run(&folder, "convert a.gguf b.gguf --dtype q4_0 --uniform").success();
+    let report = run(&folder, "inspect b.gguf --stored --json").json();
+    assert_eq!(
+        [&report["architecture"], &report["metadata"]["gpt2.block_count"]],
+        [&json!("gpt2"), &json!(1)]
+    );
+    assert_eq!(report["bytes_by_dtype"]["q4_0"], (19 + 96 + 3 * 32) * 18);
+    assert_mentions(&report["tensors"], &["blk.0.attn_qkv.weight"]);
+
+    run(&folder, "convert a.gguf ./a.gguf").assert_fails(&["would replace"]);
+    run(&folder, "convert a.gguf c.safetensors --dtype q4_0").assert_fails(&["q4_0", ".gguf"]);
+    run(&folder, "convert a.gguf c.bin").assert_fails(&["c.bin", ".gguf or .safetensors"]);
+    run(&folder, "convert a.gguf c.gguf --dtype tq1_0").assert_fails(&["not tq1_0"]);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 }
 
 #[test]
@@ -181,11 +206,16 @@ fn inspect_and_devices_describe_what_is_there() {
 #[test]
 fn bench_reports_a_time_and_a_checked_result() {
     let resident = has_gpu().then_some("mamba --profile smoke --backend gpu --resident");
-    for workload in ["swarm --agents 37 --dtype f16"].into_iter().chain(resident) {
+    for workload in
+        ["swarm --agents 37 --dtype f16", "decode --model @gguf/mistral.gguf", "operators --only 6x512"]
+            .into_iter()
+            .chain(resident)
+    {
         let record = run(".", &format!("bench {workload} --iters 1 --json")).json();
         let [seconds, error] = ["seconds", "relative_error"].map(|key| record[key].as_f64().unwrap());
         assert!(seconds > 0.0 && error > 0.0 && error < 1e-5, "{record}");
     }
     run(".", "bench swarm --dtype i8").assert_fails(&["not i8"]);
+    run(".", "bench projection --layers 2").assert_fails(&["--layers is for `decoder`"]);
     run(".", "bench swarm --agents 0").assert_fails(&["agents"]);
 }

@@ -10,13 +10,7 @@ use crate::support::*;
 
 /// A copy of the llama fixture with an edited config.
 pub fn llama(edit: impl FnOnce(&mut Value)) -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    fs::copy(fixture("models/llama/model.safetensors"), folder.path().join("model.safetensors")).unwrap();
-    let mut config: Value =
-        serde_json::from_slice(&fs::read(fixture("models/llama/config.json")).unwrap()).unwrap();
-    edit(&mut config);
-    fs::write(folder.path().join("config.json"), serde_json::to_string_pretty(&config).unwrap()).unwrap();
-    folder
+    crate::families::edited("llama", edit)
 }
 
 fn logits(source: impl AsRef<Path>) -> Vec<f32> {
@@ -65,19 +59,6 @@ fn any_network_survives_saving_with_its_dtypes_options_and_ties() {
 }
 
 #[test]
-fn a_hugging_face_model_saves_under_its_own_tensor_names() {
-    let folder = tempfile::tempdir().unwrap();
-    for family in ["llama", "mamba"] {
-        let (source, path) = (fixture(&format!("models/{family}")), folder.path().join(family));
-        Model::load(&source).unwrap().save(&path).unwrap();
-        assert!(
-            dna::diff(&Checkpoint::open(&source).unwrap(), &Checkpoint::open(&path).unwrap()).is_identical()
-        );
-        assert_eq!(logits(path), logits(source));
-    }
-}
-
-#[test]
 fn a_file_of_a_newer_format_is_refused_by_its_version() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("future.safetensors");
@@ -114,7 +95,7 @@ fn a_config_that_cannot_be_honoured_is_refused_by_name() {
     let cases = [
         ("model_type", json!("quokka"), &["config.json", "`quokka`"][..]),
         ("hidden_act", json!("mish"), &["config.json", "`mish`"]),
-        ("rope_parameters", json!({ "rope_type": "yarn" }), &["config.json", "`yarn`"]),
+        ("rope_parameters", json!({ "rope_type": "longrope" }), &["config.json", "`longrope`"]),
         ("hidden_size", json!("12"), &["config.json", "`hidden_size`"]),
         ("vocab_size", Value::Null, &["`vocab_size` is missing"]),
         ("num_hidden_layers", json!(1u64 << 40), &["`num_hidden_layers`"]),
@@ -141,7 +122,7 @@ fn a_damaged_file_is_refused_with_the_cause() {
         (&whole[..whole.len() - 1], "truncated"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
         (b"<!DOCTYPE html><title>Sign in</title>", "HTML"),
-        (b"GGUF\x03\0\0\0", "GGUF"),
+        (b"GGUF\x03\0\0\0", "truncated"),
         (b"PK\x03\x04 and the rest of a zip file", "not a safetensors file"),
     ];
     for (bytes, cause) in cases {

@@ -1,8 +1,8 @@
-//! Each layer and each model family against PyTorch's results, which tests/fixtures/make.py stores.
+//! Each layer against PyTorch's results, which the scripts in tests/fixtures store.
 
 use neurula::{
     Checkpoint, InputKind, NetworkBuilder, Tensor,
-    layers::{Block, Registry},
+    layers::Block,
     ndarray::{Array2, Array3},
     prelude::*,
 };
@@ -130,22 +130,11 @@ fn a_normalizer_matches_pytorch_and_can_be_fitted() {
 }
 
 #[test]
-fn model_families_match_transformers() {
-    for family in ["llama", "mamba"] {
-        let file = Checkpoint::open(fixture(&format!("models/{family}.safetensors"))).unwrap();
-        let network = Checkpoint::open(fixture(&format!("models/{family}")))
-            .unwrap()
-            .blueprint(&Registry::default())
-            .unwrap();
-        for backend in backends() {
-            let mut model = Model::new(network.clone().config(ExecConfig::pinned(backend)));
-            assert_close(
-                &expected(&file),
-                &run(&mut model, file.tensor("input_ids").unwrap()),
-                (family, backend),
-            );
-        }
-    }
+fn the_options_of_a_decoder_that_no_family_has_match_pytorch() {
+    let attention = Attention::new(2).value_norm(RmsNorm::new()).rope(Rope::new(30.0).partial(4)).scale(0.75);
+    let experts = Experts::new(3, 2, 5).normalized(false).activation(Gelu).output_norm(RmsNorm::new());
+    let decoder = Decoder::builder(attention, experts).norms_before(false).norms_after(true);
+    check("decoder", decoder.output_scale(1.0).named("layer"));
 }
 
 #[test]

@@ -7,13 +7,19 @@ mod command_line;
 mod custom_layer;
 mod dispatch;
 mod dna;
+mod families;
 mod files;
+mod gguf;
+mod graph;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod hub;
 mod layers;
 mod living;
+mod quantized;
 #[cfg(feature = "gpu")]
 mod resident;
 mod snapshots;
 mod support;
+#[cfg(feature = "text")]
+mod text;
 mod timing;

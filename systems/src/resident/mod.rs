@@ -13,7 +13,7 @@ use crate::plan::Plan;
 /// components, and a tick queues its work without waiting. All its layers must be on the GPU.
 ///
 /// Both buffers are `array<f32>` laid out as `[row, step, width]`, where an agent's row is
-/// [`Seat::row`](crate::Seat::row). A token id is written as an `f32`, and clamped to the vocabulary.
+/// [`Seat::row`](crate::Seat::row). A token id is written as an `f32`, and one outside the vocabulary gives NaN.
 /// A dead agent's input and output are set to zero.
 ///
 /// The buffers exist from the first [`NeuralSystems::Births`](crate::NeuralSystems) on, and are replaced

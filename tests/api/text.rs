@@ -1,0 +1,117 @@
+//! The tokenizers of GGUF files, against the packages that trained them.
+
+use std::fs;
+
+use neurula::{
+    Checkpoint, Conversion, Tensor,
+    ndarray::Array2,
+    prelude::*,
+    text::{Sampling, Tokenizer},
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{families::edited, support::*};
+
+fn assert_samples(tokenizer: &Tokenizer, kind: &str) {
+    let samples: Value = serde_json::from_slice(&fs::read(fixture("gguf/samples.json")).unwrap()).unwrap();
+    for (text, ids) in samples["texts"].as_array().unwrap().iter().zip(samples[kind].as_array().unwrap()) {
+        assert_eq!(&json!(tokenizer.encode(text.as_str().unwrap()).unwrap()), ids, "{text}");
+    }
+}
+
+/// What `generate` streams and returns for a model that follows each of `ids` with the next.
+fn recite(tokenizer: &Tokenizer, ids: &[u32]) -> (Vec<String>, Vec<u32>) {
+    let mut table = Array2::zeros((340, 340));
+    ids.windows(2).for_each(|pair| table[[pair[0] as usize, pair[1] as usize]] = 1.0);
+    let mut layer = Embedding::new(340, 340);
+    layer.weights_mut().insert("weight", Tensor::new(&[340, 340], table.as_slice().unwrap()).unwrap());
+    let (mut model, mut pieces) =
+        (Model::new(Network::token_builder().layer(layer).build().unwrap()), Vec::new());
+    let generated = tokenizer.generate(&mut model, &ids[..1], &Sampling::default(), |text| {
+        pieces.push(text.to_owned());
+        Ok(())
+    });
+    (pieces, generated.unwrap())
+}
+
+#[test]
+fn sentencepiece_matches_its_own_package_and_streams_whole_characters() {
+    let tokenizer = Tokenizer::of(&Checkpoint::open(fixture("gguf/pieces.gguf")).unwrap()).unwrap();
+    assert_samples(&tokenizer, "pieces");
+    let ids = [tokenizer.encode("the脳").unwrap(), vec![2]].concat();
+    assert_eq!(tokenizer.encode_chat("the脳").unwrap(), ids);
+    assert_eq!(recite(&tokenizer, &ids), (vec![" the".to_owned(), "脳".to_owned()], ids[1..].to_vec()));
+}
+
+/// The mamba fixture with an embedding that is large enough for the tokenizer, and some rows to spare.
+fn folder_with(edit: impl FnOnce(&mut Value)) -> TempDir {
+    let folder = edited("mamba", |config| {
+        (config["vocab_size"], config["eos_token_id"]) = (340.into(), json!([7, 9]))
+    });
+    let mut tensors = Checkpoint::open(&folder).unwrap().stored();
+    for (_, tensor) in tensors.iter_mut().filter(|(_, tensor)| tensor.shape() == [19, 12]) {
+        *tensor = Tensor::new(&[340, 12], &random(1, 340 * 12)).unwrap();
+    }
+    neurula::save_tensors(&tensors, folder.path().join("model.safetensors")).unwrap();
+    let mut tokenizer = serde_json::from_slice(&fs::read(fixture("gguf/tokenizer.json")).unwrap()).unwrap();
+    edit(&mut tokenizer);
+    fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    fs::write(folder.path().join("chat_template.jinja"), "{{ messages[0].content }}<|im_end|>").unwrap();
+    folder
+}
+
+#[test]
+fn byte_pairs_the_template_and_every_end_token_survive_conversion() {
+    let folder = folder_with(|_| ());
+    let mut model = Checkpoint::open(&folder).unwrap();
+    for name in ["a.safetensors", "b.gguf", "c.safetensors", "d.gguf"] {
+        Conversion::default().write(&model, folder.path().join(name)).unwrap();
+        model = Checkpoint::open(folder.path().join(name)).unwrap();
+        let tokenizer = Tokenizer::of(&model).unwrap();
+        assert_samples(&tokenizer, "byte_pairs");
+        let ids = tokenizer.encode("x脳").unwrap();
+        assert_eq!(tokenizer.encode_chat("x脳").unwrap(), [&ids[..], &[0]].concat());
+        for end in [7, 9] {
+            let script = [&ids[..], &[end]].concat();
+            assert_eq!(recite(&tokenizer, &script), (vec!["脳".to_owned()], script[1..].to_vec()), "{name}");
+        }
+    }
+    assert_eq!(model.metadata().require::<String>("tokenizer.ggml.pre").unwrap(), "smollm");
+}
+
+#[test]
+fn a_tokenizer_with_byte_fallback_becomes_sentencepiece() {
+    let folder = folder_with(|tokenizer| {
+        let vocab = json!({ "<unk>": 0, "▁": 1, "a": 2, "b": 3, "ab": 4, "▁a": 5, "ba": 6, "<0x21>": 8 });
+        let merges = json!([["b", "a"], ["▁", "a"], ["a", "b"]]);
+        *tokenizer = json!({
+            "pre_tokenizer": { "type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false },
+            "model": { "type": "BPE", "vocab": vocab, "merges": merges, "byte_fallback": true, "unk_token": "<unk>" },
+        });
+    });
+    let (source, path) = (Checkpoint::open(&folder).unwrap(), folder.path().join("a.gguf"));
+    Conversion::default().write(&source, &path).unwrap();
+    let [own, converted] =
+        [source, Checkpoint::open(path).unwrap()].map(|model| Tokenizer::of(&model).unwrap());
+    for text in ["abab ab!", "bab aba?"] {
+        assert_eq!(converted.encode(text).unwrap(), own.encode(text).unwrap(), "{text}");
+    }
+}
+
+#[test]
+fn an_unknown_way_of_cutting_text_is_refused_in_both_directions() {
+    let folder = folder_with(|tokenizer| {
+        tokenizer["pre_tokenizer"]["pretokenizers"][0]["individual_digits"] = false.into()
+    });
+    let path = folder.path().join("a.gguf");
+    let refusal = Conversion::default().write(&Checkpoint::open(&folder).unwrap(), &path).unwrap_err();
+    assert_mentions(refusal, &["tokenizer.json", "pre-tokenizer"]);
+
+    let sound = folder_with(|_| ());
+    Conversion::default().write(&Checkpoint::open(&sound).unwrap(), &path).unwrap();
+    let mut bytes = fs::read(path).unwrap();
+    let at = bytes.windows(6).position(|window| window == b"smollm").unwrap();
+    bytes[at..at + 6].copy_from_slice(b"quokka");
+    assert_mentions(Tokenizer::of(&Checkpoint::from_bytes(bytes).unwrap()).err().unwrap(), &["`quokka`"]);
+}
