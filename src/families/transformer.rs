@@ -216,6 +216,7 @@ fn settle(config: &mut Json, slides: Option<bool>) -> Result<()> {
         config.set("sliding_window", Value::Null);
     }
     refuse(config, "use_bidirectional_attention")?;
+    ensure!(config.or("is_causal", true)?, Unsupported, "`is_causal` is false, which is not supported");
     settle_rope(config, size)
 }
 
@@ -238,7 +239,8 @@ fn settle_gemma(config: &mut Json, largest: usize) -> Result<()> {
 /// transformers 5 keeps everything in `rope_parameters`, by kind of layer if they differ. Before that, the
 /// bases stood by themselves and the rest in `rope_scaling`, whose `rope_type` was once called `type`.
 fn settle_rope(config: &mut Json, head_size: usize) -> Result<()> {
-    let mut options: Json = config.or("rope_scaling", config.or("rope_parameters", Json::default())?)?;
+    let scaling = config.get::<Json>("rope_scaling")?.filter(|options| !options.is_empty());
+    let mut options: Json = config.or("rope_parameters", Json::default())?;
     if let Some(local) = options.get::<Json>("sliding_attention")? {
         let kind = local.or("rope_type", "default".to_owned())?;
         ensure!(
@@ -246,14 +248,25 @@ fn settle_rope(config: &mut Json, head_size: usize) -> Result<()> {
             Unsupported,
             "the RoPE type `{kind}` is not supported in a sliding window"
         );
-        config.set("rope_local_base_freq", local.or("rope_theta", 1e4)?);
-        options = options.or("full_attention", Json::default())?;
+        config.set("rope_local_base_freq", local.or("rope_theta", config.or("rope_local_base_freq", 1e4)?)?);
+        options = options.or("full_attention", Json::default())?.overlaid(&scaling.unwrap_or_default());
+    } else if let Some(scaling) = scaling {
+        options = scaling;
     }
     config.set("rope_theta", options.or("rope_theta", config.or("rope_theta", 1e4)?)?);
     let share: f64 = options.or("partial_rotary_factor", config.or("partial_rotary_factor", 1.0)?)?;
     config.set("rotary_dim", config.or("rotary_dim", (head_size as f64 * share) as usize)?);
     let kind = options.or("rope_type", options.or("type", "default".to_owned())?)?;
     let is_scaled = !["default", "none"].contains(&&*kind);
+    if kind == "yarn" || kind == "llama3" {
+        const CONTEXT: &str = "original_max_position_embeddings";
+        let longest: usize = config.require("max_position_embeddings")?;
+        let context = config.or(CONTEXT, options.or(CONTEXT, longest)?)?;
+        options.set(CONTEXT, context);
+        if kind == "yarn" {
+            options.set("factor", options.or("factor", longest as f64 / context as f64)?);
+        }
+    }
     options.set("rope_type", kind);
     config.set("rope_scaling", if is_scaled { options.into() } else { Value::Null });
     config.set("rope_parameters", Value::Null);
@@ -264,8 +277,7 @@ fn settle_rope(config: &mut Json, head_size: usize) -> Result<()> {
 pub fn rope(config: &Json) -> Result<Rope> {
     let rope = Rope::new(config.require("rope_theta")?).partial(config.require("rotary_dim")?);
     let Some(options) = config.get::<Json>("rope_scaling")? else { return Ok(rope) };
-    let context =
-        || options.or("original_max_position_embeddings", config.require("max_position_embeddings")?);
+    let context = || options.require("original_max_position_embeddings");
     Ok(match options.require::<String>("rope_type")?.as_str() {
         "linear" => rope.linear(options.require("factor")?),
         "factors" => rope.factors(&options.require::<Vec<f64>>("factors")?),
@@ -276,9 +288,8 @@ pub fn rope(config: &Json) -> Result<Rope> {
             context()?,
         ),
         "yarn" => {
-            let stretch = config.require::<f64>("max_position_embeddings")? / context()? as f64;
             let (factor, turns) = (
-                options.or("factor", stretch)?,
+                options.require::<f64>("factor")?,
                 [options.or("beta_slow", 1.0)?, options.or("beta_fast", 32.0)?],
             );
             let growth = |scale: f64| 1.0 + scale * factor.max(1.0).ln() / 10.0;

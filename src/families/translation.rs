@@ -29,12 +29,17 @@ const COMMON_KEYS: &[Key] = &[
 ];
 
 /// Keys that change nothing when they have this value. Nor does any key that is 0 or false, these apart.
-const HARMLESS: [(&str, f64); 4] = [
+const HARMLESS: [(&str, f64); 5] = [
+    ("rope.scale_linear", 1.0),
     ("attention.causal", 1.0),
     ("rope.scaling.finetuned", 1.0),
     ("rope.scaling.attn_factor", 1.0),
     ("expert_weights_scale", 1.0),
 ];
+
+/// Keys for which 0 means that the option is off.
+const OFF_AT_ZERO: [&str; 4] =
+    ["rope.scaling.factor", "attention.sliding_window", "attn_logit_softcapping", "final_logit_softcapping"];
 
 pub fn unsupported(architecture: &str) -> Error {
     super::unsupported(architecture, |family| family.gguf)
@@ -149,7 +154,9 @@ pub fn config_from_gguf(family: &Family, TensorFile { metadata, tensors, .. }: &
         let Some((_, path)) = family.all_keys().map(Key::names).find(|names| names.0 == key) else {
             let number = value.as_f64().or(value.as_bool().map(f64::from));
             let harmless = HARMLESS.iter().find(|row| row.0 == key).map_or(0.0, |row| row.1);
-            let is_idle = number == Some(harmless) || (number == Some(0.0) && key != "attention.causal");
+            let is_idle = key == "tensor_data_layout"
+                || number == Some(harmless)
+                || (number == Some(0.0) && key != "attention.causal");
             ensure!(is_idle, Unsupported, "`{full}` is {value}, which is not supported");
             continue;
         };
@@ -164,12 +171,14 @@ pub fn config_from_gguf(family: &Family, TensorFile { metadata, tensors, .. }: &
             Unsupported,
             "`{full}` is {value} and not {place}, which is not supported"
         );
-        *place = value;
+        *place = if OFF_AT_ZERO.contains(&key) && value.as_f64() == Some(0.0) { Value::Null } else { value };
     }
 
     let scaling = &mut config["rope_scaling"];
     if !scaling["factor"].is_null() && scaling["rope_type"].is_null() {
         scaling["rope_type"] = "linear".into();
+    } else if scaling["factor"].is_null() && scaling["rope_type"] == "linear" {
+        *scaling = Value::Null;
     }
     if let Some(factors) = tensors.get(FACTORS) {
         let kind = &scaling["rope_type"];

@@ -233,8 +233,13 @@ impl Checkpoint {
         };
         let folder = if self.source.is_dir() { self.source.clone() } else { self.source.with_file_name(".") };
         let beside = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let (mut own, target) =
-            (beside.filter(is_own).chain([self.source.clone()]), path.canonicalize().ok());
+        let mut shards = match &self.architecture {
+            Architecture::Folder(files @ Folder::Local(_)) => files.shards()?,
+            _ => Vec::new(),
+        };
+        shards.dedup();
+        let named = shards.iter().map(|shard| folder.join(shard)).chain([self.source.clone()]);
+        let (mut own, target) = (beside.filter(is_own).chain(named), path.canonicalize().ok());
         let is_taken = target.is_some() && own.any(|own| own.canonicalize().ok() == target);
         neurula_tensor::ensure!(!is_taken, Invalid, "the output would replace the input or the model");
         Ok(())

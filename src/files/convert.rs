@@ -21,11 +21,12 @@ use crate::families::translation;
 pub const PLAIN: &str = "tensors";
 
 /// The files of a folder that a converted safetensors file carries with it.
-const COMPANIONS: [&str; 6] = [
+const COMPANIONS: [&str; 7] = [
     CONFIG,
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
+    "special_tokens_map.json",
     "chat_template.jinja",
     vocabulary::FILE,
 ];

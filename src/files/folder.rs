@@ -94,6 +94,12 @@ impl Folder {
         }
     }
 
+    /// The names of the files that an index lists.
+    pub fn shards(&self) -> Result<Vec<String>> {
+        let Some(index) = self.find(INDEX)? else { return Ok(Vec::new()) };
+        Ok(Json::read(&index)?.or("weight_map", BTreeMap::<String, _>::new())?.into_values().collect())
+    }
+
     fn no_weights(&self) -> Error {
         let mut cause = format!("the weights are missing: there is no {WEIGHTS} and no {INDEX}");
         if let Self::Local(folder) = self {

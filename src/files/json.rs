@@ -43,6 +43,10 @@ impl Json {
         serde_json::from_str(text).expect("the text is a JSON object")
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
         self.0.insert(key.to_owned(), value.into());
     }

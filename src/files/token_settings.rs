@@ -19,7 +19,8 @@ pub struct TokenSettings {
 impl TokenSettings {
     pub fn of(model: &Checkpoint) -> Result<Self> {
         let mut settings = Self::default();
-        if let Some(asset) = model.file("tokenizer_config.json")? {
+        for name in ["special_tokens_map.json", "tokenizer_config.json"] {
+            let Some(asset) = model.file(name)? else { continue };
             let config = Json::read(&asset)?;
             let value = |key: &str| config.or(key, Value::Null).in_file(&asset.path);
             for key in ["bos_token", "eos_token", "unk_token", "pad_token"] {
@@ -35,8 +36,8 @@ impl TokenSettings {
             settings.template =
                 usual.map_or(&template, |entry| &entry["template"]).as_str().map(String::from);
         }
-        if settings.template.is_none() {
-            settings.template = model.file("chat_template.jinja")?.map(|asset| asset.text()).transpose()?;
+        if let Some(asset) = model.file("chat_template.jinja")? {
+            settings.template = Some(asset.text()?);
         }
         for name in ["generation_config.json", CONFIG] {
             let Some(asset) = model.file(name)? else { continue };

@@ -51,11 +51,13 @@ impl Vocabulary {
             metadata.get::<String>(&key("model"))?.filter(|model| !["none", "no_vocab"].contains(&&**model));
         let Some(model) = model else { return Ok(None) };
         let tokens: Vec<String> = metadata.require(&key("tokens"))?;
+        // A score of minus infinity reads as none.
+        let scores: Option<Vec<Option<f32>>> = metadata.get(&key("scores"))?;
         let mut vocabulary = Self {
             model,
             pre: metadata.get(&key("pre"))?,
             kinds: metadata.get(&key("token_type"))?.unwrap_or_else(|| vec![kind::NORMAL; tokens.len()]),
-            scores: metadata.get(&key("scores"))?.unwrap_or_default(),
+            scores: scores.into_iter().flatten().map(|score| score.unwrap_or(f32::MIN)).collect(),
             merges: metadata.get(&key("merges"))?.unwrap_or_default(),
             template: metadata.get(TEMPLATE)?,
             tokens,

@@ -15,9 +15,21 @@ pub fn render(template: &str, special: &BTreeMap<String, String>, message: &str)
     environment.add_function("raise_exception", |cause: String| {
         Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, cause))
     });
+    environment.add_function("strftime_now", |format: String| {
+        jiff::fmt::strtime::format(format, &jiff::Zoned::now())
+            .map_err(|error| minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()))
+    });
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    // These blocks only mark the assistant's words for training.
+    let template = ["{% ", "{%- "].into_iter().fold(template.to_owned(), |text, open| {
+        text.replace(&format!("{open}generation "), &format!("{open}if true "))
+            .replace(&format!("{open}endgeneration "), &format!("{open}endif "))
+    });
     let messages = [context! { role => "user", content => message }];
-    let values = context! { messages, add_generation_prompt => true, ..Value::from(special.clone()) };
+    let values = context! {
+        messages, add_generation_prompt => true, tools => (), documents => (), ..Value::from(special.clone())
+    };
     environment
-        .render_str(template, values)
+        .render_str(&template, values)
         .map_err(|error| Error::Format(format!("the chat template failed: {error}")))
 }

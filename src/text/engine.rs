@@ -86,8 +86,20 @@ impl Engine {
     pub fn decoder(&self) -> Decoder<'_> {
         match self {
             Self::Json(tokenizer) => {
-                let mut stream = tokenizer.decode_stream(true);
-                Box::new(move |id| stream.step(id).map_err(failure))
+                // The tokens that were shown last come first, as context. Broken bytes can change how those
+                // decode, so they are skipped by their number of characters.
+                let (mut ids, mut context, mut shown) = (Vec::new(), 0, 0);
+                let decode = |ids: &[u32]| tokenizer.decode(ids, true).map_err(failure);
+                Box::new(move |id| {
+                    ids.push(id);
+                    let new: String = decode(&ids)?.chars().skip(shown).collect();
+                    if new.is_empty() || new.ends_with(char::REPLACEMENT_CHARACTER) {
+                        return Ok(None);
+                    }
+                    ids.drain(..context);
+                    (context, shown) = (ids.len(), decode(&ids)?.chars().count());
+                    Ok(Some(new))
+                })
             }
             Self::Pieces(pieces) => {
                 let mut pending = Vec::new();

@@ -33,7 +33,7 @@ impl Pieces {
     pub fn new(vocabulary: &Vocabulary) -> Result<Self> {
         let Vocabulary { tokens, kinds, scores, flags, .. } = vocabulary;
         ensure!(
-            scores.len() == tokens.len(),
+            scores.is_empty() || scores.len() == tokens.len(),
             Format,
             "it has {} scores for {} tokens",
             scores.len(),
@@ -62,7 +62,7 @@ impl Pieces {
         let unknown = kinds.iter().position(|&kind| kind == kind::UNKNOWN).map(|id| id as u32);
         Ok(Self {
             ids: tokens.iter().cloned().zip(0..).collect(),
-            ranks: scores.iter().map(rank).collect(),
+            ranks: (0..tokens.len()).map(|id| scores.get(id).map_or(0, rank)).collect(),
             texts,
             whole,
             unknown: vocabulary.ids.get("unknown").copied().or(unknown),

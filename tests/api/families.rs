@@ -102,6 +102,15 @@ fn older_and_wrapped_configs_mean_the_same() {
         *config = json!({ "model_type": "gemma3", "text_config": text });
     });
     assert_logits("gemma3_text", &Checkpoint::open(&gemma).unwrap(), Backend::Cpu);
+    let extended = edited("gemma3_text", |config| {
+        let bases = |base: u32| json!({ "rope_type": "default", "rope_theta": base });
+        config["rope_parameters"] = json!({ "full_attention": bases(300), "sliding_attention": {} });
+        (config["rope_scaling"], config["rope_local_base_freq"]) =
+            (json!({ "rope_type": "linear", "factor": 2.0 }), 20.into());
+    });
+    assert_logits("gemma3_text", &Checkpoint::open(&extended).unwrap(), Backend::Cpu);
+    let empty = edited("mistral", |config| config["rope_scaling"] = json!({}));
+    assert_logits("mistral", &Checkpoint::open(&empty).unwrap(), Backend::Cpu);
     let qwen = edited("qwen3", |config| config["layer_types"] = Value::Null);
     assert_logits("qwen3", &Checkpoint::open(&qwen).unwrap(), Backend::Cpu);
 }
@@ -112,6 +121,7 @@ fn options_that_we_lack_are_refused_by_name() {
         ("gemma2", "hidden_activation", json!("mish"), "`mish`"),
         ("gemma2", "use_bidirectional_attention", json!(true), "`use_bidirectional_attention`"),
         ("gemma2", "layer_types", json!(["chunked_attention"]), "`chunked_attention`"),
+        ("mistral", "is_causal", json!(false), "`is_causal`"),
         ("gpt2", "add_cross_attention", json!(true), "`add_cross_attention`"),
         ("mixtral", "num_experts_per_tok", json!(9), "9 of 3 experts"),
         ("mamba2", "n_groups", json!(4), "4 groups"),

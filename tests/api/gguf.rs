@@ -162,6 +162,27 @@ fn every_family_survives_gguf_and_safetensors_and_back() {
 }
 
 #[test]
+fn text_that_is_not_utf8_is_copied_byte_for_byte() {
+    let source =
+        patched(&fs::read(fixture("gguf/pieces.gguf")).unwrap(), b"<0xE2>", b"\xe2\x80\xe2\x80\xe2\x80");
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("copy.gguf");
+    Conversion::default().write(&Checkpoint::from_bytes(source).unwrap(), &path).unwrap();
+    assert!(fs::read(path).unwrap().windows(6).any(|bytes| bytes == b"\xe2\x80\xe2\x80\xe2\x80"));
+}
+
+#[test]
+fn a_shard_of_any_name_is_not_replaced() {
+    let folder = edited("mistral", |_| ());
+    let shard = folder.path().join("weights-0.safetensors");
+    fs::rename(folder.path().join("model.safetensors"), &shard).unwrap();
+    let index = json!({ "weight_map": { "model.norm.weight": "weights-0.safetensors" } });
+    fs::write(folder.path().join("model.safetensors.index.json"), index.to_string()).unwrap();
+    let refusal = Conversion::default().write(&Checkpoint::open(&folder).unwrap(), shard).unwrap_err();
+    assert_mentions(refusal, &["would replace"]);
+}
+
+#[test]
 fn a_model_that_gguf_cannot_describe_is_not_written() {
     let cases = [
         ("qwen3", "sliding_window", json!(3), "`window`"),

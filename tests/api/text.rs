@@ -81,6 +81,31 @@ fn byte_pairs_the_template_and_every_end_token_survive_conversion() {
 }
 
 #[test]
+fn a_template_has_what_transformers_gives_it() {
+    let folder = folder_with(|_| ());
+    let template = "{% generation %}{{ strftime_now('%Y')|length }}{%- endgeneration %}{{ bos_token }}\
+        {% if tools is not none or tools is iterable %}tools{% endif %}";
+    fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    fs::write(folder.path().join("tokenizer_config.json"), r#"{"chat_template": "older"}"#).unwrap();
+    fs::write(folder.path().join("special_tokens_map.json"), r#"{"bos_token": {"content": "x"}}"#).unwrap();
+    let tokenizer = Tokenizer::of(&Checkpoint::open(&folder).unwrap()).unwrap();
+    assert_eq!(tokenizer.encode_chat("").unwrap(), tokenizer.encode("4x").unwrap());
+}
+
+#[test]
+fn broken_bytes_do_not_end_the_stream() {
+    let folder = folder_with(|tokenizer| {
+        let vocab = json!({ "a": 0, "<0x21>": 1, "<0xE2>": 2, "b": 3, "end": 7 });
+        *tokenizer = json!({
+            "decoder": { "type": "ByteFallback" },
+            "model": { "type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true },
+        });
+    });
+    let tokenizer = Tokenizer::of(&Checkpoint::open(&folder).unwrap()).unwrap();
+    assert_eq!(recite(&tokenizer, &[0, 1, 2, 3, 7]).0.concat(), "!\u{fffd}b");
+}
+
+#[test]
 fn a_tokenizer_with_byte_fallback_becomes_sentencepiece() {
     let folder = folder_with(|tokenizer| {
         let vocab = json!({ "<unk>": 0, "▁": 1, "a": 2, "b": 3, "ab": 4, "▁a": 5, "ba": 6, "<0x21>": 8 });

@@ -18,6 +18,8 @@ pub enum Entry {
     F32(f32),
     Bool(bool),
     Text(String),
+    /// Text that is not UTF-8, such as a token that is part of a character.
+    Bytes(#[serde(serialize_with = "lossy")] Vec<u8>),
     /// With the type id of its items.
     List(#[serde(serialize_with = "items")] (u32, Vec<Entry>)),
     U64(u64),
@@ -27,6 +29,10 @@ pub enum Entry {
 
 fn items<S: serde::Serializer>((_, items): &(u32, Vec<Entry>), serializer: S) -> Result<S::Ok, S::Error> {
     items.serialize(serializer)
+}
+
+fn lossy<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&String::from_utf8_lossy(bytes))
 }
 
 impl Entry {
@@ -41,7 +47,7 @@ impl Entry {
             Self::I32(_) => 5,
             Self::F32(_) => 6,
             Self::Bool(_) => 7,
-            Self::Text(_) => 8,
+            Self::Text(_) | Self::Bytes(_) => 8,
             Self::List(_) => 9,
             Self::U64(_) => 10,
             Self::I64(_) => 11,

@@ -46,7 +46,6 @@ impl<'a> Cursor<'a> {
         Ok(count)
     }
 
-    /// Some vocabularies hold pieces of characters.
     fn text(&mut self) -> Result<String> {
         let length = self.size()?;
         Ok(String::from_utf8_lossy(self.take(length)?).into_owned())
@@ -62,7 +61,11 @@ impl<'a> Cursor<'a> {
             5 => Entry::I32(self.number()?),
             6 => Entry::F32(self.number()?),
             7 => Entry::Bool(self.number::<u8>()? != 0),
-            8 => Entry::Text(self.text()?),
+            8 => {
+                let length = self.size()?;
+                String::from_utf8(self.take(length)?.to_vec())
+                    .map_or_else(|error| Entry::Bytes(error.into_bytes()), Entry::Text)
+            }
             9 => {
                 ensure!(depth < MOST_NESTING, Unsupported, "its lists are nested over {MOST_NESTING} deep");
                 let (item, count) = (self.number()?, self.count()?);

@@ -11,9 +11,9 @@ fn put_size(header: &mut Vec<u8>, size: usize) {
     header.extend((size as u64).to_le_bytes());
 }
 
-fn put_text(header: &mut Vec<u8>, text: &str) {
-    put_size(header, text.len());
-    header.extend(text.bytes());
+fn put_text(header: &mut Vec<u8>, text: impl AsRef<[u8]>) {
+    put_size(header, text.as_ref().len());
+    header.extend(text.as_ref());
 }
 
 fn put_entry(header: &mut Vec<u8>, entry: &Entry) {
@@ -30,6 +30,7 @@ fn put_entry(header: &mut Vec<u8>, entry: &Entry) {
         Entry::F64(value) => header.extend(value.to_le_bytes()),
         Entry::Bool(value) => header.push((*value).into()),
         Entry::Text(text) => put_text(header, text),
+        Entry::Bytes(text) => put_text(header, text),
         Entry::List((type_id, items)) => {
             header.extend(type_id.to_le_bytes());
             put_size(header, items.len());

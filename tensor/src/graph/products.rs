@@ -92,10 +92,9 @@ impl Graph {
             let (name, own) = (&other.name, other.dtype);
             ensure!(own == dtype, Unsupported, "`{name}` is {own}, but the first expert is {dtype}");
         }
-        self.bound(ids, weights.len());
         let inputs = [x, ids];
         let addition = Addition::new(Operation::Experts, &inputs).with(weights).in_parts(x.rows());
-        self.push(addition, &x.ending_in(outputs))
+        self.push(addition, &x.ending_in(outputs)).inspect(|_| self.bound(ids, weights.len()))
     }
 
     /// PyTorch's `conv2d` of `[.., channels, height, width]` with a `weight` of shape

@@ -90,22 +90,24 @@ impl Graph {
         let [rows, width] = self.dimensions(table)?;
         let shape = self.rows_named(ids, rows, &[width])?;
         self.push(Addition::new(Operation::Gather, &[ids]).with(&[table]).in_parts(ids.width()), &shape)
+            .inspect(|_| self.bound(ids, rows))
     }
 
     /// As [`Graph::gather`], along the first dimension of a value.
     pub fn select(&mut self, ids: Value, table: Value) -> Result<Value> {
         let shape = self.rows_named(ids, table.shape()[0], &table.shape()[1..])?;
         self.push(Addition::new(Operation::Select, &[table, ids]).of_integers(table.is_integer), &shape)
+            .inspect(|_| self.bound(ids, table.shape()[0]))
     }
 
-    /// Notes that `ids` must be below `rows`, and returns the shape of those rows.
-    fn rows_named(&mut self, ids: Value, rows: usize, row: &[usize]) -> Result<Vec<usize>> {
+    /// The shape of the rows that `ids` name.
+    fn rows_named(&self, ids: Value, rows: usize, row: &[usize]) -> Result<Vec<usize>> {
         ensure!(ids.is_integer, Invalid, "a lookup needs token ids, but its input is numbers");
         ensure!(rows <= INTEGERS, Unsupported, "a table of {rows} rows has over {INTEGERS}");
-        self.bound(ids, rows);
         Ok(if ids.shape() == [1] && !row.is_empty() { row.to_vec() } else { [ids.shape(), row].concat() })
     }
 
+    /// Notes that `ids` must be below `rows`.
     pub(super) fn bound(&mut self, ids: Value, rows: usize) {
         if ids.node == 0 && ids.is_contiguous() {
             self.bounds.push((ids.start..ids.start + ids.width(), rows));
