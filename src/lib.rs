@@ -60,7 +60,7 @@ pub use neurula_systems::{
     Mutation, Network, NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Seat, ThinkEvery,
     Tokens, dna, install, reset_state,
 };
-pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Place, Result, Tensor};
+pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Perturbation, Place, Result, Tensor};
 #[cfg(feature = "gpu")]
 pub use wgpu;
 

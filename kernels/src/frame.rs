@@ -27,6 +27,8 @@ pub struct Shared<'a> {
     /// Those of the program's steps that run.
     pub steps: &'a [Step],
     pub store: &'a Store,
+    /// By slot, if the agents have them.
+    pub perturbations: Option<&'a [f32]>,
     /// `[slot, state_length]`, with each state at its entry of `state_offsets`.
     pub states: Canvas<'a>,
     pub state_offsets: &'a [usize],
@@ -111,7 +113,9 @@ impl<'a> Frame<'a> {
                 if wanted.is_some() && wanted != rounded {
                     frame.round_input(step, workspace);
                 }
-                rounded = wanted;
+                if !matches!(step.operation, Operation::Project(_)) {
+                    rounded = wanted;
+                }
 
                 let width = step.output.width;
                 if let Buffer::Scratch(index) = step.output.buffer {
@@ -132,7 +136,16 @@ impl<'a> Frame<'a> {
 
     fn whole_tile<'t>(&'t self, step: &'t Step, scratch: &'t [Aligned], rounded: &'t [Rounded]) -> Tile<'t> {
         let (rows, columns) = (0..self.batch.rows(), 0..step.output.width);
-        Tile { frame: self, scratch, rounded, step, parameters: &step.parameters, rows, columns }
+        Tile {
+            frame: self,
+            scratch,
+            rounded,
+            step,
+            parameters: &step.parameters,
+            copies: None,
+            rows,
+            columns,
+        }
     }
 
     fn round_input(&self, step: &Step, Workspace { scratch, rounded, .. }: &mut Workspace) {
@@ -179,6 +192,7 @@ impl<'a> Frame<'a> {
             | Operation::Gated(_)
             | Operation::Experts => step.inputs[0].width,
             Operation::Matmul { depth } => depth,
+            Operation::Project(_) => step.inputs[0].width,
             Operation::Attention { .. } => 4 * (self.batch.positions[0] as usize + self.batch.steps),
             Operation::ConvolveImage(image) => image.shape[0] * image.kernel[0] * image.kernel[1],
             Operation::Scan => 16 * step.inputs[2].width,
@@ -214,6 +228,7 @@ impl<'a> Frame<'a> {
             _ if !fork => (rows, width),
             Operation::Attention { heads, .. } => (16, heads.size),
             Operation::Convolution | Operation::Scan => (16, 4 * BLOCK_COLUMNS),
+            Operation::Project(_) => (32, width),
             Operation::HeadScan { .. } => (16, width / step.inputs[1].width),
             _ => ((FORK_WORK / 8).div_ceil(width), width),
         };

@@ -15,6 +15,7 @@ mod image;
 mod math;
 mod moves;
 mod order;
+mod perturb;
 mod product;
 mod quantized;
 mod recurrent;
@@ -30,7 +31,7 @@ mod window;
 use std::sync::Arc;
 
 use fearless_simd::Level;
-use neurula_tensor::{Device, Program, Result, Source, Stage};
+use neurula_tensor::{Device, Program, Result, Source, Stage, Stream};
 
 /// This machine's processor, with one of its instruction sets.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +59,11 @@ impl Cpu {
         #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
         let levels = [(if cfg!(target_arch = "aarch64") { "NEON" } else { "baseline" }, Some(best))];
         levels.into_iter().filter_map(|(name, level)| Some(Self { level: level?, name })).collect()
+    }
+
+    /// Fills `values` with the noise of a perturbation, from `first` on.
+    pub fn fill(self, stream: Stream, first: usize, values: &mut [f32]) {
+        perturb::fill(self.level, stream, first, values);
     }
 
     /// The name of the instruction set in use.

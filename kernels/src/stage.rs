@@ -8,7 +8,8 @@ use std::sync::{
 
 use fearless_simd::{Level, dispatch};
 use neurula_tensor::{
-    Batch, Birth, Memory, Operation, Pending, Program, Result, Source, Stage, State, Step, Tensor, Tuning,
+    Batch, Birth, Game, Memory, Operation, Pending, Perturbation, Program, Result, Source, Stage, State,
+    Step, Tensor, Tuning,
 };
 use rayon::prelude::*;
 
@@ -32,10 +33,16 @@ const LARGE_BLOCK_BYTES: usize = 64 << 20;
 /// The bytes of weights, counted once for each row, that one thread gets through before others wake.
 const WAKE_BYTES: usize = 1 << 20;
 
+/// The genomes of a block that plays whole episodes, which stay in the second-level cache, and its most agents.
+const PLAYING_BYTES: usize = 192 << 10;
+const PLAYING_AGENTS: usize = 32;
+
 pub struct CpuStage {
     level: Level,
     program: Arc<Program>,
     store: Store,
+    /// By slot, if the agents have them.
+    perturbations: Option<Vec<f32>>,
     states: Vec<f32>,
     state_offsets: Vec<usize>,
     state_length: usize,
@@ -59,6 +66,7 @@ struct Desk {
 
 impl CpuStage {
     pub fn new(level: Level, program: Arc<Program>, source: Source) -> Result<Self> {
+        let program = if source == Source::Perturbed { Arc::new(program.perturbed()?) } else { program };
         let store = Store::new(&program, source, dispatch!(level, simd => product::panel(simd)))?;
         let (state_offsets, state_length) = program.state_layout(false);
         let caches = program.states.iter().map(|_| Vec::new()).collect();
@@ -74,6 +82,7 @@ impl CpuStage {
             + 32 * program.output_width
             + program.steps.iter().map(unweighted).sum::<usize>();
         Ok(Self {
+            perturbations: (source == Source::Perturbed).then(Vec::new),
             row_bytes,
             level,
             program,
@@ -118,6 +127,7 @@ impl Stage for CpuStage {
         if slots > self.capacity {
             self.store.reserve(slots)?;
             self.capacity = slots;
+            self.perturbations.iter_mut().for_each(|all| all.resize(slots * Perturbation::LENGTH, 0.0));
             self.states.resize(slots * self.state_length, 0.0);
             for (index, _) in
                 self.program.used_states().filter(|(_, state)| matches!(state, State::Cache { .. }))
@@ -129,12 +139,22 @@ impl Stage for CpuStage {
     }
 
     fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
-        self.store.write_genomes(&self.program, slots, genomes);
+        match &mut self.perturbations {
+            Some(all) => slots.iter().zip(genomes.as_chunks().0).for_each(|(&slot, numbers)| {
+                all.as_chunks_mut::<{ Perturbation::LENGTH }>().0[slot as usize] = *numbers;
+            }),
+            None => self.store.write_genomes(&self.program, slots, genomes),
+        }
         Ok(())
     }
 
     fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
-        self.store.read_genomes(&self.program, slots, genomes);
+        match &self.perturbations {
+            Some(all) => slots.iter().zip(genomes.as_chunks_mut().0).for_each(|(&slot, numbers)| {
+                *numbers = all.as_chunks::<{ Perturbation::LENGTH }>().0[slot as usize];
+            }),
+            None => self.store.read_genomes(&self.program, slots, genomes),
+        }
         Ok(())
     }
 
@@ -184,6 +204,53 @@ impl Stage for CpuStage {
     fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()> {
         self.run_steps(self.program.lasting_steps(), batch, input, &mut [])
     }
+
+    /// Each thread takes a block of agents through all their episodes, while their weights are in its cache.
+    fn play(&mut self, agents: usize, tuning: Tuning, game: &Game<'_>) -> Result<()> {
+        assert!(agents <= self.capacity, "the slots are reserved");
+        let threads = if tuning.multi_core { rayon::current_num_threads() } else { 1 };
+        let fitting =
+            if self.store.is_shared() { usize::MAX } else { PLAYING_BYTES / self.store.genome_bytes.max(1) };
+        let size = match tuning.tile_size {
+            0 => fitting.min(PLAYING_AGENTS).min(agents.div_ceil(threads)).max(1),
+            size => size.min(agents.max(1)),
+        };
+        let program = &*self.program;
+        let shared = Shared {
+            level: self.level,
+            program,
+            steps: &program.steps,
+            store: &self.store,
+            perturbations: self.perturbations.as_deref(),
+            states: Canvas::new(&mut self.states),
+            state_offsets: &self.state_offsets,
+            state_length: self.state_length,
+            caches: &self.caches,
+        };
+        let taken = AtomicUsize::new(0);
+        let work = |Desk { workspace, .. }: &mut Desk| {
+            workspace.reserve(program, size)?;
+            while let first = taken.fetch_add(size, Relaxed)
+                && first < agents
+            {
+                let block = first..agents.min(first + size);
+                game(block.clone(), &mut |slots, positions, input, output| {
+                    let is_own =
+                        |slot: Option<&u32>| slot.is_some_and(|&slot| block.contains(&(slot as usize)));
+                    assert!(
+                        slots.is_sorted_by(|a, b| a < b) && is_own(slots.first()) && is_own(slots.last())
+                    );
+                    let batch = Batch { slots, positions, steps: 1, tuning: Tuning::default() };
+                    // SAFETY: the slots differ, and lie in a block that no other thread has.
+                    unsafe { Frame::run(&shared, batch, workspace, input, output) };
+                    Ok(())
+                })?;
+            }
+            Ok(())
+        };
+        self.desks.resize_with(threads.max(self.desks.len()), Desk::default);
+        self.desks[..threads].par_iter_mut().try_for_each(work)
+    }
 }
 
 impl CpuStage {
@@ -219,6 +286,7 @@ impl CpuStage {
             program,
             steps: &program.steps[..count],
             store: &self.store,
+            perturbations: self.perturbations.as_deref(),
             states: Canvas::new(&mut self.states),
             state_offsets: &self.state_offsets,
             state_length: self.state_length,

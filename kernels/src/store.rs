@@ -30,7 +30,7 @@ const SLACK_BYTES: usize = 4 * LANES;
 const ONE_PANEL: u32 = 31;
 
 #[derive(Clone, Copy, Default)]
-struct Packing {
+pub struct Packing {
     dtype: DType,
     /// Where slot 0 starts in a page, in bytes.
     offset: usize,
@@ -46,6 +46,13 @@ struct Packing {
     is_plain: bool,
 }
 
+impl Packing {
+    /// Transposed `f32`s in one panel.
+    pub fn plain(pitch: usize) -> Self {
+        Self { pitch, panel_shift: ONE_PANEL, ..Self::default() }
+    }
+}
+
 /// One agent's values of one parameter.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
@@ -54,7 +61,11 @@ pub struct Matrix<'a> {
     packing: &'a Packing,
 }
 
-impl Matrix<'_> {
+impl<'a> Matrix<'a> {
+    pub fn new(values: &'a [f32], packing: &'a Packing) -> Self {
+        Self { bytes: bytemuck::cast_slice(values), packing }
+    }
+
     #[inline(always)]
     pub fn dtype(&self) -> DType {
         self.packing.dtype
@@ -157,13 +168,14 @@ impl Store {
     /// `panel` is the number of rows in a panel of a shared matrix: a power of two, at least [`LANES`].
     pub fn new(program: &Program, source: Source, panel: usize) -> Result<Self> {
         program.require_source(source)?;
+        let source = if source == Source::Own { source } else { Source::Shared };
         let genome_bytes = program.weight_bytes();
         let page_slots = if source == Source::Own { PAGE_BYTES / genome_bytes.max(1) } else { 1 };
         let page_shift = page_slots.clamp(1, 1 << 16).ilog2();
         let mut packings = vec![Packing::default(); program.parameters.len()];
         // By parameter: whether it is read packed, and whether as it is.
         let mut uses = vec![[false; 2]; packings.len()];
-        for step in &program.steps {
+        for step in program.steps.iter().filter(|step| !matches!(step.operation, Operation::Project(_))) {
             let is_plain = step.operation == Operation::Product && source == Source::Shared;
             for (position, id) in step.parameters.iter().enumerate() {
                 uses[id.index()][usize::from(is_plain && position == 0)] = true;
@@ -174,8 +186,8 @@ impl Store {
             let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
             let (pitch, panel_shift) = match source {
                 Source::Own => (rows, ONE_PANEL),
-                Source::Shared if dtype.is_quantized() => (PANEL, PANEL.ilog2()),
-                Source::Shared => (rows.next_multiple_of(LANES).min(panel), panel.ilog2()),
+                _ if dtype.is_quantized() => (PANEL, PANEL.ilog2()),
+                _ => (rows.next_multiple_of(LANES).min(panel), panel.ilog2()),
             };
             let (panel_length, [is_packed, is_plain]) = (pitch * columns, uses[index]);
             let slot_bytes = if is_packed { dtype.bytes(rows.div_ceil(pitch) * panel_length) } else { 0 };

@@ -4,14 +4,16 @@
 use std::ops::Range;
 
 use fearless_simd::dispatch;
-use neurula_tensor::{Activation, Buffer, Operation, Parameter, ParameterId, State, Step, Tensor};
+use neurula_tensor::{
+    Activation, Buffer, Operation, Parameter, ParameterId, Perturbation, State, Step, Tensor, View,
+};
 
 use crate::{
     accumulate,
     aligned::Aligned,
     attention::{self, Cache},
     frame::Frame,
-    image, math, moves, product, quantized,
+    image, math, moves, perturb, product, quantized,
     recurrent::{self, Sequence},
     rounding::{self, Rounded},
     rowwise,
@@ -32,6 +34,8 @@ pub struct Tile<'a> {
     pub step: &'a Step,
     /// Those of the step, or the one matrix among them whose turn it is.
     pub parameters: &'a [ParameterId],
+    /// The values of the parameters, if the tile is of one perturbed agent.
+    pub copies: Option<&'a [Matrix<'a>; 2]>,
     pub rows: Range<usize>,
     pub columns: Range<usize>,
 }
@@ -41,6 +45,9 @@ impl<'a> Tile<'a> {
     /// window of the same shape.
     pub fn run(&self, mut window: Window<'_>, spare: Option<Window<'_>>) {
         let (level, output) = (self.frame.shared.level, &mut window);
+        if self.frame.shared.perturbations.is_some() && self.needs_copies() {
+            return self.run_on_copies(output);
+        }
         match self.step.operation {
             Operation::Constant => dispatch!(level, simd => moves::constant(simd, self, output)),
             Operation::Concat => moves::concat(self, output),
@@ -55,6 +62,7 @@ impl<'a> Tile<'a> {
                 dispatch!(level, _ => rowwise::combine(arithmetic, self, output))
             }
             Operation::Linear => self.linear(output),
+            Operation::Project(meeting) => perturb::project(level, meeting, self, output),
             Operation::UnroundedLinear => quantized::unrounded_linear(level, self, output),
             Operation::Product => accumulate::product(level, self, output),
             Operation::Matmul { depth } => accumulate::matmul(level, depth, self, output),
@@ -92,7 +100,34 @@ impl<'a> Tile<'a> {
                 self.each_sequence(|sequence| recurrent::write_state(self, sequence, output))
             }
         }
+        if self.step.projection.is_some()
+            && !matches!(self.step.operation, Operation::Gated(_) | Operation::Experts)
+        {
+            self.perturb(0, output);
+        }
         self.activate(self.step.activation, output);
+    }
+
+    fn needs_copies(&self) -> bool {
+        let is_product =
+            self.step.projection.is_some() || matches!(self.step.operation, Operation::Project(_));
+        !self.parameters.is_empty() && !is_product && self.copies.is_none()
+    }
+
+    fn run_on_copies(&self, output: &mut Window<'_>) {
+        for (agent, own) in self.rows_by_agent() {
+            let rows = self.rows.start + own.start..self.rows.start + own.end;
+            perturb::with_copies(self.frame.shared.level, self, agent, |copies| {
+                Tile { copies: Some(&copies), rows, ..self.clone() }.run(output.only(own), None);
+            });
+        }
+    }
+
+    /// For perturbed agents, adds what their noise makes of the matrix at `place` of the projection.
+    fn perturb(&self, place: usize, output: &mut Window<'_>) {
+        if let Some(meeting) = self.step.projection.and(self.step.operation.meeting()) {
+            perturb::spread(self.frame.shared.level, meeting.meets_rows(), place, self, output);
+        }
     }
 
     fn activate(&self, activation: Activation, window: &mut Window<'_>) {
@@ -120,8 +155,12 @@ impl<'a> Tile<'a> {
     }
 
     fn gated(&self, activation: Activation, output: &mut Window<'_>, mut up: Window<'_>) {
-        self.with_matrix(0).linear(output);
-        self.with_matrix(1).linear(&mut up);
+        let project = |place: usize, output: &mut Window<'_>| {
+            self.with_matrix(place).linear(output);
+            self.with_matrix(place).perturb(place, output);
+        };
+        project(0, output);
+        project(1, &mut up);
         self.activate(activation, output);
         for row in 0..output.height() {
             output.row(row).iter_mut().zip(up.row(row)).for_each(|(gate, up)| *gate *= *up);
@@ -130,13 +169,15 @@ impl<'a> Tile<'a> {
 
     /// One expert after another, so that its weights are read from memory once for all its rows.
     fn experts(&self, output: &mut Window<'_>) {
-        let (ids, last) = (self.input(1), self.parameters.len() - 1);
-        let expert = |row: usize| (ids.row(row)[0] as usize).min(last);
+        let expert = |row: usize| self.expert(row);
         let (mut next, height) = (0, output.height());
         while let Some(turn) = (0..height).map(expert).filter(|&expert| expert >= next).min() {
             for row in (0..height).filter(|&row| expert(row) == turn) {
                 let rows = self.rows.start + row..self.rows.start + row + 1;
-                Self { rows, ..self.with_matrix(turn) }.linear(&mut output.only(row));
+                let (tile, output) =
+                    (Self { rows, ..self.with_matrix(turn) }, &mut output.only(row..row + 1));
+                tile.linear(output);
+                tile.perturb(0, output);
             }
             next = turn + 1;
         }
@@ -173,24 +214,37 @@ impl<'a> Tile<'a> {
     /// The tile's rows of an input, with all its columns.
     #[inline(always)]
     pub fn input(&self, index: usize) -> Rows<'a> {
-        self.input_from(index, self.rows.start)
+        self.view_from(self.step.inputs[index], self.rows.start)
     }
 
     /// All of an agent's rows of an input, also those outside the tile.
     #[inline(always)]
     pub fn sequence(&self, index: usize, agent: usize) -> Rows<'a> {
-        self.input_from(index, agent * self.frame.batch.steps)
+        self.view_from(self.step.inputs[index], agent * self.frame.batch.steps)
     }
 
     #[inline(always)]
-    fn input_from(&self, index: usize, row: usize) -> Rows<'a> {
-        let view = self.step.inputs[index];
+    fn view_from(&self, view: View, row: usize) -> Rows<'a> {
         let (values, stride) = match view.buffer {
             Buffer::Scratch(index) => (self.scratch[index].values(), view.stride),
             _ => (self.frame.input, view.stride * self.frame.spacing),
         };
         let stride = if self.step.parts == 1 { stride } else { view.width };
         Rows { values: &values[row * stride + view.start..], stride, width: view.width }
+    }
+
+    pub fn projection(&self) -> Rows<'a> {
+        self.view_from(self.step.projection.expect("the agents are perturbed"), self.rows.start)
+    }
+
+    pub fn perturbation(&self, agent: usize) -> Perturbation {
+        let all = self.frame.shared.perturbations.expect("the agents are perturbed");
+        Perturbation::from_numbers(&all[self.frame.batch.slots[agent] as usize * Perturbation::LENGTH..])
+    }
+
+    /// The parameter that a row's second input names.
+    pub fn expert(&self, row: usize) -> usize {
+        (self.input(1).row(row)[0] as usize).min(self.parameters.len() - 1)
     }
 
     /// A row of the first input, in 8 bits.
@@ -211,6 +265,9 @@ impl<'a> Tile<'a> {
 
     #[inline(always)]
     pub fn parameter(&self, index: usize, agent: usize) -> Matrix<'a> {
+        if let Some(copies) = self.copies {
+            return copies[index];
+        }
         self.frame.shared.store.matrix(self.parameters[index].index(), self.frame.batch.slots[agent])
     }
 

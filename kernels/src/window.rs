@@ -76,10 +76,10 @@ impl<'a> Window<'a> {
         Self { start: values.as_mut_ptr(), height, width, stride: width, borrow: PhantomData }
     }
 
-    /// Only one of the rows.
-    pub fn only(&mut self, row: usize) -> Window<'_> {
-        let width = self.width;
-        Window::over(self.row(row), width)
+    /// Only some of the rows.
+    pub fn only(&mut self, rows: Range<usize>) -> Window<'_> {
+        assert!(rows.end <= self.height);
+        Window { start: self.start.wrapping_add(rows.start * self.stride), height: rows.len(), ..*self }
     }
 
     #[inline(always)]

@@ -150,6 +150,9 @@ impl Scope<'_> {
                 (id, Tensor::encoded(shape, parameter.dtype, &values)?)
             }
         };
+        if self.weights.frozen {
+            self.lowered.graph.freeze(id);
+        }
         self.weights.insert(name, tensor.clone());
         self.lowered.tensors.push(tensor);
         self.lowered.holders.push(self.index);

@@ -10,8 +10,8 @@ use crate::experts::ROUTER;
 /// A layer's tensors by name, such as `weight` or `in_proj.bias`, and their dtype.
 ///
 /// Shared agents run on these, and the next tick sees any edit. A tensor that a layer needs and lacks is
-/// drawn at random when the network is built. Serialising keeps only how they are named, tied and
-/// turned; a saved network stores the tensors themselves.
+/// drawn at random when the network is built. Serialising keeps only how they are named, tied, turned
+/// and frozen; a saved network stores the tensors themselves.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Weights {
@@ -23,6 +23,8 @@ pub struct Weights {
     pub(crate) renames: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) transposed: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) frozen: bool,
     #[serde(skip)]
     tensors: BTreeMap<String, Tensor>,
 }
@@ -47,6 +49,12 @@ impl Weights {
         converted.require_blocks()?;
         *self = converted;
         Ok(())
+    }
+
+    /// Keeps evolution away from these tensors, or lets it back. A random genome copies frozen tensors from the
+    /// layer, and no mutation, perturbation or strategy changes them.
+    pub fn freeze(&mut self, frozen: bool) {
+        self.frozen = frozen;
     }
 
     /// The dtype of a tensor that is drawn at random.

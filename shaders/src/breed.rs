@@ -65,7 +65,7 @@ fn submit(gpu: &Gpu, pool: &Pool, jobs: &[([usize; 4], Job)]) -> Result<()> {
         // The layout's other read-only bindings are not used, and get the jobs as well.
         let groups = vec![
             gpu.bind(0, &[&uniforms, &buffer, &buffer, mothers, fathers]),
-            gpu.bind(1, &[children, &buffer, &buffer]),
+            gpu.bind(1, &[children, &buffer, &buffer, &buffer]),
         ];
         let offset = Some((index * size_of::<Uniform>()) as u32);
         Dispatch { pipeline: pipeline.clone(), groups, offset, workgroups: [run.len() as u32, 1, 1] }

@@ -20,7 +20,7 @@ impl Gpu {
                 // The layout's other bindings are not used.
                 let groups = vec![
                     self.bind(0, &[&uniforms, &list, &list, buffer, buffer]),
-                    self.bind(1, &[buffer, &list, &list]),
+                    self.bind(1, &[buffer, &list, &list, &list]),
                 ];
                 let pipeline = self.pipeline(include_str!("wgsl/clear.wgsl"))?;
                 self.enqueue([Dispatch {

@@ -44,7 +44,7 @@ pub struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) raw_queue: wgpu::Queue,
     pub(crate) backlog: Arc<Mutex<Vec<Dispatch>>>,
-    /// Group 0 is the same for a whole run; group 1 holds one step's state and weights.
+    /// Group 0 is the same for a whole run; group 1 holds one step's state and weights, and the perturbations.
     pub(crate) layouts: [wgpu::BindGroupLayout; 2],
     /// The most bytes in one binding.
     pub(crate) limit: u64,
@@ -70,7 +70,7 @@ impl Gpu {
         let (layouts, pipeline_layout) = checked(&device, || {
             let layouts = [
                 bind_group_layout(&device, &[BufferBindingType::Uniform, read, read, write, write]),
-                bind_group_layout(&device, &[write, read, read]),
+                bind_group_layout(&device, &[write, read, read, read]),
             ];
             let bind_group_layouts = &layouts.each_ref().map(Some);
             let descriptor = wgpu::PipelineLayoutDescriptor { bind_group_layouts, ..Default::default() };
@@ -216,21 +216,30 @@ impl Gpu {
     }
 
     /// Compiles `source` the first time it is seen.
-    #[allow(unsafe_code, reason = "loop counters and clamped indices make a Mamba shader 2.5 times slower")]
     pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
+        self.compile(source, false)
+    }
+
+    /// The same for a source of which a user wrote a part, and which therefore keeps its bounds checks.
+    pub(crate) fn checked_pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
+        self.compile(source, true)
+    }
+
+    #[allow(unsafe_code, reason = "loop counters and clamped indices make a Mamba shader 2.5 times slower")]
+    fn compile(&self, source: &str, is_foreign: bool) -> Result<wgpu::ComputePipeline> {
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(pipeline) = pipelines.get(source) {
             return Ok(pipeline.clone());
         }
         let pipeline = self.checked(|| {
             let checks = wgpu::ShaderRuntimeChecks {
-                bounds_checks: self.is_software(),
-                force_loop_bounding: false,
+                bounds_checks: is_foreign || self.is_software(),
+                force_loop_bounding: is_foreign,
                 ..Default::default()
             };
             let descriptor =
                 wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
-            // SAFETY: the source is assembled from our own files. Every loop there counts towards a bound
+            // SAFETY: a foreign source has every check. Any other is assembled from our own files. Every loop there counts towards a bound
             // below 2³¹. Every index comes from the program's checked shapes and from the roster, for which
             // the stage sizes or checks its buffers; those read from data, the ids of rows and experts, are
             // clamped. A software adapter runs in this process's memory, and keeps its checks all the same.

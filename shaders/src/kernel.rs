@@ -2,9 +2,11 @@
 
 use std::f64::consts::TAU;
 
-use neurula_tensor::{Arithmetic, INTEGERS, Map, Operation, Program, Rearrangement, Rotation, Step};
+use neurula_tensor::{
+    Arithmetic, INTEGERS, Map, Meeting, Operation, Perturbation, Program, Rearrangement, Rotation, Step,
+};
 
-use crate::source::function;
+use crate::{packing, source::function};
 
 /// The turns that all the loops of one thread may take. Mesa's software driver ends them silently at 65,535.
 pub const MOST_TURNS: usize = 60_000;
@@ -53,7 +55,7 @@ impl Kernel {
             Operation::Map(map) => expression(&format!("var x = $input0(at, i); {}", mapping(map))),
             Operation::Rearrange(ref rearrangement) => expression(&rearranging(rearrangement, step)),
             Operation::Gather => expression(
-                "let id = $input0(at, 0u); return nan_unless(is_below(id, $IDS), $weight0(at, clamped(id, $IDS), i));",
+                "let id = $input0(at, 0u); return nan_unless(is_below(id, $IDS), $weight0(at, clamped(id, $IDS), i) + $base0(at, i / 4u)[i % 4u]);",
             )
             .count("IDS", declared().shape[0]),
             Operation::Select => expression(
@@ -61,6 +63,15 @@ impl Kernel {
                  return nan_unless(is_below(id, IDS), $input0(at, clamped(id, IDS) * $ROW + i % $ROW));",
             )
             .count("ROW", width / step.inputs[1].width),
+            Operation::Project(meeting) => {
+                let (lanes, matrices) = (lanes(depth.div_ceil(16), 64), 0..packing::bound(step).len());
+                let copies: String = matrices.clone().map(|at| include_str!("wgsl/project.wgsl").replace('#', &at.to_string())).collect();
+                let calls: String = matrices.clone().map(|at| format!("$project{at}(at, lane); ")).collect();
+                Self::new(&copies, lanes, 1)
+                    .line(&format!("fn $run(at: At, lane: u32, block: u32) {{ {calls}}}"))
+                    .constant("IS_LOOKUP", meeting == Meeting::NamedRow)
+                    .turns(matrices.len() * (32 + Perturbation::MOST_RANK * (1 + depth.div_ceil(lanes))))
+            }
             Operation::Position { .. } => expression("return f32(at.position);"),
             Operation::Matmul { depth } => defined(include_str!("wgsl/matmul.wgsl"))
                 .count("TERMS", depth)
@@ -181,14 +192,14 @@ impl Kernel {
 
     /// Adds a copy of `sum`, which takes `turns`, for each of the step's matrices, and `$outputs`.
     fn summing(self, step: &Step, sum: &str, four_rows: bool, turns: usize) -> Self {
-        let (at, first, result) =
-            if four_rows { ("array<At, 4>", "at[0]", "mat4x4f") } else { ("At", "at", "vec4f") };
+        let (at, result) = if four_rows { ("array<At, 4>", "mat4x4f") } else { ("At", "vec4f") };
         let outputs =
             |body: &str| format!("fn $outputs(at: {at}, group: u32, lane: u32) -> {result} {{ {body} }}");
+        // A perturbation has a term for each rank, in each of four rows.
+        let turns = turns + if step.projection.is_some() { 4 * Perturbation::MOST_RANK } else { 0 };
         let kernel = self.line(&sum.replace('#', "0")).turns(turns);
         let Operation::Gated(activation) = step.operation else {
-            return kernel
-                .line(&outputs(&format!("return $sum0(at, group, lane, $parameter1({first}, group, 0u));")));
+            return kernel.line(&outputs("return $sum0(at, group, lane);"));
         };
         let gate = ["x", "y", "z", "w"].map(|lane| format!("{}(g.{lane})", function(activation))).join(", ");
         let product = match four_rows {
@@ -199,9 +210,37 @@ impl Kernel {
             .line(&sum.replace('#', "1"))
             .line(&format!("fn $gate(g: vec4f) -> vec4f {{ return vec4f({gate}); }}"))
             .line(&outputs(&format!(
-                "let g = $sum0(at, group, lane, vec4f()); let u = $sum1(at, group, lane, vec4f()); return {product};"
+                "let g = $sum0(at, group, lane); let u = $sum1(at, group, lane); return {product};"
             )))
             .turns(turns + 16)
+    }
+
+    /// A linear step whose thread keeps its weights in registers from one time step to the next, if they take no
+    /// more than `room` of them, which this then lessens. `$hold` loads them.
+    pub fn holding(step: &Step, lanes: usize, room: &mut usize) -> Option<Self> {
+        let groups = step.output.width.div_ceil(4);
+        let is_plain = step.operation == Operation::Linear && step.parts == 1 && step.projection.is_none();
+        let span = (is_plain && groups <= lanes).then(|| groups.next_power_of_two())?;
+        let (parts, turns) = (lanes / span, step.inputs[0].width.div_ceil(lanes / span));
+        *room = room.checked_sub(4 * (turns + 1))?;
+        let lines = |line: &dyn Fn(usize, &str) -> String| {
+            (0..turns).map(|turn| line(turn, &format!("{}u + part", turn * parts))).collect::<String>()
+        };
+        let sum = include_str!("wgsl/held_sum.wgsl")
+            .replace("// DECLARE\n", &lines(&|turn, _| format!("var<private> $held{turn}: vec4f;\n")))
+            .replace(
+                "    // LOAD\n",
+                &lines(&|turn, k| format!("    $held{turn} = $column(at, group, {k});\n")),
+            )
+            .replace(
+                "    // ADD\n",
+                &lines(&|turn, k| format!("    sum += $input0(at, min({k}, $DEPTH - 1u)) * $held{turn};\n")),
+            );
+        Some(
+            Self::new(include_str!("wgsl/linear.wgsl"), lanes, 1)
+                .count("SPAN", span)
+                .summing(step, &sum, false, 0),
+        )
     }
 
     /// How many positions `attention.wgsl` gets through in `turns`, for heads of this size.

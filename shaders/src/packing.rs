@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use neurula_tensor::{Operation, Parameter, ParameterId, Program, Source, Step, blocks::PANEL};
+use neurula_tensor::{Meeting, Operation, Parameter, ParameterId, Program, Source, Step, blocks::PANEL};
 
 /// One of the buffers that hold weights.
 pub struct Bank {
@@ -59,9 +59,13 @@ impl Packing {
     }
 }
 
+pub fn has_experts(step: &Step) -> bool {
+    matches!(step.operation, Operation::Experts | Operation::Project(Meeting::Expert))
+}
+
 /// The parameters whose banks a step binds. One expert stands for all.
 pub fn bound(step: &Step) -> &[ParameterId] {
-    if step.operation == Operation::Experts { &step.parameters[..1] } else { &step.parameters }
+    if has_experts(step) { &step.parameters[..1] } else { &step.parameters }
 }
 
 /// The elements from one column to the next.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use neurula_tensor::{Batch, Memory, Program, Result, Source, State, Tensor};
+use neurula_tensor::{Batch, Memory, Perturbation, Program, Result, Source, State, Tensor};
 
 use crate::{
     Gpu,
@@ -15,12 +15,16 @@ use crate::{
 /// A page has few enough slots for each to cache this many positions, if one slot alone can.
 const PLANNED_POSITIONS: usize = 4096;
 
+const PERTURBATION_BYTES: usize = 4 * Perturbation::LENGTH;
+
 pub struct Page {
     slots: usize,
     /// The positions that each slot has room for in every cache, if its window allows.
     pub capacity: usize,
     /// With shared weights, every page has the same buffers here.
     pub banks: Vec<wgpu::Buffer>,
+    /// By slot, if the agents have them.
+    pub perturbations: wgpu::Buffer,
     /// `[slot, fixed states]`
     pub state: wgpu::Buffer,
     /// By state index: `[slot, position, entry]`, or `None` for a state that is not a cache here.
@@ -45,7 +49,8 @@ impl Pool {
         let caches: Vec<_> = program.used_states().filter(is_apart).collect();
         let genomes = packing.banks.iter().filter(|_| packing.source == Source::Own).map(|bank| bank.bytes);
         let planned = caches.iter().map(|(_, cache)| 4 * cache.length(PLANNED_POSITIONS));
-        let slot_bytes = genomes.chain(planned).fold(4 * packing.state_length, usize::max).max(1);
+        let slot_bytes =
+            genomes.chain(planned).fold(4 * packing.state_length, usize::max).max(PERTURBATION_BYTES);
         let page_slots = (gpu.limit as usize / slot_bytes).max(1);
         let mut pool = Self { gpu, program, packing, pages: Vec::new(), page_slots, caches };
         pool.add_page()?;
@@ -53,7 +58,7 @@ impl Pool {
     }
 
     fn add_page(&mut self) -> Result<()> {
-        let shared = self.packing.source == Source::Shared;
+        let shared = self.packing.source != Source::Own;
         let banks = match self.pages.first() {
             Some(first) if shared => first.banks.clone(),
             _ => {
@@ -66,7 +71,16 @@ impl Pool {
         for &(index, cache) in &self.caches {
             caches[index] = Some(self.gpu.storage("an attention cache", 4 * cache.length(1) as u64)?);
         }
-        self.pages.push(Page { slots: 1, capacity: 1, banks, state, caches, bind_groups: Vec::new() });
+        let perturbations = self.gpu.storage("the perturbations", PERTURBATION_BYTES as u64)?;
+        self.pages.push(Page {
+            slots: 1,
+            capacity: 1,
+            banks,
+            perturbations,
+            state,
+            caches,
+            bind_groups: Vec::new(),
+        });
         Ok(())
     }
 
@@ -138,7 +152,14 @@ impl Pool {
         }
         let state_bytes = 4 * self.packing.state_length;
         let state = regrow("the agents' state", &old.state, state_bytes, state_bytes)?;
-        self.pages[index] = Page { slots, capacity, banks, state, caches, bind_groups: Vec::new() };
+        let perturbations = match self.packing.source {
+            Source::Perturbed => {
+                regrow("the perturbations", &old.perturbations, PERTURBATION_BYTES, PERTURBATION_BYTES)?
+            }
+            _ => old.perturbations.clone(),
+        };
+        self.pages[index] =
+            Page { slots, capacity, banks, perturbations, state, caches, bind_groups: Vec::new() };
         Ok(())
     }
 
@@ -156,10 +177,20 @@ impl Pool {
 
     /// Neighbouring slots of a page go in one copy.
     pub fn write_genomes(&self, slots: &[u32], genomes: &[f32]) -> Result<()> {
-        let (length, mut plain, mut done) = (self.program.genome_length(), Vec::new(), 0);
+        let (length, mut plain, mut done) = (self.program.stored_length(self.packing.source), Vec::new(), 0);
         for run in slots.chunk_by(|&a, &b| a + 1 == b && !(b as usize).is_multiple_of(self.page_slots)) {
             let (page, first) = self.locate(run[0]);
-            for (bank, buffer) in self.packing.banks.iter().zip(&page.banks) {
+            if self.packing.source == Source::Perturbed {
+                let numbers = bytemuck::cast_slice(&genomes[done * length..][..run.len() * length]);
+                self.gpu.queue()?.write_buffer(
+                    &page.perturbations,
+                    (first * PERTURBATION_BYTES) as u64,
+                    numbers,
+                );
+            }
+            for (bank, buffer) in
+                self.packing.banks.iter().zip(&page.banks).filter(|_| self.packing.source == Source::Own)
+            {
                 let mut packed = vec![0; run.len() * bank.bytes];
                 for (packed, genome) in
                     packed.chunks_mut(bank.bytes).zip(genomes[done * length..].chunks(length))
@@ -179,6 +210,15 @@ impl Pool {
     }
 
     pub fn read_genomes(&self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
+        if self.packing.source == Source::Perturbed {
+            let range = |&slot: &u32| {
+                let (page, slot) = self.locate(slot);
+                (&page.perturbations, (slot * PERTURBATION_BYTES) as u64, PERTURBATION_BYTES as u64)
+            };
+            let bytes = self.gpu.read(&slots.iter().map(range).collect::<Vec<_>>())?;
+            bytemuck::cast_slice_mut(genomes).copy_from_slice(&bytes);
+            return Ok(());
+        }
         let (length, mut plain) = (self.program.genome_length(), Vec::new());
         for (number, bank) in self.packing.banks.iter().enumerate() {
             let range = |&slot: &u32| {

@@ -1,16 +1,26 @@
 //! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
 
-use neurula_tensor::{Activation, Buffer, DType, Operation, Program, Source, State, Step, View};
+use neurula_tensor::{Activation, DType, Program, Rollout, Source, Step};
 
 use crate::{
-    blocks,
     kernel::Kernel,
+    operands::Operands,
     packing::{self, Packing},
 };
 
-const PRELUDE: &str = concat!(include_str!("wgsl/common.wgsl"), include_str!("wgsl/math.wgsl"));
 /// The threads in a workgroup of a fused shader.
 const FUSED_WORKGROUP: usize = 128;
+/// WebGPU's 16 KiB of workgroup memory, less `partial`, in numbers.
+const SCRATCH: usize = 4096 - 4 * FUSED_WORKGROUP;
+/// A rollout's workgroup is one subgroup of most GPUs, whose barriers cost nothing.
+const ROLLOUT_WORKGROUP: usize = 32;
+/// The registers in which a thread of a rollout may hold weights.
+const HELD: usize = 176;
+
+fn prelude(packing: &Packing, main: &str) -> String {
+    let noise = if packing.source == Source::Perturbed { include_str!("wgsl/perturbation.wgsl") } else { "" };
+    [include_str!("wgsl/common.wgsl"), include_str!("wgsl/math.wgsl"), noise, main].concat()
+}
 
 /// A shader, and how many workgroups it needs.
 pub struct Shader {
@@ -33,13 +43,13 @@ impl Shader {
     /// One kernel of a step as a shader of its own. It binds parameter `i` as `weights{i}`.
     pub fn single(program: &Program, packing: &Packing, step: &Step, kernel: &Kernel) -> Self {
         let &Kernel { lanes, blocks, rows, whole_sequences, workgroup, turns, .. } = kernel;
-        let mut text =
-            format!("{PRELUDE}{}const WORKGROUP = {workgroup}u;\n", include_str!("wgsl/main_step.wgsl"));
+        let mut text = prelude(packing, include_str!("wgsl/main_step.wgsl"));
+        text += &format!("const WORKGROUP = {workgroup}u;\n");
         text += &format!("const $ROWS = {rows}u;\nconst $WHOLE_SEQUENCES = {whole_sequences};\n");
         for (binding, id) in packing::bound(step).iter().enumerate() {
             text += &weights_binding(binding, program.parameters[id.index()].dtype);
         }
-        text += &Operands { program, packing, step }.around(kernel);
+        text += &Operands { program, packing, step, is_enclosed: false }.around(kernel);
         let text = text.replace('$', "step_");
         let parts = step.parts;
         Self { text, teams_per_workgroup: workgroup / lanes, blocks, rows, parts, whole_sequences, turns }
@@ -47,24 +57,64 @@ impl Shader {
 
     /// A whole program as one shader. It binds its one bank twice, for `f32` and for 16-bit parameters.
     pub fn fused(program: &Program, packing: &Packing, lanes: usize) -> Self {
-        let mut text = [PRELUDE, include_str!("wgsl/main_fused.wgsl")].concat();
-        text += &format!("const WORKGROUP = {FUSED_WORKGROUP}u;\nconst LANES = {lanes}u;\n");
-        text += &format!("const TEAM_SCRATCH = {}u;\n", team_scratch(program));
+        Self::whole(program, packing, [lanes, FUSED_WORKGROUP], include_str!("wgsl/main_fused.wgsl"), false)
+    }
+
+    /// The same inside a loop over the steps of a task.
+    pub fn rollout(program: &Program, packing: &Packing, lanes: usize, rollout: &Rollout<'_>) -> Self {
+        let main = include_str!("wgsl/main_rollout.wgsl");
+        let mut shader = Self::whole(program, packing, [lanes, lanes.max(ROLLOUT_WORKGROUP)], main, true);
+        let (inputs, intermediates) = (program.input_width, program.scratch.iter().sum::<usize>());
+        for (name, value) in [
+            ("STATE", rollout.state),
+            ("STEPS", rollout.steps),
+            ("OBSERVATIONS", inputs),
+            ("ACTIONS", program.output_width),
+            ("RECORD", rollout.record(inputs)),
+            ("INPUT_OFFSET", intermediates),
+            ("OUTPUT_OFFSET", intermediates + inputs),
+        ] {
+            shader.text += &format!("const {name} = {value}u;\n");
+        }
+        // The task comes first, so that errors give its own line numbers.
+        shader.text = format!("{}\n{}const WATCHES = {};\n", rollout.source, shader.text, rollout.watches);
+        shader.turns += inputs + program.output_width;
+        shader
+    }
+
+    fn whole(
+        program: &Program,
+        packing: &Packing,
+        [lanes, workgroup]: [usize; 2],
+        main: &str,
+        is_enclosed: bool,
+    ) -> Self {
+        let mut text = prelude(packing, main);
+        text += &format!("const WORKGROUP = {workgroup}u;\nconst LANES = {lanes}u;\n");
+        text += &format!("const TEAM_SCRATCH = {}u;\n", team_scratch(program, is_enclosed));
         text += &(weights_binding(0, DType::F32) + &weights_binding(1, DType::F16));
-        let mut calls = String::new();
+        let (mut calls, mut loads, mut room) =
+            (String::new(), String::new(), if is_enclosed { HELD } else { 0 });
         for (index, step) in program.steps.iter().enumerate() {
-            for (part, kernel) in Kernel::for_step(program, step, Some(lanes)).into_iter().enumerate() {
+            let holding = Kernel::holding(step, lanes, &mut room);
+            loads.extend(holding.is_some().then(|| format!("step{index}_0_hold(at, lane); ")));
+            let kernels =
+                holding.map_or_else(|| Kernel::for_step(program, step, Some(lanes)), |kernel| vec![kernel]);
+            for (part, kernel) in kernels.into_iter().enumerate() {
                 let prefix = format!("step{index}_{part}_");
-                text += &Operands { program, packing, step }.around(&kernel).replace('$', &prefix);
+                text +=
+                    &Operands { program, packing, step, is_enclosed }.around(&kernel).replace('$', &prefix);
                 let call = "for (var i = 0u; i < $PARTS * $BLOCKS; i++) { \
                             $run(in_part(at, i / $BLOCKS % $PARTS), lane, i % $BLOCKS); }";
                 calls += &format!("    {}\n    workgroupBarrier();\n", call.replace('$', &prefix));
             }
         }
-        text += &format!("fn network(at: At, lane: u32) {{\n{calls}}}\n");
+        text += &format!(
+            "fn network(at: At, lane: u32) {{\n{calls}}}\nfn hold(at: At, lane: u32) {{ {loads}}}\n"
+        );
         Self {
             text,
-            teams_per_workgroup: FUSED_WORKGROUP / lanes,
+            teams_per_workgroup: workgroup / lanes,
             blocks: 1,
             rows: 1,
             parts: 1,
@@ -79,8 +129,6 @@ pub fn fused_lanes(program: &Program) -> Option<usize> {
     const MOST_STEPS: usize = 48;
     /// With more turns of its loops for a thread, one team is too few for an agent.
     const MOST_TURNS: usize = 8192;
-    /// WebGPU's 16 KiB of workgroup memory, less `partial`, in numbers.
-    const SCRATCH: usize = 4096 - 4 * FUSED_WORKGROUP;
     let parameters: usize = program.used_parameters().map(|(_, parameter)| parameter.genes.len()).sum();
     let is_quantized = program.used_parameters().any(|(_, parameter)| parameter.dtype.is_quantized());
     if parameters > Program::SMALL || program.steps.len() > MOST_STEPS || is_quantized {
@@ -89,8 +137,13 @@ pub fn fused_lanes(program: &Program) -> Option<usize> {
     let widest = program.steps.iter().map(|step| step.output.width).max()?;
     let wanted = widest.div_ceil(4).next_power_of_two().min(32);
     let mut sizes = (wanted.ilog2()..=FUSED_WORKGROUP.ilog2()).map(|log| 1 << log);
-    let lanes = sizes.find(|lanes| FUSED_WORKGROUP / lanes * team_scratch(program) <= SCRATCH)?;
+    let lanes = sizes.find(|lanes| FUSED_WORKGROUP / lanes * team_scratch(program, false) <= SCRATCH)?;
     (program.is_causal() && fused_turns(program, lanes) <= MOST_TURNS).then_some(lanes)
+}
+
+/// Whether a program that is one shader also has room for its input and output in workgroup memory.
+pub fn rollout_fits(program: &Program, lanes: usize) -> bool {
+    lanes.max(ROLLOUT_WORKGROUP) / lanes * team_scratch(program, true) + 2 <= SCRATCH
 }
 
 fn fused_turns(program: &Program, lanes: usize) -> usize {
@@ -102,8 +155,9 @@ fn fused_turns(program: &Program, lanes: usize) -> usize {
 }
 
 /// An odd number, so that the teams of a subgroup read different banks of workgroup memory.
-fn team_scratch(program: &Program) -> usize {
-    program.scratch.iter().sum::<usize>() | 1
+fn team_scratch(program: &Program, is_enclosed: bool) -> usize {
+    let ends = if is_enclosed { program.input_width + program.output_width } else { 0 };
+    (program.scratch.iter().sum::<usize>() + ends) | 1
 }
 
 /// The function in `math.wgsl`.
@@ -122,112 +176,11 @@ pub fn function(activation: Activation) -> &'static str {
 }
 
 /// The bytes in an element of a bank: four weights, or a word of four quantised rows.
-fn unit(dtype: DType) -> usize {
+pub fn unit(dtype: DType) -> usize {
     if dtype.is_quantized() { 16 } else { dtype.bytes(4) }
 }
 
 fn weights_binding(binding: usize, dtype: DType) -> String {
     let words = unit(dtype) / 4;
     format!("@group(1) @binding({}) var<storage, read> weights{binding}: array<vec{words}u>;\n", binding + 1)
-}
-
-struct Operands<'a> {
-    program: &'a Program,
-    packing: &'a Packing,
-    step: &'a Step,
-}
-
-impl Operands<'_> {
-    /// The kernel's text with the definitions that `common.wgsl` lists.
-    fn around(&self, kernel: &Kernel) -> String {
-        let Step { inputs, output, .. } = self.step;
-        let depth = inputs.first().map_or(0, |input| input.width);
-        let mut text = kernel.text.clone();
-        for (name, value) in [
-            ("WIDTH", output.width),
-            ("DEPTH", depth),
-            ("PARTS", self.step.parts),
-            ("LANES", kernel.lanes),
-            ("BLOCKS", kernel.blocks),
-        ] {
-            text += &format!("const ${name} = {value}u;\n");
-        }
-        for (index, &input) in inputs.iter().enumerate() {
-            text +=
-                &format!("fn $input{index}(at: At, i: u32) -> f32 {{ return {}; }}\n", self.element(input));
-        }
-        for position in 0..2 {
-            text += &self.accessors(position).replace('#', &position.to_string());
-        }
-        let store = format!("{} = {}(value);", self.element(*output), function(self.step.activation));
-        text += &format!("fn $emit(at: At, i: u32, value: f32) {{ if at.live {{ {store} }} }}\n");
-        if let Some(index) = self.step.state {
-            let (length, offset) = (self.packing.state_length, self.packing.state_offsets[index]);
-            let fixed = format!("at.slot * {length}u + {offset}u");
-            let (name, start) = match self.program.states[index] {
-                State::Cache { .. } if self.packing.fused => ("cache", fixed),
-                State::Cache { width, .. } => {
-                    ("cache", format!("at.slot * min(run.capacity, $WINDOW) * {width}u"))
-                }
-                State::Fixed(_) => ("state", fixed),
-            };
-            text += &format!("fn ${name}(at: At) -> u32 {{ return {start}; }}\n");
-        }
-        text
-    }
-
-    fn element(&self, View { buffer, stride, start, width }: View) -> String {
-        let start = if self.step.parts == 1 { format!("{start}u") } else { format!("at.part * {width}u") };
-        match buffer {
-            Buffer::Input => format!("input[at.io * {stride}u + {start} + i]"),
-            Buffer::Output => format!("output[at.io * {stride}u + {start} + i]"),
-            Buffer::Scratch(index) => {
-                let offset: usize = self.program.scratch[..index].iter().sum();
-                format!("scratch[scratch_index(at, {offset}u, {stride}u) + {start} + i]")
-            }
-        }
-    }
-
-    /// The functions that read the parameter at `position`, with `#` for that.
-    fn accessors(&self, position: usize) -> String {
-        let functions = |four: &str, one: &str| {
-            format!(
-                "fn $parameter#(at: At, group: u32, column: u32) -> vec4f {{ return {four}; }}\n\
-                 fn $weight#(at: At, row: u32, column: u32) -> f32 {{ let group = row / 4u; return {one}; }}\n"
-            )
-        };
-        let Some(id) = packing::bound(self.step).get(position) else { return functions("vec4f()", "0.0") };
-        let parameter = &self.program.parameters[id.index()];
-        let (dtype, start) = (parameter.dtype, self.start(position));
-        if let Some(format) = dtype.blocks() {
-            return start + &blocks::accessors(format, parameter.matrix()[1]);
-        }
-        let binding = if self.packing.fused { usize::from(dtype != DType::F32) } else { position };
-        let words =
-            format!("weights{binding}[$start#(at) + column * {}u + group]", packing::pitch(parameter) / 4);
-        let one = match dtype {
-            DType::F32 => format!("bitcast<f32>({words}[row % 4u])"),
-            _ => format!("widen_{dtype}(vec2u({words}[row % 4u / 2u], 0u))[row % 2u]"),
-        };
-        let terms = "const $TERMS# = 1u;\n\
-                     fn $terms#(at: At, group: u32, k: u32) -> vec4f { return $input0(at, k) * $parameter#(at, group, k); }\n";
-        let terms = if self.step.operation.takes_blocks() { terms } else { "" };
-        start + &functions(&format!("widen_{dtype}({words})"), &one) + terms
-    }
-
-    /// The function that says where in its bank a row's values of a parameter start.
-    fn start(&self, position: usize) -> String {
-        let first = self.step.parameters[position].index();
-        let unit = unit(self.program.parameters[first].dtype);
-        let offset = |index: usize| format!("{}u", self.packing.places[index].1 / unit);
-        let offset = if self.step.operation == Operation::Experts {
-            let offsets: Vec<_> = self.step.parameters.iter().map(|id| offset(id.index())).collect();
-            format!("array({})[clamped($input1(at, 0u), {}u)]", offsets.join(", "), offsets.len())
-        } else {
-            offset(first)
-        };
-        let bank = &self.packing.banks[self.packing.places[first].0];
-        let stride = if self.packing.source == Source::Own { bank.bytes / unit } else { 0 };
-        format!("fn $start#(at: At) -> u32 {{ return at.slot * {stride}u + {offset}; }}\n")
-    }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use neurula_tensor::{
-    Batch, Birth, Memory, Operation, Pending, Program, Result, Source, Stage, Tensor, ensure,
+    Batch, Birth, Memory, Operation, Pending, Program, Result, Rollout, Source, Stage, Tensor, ensure,
 };
 
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     packing::{self, Packing},
     pool::Pool,
     readback::Readback,
+    rollout::Playground,
     roster::{Change, Roster},
     source::{self, Shader},
     upload::Uploads,
@@ -82,6 +83,9 @@ pub struct GpuStage {
     host: [wgpu::Buffer; 2],
     spares: Arc<Mutex<Vec<wgpu::Buffer>>>,
     uploads: Uploads,
+    /// The team size, if the program is one shader.
+    lanes: Option<usize>,
+    playground: Option<Playground>,
     /// Bound where a pass has no weights.
     nothing: wgpu::Buffer,
     /// Group 0, with the buffers it was made from.
@@ -91,6 +95,7 @@ pub struct GpuStage {
 impl GpuStage {
     pub(crate) fn new(gpu: Gpu, program: Arc<Program>, source: Source) -> Result<Self> {
         program.require_source(source)?;
+        let program = if source == Source::Perturbed { Arc::new(program.perturbed()?) } else { program };
         let lanes = source::fused_lanes(&program).filter(|_| gpu.fuses);
         let packing = Packing::new(&program, source, lanes.is_some());
         let mut passes = passes(&program, &packing, lanes);
@@ -129,6 +134,8 @@ impl GpuStage {
             host: [gpu.storage("the input", 0)?, gpu.storage("the output", 0)?],
             spares: Arc::default(),
             uploads: Uploads::default(),
+            lanes,
+            playground: None,
             nothing: gpu.storage("nothing", 0)?,
             common: None,
             program,
@@ -221,7 +228,9 @@ impl GpuStage {
             let passes = self.passes.iter_mut().take_while(|pass| has_output || pass.is_lasting);
             for (pass, operands) in passes.zip(&self.pool.pages[chunk.page].bind_groups) {
                 let rows = chunk.agents * chunk.steps * pass.parts;
-                let product = pass.product.as_mut().filter(|_| rows >= PRODUCT_ROWS);
+                // The two kernels sum in different orders, and a perturbed agent's bits must not depend on the batch.
+                let is_perturbed = self.pool.packing.source == Source::Perturbed;
+                let product = pass.product.as_mut().filter(|_| rows >= PRODUCT_ROWS || is_perturbed);
                 let Variant { shader, pipeline } = product.unwrap_or(&mut pass.plain);
                 let pipeline = match pipeline {
                     Some(pipeline) => pipeline,
@@ -301,7 +310,7 @@ impl GpuStage {
                 let memory = pass.state.and_then(|index| page.caches[index].as_ref()).unwrap_or(&page.state);
                 let [first, second] =
                     pass.banks.map(|bank| bank.map_or(&self.nothing, |bank| &page.banks[bank]));
-                self.gpu.bind(1, &[memory, first, second])
+                self.gpu.bind(1, &[memory, first, second, &page.perturbations])
             };
             page.bind_groups = self.passes.iter().map(bind).collect();
         }
@@ -351,6 +360,17 @@ impl Stage for GpuStage {
         self.pool.read_memories(slots, positions, memories)
     }
 
+    fn roll_out(&mut self, rollout: &Rollout<'_>) -> Result<Option<Vec<f32>>> {
+        let Some(lanes) = self.lanes.filter(|&lanes| source::rollout_fits(&self.program, lanes)) else {
+            return Ok(None);
+        };
+        self.gpu.checked(|| {
+            let playground =
+                Playground::of(&mut self.playground, &self.gpu, (&self.program, &self.pool, lanes), rollout)?;
+            playground.play(&self.gpu, &self.pool, &self.nothing, rollout).map(Some)
+        })
+    }
+
     fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()> {
         self.start_trips(batch, input, false).map(drop)
     }
@@ -387,7 +407,7 @@ fn passes(program: &Program, packing: &Packing, fused_lanes: Option<usize>) -> V
     let (mut passes, lasting) = (Vec::new(), program.lasting_steps());
     for (index, step) in program.steps.iter().enumerate() {
         let single = |kernel: &Kernel| variant(Shader::single(program, packing, step, kernel));
-        let product = Kernel::product(step).filter(|_| packing.source == Source::Shared);
+        let product = Kernel::product(step).filter(|_| packing.source != Source::Own);
         passes.extend(Kernel::for_step(program, step, None).iter().map(|kernel| {
             Pass {
                 plain: single(kernel),

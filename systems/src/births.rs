@@ -4,7 +4,7 @@ use bevy_ecs::{
     entity::{EntityHashMap, EntityHashSet},
     prelude::*,
 };
-use neurula_tensor::{Error, Result, Source, ensure};
+use neurula_tensor::{Error, Perturbation, Result, Source, ensure};
 
 use crate::{
     Brain, Faults, Lineage, Network, Seat,
@@ -181,6 +181,7 @@ impl Ward {
         let running = engine.and_then(|index| Some((index, runtime.engine(index).running(source)?)));
         let Some((engine, (plan, cohort))) = running else { return Ok(Readiness::Waiting) };
 
+        brain.perturbation().iter().try_for_each(Perturbation::check)?;
         if let Some(mutation) = &brain.mutation {
             ensure!(source == Source::Own, Invalid, "it shares its weights, so it cannot be mutated");
             mutation.check(plan)?;

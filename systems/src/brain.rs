@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use bevy_ecs::prelude::*;
-use neurula_tensor::Source;
+use neurula_tensor::{Perturbation, Source};
 
 use crate::{
     Crossover, Mutation, Seat,
@@ -34,6 +34,7 @@ pub struct Brain {
 #[derive(Debug)]
 pub(crate) enum Origin {
     Shared,
+    Perturbed(Perturbation),
     Template,
     Random(u64),
     /// Taken at birth, so that the pool holds the only copy.
@@ -51,6 +52,11 @@ impl Brain {
     /// An agent that runs on the layers' weights. It has its own state, and no genome of its own.
     pub fn shared(network: Entity) -> Self {
         Self::new(Some(network), Origin::Shared)
+    }
+
+    /// An agent that runs on the layers' weights with noise of its own, which takes no memory.
+    pub fn perturbed(network: Entity, perturbation: Perturbation) -> Self {
+        Self::new(Some(network), Origin::Perturbed(perturbation))
     }
 
     /// An agent with a random genome of its own, which depends only on the network's layers and `key`.
@@ -102,15 +108,25 @@ impl Brain {
         self.network.get().copied()
     }
 
+    /// The perturbation, if the agent has one.
+    pub fn perturbation(&self) -> Option<Perturbation> {
+        if let Origin::Perturbed(perturbation) = self.origin { Some(perturbation) } else { None }
+    }
+
     /// A brain for an agent that is already in the pool.
-    pub(crate) fn seated(network: Entity, source: Source) -> Self {
-        let brain = if source == Source::Own { Self::from_template(network) } else { Self::shared(network) };
+    pub(crate) fn seated(network: Entity, source: Source, perturbation: Option<Perturbation>) -> Self {
+        let usual = if source == Source::Own { Origin::Template } else { Origin::Shared };
+        let brain = Self::new(Some(network), perturbation.map_or(usual, Origin::Perturbed));
         brain.spend(network);
         brain
     }
 
     pub(crate) fn source(&self) -> Source {
-        if matches!(self.origin, Origin::Shared) { Source::Shared } else { Source::Own }
+        match self.origin {
+            Origin::Shared => Source::Shared,
+            Origin::Perturbed(_) => Source::Perturbed,
+            _ => Source::Own,
+        }
     }
 
     /// Records the birth, after which the recipe no longer says what the genome is.

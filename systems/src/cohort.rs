@@ -167,7 +167,7 @@ impl Cohort {
                 .used_parameters()
                 .any(|(index, _)| station.versions[index] != plan.tensors[index].version())
         };
-        if self.source != Source::Shared || !self.stations.iter().any(stale) {
+        if self.source == Source::Own || !self.stations.iter().any(stale) {
             return Ok(());
         }
         hardware.enter(|| {
@@ -222,8 +222,8 @@ impl Cohort {
 
     fn copy_agents(&mut self, whole: &Program, targets: &mut [&mut Box<dyn Stage>]) -> Result<()> {
         let mut slots = self.taken();
-        if self.source == Source::Own {
-            let length = whole.genome_length();
+        if self.source != Source::Shared {
+            let length = whole.stored_length(self.source);
             for slots in slots.chunks(together(length)) {
                 let mut genomes = vec![0.0; slots.len() * length];
                 self.read_genomes(slots, &mut genomes)?;

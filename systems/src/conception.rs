@@ -1,7 +1,7 @@
 //! How newborns get their slots and their genomes.
 
 use bevy_ecs::prelude::*;
-use neurula_tensor::{Birth, Noise, Result, Source};
+use neurula_tensor::{Birth, Noise, Perturbation, Result, Source};
 use rayon::prelude::*;
 
 use crate::{
@@ -50,18 +50,24 @@ pub fn bear(
     let seats: Vec<Taken> = litter.iter().map(join).collect();
 
     let (plan, cohort) = engine.running(source).expect("an embryo's network is running");
-    if source == Source::Own && !plan.layout.is_empty() {
+    let written = if source == Source::Perturbed {
+        let numbers = litter
+            .iter()
+            .filter_map(|embryo| embryo.brain(world).perturbation())
+            .flat_map(Perturbation::to_numbers);
+        cohort.write_genomes(&Vec::from_iter(seats.iter().map(|seat| seat.slot)), &Vec::from_iter(numbers))
+    } else if source == Source::Own && !plan.layout.is_empty() {
         let parallel = litter.len() * plan.layout.len() >= PARALLEL_GENES
             && plan.segments.iter().any(|segment| segment.allows_threads());
         let mut work = || {
             found(world, plan, cohort, litter, &seats, parallel)?;
             breed(world, plan, cohort, litter, &seats, parallel)
         };
-        if let Err(error) = if parallel { hardware.enter(work) } else { work() } {
-            seats.into_iter().rev().for_each(|seat| engine.vacate(seat));
-            return Err(error);
-        }
-    }
+        if parallel { hardware.enter(work) } else { work() }
+    } else {
+        Ok(())
+    };
+    written.inspect_err(|_| seats.iter().rev().for_each(|&seat| engine.vacate(seat)))?;
     Ok(seats)
 }
 

@@ -59,12 +59,12 @@ pub fn place_layers(world: &mut World) -> Result<()> {
 }
 
 /// `newcomers` is a network with the agents of each source that it is about to get, besides the roll's.
-pub fn place_expecting(world: &mut World, newcomers: Option<(Entity, [usize; 2])>) -> Result<()> {
+pub fn place_expecting(world: &mut World, newcomers: Option<(Entity, [usize; 3])>) -> Result<()> {
     let moves = Runtime::scope(world, |world, runtime| {
         runtime.follow_networks(world);
         for engine in runtime.engines.iter_mut().flatten() {
             engine.expected =
-                newcomers.filter(|(network, _)| *network == engine.network).map_or([0; 2], |new| new.1);
+                newcomers.filter(|(network, _)| *network == engine.network).map_or([0; 3], |new| new.1);
         }
         let unborn =
             world.resource::<Roll>().births.iter().filter(|&&agent| births::seat(world, agent).is_none());
@@ -127,7 +127,7 @@ fn choose(
         return if hardware.has_real_gpu() { Backend::Gpu } else { Backend::Cpu };
     }
     // A tick in which nobody thought says nothing about the next.
-    let is_idle = engine.expected == [0; 2] && engine.cohorts.iter().all(|cohort| cohort.batches.is_empty());
+    let is_idle = engine.expected == [0; 3] && engine.cohorts.iter().all(|cohort| cohort.batches.is_empty());
     if let Some(current) = current.filter(|current| is_idle && !current.pinned && !engine.has_overflowed) {
         return current.backend;
     }

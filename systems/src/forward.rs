@@ -69,7 +69,7 @@ fn start(Runtime { hardware, engines, .. }: &mut Runtime, faults: &mut Vec<(Enti
     });
     let mut run = || {
         for engine in engines.iter_mut().flatten() {
-            for source in [Source::Shared, Source::Own] {
+            for source in Source::ALL {
                 if let Some((plan, cohort)) = engine.hosted(source)
                     && let Err(error) =
                         cohort.batches.start(plan, &mut cohort.stations, &mut cohort.positions)

@@ -81,8 +81,16 @@ impl Hardware {
         self.cpu.instruction_set()
     }
 
+    /// Fills `values` with the noise of a perturbation, from `first` on.
+    #[doc(hidden)]
+    pub fn fill(stream: neurula_tensor::Stream, first: usize, values: &mut [f32]) {
+        static CPU: OnceLock<Cpu> = OnceLock::new();
+        CPU.get_or_init(Cpu::detect).fill(stream, first, values);
+    }
+
     /// Runs `work` on a thread of the pool, from which forks are cheap.
-    pub(crate) fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    #[doc(hidden)]
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         match &self.pool {
             Some(pool) => pool.install(work),
             None => rayon::scope(|_| work()),

@@ -3,6 +3,7 @@
 //! [`install`] adds them to a world and a schedule. This crate is internal: depend on `neurula`.
 
 mod agent;
+mod arena;
 mod batches;
 mod births;
 mod brain;
@@ -32,6 +33,7 @@ mod tree;
 use bevy_ecs::prelude::*;
 
 pub use agent::{Seat, ThinkEvery, reset_state};
+pub use arena::Arena;
 pub use brain::Brain;
 pub use dispatch::Placement;
 pub use fault::{Fault, Faults};

@@ -2,7 +2,9 @@
 
 use bevy_ecs::prelude::*;
 use neurula_layers::{Block, ExecConfig, Fill, Lowered};
-use neurula_tensor::{Context, DType, Error, InputKind, Noise, Place, Result, Tensor, reference};
+use neurula_tensor::{
+    Context, DType, Error, Init, InputKind, Noise, Parameter, Perturbation, Place, Result, Tensor, reference,
+};
 
 use crate::{
     Brain,
@@ -47,7 +49,7 @@ impl Network {
 pub struct NetworkBuilder {
     input: InputKind,
     seed: u64,
-    config: ExecConfig,
+    pub(crate) config: ExecConfig,
     blocks: Vec<Block>,
 }
 
@@ -95,7 +97,7 @@ impl NetworkBuilder {
 /// A checked network with its weights, outside any world. Clones share the weights.
 #[derive(Clone, Debug)]
 pub struct Blueprint {
-    parts: NetworkBuilder,
+    pub(crate) parts: NetworkBuilder,
     pub(crate) lowered: Lowered,
 }
 
@@ -104,6 +106,9 @@ impl Blueprint {
     pub fn of(world: &mut World, entity: Entity) -> Result<Self> {
         if world.get::<Brain>(entity).is_none() {
             return Self::read(world, entity).at(|| fault::place(world, entity));
+        }
+        if let Some(perturbation) = world.get::<Brain>(entity).and_then(Brain::perturbation) {
+            return Self::read(world, dna::network_of(world, entity))?.perturbed(perturbation);
         }
         let genome = dna::flatten(world, entity)?;
         Self::read(world, dna::network_of(world, entity))?.with_genome(&genome)
@@ -178,8 +183,13 @@ impl Blueprint {
     /// The same network with every tensor rounded to `dtype`, apart from a normaliser's statistics. A
     /// block format goes only to matrices, as in [`Weights::convert`](neurula_layers::Weights::convert).
     pub fn convert(mut self, dtype: DType) -> Result<Self> {
-        let statistics: Vec<_> =
-            self.lowered.graph.parameters().iter().filter(|parameter| !parameter.is_learned()).collect();
+        let statistics: Vec<_> = self
+            .lowered
+            .graph
+            .parameters()
+            .iter()
+            .filter(|parameter| matches!(parameter.init, Init::Statistic(_)))
+            .collect();
         Block::visit(&mut self.parts.blocks, &mut |layer, weights| {
             let before = weights.clone();
             weights.convert(dtype).at(|| Place::Layer(layer.to_owned()))?;
@@ -187,6 +197,57 @@ impl Blueprint {
                 if statistics.iter().any(|parameter| parameter.name == format!("{layer}.{name}")) {
                     weights.insert(name, tensor.clone());
                 }
+            }
+            Ok(())
+        })?;
+        self.parts.build()
+    }
+
+    /// The same network with these layers, and those nested in them, [frozen](neurula_layers::Weights::freeze).
+    pub fn freeze(mut self, layers: &[impl AsRef<str>]) -> Result<Self> {
+        let mut frozen = vec![false; self.lowered.layers.len()];
+        for name in layers.iter().map(AsRef::as_ref) {
+            let Some((_, parameters)) = self.lowered.layers.iter().find(|(layer, _)| layer == name) else {
+                let known: Vec<_> = self.layers().iter().map(Block::name).collect();
+                return Err(Error::Missing(format!(
+                    "there is no layer `{name}`; the layers are {}",
+                    known.join(", ")
+                )));
+            };
+            parameters.clone().for_each(|index| frozen[self.lowered.holders[index]] = true);
+        }
+        let mut frozen = frozen.into_iter();
+        Block::visit(&mut self.parts.blocks, &mut |_, weights| {
+            frozen.next().into_iter().filter(|&is| is).for_each(|is| weights.freeze(is));
+            Ok(())
+        })?;
+        self.parts.build()
+    }
+
+    /// The network that an agent with `perturbation` runs, with every tensor in f32.
+    pub fn perturbed(self, perturbation: Perturbation) -> Result<Self> {
+        perturbation.check()?;
+        let mut genome = self.genome();
+        for entry @ (_, parameter) in self.parameters().iter().enumerate() {
+            perturbation.add_to(entry, &mut genome.values_mut()[parameter.genes.clone()]);
+        }
+        self.convert(DType::F32)?.with_genome(&genome)
+    }
+
+    /// The declarations of the tensors, in the order of the genome.
+    #[doc(hidden)]
+    pub fn parameters(&self) -> &[Parameter] {
+        self.lowered.graph.parameters()
+    }
+
+    /// The same network with other tensors where `replacement` gives one for a full name.
+    #[doc(hidden)]
+    pub fn with_tensors(mut self, replacement: impl Fn(&str) -> Option<Tensor>) -> Result<Self> {
+        Block::visit(&mut self.parts.blocks, &mut |layer, weights| {
+            for (name, _) in weights.clone().iter() {
+                replacement(&format!("{layer}.{name}"))
+                    .into_iter()
+                    .for_each(|tensor| weights.insert(name, tensor));
             }
             Ok(())
         })?;

@@ -233,8 +233,9 @@ fn replan(
         engine.rows = Default::default();
     } else {
         fits?;
-        let [shared, own] = engine.cohorts.each_mut().map(|cohort| cohort.prepare(&plan, hardware));
-        for (cohort, stages) in engine.cohorts.iter_mut().zip([shared?, own?]) {
+        let [shared, own, perturbed] =
+            engine.cohorts.each_mut().map(|cohort| cohort.prepare(&plan, hardware));
+        for (cohort, stages) in engine.cohorts.iter_mut().zip([shared?, own?, perturbed?]) {
             cohort.adopt(stages);
         }
     }

@@ -48,11 +48,11 @@ pub struct Engine {
     /// The layer entities, and the time, of the last attempt to plan.
     pub seen: Option<(Vec<Entity>, Tick)>,
     /// Indexed by [`Source`].
-    pub cohorts: [Cohort; 2],
+    pub cohorts: [Cohort; 3],
     pub rows: Numbers,
     pub litters: Litters,
     /// The agents of each source that wait to be born, as counted by dispatch.
-    pub expected: [usize; 2],
+    pub expected: [usize; 3],
     /// Whether a device has had no room for it, after which dispatch no longer picks the GPU.
     pub has_overflowed: bool,
     /// Whether inputs and outputs stay on the GPU.
@@ -67,7 +67,7 @@ pub struct Engine {
 
 impl Engine {
     fn new(network: Entity) -> Self {
-        let cohorts = [Source::Shared, Source::Own].map(Cohort::new);
+        let cohorts = Source::ALL.map(Cohort::new);
         let (plan, halted, seen, rows, litters, expected, has_overflowed, resident) = Default::default();
         Self {
             network,

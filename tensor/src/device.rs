@@ -1,6 +1,6 @@
 //! What a backend must provide.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, ops::Range, sync::Arc};
 
 use crate::{Birth, Program, Result, Tensor};
 
@@ -11,6 +11,13 @@ pub enum Source {
     Shared,
     /// The agent's own genome.
     Own,
+    /// The layers' weights with the agent's own [`Perturbation`](crate::Perturbation).
+    Perturbed,
+}
+
+impl Source {
+    /// Each at its own number.
+    pub const ALL: [Self; 3] = [Self::Shared, Self::Own, Self::Perturbed];
 }
 
 /// How the CPU kernels divide their work. It never changes a result.
@@ -48,6 +55,41 @@ pub type Memory = Vec<Vec<f32>>;
 /// Work that a device is still doing. Calling it waits, and writes the output.
 pub type Pending = Box<dyn FnOnce(&mut [f32]) -> Result<()> + Send + Sync>;
 
+/// One step of some agents: from their ascending slots, their positions and their inputs to their outputs.
+pub type Think<'a> = dyn FnMut(&[u32], &[u32], &[f32], &mut [f32]) -> Result<()> + 'a;
+
+/// Plays all the episodes of the agents in a range of slots.
+pub type Game<'a> = dyn Fn(Range<usize>, &mut Think<'_>) -> Result<()> + Sync + 'a;
+
+/// Episodes of a task that a GPU can play by itself, for the agents in the first slots.
+#[derive(Clone, Copy, Debug)]
+pub struct Rollout<'a> {
+    /// The task's WGSL.
+    pub source: &'a str,
+    /// How many agents play.
+    pub agents: usize,
+    /// How many episodes each plays.
+    pub episodes: usize,
+    /// The most steps in one.
+    pub steps: usize,
+    /// The numbers in a state.
+    pub state: usize,
+    /// The state in which each episode starts.
+    pub starts: &'a [f32],
+    /// Whether those are given for each agent in turn.
+    pub has_own_starts: bool,
+    /// Whether the observations are summed.
+    pub watches: bool,
+}
+
+impl Rollout<'_> {
+    /// The numbers in an agent's record: its sums of the reward and of the two descriptors and, if it watches, the
+    /// number of its observations, their sums and the sums of their squares.
+    pub fn record(&self, observations: usize) -> usize {
+        3 + if self.watches { 1 + 2 * observations } else { 0 }
+    }
+}
+
 /// Hardware that runs programs.
 pub trait Device {
     /// Prepares `program` for agents whose weights come from `source`.
@@ -57,7 +99,7 @@ pub trait Device {
 /// A program on a device, with the weights and state of the agents that run it.
 ///
 /// Genomes are whole-network vectors laid end to end, one for each slot named. A stage touches only the
-/// parameters and states that its program uses.
+/// parameters and states that its program uses. For a perturbed agent, the numbers of its perturbation stand in.
 pub trait Stage: Any + Send + Sync {
     /// Sets the shared values of the parameter at `index`.
     fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()>;
@@ -92,6 +134,18 @@ pub trait Stage: Any + Send + Sync {
     /// Runs only the [lasting steps](Program::lasting_steps), which must not be all of them. That advances
     /// the agents' state, and gives no output.
     fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()>;
+
+    /// Has `game` play the agents in the first slots, in ranges that suit the device.
+    fn play(&mut self, agents: usize, tuning: Tuning, game: &Game<'_>) -> Result<()> {
+        game(0..agents, &mut |slots, positions, input, output| {
+            self.run(&Batch { slots, positions, steps: 1, tuning }, input, output)
+        })
+    }
+
+    /// Plays a rollout without the host and returns the agents' records, if the device and the program allow.
+    fn roll_out(&mut self, _rollout: &Rollout<'_>) -> Result<Option<Vec<f32>>> {
+        Ok(None)
+    }
 
     /// As [`Stage::start`], and waits for the output.
     fn run(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<()> {

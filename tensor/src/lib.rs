@@ -14,21 +14,23 @@ mod graph;
 mod noise;
 mod operation;
 mod parameter;
+mod perturbation;
 mod program;
 pub mod reference;
 mod tensor;
 
 pub use activation::Activation;
 pub use birth::{Birth, Inheritance, Mix};
-pub use device::{Batch, Device, Memory, Pending, Source, Stage, Tuning};
+pub use device::{Batch, Device, Game, Memory, Pending, Rollout, Source, Stage, Think, Tuning};
 pub use dtype::DType;
 pub use error::{Context, Error, Place, Result};
 pub use graph::{Graph, InputKind, MAX_WIDTH, Norm, Value};
 pub use noise::Noise;
 pub use operation::{
-    Arithmetic, Heads, INTEGERS, Image, Map, Operation, Rearrangement, Rotation, Scoring, Sliding, State,
-    UNBOUNDED,
+    Arithmetic, Heads, INTEGERS, Image, Map, Meeting, Operation, Rearrangement, Rotation, Scoring, Sliding,
+    State, UNBOUNDED,
 };
 pub use parameter::{Init, Parameter, ParameterId};
+pub use perturbation::{Perturbation, Stream};
 pub use program::{Buffer, Program, Step, View};
 pub use tensor::{SharedBytes, Tensor, element_count};

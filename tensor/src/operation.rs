@@ -51,6 +51,8 @@ pub enum Operation {
     Gather,
     /// The rows of the first input that the second names.
     Select,
+    /// The inner part of the perturbation of each matrix of the next step, with the same inputs. No graph has it.
+    Project(Meeting),
     /// The steps that the agent has taken.
     Position {
         /// The most steps that it may take.
@@ -98,15 +100,18 @@ pub enum Operation {
 impl Operation {
     /// Whether its matrices may be quantised.
     pub fn takes_blocks(&self) -> bool {
-        matches!(
-            self,
-            Self::Linear
-                | Self::UnroundedLinear
-                | Self::Product
-                | Self::Gated(_)
-                | Self::Experts
-                | Self::Gather
-        )
+        self.meeting().is_some()
+    }
+
+    /// How its input meets its matrices, if it has any.
+    pub fn meeting(&self) -> Option<Meeting> {
+        match self {
+            Self::Linear | Self::UnroundedLinear | Self::Gated(_) => Some(Meeting::Columns),
+            Self::Product => Some(Meeting::Rows),
+            Self::Gather => Some(Meeting::NamedRow),
+            Self::Experts => Some(Meeting::Expert),
+            _ => None,
+        }
     }
 
     /// Whether the CPU rounds its input to 8 bits, given its own parameters among `all`.
@@ -118,6 +123,26 @@ impl Operation {
     /// Whether, with this many inputs, it reads how many steps an agent has taken.
     pub fn counts_steps(&self, inputs: usize) -> bool {
         matches!((self, inputs), (Self::Rope(_), 1) | (Self::Attention { .. } | Self::Position { .. }, _))
+    }
+}
+
+/// How the input of an operation meets its matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meeting {
+    /// An element for each column.
+    Columns,
+    /// An element for each row.
+    Rows,
+    /// It names one row.
+    NamedRow,
+    /// An element for each column of the matrix that the second input names.
+    Expert,
+}
+
+impl Meeting {
+    /// Whether the outputs are the columns.
+    pub fn meets_rows(self) -> bool {
+        matches!(self, Self::Rows | Self::NamedRow)
     }
 }
 

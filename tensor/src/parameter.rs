@@ -51,6 +51,10 @@ pub struct Parameter {
     pub init: Init,
     /// Where the values lie in the genome.
     pub genes: Range<usize>,
+    /// Whether it is the matrix of a product or of a lookup.
+    pub is_matrix: bool,
+    /// Whether its layer is frozen.
+    pub is_frozen: bool,
 }
 
 impl Parameter {
@@ -64,7 +68,7 @@ impl Parameter {
 
     /// Whether evolution may change it.
     pub fn is_learned(&self) -> bool {
-        !matches!(self.init, Init::Statistic(_))
+        !self.is_frozen && !matches!(self.init, Init::Statistic(_))
     }
 
     /// Draws this parameter's values from the stream of a network or an agent.

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use crate::{
-    Activation, Graph, Operation, Parameter, ParameterId, Result, Source, State, Value, ensure,
+    Activation, Graph, Meeting, Operation, Parameter, ParameterId, Perturbation, Result, Source, State,
+    Value, ensure,
     graph::{Node, Span},
 };
 
@@ -55,12 +56,14 @@ pub struct Step {
     /// The parts of a row, on each of which the operation runs by itself. If there are several, every operand
     /// is a whole buffer with no gaps between its rows, so the parts can be taken for more rows.
     pub parts: usize,
+    /// For perturbed agents, what [`Operation::Project`] made for this step's matrices.
+    pub projection: Option<View>,
 }
 
 impl Step {
     fn new(operation: Operation, inputs: Vec<View>, output: View) -> Self {
         let (activation, parameters, state) = Default::default();
-        Self { operation, activation, inputs, output, parameters, state, parts: 1 }
+        Self { operation, activation, inputs, output, parameters, state, parts: 1, projection: None }
     }
 }
 
@@ -242,13 +245,50 @@ impl Program {
         (offsets, total)
     }
 
+    /// The same program for perturbed agents, with a step before each product that projects its input.
+    pub fn perturbed(&self) -> Result<Self> {
+        let mut program = Self { steps: Vec::new(), ..self.clone() };
+        for step in &self.steps {
+            let is_matrix = |id: &&ParameterId| self.parameters[id.index()].is_matrix;
+            let parameters: Vec<_> = step.parameters.iter().filter(is_matrix).copied().collect();
+            let Some(meeting) = step.operation.meeting() else {
+                if let Some(id) = parameters.first() {
+                    let name = &self.parameters[id.index()].name;
+                    let cause =
+                        format!("`{name}` is both a matrix and a plain tensor, so it cannot be perturbed");
+                    return Err(crate::Error::Unsupported(cause));
+                }
+                program.steps.push(step.clone());
+                continue;
+            };
+            let width =
+                Perturbation::MOST_RANK * if meeting == Meeting::Expert { 1 } else { parameters.len() };
+            let buffer =
+                program.claim(&mut (self.scratch.len()..program.scratch.len()).collect(), step.parts * width);
+            let output = View { buffer, stride: step.parts * width, start: 0, width };
+            let project = Step::new(Operation::Project(meeting), step.inputs.clone(), output);
+            program.steps.push(Step { parameters, parts: step.parts, ..project });
+            program.steps.push(Step { projection: Some(output), ..step.clone() });
+        }
+        Ok(program)
+    }
+
+    /// The numbers that stand for one agent's weights.
+    pub fn stored_length(&self, source: Source) -> usize {
+        match source {
+            Source::Shared => 0,
+            Source::Own => self.genome_length(),
+            Source::Perturbed => Perturbation::LENGTH,
+        }
+    }
+
     /// Fails unless agents can take their weights from `source`.
     pub fn require_source(&self, source: Source) -> Result<()> {
         for (_, Parameter { name, dtype, .. }) in self.used_parameters().filter(|_| source == Source::Own) {
             ensure!(
                 !dtype.is_quantized(),
                 Unsupported,
-                "`{name}` is {dtype}, and quantised weights can only be shared; use `Brain::shared`, or convert the \
+                "`{name}` is {dtype}, and quantised weights can only be shared or perturbed; use `Brain::shared`, or convert the \
                  network to f32, f16 or bf16"
             );
         }

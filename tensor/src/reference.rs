@@ -240,6 +240,7 @@ impl Run<'_> {
                 let length = width / y.len();
                 named(y[i / length], x.len() / length).map_or(f64::NAN, |id| x[id * length + i % length])
             }),
+            Operation::Project(_) => unreachable!("no graph has it"),
             Operation::Position { .. } => vec![step as f64],
             Operation::Norm { centered, epsilon, offset } => {
                 let mean = if centered { x.iter().sum::<f64>() / width as f64 } else { 0.0 };

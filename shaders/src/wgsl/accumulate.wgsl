@@ -18,7 +18,7 @@ fn $run(at: At, lane: u32, block: u32) {
             );
         }
     }
-    sum = team_sum(sum, lane, $LANES, 1u) + $parameter1(at, block, 0u);
+    sum = team_sum(sum, lane, $LANES, 1u) + $base0(at, block);
     for (var i = lane; i < 4u && 4u * block + i < $WIDTH; i += $LANES) {
         $emit(at, 4u * block + i, sum[i]);
     }

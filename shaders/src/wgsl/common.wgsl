@@ -3,13 +3,14 @@
 // A shader is this file, `math.wgsl`, one or more operations and a main function. A team of
 // `$LANES` neighbouring threads does an operation for one row, in `$BLOCKS` independent parts.
 //
-// In an operation's file, `$` stands for a prefix that is unique to the step. `source.rs` defines:
+// In an operation's file, `$` stands for a prefix that is unique to the step. `operands.rs` defines:
 //   $WIDTH, $DEPTH                   the widths of the output and of the first input
 //   $PARTS                           the parts of a row, on each of which the operation runs by itself
 //   $input0(at, i), $input1 ...      element i of an input
 //   $parameter0(at, group, column)   rows 4·group to 4·group + 3 of a column; zeros if it is absent
 //   $weight0(at, row, column)        one of them
 //   $terms0(at, group, turn)         $TERMS0 terms of those rows' products with the first input
+//   $base0(at, group)                what those products start from: the bias, and any low-rank term
 //   $emit(at, i, value)              applies the step's activation and writes element i
 //   $state(at)                       where the agent's fixed state starts in `memory`
 //   $cache(at)                       the same for its attention cache
@@ -23,6 +24,8 @@ struct Run {
     clock: u32,     // added to each agent's `position`
     capacity: u32,  // positions of each slot in an attention cache, if its window allows
     zero: u32,
+    episode: u32,   // of a rollout
+    own_starts: u32,  // the episodes of each agent if they have starts of their own, or else 0
 }
 
 struct Agent {

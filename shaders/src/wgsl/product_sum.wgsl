@@ -1,4 +1,4 @@
-// `start` plus four outputs of four rows, for the matrix at `#`. Both operands pass through workgroup memory,
+// Four outputs of four rows, for the matrix at `#`. Both operands pass through workgroup memory,
 // 16 inputs at a time.
 
 // The weights from input `k` to a group of outputs, whichever way round the matrix is.
@@ -10,10 +10,10 @@ fn $staged#(at: At, group: u32, k: u32) -> vec4f {
     return vec4f($weight#(at, k, j.x), $weight#(at, k, j.y), $weight#(at, k, j.z), $weight#(at, k, j.w));
 }
 
-fn $sum#(at: array<At, 4>, group: u32, lane: u32, start: vec4f) -> mat4x4f {
+fn $sum#(at: array<At, 4>, group: u32, lane: u32) -> mat4x4f {
     let across = lane % 16u;
     let down = lane / 16u;
-    var sums = mat4x4f(start, start, start, start);
+    var sums = mat4x4f($base#(at[0], group), $base#(at[1], group), $base#(at[2], group), $base#(at[3], group));
     for (var first = 0u; first < $DEPTH; first += 16u) {
         var x = vec4f();
         var weights = vec4f();

@@ -30,6 +30,8 @@ pub fn flatten(world: &mut World, entity: Entity) -> Result<Genome> {
             cohort.read_genomes(&[slot], &mut values)?;
             Genome::new(layout.clone(), values)
         })
+    } else if world.get::<Brain>(entity).is_some_and(|brain| brain.perturbation().is_some()) {
+        Blueprint::of(world, entity).map(|blueprint| blueprint.genome())
     } else {
         Blueprint::read(world, network_of(world, entity)).map(|blueprint| blueprint.genome())
     };

@@ -60,7 +60,7 @@ pub(crate) fn run(world: &mut World, runtime: &mut Runtime, faults: &mut Vec<(En
     let Runtime { engines, by_network, staggered, tick, .. } = runtime;
     for engine in running_resident(engines).filter(|engine| engine.has_buffers) {
         let (network, index) = (engine.network, by_network[&engine.network]);
-        for source in [Source::Shared, Source::Own] {
+        for source in Source::ALL {
             let Some((plan, cohort)) = engine.running(source).filter(|(_, cohort)| cohort.slots.in_use() > 0)
             else {
                 continue;

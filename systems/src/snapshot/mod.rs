@@ -33,7 +33,7 @@ struct WorldRecord {
     networks: usize,
 }
 
-/// Followed by its shared agents, and then by those with their own genomes.
+/// Followed by its shared agents, those with their own genomes, and the perturbed ones.
 #[derive(Serialize, Deserialize)]
 struct NetworkRecord<'a> {
     name: Option<&'a str>,
@@ -50,7 +50,7 @@ struct NetworkRecord<'a> {
     resident: Option<(usize, u32, Vec<&'a Bytes>)>,
     free_rows: Vec<u32>,
     litters: Litters,
-    agents: [usize; 2],
+    agents: [usize; 3],
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,7 +83,7 @@ struct AgentRecord<'a> {
     lineage: Lineage,
     interval: Option<ThinkEvery>,
     steps: u32,
-    /// Each tensor in its dtype.
+    /// Each tensor in its dtype, or the numbers of a perturbation.
     #[serde(borrow)]
     genome: &'a Bytes,
     /// `f32`s. There are none before the first step.

@@ -2,7 +2,9 @@
 
 use bevy_ecs::{entity::EntityHashMap, prelude::*};
 use neurula_layers::{Backend, Description, ExecConfig, Fill, Registry};
-use neurula_tensor::{Context, Error, InputKind, Memory, Program, Result, Source, Tensor, ensure};
+use neurula_tensor::{
+    Context, Error, InputKind, Memory, Perturbation, Program, Result, Source, Tensor, ensure,
+};
 
 use super::{AgentRecord, NetworkRecord, Setting, Tape, WorldRecord};
 use crate::{
@@ -45,13 +47,13 @@ pub fn restore<'a, P: Tape<'a>, T>(
         }
     })?;
     Runtime::scope(world, |_, runtime| runtime.tick = tick)?;
-    for Revived { entity, network, seat, lineage, interval, is_alive, is_despawned } in agents {
+    for Revived { entity, network, seat, perturbation, lineage, interval, is_alive, is_despawned } in agents {
         match world.get_entity_mut(entity) {
             Ok(mut agent) if is_alive => {
                 if let Some(interval) = interval {
                     agent.insert(interval);
                 }
-                agent.insert((Brain::seated(network, seat.source), Seat(Some(seat)), lineage));
+                agent.insert((Brain::seated(network, seat.source, perturbation), Seat(Some(seat)), lineage));
                 continue;
             }
             Ok(agent) if is_despawned => agent.despawn(),
@@ -67,6 +69,7 @@ struct Revived {
     entity: Entity,
     network: Entity,
     seat: Taken,
+    perturbation: Option<Perturbation>,
     lineage: crate::Lineage,
     interval: Option<crate::ThinkEvery>,
     is_alive: bool,
@@ -152,7 +155,7 @@ impl Restorer<'_> {
             engine.halted.clone().map_or(Ok(()), Err)?;
             let together = cohort::together(engine.plan.as_ref().ok_or_else(gone)?.layout.len());
             let mut rows = record.free_rows.clone();
-            for (source, count) in [Source::Shared, Source::Own].into_iter().zip(record.agents) {
+            for (source, count) in Source::ALL.into_iter().zip(record.agents) {
                 for first in (0..count).step_by(together) {
                     let records = (first..count.min(first + together))
                         .map(|_| tape.get())
@@ -169,6 +172,7 @@ impl Restorer<'_> {
                             entity,
                             network,
                             seat,
+                            perturbation: perturbation(source, &record)?,
                             lineage,
                             interval,
                             is_alive,
@@ -234,6 +238,7 @@ fn seat(
         if source == Source::Own {
             decode_genome(plan.whole(), record.genome, &mut genomes)?;
         }
+        genomes.extend(perturbation(source, record)?.into_iter().flat_map(Perturbation::to_numbers));
         if record.steps > 0 {
             cohort.positions[seat.slot as usize] = record.steps;
             started.push(seat.slot);
@@ -250,6 +255,14 @@ fn seat(
     }
     cohort.stations.iter_mut().try_for_each(|station| station.stage.write_memories(&started, &memories))?;
     Ok(seats)
+}
+
+fn perturbation(source: Source, record: &AgentRecord<'_>) -> Result<Option<Perturbation>> {
+    if source != Source::Perturbed {
+        return Ok(None);
+    }
+    ensure!(record.genome.len() == 4 * Perturbation::LENGTH, Format, "an agent's perturbation is damaged");
+    Ok(Some(Perturbation::from_numbers(&bytemuck::pod_collect_to_vec(record.genome))))
 }
 
 fn decode_genome(whole: &Program, mut bytes: &[u8], genomes: &mut Vec<f32>) -> Result<()> {

@@ -88,7 +88,7 @@ fn save_agents(
 ) -> Result<()> {
     cohort.batches.finish()?;
     let parameters = if cohort.source == Source::Own { &whole.parameters[..] } else { &[] };
-    let length = parameters.last().map_or(0, |last| last.genes.end);
+    let length = whole.stored_length(cohort.source);
     let mut encoded = Vec::new();
     for slots in cohort.taken().chunks(cohort::together(length + cohort.longest_memory(whole))) {
         let mut genomes = vec![0.0; slots.len() * length];
@@ -100,6 +100,9 @@ fn save_agents(
         let mut memories = cohort.read_memories(whole, &started)?.into_iter();
         for (index, &slot) in slots.iter().enumerate() {
             encoded.clear();
+            if cohort.source == Source::Perturbed {
+                encoded.extend(bytemuck::cast_slice(&genomes[index * length..][..length]));
+            }
             for parameter in parameters {
                 let (start, genes) = (encoded.len(), &genomes[index * length..][parameter.genes.clone()]);
                 encoded.resize(start + parameter.dtype.bytes(genes.len()), 0);

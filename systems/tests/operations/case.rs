@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use neurula_kernels::Cpu;
 use neurula_tensor::{
-    Activation, Batch, DType, Device, Graph, Init, InputKind, Noise, ParameterId, Program, Result, Scoring,
-    Source, Stage, Tensor, Tuning, Value, reference,
+    Activation, Batch, DType, Device, Graph, Init, InputKind, Noise, ParameterId, Perturbation, Program,
+    Result, Scoring, Source, Stage, Tensor, Tuning, Value, reference,
 };
 
 pub const TOLERANCE: f64 = 1e-5;
@@ -144,6 +144,11 @@ impl Case {
                 stage.set_weights(index, tensor).unwrap();
             }
         }
+        if source == Source::Perturbed {
+            let numbers: Vec<_> =
+                (0..self.agents).flat_map(|agent| self.perturbation(agent).to_numbers()).collect();
+            stage.write_genomes(&self.slots(), &numbers).unwrap();
+        }
         stage
     }
 
@@ -170,9 +175,20 @@ impl Case {
 
     pub fn check_on(&self, backends: &[Backend]) {
         let sources = if self.graph.parameters().is_empty() || self.is_quantized() { 1 } else { 2 };
-        for source in [Source::Shared, Source::Own].into_iter().take(sources) {
+        self.check_sources(backends, &Source::ALL[..sources]);
+    }
+
+    pub fn check_sources(&self, backends: &[Backend], sources: &[Source]) {
+        for &source in sources {
             let expected = |agent| {
-                let tensors = self.tensors(if source == Source::Own { agent } else { 0 });
+                let mut tensors = self.tensors(if source == Source::Own { agent } else { 0 });
+                for (entry, tensor) in self.graph.parameters().iter().enumerate().zip(&mut tensors) {
+                    if source == Source::Perturbed {
+                        let mut values = tensor.to_vec();
+                        self.perturbation(agent).add_to(entry, &mut values);
+                        *tensor = Tensor::new(tensor.shape(), &values).unwrap();
+                    }
+                }
                 reference::forward(&self.graph, self.output, &tensors, &self.input(agent))
             };
             let expected: Vec<_> = (0..self.agents).flat_map(expected).collect();
@@ -186,6 +202,10 @@ impl Case {
                 assert!(again == actual, "{name}, {source:?}: a second run differs for {:?}", self.graph);
             }
         }
+    }
+
+    pub fn perturbation(&self, agent: usize) -> Perturbation {
+        Perturbation::new(Noise::new(agent as u64), [0.3, -0.1, 0.2][agent % 3]).rank([1, 8, 3][agent % 3])
     }
 
     pub fn check(&self) {

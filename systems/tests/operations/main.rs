@@ -5,6 +5,7 @@
 mod breeding;
 mod case;
 mod decoding;
+mod perturbed;
 mod products;
 mod shapes;
 

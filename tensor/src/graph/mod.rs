@@ -121,10 +121,23 @@ impl Graph {
         ensure!(self.find(name).is_none(), Invalid, "two tensors are called `{name}`; name the layers apart");
         let start = self.parameters.last().map_or(0, |last| last.genes.end);
         let genes = start..start + count;
-        self.parameters.push(Parameter { name: name.to_owned(), shape: shape.to_vec(), dtype, init, genes });
+        let (owned, shape) = (name.to_owned(), shape.to_vec());
+        self.parameters.push(Parameter {
+            name: owned,
+            shape,
+            dtype,
+            init,
+            genes,
+            is_matrix: false,
+            is_frozen: false,
+        });
         let id = ParameterId(self.parameters.len() - 1);
         self.by_name.insert(name.to_owned(), id);
         Ok(id)
+    }
+
+    pub fn freeze(&mut self, id: ParameterId) {
+        self.parameters[id.0].is_frozen = true;
     }
 
     pub fn find(&self, name: &str) -> Option<ParameterId> {
@@ -307,6 +320,9 @@ impl Graph {
         let mut value = Value::dense(0, 0, shape, gives_integers)?;
         let inputs = inputs.iter().map(|&input| Ok(self.contiguous(input)?.span())).collect::<Result<_>>()?;
         self.states.extend(state);
+        for id in parameters.iter().filter(|_| operation.takes_blocks()) {
+            self.parameters[id.0].is_matrix |= self.parameters[id.0].shape.len() == 2;
+        }
         value.node = self.nodes.len();
         self.nodes.push(Node {
             operation: Some(operation),

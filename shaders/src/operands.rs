@@ -1,0 +1,165 @@
+//! The small generated functions by which an operation's WGSL reaches its operands.
+
+use neurula_tensor::{Buffer, DType, Operation, Program, Source, State, Step, View};
+
+use crate::{
+    blocks,
+    kernel::Kernel,
+    packing::{self, Packing},
+    source::{function, unit},
+};
+
+pub struct Operands<'a> {
+    pub program: &'a Program,
+    pub packing: &'a Packing,
+    pub step: &'a Step,
+    /// Whether the input and the output follow the intermediates, as in a rollout.
+    pub is_enclosed: bool,
+}
+
+impl Operands<'_> {
+    /// The kernel's text with the definitions that `common.wgsl` lists.
+    pub fn around(&self, kernel: &Kernel) -> String {
+        let Step { inputs, output, .. } = self.step;
+        let depth = inputs.first().map_or(0, |input| input.width);
+        let mut text = kernel.text.clone();
+        for (name, value) in [
+            ("WIDTH", output.width),
+            ("DEPTH", depth),
+            ("PARTS", self.step.parts),
+            ("LANES", kernel.lanes),
+            ("BLOCKS", kernel.blocks),
+        ] {
+            text += &format!("const ${name} = {value}u;\n");
+        }
+        for (index, &input) in inputs.iter().enumerate() {
+            text +=
+                &format!("fn $input{index}(at: At, i: u32) -> f32 {{ return {}; }}\n", self.element(input));
+        }
+        if let Some(projection) = self.step.projection {
+            text +=
+                &format!("fn $projected(at: At, i: u32) -> f32 {{ return {}; }}\n", self.element(projection));
+        }
+        for position in 0..2 {
+            text += &(self.accessors(position) + &self.noise(position)).replace('#', &position.to_string());
+        }
+        let store = format!("{} = {}(value);", self.element(*output), function(self.step.activation));
+        text += &format!("fn $emit(at: At, i: u32, value: f32) {{ if at.live {{ {store} }} }}\n");
+        if let Some(index) = self.step.state {
+            let (length, offset) = (self.packing.state_length, self.packing.state_offsets[index]);
+            let fixed = format!("at.slot * {length}u + {offset}u");
+            let (name, start) = match self.program.states[index] {
+                State::Cache { .. } if self.packing.fused => ("cache", fixed),
+                State::Cache { width, .. } => {
+                    ("cache", format!("at.slot * min(run.capacity, $WINDOW) * {width}u"))
+                }
+                State::Fixed(_) => ("state", fixed),
+            };
+            text += &format!("fn ${name}(at: At) -> u32 {{ return {start}; }}\n");
+        }
+        text
+    }
+
+    fn element(&self, View { buffer, stride, start, width }: View) -> String {
+        let start = if self.step.parts == 1 { format!("{start}u") } else { format!("at.part * {width}u") };
+        let intermediates = self.program.scratch.iter().sum::<usize>();
+        let enclosed = |offset: usize| format!("scratch[scratch_index(at, {offset}u, 0u) + {start} + i]");
+        match buffer {
+            Buffer::Input if self.is_enclosed => enclosed(intermediates),
+            Buffer::Output if self.is_enclosed => enclosed(intermediates + self.program.input_width),
+            Buffer::Input => format!("input[at.io * {stride}u + {start} + i]"),
+            Buffer::Output => format!("output[at.io * {stride}u + {start} + i]"),
+            Buffer::Scratch(index) => {
+                let offset: usize = self.program.scratch[..index].iter().sum();
+                format!("scratch[scratch_index(at, {offset}u, {stride}u) + {start} + i]")
+            }
+        }
+    }
+
+    /// The functions that read the parameter at `position`, with `#` for that.
+    fn accessors(&self, position: usize) -> String {
+        let functions = |four: &str, one: &str| {
+            format!(
+                "fn $parameter#(at: At, group: u32, column: u32) -> vec4f {{ return {four}; }}\n\
+                 fn $weight#(at: At, row: u32, column: u32) -> f32 {{ let group = row / 4u; return {one}; }}\n"
+            )
+        };
+        let Some(id) = packing::bound(self.step).get(position) else { return functions("vec4f()", "0.0") };
+        let parameter = &self.program.parameters[id.index()];
+        let (dtype, start) = (parameter.dtype, self.start(position));
+        if let Some(format) = dtype.blocks() {
+            return start + &blocks::accessors(format, parameter.matrix()[1]);
+        }
+        let binding = if self.packing.fused { usize::from(dtype != DType::F32) } else { position };
+        let words =
+            format!("weights{binding}[$start#(at) + column * {}u + group]", packing::pitch(parameter) / 4);
+        let one = match dtype {
+            DType::F32 => format!("bitcast<f32>({words}[row % 4u])"),
+            _ => format!("widen_{dtype}(vec2u({words}[row % 4u / 2u], 0u))[row % 2u]"),
+        };
+        let terms = "const $TERMS# = 1u;\n\
+                     fn $terms#(at: At, group: u32, k: u32) -> vec4f { return $input0(at, k) * $parameter#(at, group, k); }\n";
+        let terms = if self.step.operation.takes_blocks() { terms } else { "" };
+        let four = format!("widen_{dtype}({words})");
+        if self.packing.source != Source::Perturbed || parameter.is_matrix {
+            return start + &functions(&four, &one) + terms;
+        }
+        let noise = format!("(stream(at, $tensor#(at)), column * {}u +", parameter.matrix()[0]);
+        let four = format!("{four} + $scale#(at) * four_noises{noise} 4u * group)");
+        start + &functions(&four, &format!("{one} + $scale#(at) * noise{noise} row)"))
+    }
+
+    /// `$base#`, and what perturbed agents need for the parameter at `position`.
+    fn noise(&self, position: usize) -> String {
+        let Step { operation, projection, .. } = self.step;
+        let Some(id) = packing::bound(self.step).get(position) else { return String::new() };
+        let (parameter, mut text) = (&self.program.parameters[id.index()], String::new());
+        let meeting =
+            if let Operation::Project(meeting) = operation { Some(*meeting) } else { operation.meeting() };
+        if self.packing.source == Source::Perturbed {
+            let tensor = self.per_expert(position, |index| format!("{index}u"));
+            let learned = self.per_expert(position, |index| {
+                format!("{}.0", u8::from(self.program.parameters[index].is_learned()))
+            });
+            text += &format!("fn $tensor#(at: At) -> u32 {{ return {tensor}; }}\n");
+            text +=
+                &format!("fn $scale#(at: At) -> f32 {{ return perturbations[at.slot].z * {learned}; }}\n");
+        }
+        let Some(meeting) = meeting.filter(|_| parameter.is_matrix) else { return text };
+        let [rows, columns] = parameter.matrix();
+        let [input, output] = if meeting.meets_rows() { [0, rows] } else { [rows, 0] };
+        let mut base =
+            if matches!(operation, Operation::Gated(_)) { "vec4f()" } else { "$parameter1(at, group, 0u)" }
+                .to_owned();
+        if self.packing.source == Source::Perturbed {
+            text += &format!(
+                "const $FACTORS# = {}u;\nconst $INPUT_SIDE# = {input}u;\nconst $OUTPUT_SIDE# = {output}u;\n",
+                rows + columns
+            );
+        }
+        if projection.is_some() {
+            text += include_str!("wgsl/low_rank.wgsl");
+            base += " + $low_rank#(at, 4u * group)";
+        }
+        text + &format!("fn $base#(at: At, group: u32) -> vec4f {{ return {base}; }}\n")
+    }
+
+    /// An expression for `value` of the parameter at `position` or, if there are experts, of a row's.
+    fn per_expert(&self, position: usize, value: impl Fn(usize) -> String) -> String {
+        if !packing::has_experts(self.step) {
+            return value(self.step.parameters[position].index());
+        }
+        let values: Vec<_> = self.step.parameters.iter().map(|id| value(id.index())).collect();
+        format!("array({})[clamped($input1(at, 0u), {}u)]", values.join(", "), values.len())
+    }
+
+    /// The function that says where in its bank a row's values of a parameter start.
+    fn start(&self, position: usize) -> String {
+        let first = self.step.parameters[position].index();
+        let unit = unit(self.program.parameters[first].dtype);
+        let offset = self.per_expert(position, |index| format!("{}u", self.packing.places[index].1 / unit));
+        let bank = &self.packing.banks[self.packing.places[first].0];
+        let stride = if self.packing.source == Source::Own { bank.bytes / unit } else { 0 };
+        format!("fn $start#(at: At) -> u32 {{ return at.slot * {stride}u + {offset}; }}\n")
+    }
+}

@@ -1,0 +1,133 @@
+//! Whole episodes on the device: a small network and a task's step function as one shader.
+
+use neurula_tensor::{Program, Result, Rollout, ensure};
+
+use crate::{
+    Dispatch, Gpu,
+    backlog::record,
+    gpu::{MOST_WORKGROUPS, Uniform, uniform},
+    kernel::MOST_TURNS,
+    pool::Pool,
+    readback::Readback,
+    source::Shader,
+};
+
+/// The most steps in one dispatch. Drivers stop work that runs too long.
+const MOST_STEPS: usize = 1024;
+/// What the loops of a task's own functions may take in a step on a software GPU.
+const TASK_TURNS: usize = 64;
+
+/// What a stage keeps from one rollout to the next.
+pub struct Playground {
+    /// What the shader was made for: the task's source, and its steps, state and record.
+    made_for: (String, [usize; 3]),
+    shader: Shader,
+    pipeline: wgpu::ComputePipeline,
+    uniforms: wgpu::Buffer,
+    /// The starts, the records and the episodes under way.
+    buffers: [wgpu::Buffer; 3],
+    spare: Option<wgpu::Buffer>,
+}
+
+impl Playground {
+    /// The one in `kept`, if that fits the rollout.
+    pub fn of<'a>(
+        kept: &'a mut Option<Self>,
+        gpu: &Gpu,
+        (program, pool, lanes): (&Program, &Pool, usize),
+        rollout: &Rollout<'_>,
+    ) -> Result<&'a mut Self> {
+        let sizes = [rollout.steps, rollout.state, rollout.record(program.input_width)];
+        if let Some(fitting) =
+            kept.take().filter(|old| old.made_for.0 == rollout.source && old.made_for.1 == sizes)
+        {
+            return Ok(kept.insert(fitting));
+        }
+        let shader = Shader::rollout(program, &pool.packing, lanes, rollout);
+        Ok(kept.insert(Self {
+            made_for: (rollout.source.to_owned(), sizes),
+            pipeline: gpu.checked_pipeline(&shader.text)?,
+            shader,
+            uniforms: gpu.uniforms(1)?,
+            buffers: [
+                gpu.storage("the starts", 0)?,
+                gpu.storage("the scores", 0)?,
+                gpu.storage("the episodes", 0)?,
+            ],
+            spare: None,
+        }))
+    }
+
+    /// Each agent's record.
+    pub fn play(
+        &mut self,
+        gpu: &Gpu,
+        pool: &Pool,
+        nothing: &wgpu::Buffer,
+        rollout: &Rollout<'_>,
+    ) -> Result<Vec<f32>> {
+        let &Rollout { agents, episodes, steps, state, starts, has_own_starts, .. } = rollout;
+        let needed = state * episodes * if has_own_starts { agents } else { 1 };
+        ensure!(
+            starts.len() == needed,
+            Invalid,
+            "{} numbers are not the starts of the episodes",
+            starts.len()
+        );
+        let mut records = vec![0.0f32; agents * self.made_for.1[2]];
+        let [start_buffer, record_buffer, progress] = &mut self.buffers;
+        gpu.grow(start_buffer, "the starts", size_of_val(starts))?;
+        gpu.grow(record_buffer, "the scores", size_of_val(&records[..]))?;
+        gpu.grow(progress, "the episodes", 4 * agents * (state + 1))?;
+
+        let turns = self.shader.turns + 2 * state + TASK_TURNS;
+        let most_steps =
+            if gpu.is_software() { (MOST_TURNS / turns).clamp(1, MOST_STEPS) } else { MOST_STEPS };
+        let mut parts = Vec::new();
+        for (page, first) in (0..agents).step_by(pool.page_slots).enumerate() {
+            let count = pool.page_slots.min(agents - first);
+            for (episode, elapsed) in
+                (0..episodes).flat_map(|at| (0..steps).step_by(most_steps).map(move |step| (at, step)))
+            {
+                let (length, stride) =
+                    (most_steps.min(steps - elapsed), if has_own_starts { episodes } else { 0 });
+                parts.push((
+                    page,
+                    count,
+                    uniform(&[first, count, length, elapsed, 0, 0, 0, 0, episode, stride]),
+                ));
+            }
+        }
+        let uniforms: Vec<Uniform> = parts.iter().map(|part| part.2).collect();
+        if self.uniforms.size() < size_of_val(&uniforms[..]) as u64 {
+            self.uniforms = gpu.uniforms(uniforms.len())?;
+        }
+        let queue = gpu.queue()?;
+        queue.write_buffer(&self.uniforms, 0, bytemuck::cast_slice(uniforms.as_flattened()));
+        queue.write_buffer(start_buffer, 0, bytemuck::cast_slice(starts));
+
+        let common = gpu.bind(0, &[&self.uniforms, nothing, start_buffer, record_buffer, progress]);
+        let operands = pool.pages.iter().map(|page| {
+            let bank = page.banks.first().unwrap_or(nothing);
+            gpu.bind(1, &[&page.state, bank, bank, &page.perturbations])
+        });
+        let (operands, mut encoder) =
+            (operands.collect::<Vec<_>>(), gpu.device.create_command_encoder(&Default::default()));
+        let dispatch = |(index, &(page, count, _)): (usize, &(usize, usize, Uniform))| {
+            let workgroups = self.shader.workgroups(count, 1);
+            let down = workgroups.div_ceil(MOST_WORKGROUPS);
+            Dispatch {
+                pipeline: self.pipeline.clone(),
+                groups: vec![common.clone(), operands[page].clone()],
+                offset: Some((index * size_of::<Uniform>()) as u32),
+                workgroups: [workgroups.div_ceil(down) as u32, down as u32, 1],
+            }
+        };
+        record(&mut encoder, parts.iter().enumerate().map(dispatch));
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut records);
+        let readback =
+            Readback::start(gpu, encoder, &[(record_buffer, 0, bytes.len() as u64)], self.spare.take())?;
+        self.spare = Some(readback.finish(bytes)?);
+        Ok(records)
+    }
+}

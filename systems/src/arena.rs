@@ -1,0 +1,89 @@
+//! The members of a population on one device, outside any world, for measuring them as a whole.
+
+use std::sync::Arc;
+
+use neurula_layers::Backend;
+use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Stage, Tuning, ensure};
+
+use crate::{Blueprint, Hardware};
+
+/// A network's program with a slot for each member.
+pub struct Arena {
+    stage: Box<dyn Stage>,
+    program: Arc<Program>,
+    source: Source,
+    hardware: Hardware,
+    tuning: Tuning,
+    /// Of each shared tensor that the stage holds.
+    versions: Vec<u64>,
+}
+
+impl Arena {
+    /// If it `scores`, a step takes a token and the next, and gives the chance that the network sees for that.
+    pub fn new(
+        network: &Blueprint,
+        source: Source,
+        scores: bool,
+        backend: Backend,
+        hardware: &Hardware,
+    ) -> Result<Self> {
+        let (mut graph, mut output) = (network.lowered.graph.clone(), network.lowered.output);
+        if scores {
+            ensure!(network.input() == InputKind::Tokens, Invalid, "the network takes {}", network.input());
+            let (next, chances) = (graph.extend_input(&[1], true)?, graph.softmax(output)?);
+            output = graph.select(next, chances)?;
+        }
+        let (program, config) =
+            (Arc::new(Program::compile(&graph, output, 1..graph.node_count())), network.parts.config);
+        Ok(Self {
+            stage: hardware.device(backend)?.stage(program.clone(), source)?,
+            versions: vec![0; program.parameters.len()],
+            program,
+            source,
+            hardware: hardware.clone(),
+            tuning: Tuning { multi_core: config.multi_core, tile_size: config.tile_size },
+        })
+    }
+
+    /// Takes the shared weights of `network`, and the members' genomes or perturbations end to end.
+    pub fn load(&mut self, network: &Blueprint, members: usize, genomes: &[f32]) -> Result<()> {
+        self.hardware.enter(|| {
+            self.stage.reserve(members)?;
+            for (index, _) in self.program.used_parameters().filter(|_| self.source != Source::Own) {
+                let tensor = &network.lowered.tensors[index];
+                if self.versions[index] != tensor.version() {
+                    self.stage.set_weights(index, tensor)?;
+                    self.versions[index] = tensor.version();
+                }
+            }
+            if genomes.is_empty() {
+                Ok(())
+            } else {
+                self.stage.write_genomes(&Vec::from_iter(0..members as u32), genomes)
+            }
+        })
+    }
+
+    /// Every member's outputs for one sequence, from a clean state.
+    pub fn run(&mut self, members: usize, sequence: &[f32]) -> Result<Vec<f32>> {
+        let (slots, positions) = (Vec::from_iter(0..members as u32), vec![0; members]);
+        let steps = sequence.len() / self.program.input_width;
+        let batch = Batch { slots: &slots, positions: &positions, steps, tuning: self.tuning };
+        let (input, mut output) =
+            (sequence.repeat(members), vec![0.0; batch.rows() * self.program.output_width]);
+        self.hardware.enter(|| self.stage.run(&batch, &input, &mut output))?;
+        Ok(output)
+    }
+
+    /// See [`Stage::play`].
+    pub fn play(&mut self, members: usize, game: &Game<'_>) -> Result<()> {
+        self.stage.reserve(members)?;
+        self.hardware.enter(|| self.stage.play(members, self.tuning, game))
+    }
+
+    /// See [`Stage::roll_out`].
+    pub fn roll_out(&mut self, rollout: &Rollout<'_>) -> Result<Option<Vec<f32>>> {
+        self.stage.reserve(rollout.agents)?;
+        self.stage.roll_out(rollout)
+    }
+}
