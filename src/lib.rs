@@ -37,6 +37,7 @@
 //! | define a kind of layer | [`layers::Layer`], [`graph`] |
 //!
 //! The features `gpu`, `hub`, `text` and `cli` are on by default. Without them only the CPU runtime is built.
+//! The feature `mpi` spreads experiments over many machines.
 
 pub mod evolution;
 mod families;
@@ -65,7 +66,7 @@ pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Perturbatio
 pub use wgpu;
 
 #[doc(hidden)]
-pub use crate::files::write_atomically;
+pub use crate::files::{read_text, write_atomically};
 pub use crate::{
     files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors},
     model::{Model, Sequences},
@@ -99,5 +100,5 @@ pub mod prelude {
 
 /// Runs the examples of the manual as tests.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/simulation.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/simulation.md"))]
 struct Manual;

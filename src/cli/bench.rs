@@ -21,7 +21,7 @@ const SAMPLE_SECONDS: f64 = 0.02;
 #[derive(clap::Args)]
 pub struct Bench {
     workload: Name,
-    /// The population of a swarm [default: 1024]
+    /// The population [default: 1024, or 16 for `perturbed`]
     #[arg(long, value_name = "N", conflicts_with = "profile")]
     agents: Option<usize>,
     /// The network of `swarm` [default: standard]
@@ -45,7 +45,7 @@ pub struct Bench {
     /// The layers of a `decoder` [default: 1]
     #[arg(long, value_name = "N")]
     layers: Option<usize>,
-    /// The model for `prefill` and `decode` [default: a random one of SmolLM2-135M's shape]
+    /// The model for `prefill`, `decode` and `perturbed` [default: a random one of SmolLM2-135M's shape]
     #[arg(long, conflicts_with = "dtype")]
     model: Option<PathBuf>,
     /// Only these lines of `operators`
@@ -54,7 +54,7 @@ pub struct Bench {
     /// How the weights are stored: f32, f16, bf16 or, if they are shared, a block format such as q4_0 [default: f32]
     #[arg(long, value_parser = convert::dtype)]
     dtype: Option<DType>,
-    /// The samples to take the median of [default: 25, 5 for a whole model, or 500 with --churn]
+    /// The samples to take the median of [default: 25, 5 for a whole model, 9 for `perturbed`, or 500 with --churn]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     iters: Option<u32>,
     /// Keep inputs and outputs on the GPU, and queue the calls
@@ -99,6 +99,10 @@ enum Name {
     Prefill,
     /// 64 tokens one by one through a language model
     Decode,
+    /// An episode of Pendulum for each of many 3-32-32-1 tanh networks
+    Rollout,
+    /// 32 tokens through each of many perturbations of a language model, beside the same batch unperturbed
+    Perturbed,
 }
 
 fn profile_parser() -> impl TypedValueParser<Value = Profile> {
@@ -118,7 +122,11 @@ impl Bench {
         use Name::*;
         let swarms = (&[Swarm, MambaSwarm][..], "a swarm");
         let flags = [
-            ("--agents", self.agents.is_some(), swarms),
+            (
+                "--agents",
+                self.agents.is_some(),
+                (&[Swarm, MambaSwarm, Rollout, Perturbed][..], "a swarm, `rollout` and `perturbed`"),
+            ),
             ("--churn", self.churn.is_some(), swarms),
             ("--dead", self.dead.is_some(), swarms),
             ("--think-every", self.think_every.is_some(), swarms),
@@ -126,7 +134,11 @@ impl Bench {
             ("--profile", self.profile.is_some(), (&[Mamba, Linear, Attention], "a single layer")),
             ("--rows", self.rows.is_some(), (&[Projection], "`projection`")),
             ("--layers", self.layers.is_some(), (&[Decoder], "`decoder`")),
-            ("--model", self.model.is_some(), (&[Prefill, Decode], "`prefill` and `decode`")),
+            (
+                "--model",
+                self.model.is_some(),
+                (&[Prefill, Decode, Perturbed], "`prefill`, `decode` and `perturbed`"),
+            ),
             ("--only", !self.only.is_empty(), (&[Operators], "`operators`")),
         ];
         for (flag, is_given, (workloads, name)) in flags {
@@ -138,7 +150,8 @@ impl Bench {
 
     /// Each with the name and the value of its size.
     fn tasks(&self) -> Vec<(Task, &'static str, Value)> {
-        let (agents, profile) = (self.agents.unwrap_or(1024), self.profile.unwrap_or(PROFILES[2]));
+        let usual = if self.workload == Name::Perturbed { 16 } else { 1024 };
+        let (agents, profile) = (self.agents.unwrap_or(usual), self.profile.unwrap_or(PROFILES[2]));
         let (rows, layers) = (self.rows.unwrap_or(1), self.layers.unwrap_or(1));
         let (churn, dead) = (self.churn.unwrap_or(0.0), self.dead.unwrap_or(0.0));
         let swarm = |shape| {
@@ -156,6 +169,8 @@ impl Bench {
             Name::Decoder => (Task::Decoder(layers), "layers", layers.into()),
             Name::Prefill => (Task::Prefill(self.model.clone()), "tokens", PREFILL_TOKENS.into()),
             Name::Decode => (Task::Decode(self.model.clone()), "tokens", DECODE_TOKENS.into()),
+            Name::Rollout => (Task::Rollout(agents), "agents", agents.into()),
+            Name::Perturbed => (Task::Perturbed(agents, self.model.clone()), "agents", agents.into()),
             Name::Operators => {
                 let is_wanted =
                     |name: &str| self.only.is_empty() || self.only.iter().any(|only| only == name);
@@ -182,15 +197,29 @@ impl Bench {
         let (most_calls, iters) = match (self.churn, key) {
             (Some(_), _) => (1, 500),
             (None, "tokens") => (1, 5),
+            _ if self.workload == Name::Perturbed => (200, 9),
             _ => (200, 25),
         };
         let (start, mut calls) = (Instant::now(), 1);
         while start.elapsed().as_secs_f64() < WARM_UP_SECONDS {
             calls = ((SAMPLE_SECONDS / workload.time(calls)?) as u64).clamp(1, most_calls);
         }
-        let mut samples =
-            (0..self.iters.unwrap_or(iters)).map(|_| workload.time(calls)).collect::<Result<Vec<_>>>()?;
+        workload.baseline().map(|baseline| baseline.time(calls)).transpose()?;
+        let (mut samples, mut ratios) = (Vec::new(), Vec::new());
+        for _ in 0..self.iters.unwrap_or(iters) {
+            let seconds = workload.time(calls)?;
+            samples.push(seconds);
+            ratios.extend(
+                workload
+                    .baseline()
+                    .map(|baseline| baseline.time(calls))
+                    .transpose()?
+                    .map(|other| other / seconds),
+            );
+        }
         samples.sort_by(f64::total_cmp);
+        ratios.sort_by(f64::total_cmp);
+        let ratio = ratios.get(ratios.len() / 2);
         let percentile = |percent: usize| samples[(samples.len() * percent / 100).min(samples.len() - 1)];
         let [least, median, p99, most] = [0, 50, 99, 100].map(percentile);
         let error = (!self.no_validate).then(|| workload.validate()).transpose()?;
@@ -199,18 +228,20 @@ impl Bench {
         let (backend, name) = (workload.backend(), serde_json::json!(self.workload));
         let device = devices::name(&hardware, backend);
         if self.json {
-            let record = serde_json::json!({
+            let mut record = serde_json::json!({
                 "workload": name, key: size,
                 "backend": backend.to_string(), "device": device, "dtype": dtype, "resident": resident,
                 "seconds": median, "min_seconds": least, "p99_seconds": p99, "max_seconds": most,
                 "parameters": parameters, "relative_error": error,
             });
+            ratio.into_iter().for_each(|&ratio| record["relative_throughput"] = ratio.into());
             return print_json(out, &record);
         }
         let rate = size
             .as_f64()
             .filter(|_| key == "tokens")
-            .map(|tokens| format!("{:.1} tokens/s, ", tokens / median));
+            .map(|tokens| format!("{:.1} tokens/s, ", tokens / median))
+            .or(ratio.map(|ratio| format!("{ratio:.3} of the unperturbed throughput, ")));
         let (size, rate) =
             (size.as_str().map_or(format!("{size} {key}"), String::from), rate.unwrap_or_default());
         let checked = error.map_or("not validated".to_owned(), |error| format!("relative error {error:.1e}"));

@@ -5,9 +5,11 @@ mod convert;
 mod devices;
 mod diff;
 mod evolve;
+mod experiment_file;
 mod forward;
 mod generate;
 mod inspect;
+mod misspelling;
 mod table;
 
 use std::{

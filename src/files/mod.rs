@@ -12,7 +12,7 @@ pub mod recipe;
 mod safetensors;
 mod saved;
 mod snapshot;
-mod tensor_file;
+pub mod tensor_file;
 mod token_settings;
 pub mod vocabulary;
 
@@ -24,7 +24,7 @@ use std::{
 
 use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
 
-use self::tensor_file::{Outgoing, impostor};
+use self::tensor_file::impostor;
 pub use self::{
     checkpoint::Checkpoint,
     convert::{Conversion, Converted},
@@ -32,12 +32,20 @@ pub use self::{
     gguf::{Entry, Metadata},
     json::Json,
     pretokenizer::Pretokenizer,
-    saved::save,
+    saved::{Saved, save},
     snapshot::{Restored, Snapshot},
-    tensor_file::{TensorFile, Tensors, save_tensors},
+    tensor_file::{Outgoing, TensorFile, Tensors, save_tensors},
     token_settings::TokenSettings,
     vocabulary::Vocabulary,
 };
+
+/// What the name of a file that is being written starts with.
+pub const TEMPORARY: &str = ".neurula-";
+
+/// A file of UTF-8 or UTF-16 text, without its byte-order mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    Asset::open(path)?.text()
+}
 
 fn read_to_end(mut reader: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -73,7 +81,7 @@ pub fn write_atomically<E: Into<Error>>(
         // A temporary file is private; the result should have the permissions of any new file.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut file = builder.prefix(".neurula-").tempfile_in(folder)?;
+        let mut file = builder.prefix(TEMPORARY).tempfile_in(folder)?;
         write(&mut file).map_err(Into::into)?;
         file.as_file().sync_all()?;
         file.persist(&path).map(drop).map_err(|error| error.error.into())

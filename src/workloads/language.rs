@@ -21,7 +21,7 @@ use crate::{
 pub const PREFILL_TOKENS: usize = 128;
 pub const DECODE_TOKENS: usize = 64;
 /// The tokens that are checked. The reference takes a second for each billion parameters of each.
-const CHECKED_TOKENS: usize = 6;
+pub const CHECKED_TOKENS: usize = 6;
 /// Errors add up over the layers of a whole model.
 const MODEL_TOLERANCE: f64 = 1e-4;
 const EIGHT_BIT_MODEL_TOLERANCE: f64 = 0.1;
@@ -77,6 +77,22 @@ fn random_model(dtype: DType) -> Result<Blueprint> {
     network.build_from(Fill::From(&|name| tensors.get(name).cloned()))
 }
 
+/// That of `source`, or else a random one in `dtype`.
+pub fn model(source: Option<&Path>, dtype: DType) -> Result<Blueprint> {
+    source.map_or_else(
+        || random_model(dtype),
+        |source| Checkpoint::open(source)?.blueprint(&Registry::default()),
+    )
+}
+
+pub fn tolerance(model: &Blueprint, backend: Backend) -> f64 {
+    if model.rounds_activations() && backend == Backend::Cpu {
+        EIGHT_BIT_MODEL_TOLERANCE
+    } else {
+        MODEL_TOLERANCE
+    }
+}
+
 pub struct Tokens {
     model: Model,
     ids: Array2<u32>,
@@ -86,10 +102,7 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn new(source: Option<&Path>, count: usize, piece: usize, setting: Setting) -> Result<Self> {
-        let network = match source {
-            Some(source) => Checkpoint::open(source)?.blueprint(&Registry::default())?,
-            None => random_model(setting.dtype)?,
-        };
+        let network = model(source, setting.dtype)?;
         let size = network.vocabulary().unwrap_or(1) as u64;
         let ids =
             Array2::from_shape_fn((1, count), |(_, step)| (Noise::new(5).bits(step as u64) % size) as u32);
@@ -118,8 +131,7 @@ impl Trial for Tokens {
     }
 
     fn tolerance(&self) -> f64 {
-        let is_rounded = self.model.blueprint().rounds_activations() && self.backend() == Backend::Cpu;
-        if is_rounded { EIGHT_BIT_MODEL_TOLERANCE } else { MODEL_TOLERANCE }
+        tolerance(self.model.blueprint(), self.backend())
     }
 
     fn backend(&self) -> Backend {

@@ -1,5 +1,6 @@
 //! The workloads of `neurula bench` and `cargo bench`. They use the public API and the real schedule.
 
+mod evolution;
 mod language;
 mod operators;
 mod swarm;
@@ -62,6 +63,10 @@ pub enum Task {
     Prefill(Option<PathBuf>),
     /// Tokens one by one, likewise.
     Decode(Option<PathBuf>),
+    /// An episode of Pendulum for each of this many members.
+    Rollout(usize),
+    /// A short text for each of this many perturbations of this model, or of a random one.
+    Perturbed(usize, Option<PathBuf>),
 }
 
 /// Where and how a task runs.
@@ -83,6 +88,11 @@ pub trait Trial {
     /// Waits for the calls that were only queued.
     fn wait(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// The work that it is measured against.
+    fn baseline(&mut self) -> Option<&mut dyn Trial> {
+        None
     }
 
     /// Against plain `f64` loops, on a sample.
@@ -119,7 +129,14 @@ impl Task {
     pub fn prepare(&self, setting: Setting) -> Result<Box<dyn Trial>> {
         ensure!(
             !(setting.resident || setting.late)
-                || !matches!(self, Self::Operator(_) | Self::Prefill(_) | Self::Decode(_)),
+                || !matches!(
+                    self,
+                    Self::Operator(_)
+                        | Self::Prefill(_)
+                        | Self::Decode(_)
+                        | Self::Rollout(_)
+                        | Self::Perturbed(..)
+                ),
             Invalid,
             "this workload waits for its outputs on the host, so it cannot be resident or late"
         );
@@ -134,6 +151,10 @@ impl Task {
             Self::Attention(profile) => {
                 let attention = Attention::new(profile.width.div_ceil(64)).rope(Rope::new(10_000.0));
                 Box::new(Workload::layer(attention.into(), profile, setting)?)
+            }
+            Self::Rollout(agents) => Box::new(evolution::Rollout::new(agents, &setting)?),
+            Self::Perturbed(agents, ref model) => {
+                Box::new(evolution::Reading::new(model.as_deref(), agents, &setting)?)
             }
             Self::Projection(rows) => Box::new(Rotation::new(rows, &setting)?),
             Self::Operator(operator) => operator.prepare(&setting)?,

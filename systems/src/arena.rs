@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use neurula_layers::Backend;
-use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Stage, Tuning, ensure};
+use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Stage, Tuning};
 
 use crate::{Blueprint, Hardware};
 
@@ -12,6 +12,7 @@ pub struct Arena {
     stage: Box<dyn Stage>,
     program: Arc<Program>,
     source: Source,
+    backend: Backend,
     hardware: Hardware,
     tuning: Tuning,
     /// Of each shared tensor that the stage holds.
@@ -19,17 +20,10 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// If it `scores`, a step takes a token and the next, and gives the chance that the network sees for that.
-    pub fn new(
-        network: &Blueprint,
-        source: Source,
-        scores: bool,
-        backend: Backend,
-        hardware: &Hardware,
-    ) -> Result<Self> {
+    /// A step of a network for tokens takes a token and the next, and gives the chance that it sees for that.
+    pub fn new(network: &Blueprint, source: Source, backend: Backend, hardware: &Hardware) -> Result<Self> {
         let (mut graph, mut output) = (network.lowered.graph.clone(), network.lowered.output);
-        if scores {
-            ensure!(network.input() == InputKind::Tokens, Invalid, "the network takes {}", network.input());
+        if network.input() == InputKind::Tokens {
             let (next, chances) = (graph.extend_input(&[1], true)?, graph.softmax(output)?);
             output = graph.select(next, chances)?;
         }
@@ -40,9 +34,15 @@ impl Arena {
             versions: vec![0; program.parameters.len()],
             program,
             source,
+            backend,
             hardware: hardware.clone(),
             tuning: Tuning { multi_core: config.multi_core, tile_size: config.tile_size },
         })
+    }
+
+    /// Whether [`Arena::roll_out`] is worth trying.
+    pub fn is_on_gpu(&self) -> bool {
+        self.backend == Backend::Gpu
     }
 
     /// Takes the shared weights of `network`, and the members' genomes or perturbations end to end.

@@ -2,12 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use neurula::{
-    Checkpoint, Noise,
-    evolution::{CartPole, Task},
-    ndarray::Array3,
-    prelude::*,
-};
+use neurula::{Checkpoint, prelude::*};
 use serde_json::{Value, json};
 
 use crate::{files::llama, support::*};
@@ -51,33 +46,8 @@ pub fn command(folder: impl AsRef<Path>, line: &str) -> Command {
     command
 }
 
-fn run(folder: impl AsRef<Path>, line: &str) -> Outcome {
+pub fn run(folder: impl AsRef<Path>, line: &str) -> Outcome {
     Outcome::of(&mut command(folder, line))
-}
-
-#[test]
-fn evolve_writes_a_champion_that_balances_and_is_the_same_on_any_threads() {
-    let folder = tempfile::tempdir().unwrap();
-    assert_mentions(run(&folder, "evolve cartpole --seed 3").success(), &["500.0", "cartpole-1"]);
-    run(&folder, "evolve cartpole --seed 3 --threads 1 --out again").success();
-    let [first, again] =
-        ["runs/cartpole-1", "again"].map(|run| folder.path().join(run).join("best.safetensors"));
-    assert_eq!(fs::read(&first).unwrap(), fs::read(again).unwrap());
-
-    let (mut model, mut game) = (Model::load(&first).unwrap(), CartPole::start(Noise::new(12345)));
-    for step in 0..475 {
-        let mut seen = Array3::zeros((1, 1, 4));
-        game.observe(seen.as_slice_mut().unwrap());
-        game.act(model.forward(seen.view()).unwrap().as_slice().unwrap());
-        assert!(!game.is_over(), "it fell at step {step}");
-    }
-
-    run(&folder, "evolve cartpole --out again").assert_fails(&["again", "already holds a run"]);
-    run(&folder, "evolve cartpole --generations 2").success();
-    assert_eq!(
-        fs::read_to_string(folder.path().join("runs/cartpole-2/metrics.csv")).unwrap().lines().count(),
-        3
-    );
 }
 
 #[test]

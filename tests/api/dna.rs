@@ -164,13 +164,3 @@ fn a_diff_lists_what_is_unmatched_and_skips_what_is_not_finite() {
     assert_eq!((odd.changed, odd.non_finite, odd.relative_l2, odd.cosine), (1, 2, Some(0.0), 1.0));
     assert_eq!((zero.relative_l2, zero.cosine), (None, 0.0));
 }
-
-#[test]
-fn the_genetic_algorithm_keeps_its_best_and_ranks_nan_last() {
-    let members: Vec<_> = (0..4).map(|seed| stateful().seed(seed).build().unwrap().genome()).collect();
-    let mut strategy = neurula::evolution::Genetic::new(members.clone(), 0.1, 0).unwrap();
-    assert_mentions(strategy.tell(&[f32::NAN; 4]).unwrap_err(), &["NaN"]);
-    strategy.tell(&[-5.0, f32::NAN, -1.0, -9.0]).unwrap();
-    assert_eq!(strategy.ask()[..2], [members[2].clone(), members[0].clone()]);
-    assert!(!members.contains(&strategy.ask()[2]) && strategy.ask()[2] != strategy.ask()[3]);
-}

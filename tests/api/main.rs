@@ -7,6 +7,9 @@ mod command_line;
 mod custom_layer;
 mod dispatch;
 mod dna;
+#[cfg(feature = "cli")]
+mod evolve;
+mod experiments;
 mod families;
 mod files;
 mod gguf;
@@ -19,6 +22,7 @@ mod quantized;
 #[cfg(feature = "gpu")]
 mod resident;
 mod snapshots;
+mod strategies;
 mod support;
 #[cfg(feature = "text")]
 mod text;

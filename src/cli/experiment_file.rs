@@ -1,0 +1,235 @@
+//! Experiment files. docs/evolution.md lists their keys.
+
+use std::path::{Path, PathBuf};
+
+use neurula::{
+    Activation, Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Result,
+    evolution::{self, Budget, Dataset, Environment, Settings, Task, Text},
+    layers::{self, Block, Registry},
+    read_text,
+    text::Tokenizer,
+};
+use neurula_tensor::{Context, ensure};
+use serde::Deserialize;
+
+use crate::misspelling;
+
+const VERSION: i64 = 1;
+/// The tokens of a text that is read without a tokenizer.
+const BYTES: usize = 256;
+
+/// The experiments that have a name.
+pub const BUILT_IN: [(&str, &str); 5] = [
+    ("cartpole", include_str!("../../examples/experiments/cartpole.toml")),
+    ("cartpole-blind", include_str!("../../examples/experiments/cartpole-blind.toml")),
+    ("acrobot", include_str!("../../examples/experiments/acrobot.toml")),
+    ("mountain-car", include_str!("../../examples/experiments/mountain-car.toml")),
+    ("pendulum", include_str!("../../examples/experiments/pendulum.toml")),
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExperimentFile {
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+    #[serde(default)]
+    pub seed: u64,
+    task: TaskTable,
+    network: NetworkTable,
+    #[serde(default)]
+    pub strategy: Settings,
+    #[serde(default)]
+    pub budget: Budget,
+    #[serde(skip)]
+    source: (PathBuf, String),
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "name", rename_all = "kebab-case", deny_unknown_fields)]
+enum TaskTable {
+    Cartpole {},
+    CartpoleBlind {},
+    Acrobot {},
+    MountainCar {},
+    Pendulum {},
+    Dataset { file: PathBuf, held_out: Option<f64> },
+    Text { file: PathBuf, held_out: Option<f64>, window: Option<usize>, bytes: Option<bool> },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct NetworkTable {
+    model: Option<PathBuf>,
+    layers: Vec<LayerTable>,
+    frozen: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+enum LayerTable {
+    Normalizer {},
+    Linear { outputs: Option<usize>, activation: Option<Activation>, bias: Option<bool> },
+    Mamba { state: Option<usize>, expand: Option<usize>, convolution: Option<usize> },
+    Gru { hidden: usize },
+    Lstm { hidden: usize },
+    Attention { heads: usize, window: Option<usize> },
+    Embedding { width: usize },
+    RmsNorm {},
+    LayerNorm {},
+    Residual { layers: Vec<LayerTable> },
+}
+
+impl LayerTable {
+    /// `needed` is the number of outputs that the task takes.
+    fn block(&self, needed: usize) -> Block {
+        use layers::*;
+        match *self {
+            Self::Normalizer {} => Normalizer::new().into(),
+            Self::Linear { outputs, activation, bias } => Linear::new(outputs.unwrap_or(needed))
+                .activation(activation.unwrap_or_default())
+                .bias(bias.unwrap_or(true))
+                .into(),
+            Self::Mamba { state, expand, convolution } => {
+                let mamba = state.into_iter().fold(Mamba::new(), Mamba::state);
+                convolution
+                    .into_iter()
+                    .fold(expand.into_iter().fold(mamba, Mamba::expand), Mamba::convolution)
+                    .into()
+            }
+            Self::Gru { hidden } => Gru::new(hidden).into(),
+            Self::Lstm { hidden } => Lstm::new(hidden).into(),
+            Self::Attention { heads, window } => {
+                window.into_iter().fold(Attention::new(heads).rope(Rope::new(1e4)), Attention::window).into()
+            }
+            Self::Embedding { width } => Embedding::new(BYTES, width).into(),
+            Self::RmsNorm {} => RmsNorm::new().into(),
+            Self::LayerNorm {} => LayerNorm::new().into(),
+            Self::Residual { ref layers } => {
+                layers.iter().fold(Residual::new().into(), |all: Block, layer| all.layer(layer.block(needed)))
+            }
+        }
+    }
+}
+
+/// A task, and the input and the outputs of a network for it.
+type Shaped = (Box<dyn Task>, InputKind, usize);
+
+fn shaped(environment: impl Environment + 'static) -> Shaped {
+    let (input, outputs) = (InputKind::Features(environment.observations()), environment.actions());
+    (Box::new(environment), input, outputs)
+}
+
+impl ExperimentFile {
+    /// The built-in experiment of that name, or else a file.
+    pub fn open(source: &Path) -> Result<Self> {
+        let name = source.to_string_lossy();
+        let text = match BUILT_IN.iter().find(|entry| entry.0.eq_ignore_ascii_case(&name)) {
+            Some((_, text)) => (*text).to_owned(),
+            None if source.exists() || source.extension().is_some() => read_text(source)?,
+            None => {
+                let names = BUILT_IN.map(|entry| entry.0);
+                let (hint, names) = (misspelling::hint(&name, names), names.join(", "));
+                return Err(Error::Missing(format!(
+                    "`{name}` is neither a file nor one of the tasks {names}{hint}"
+                )));
+            }
+        };
+        Self::parse(source, text).in_file(source)
+    }
+
+    fn parse(path: &Path, text: String) -> Result<Self> {
+        let refusal = |error: toml::de::Error| {
+            misspelling::located(&text, error.span().map_or(0, |span| span.start), error.message())
+        };
+        let table: toml::Table = text.parse().map_err(refusal)?;
+        if let Some(version) =
+            table.get("version").and_then(toml::Value::as_integer).filter(|&version| version != VERSION)
+        {
+            return Err(misspelling::located(
+                &text,
+                0,
+                &format!("`version` is {version}, and this neurula reads {VERSION}"),
+            ));
+        }
+        let file: Self = toml::from_str(&text).map_err(refusal)?;
+        let file = Self { source: (path.to_owned(), text), ..file };
+        file.within("strategy", file.strategy.check())?;
+        file.within("budget", file.budget.check())?;
+        Ok(file)
+    }
+
+    /// Gives an error the line of the key that it names, or else that of the table.
+    fn within<T>(&self, table: &str, result: Result<T>) -> Result<T> {
+        let text = &self.source.1;
+        result.map_err(|error| {
+            misspelling::located(text, misspelling::find(text, 0, table).unwrap_or(0), &error.to_string())
+        })
+    }
+
+    /// A path in the file counts from the file's folder.
+    fn beside(&self, path: &Path) -> PathBuf {
+        self.source.0.with_file_name(path)
+    }
+
+    /// `seed` draws the network's first weights.
+    pub fn build(&self, seed: u64) -> Result<(Box<dyn Task>, Blueprint)> {
+        // A model that is not there may be a hub id.
+        let open = |model: &PathBuf| {
+            Checkpoint::open(Some(self.beside(model)).filter(|path| path.exists()).as_ref().unwrap_or(model))
+        };
+        let attempt = || -> Result<_> {
+            let model = self.within("model", self.network.model.as_ref().map(open).transpose())?;
+            let (task, input, outputs) = self.within("task", self.task(model.as_ref()))?;
+            let network = self.network(model.as_ref(), NetworkBuilder::new(input).seed(seed), outputs);
+            let network =
+                self.within("network", network.and_then(|network| task.check(&network).map(|()| network)))?;
+            Ok((task, self.within("frozen", network.freeze(&self.network.frozen))?))
+        };
+        attempt().in_file(&self.source.0)
+    }
+
+    fn task(&self, model: Option<&Checkpoint>) -> Result<Shaped> {
+        Ok(match &self.task {
+            TaskTable::Cartpole {} => shaped(evolution::CartPole),
+            TaskTable::CartpoleBlind {} => shaped(evolution::BlindCartPole),
+            TaskTable::Acrobot {} => shaped(evolution::Acrobot),
+            TaskTable::MountainCar {} => shaped(evolution::MountainCar),
+            TaskTable::Pendulum {} => shaped(evolution::Pendulum),
+            TaskTable::Dataset { file, held_out } => {
+                let dataset = Dataset::open(self.beside(file), held_out.unwrap_or(0.1))?;
+                let (input, outputs) = (InputKind::Features(dataset.features()), dataset.outputs());
+                (Box::new(dataset), input, outputs)
+            }
+            TaskTable::Text { file, held_out, window, bytes } => {
+                let text = read_text(&self.beside(file))?;
+                let tokens = match model.filter(|_| *bytes != Some(true)) {
+                    Some(model) => Tokenizer::of(model)?.encode(&text)?,
+                    None => text.bytes().map(u32::from).collect(),
+                };
+                (
+                    Box::new(Text::new(tokens, window.unwrap_or(32), held_out.unwrap_or(0.1))?),
+                    InputKind::Tokens,
+                    BYTES,
+                )
+            }
+        })
+    }
+
+    fn network(
+        &self,
+        model: Option<&Checkpoint>,
+        empty: NetworkBuilder,
+        outputs: usize,
+    ) -> Result<Blueprint> {
+        let layers = &self.network.layers;
+        ensure!(
+            model.is_some() == layers.is_empty(),
+            Invalid,
+            "a network needs either `layers` or a `model`"
+        );
+        match model {
+            Some(model) => model.blueprint(&Registry::default()),
+            None => layers.iter().fold(empty, |network, layer| network.layer(layer.block(outputs))).build(),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Errors in what people type: the line, and what they probably meant.
+
+use neurula::Error;
+
+/// The nearest of `known`, as the end of a sentence, if one is near.
+pub fn hint<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let word = word.to_lowercase();
+    let distances = known.into_iter().map(|other| (strsim::damerau_levenshtein(&word, other), other));
+    let nearest = distances.min().filter(|&(distance, _)| distance <= 1 + word.len() / 3);
+    nearest.map(|(_, other)| format!("; did you mean `{other}`?")).unwrap_or_default()
+}
+
+/// Where `word` first stands in `text` from `start` on, outside comments.
+pub fn find(text: &str, start: usize, word: &str) -> Option<usize> {
+    let is_part = |character: char| character.is_alphanumeric() || "_-".contains(character);
+    text.match_indices(word).map(|(at, _)| at).find(|&at| {
+        let before = text[..at].rsplit('\n').next().unwrap_or_default();
+        at >= start
+            && !before.contains('#')
+            && !before.ends_with(is_part)
+            && !text[at + word.len()..].starts_with(is_part)
+    })
+}
+
+/// `message` is about the part of `text` that begins at `start`. If it quotes words, the first is the culprit, and
+/// any others are what was expected.
+pub fn located(text: &str, start: usize, message: &str) -> Error {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let culprit = quoted
+        .next()
+        .filter(|word| word.starts_with(char::is_alphanumeric) && !message.starts_with("missing"));
+    let at = culprit.and_then(|word| find(text, start, word)).unwrap_or(start);
+    let hint =
+        culprit.filter(|_| message.starts_with("unknown")).map(|word| hint(word, quoted)).unwrap_or_default();
+    let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+    Error::Format(format!("line {line}: {}{hint}", message.trim().replace('\n', "; ")))
+}

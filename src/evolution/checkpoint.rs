@@ -1,0 +1,139 @@
+//! What a run has achieved, and the file that keeps it. docs/formats.md gives the format.
+
+use std::path::{Path, PathBuf};
+
+use bytemuck::cast_slice_mut;
+use neurula_tensor::{Context, ensure};
+use serde_json::{Value, json};
+
+use super::{Generation, Numbers, Space, Strategy};
+use crate::{
+    Checkpoint, DType, Error, Metadata, Result, Tensor,
+    files::{Entry, Outgoing, tensor_file},
+};
+
+const KEY: &str = "neurula.run";
+const VERSION: u32 = 1;
+const HISTORY: &str = "history";
+const COLUMNS: usize = 5;
+/// The entry of the metadata with the CRC-32 of the rest.
+const CHECKSUM: &str = "checksum";
+
+pub struct Progress {
+    pub strategy: Box<dyn Strategy>,
+    /// For the normaliser.
+    pub sums: Vec<f64>,
+    pub champion: Vec<f32>,
+    /// The sums that the champion's normaliser was fitted to.
+    pub champion_sums: Vec<f64>,
+    /// The champion's fitness in its trial.
+    pub record: f64,
+    pub history: Vec<Generation>,
+}
+
+pub struct Stored {
+    pub path: PathBuf,
+    pub identity: Value,
+    checksum: Value,
+    file: Checkpoint,
+}
+
+impl Stored {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = Checkpoint::open(path)?;
+        let read = || {
+            let mut entry: Value = serde_json::from_str(&file.metadata().require::<String>(KEY)?)
+                .map_err(|error| Error::Format(format!("it is damaged: {error}")))?;
+            let version = &entry["version"];
+            ensure!(
+                *version == VERSION,
+                Unsupported,
+                "it has format version {version}, and this neurula reads {VERSION}; upgrade neurula"
+            );
+            Ok((entry["experiment"].take(), entry[CHECKSUM].take()))
+        };
+        let (identity, checksum) = read().in_file(path)?;
+        Ok(Self { path: path.to_owned(), identity, checksum, file })
+    }
+
+    fn bytes(&self, name: &str) -> Result<&[u8]> {
+        self.file
+            .tensor(name)
+            .map(Tensor::bytes)
+            .ok_or_else(|| Error::Missing(format!("tensor `{name}` is missing")))
+    }
+}
+
+impl Progress {
+    pub fn new(strategy: Box<dyn Strategy>, space: &Space, sums: usize) -> Self {
+        let (sums, champion) = (vec![0.0; sums], space.start().to_vec());
+        Self { strategy, champion_sums: sums.clone(), sums, champion, record: f64::NAN, history: Vec::new() }
+    }
+
+    /// All but the history.
+    fn arrays(&mut self) -> Vec<(String, DType, &mut [u8])> {
+        let own = [
+            ("sums", Numbers::F64(&mut self.sums)),
+            ("champion.values", Numbers::F32(&mut self.champion)),
+            ("champion.sums", Numbers::F64(&mut self.champion_sums)),
+            ("champion.fitness", Numbers::F64(std::slice::from_mut(&mut self.record))),
+        ];
+        let strategy =
+            self.strategy.state().into_iter().map(|(name, numbers)| (format!("strategy.{name}"), numbers));
+        let all = own.into_iter().map(|(name, numbers)| (name.to_owned(), numbers)).chain(strategy);
+        all.map(|(name, numbers)| match numbers {
+            Numbers::F32(values) => (name, DType::F32, cast_slice_mut(values)),
+            Numbers::F64(values) => (name, DType::F64, cast_slice_mut(values)),
+            Numbers::Count(count) => (name, DType::I64, bytemuck::bytes_of_mut(count)),
+        })
+        .collect()
+    }
+
+    pub fn hash(&mut self, identity: &Value) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(identity.to_string().as_bytes());
+        hasher.update(&(self.history.len() as u64).to_le_bytes());
+        self.arrays().iter().for_each(|(.., bytes)| hasher.update(bytes));
+        hasher.finalize()
+    }
+
+    pub fn save(&mut self, identity: &Value, path: &Path) -> Result<()> {
+        let row = |at: &Generation| [at.best, at.mean, at.champion, at.diversity, at.failures as f64];
+        let history = self.history.iter().flat_map(row).flat_map(f64::to_le_bytes).collect();
+        let mut tensors = vec![(
+            HISTORY.to_owned(),
+            Tensor::from_bytes(&[self.history.len(), COLUMNS], DType::F64, history)?,
+        )];
+        for (name, dtype, bytes) in self.arrays() {
+            tensors.push((name, Tensor::from_bytes(&[bytes.len() / dtype.bytes(1)], dtype, bytes.to_vec())?));
+        }
+        let (mut metadata, entry) = (
+            Metadata::default(),
+            json!({ "version": VERSION, "experiment": identity, CHECKSUM: self.hash(identity) }),
+        );
+        metadata.set(KEY, Entry::Text(entry.to_string()));
+        tensor_file::write(&metadata, &Vec::from_iter(tensors.into_iter().map(Outgoing::unchanged)), path)
+    }
+
+    pub fn restore(&mut self, stored: &Stored, identity: &Value) -> Result<()> {
+        // Another seed gives another network too, and is the likelier cause.
+        let keys = ["task", "seed"]
+            .into_iter()
+            .chain(identity.as_object().into_iter().flatten().map(|entry| &**entry.0));
+        for (key, then, now) in keys.map(|key| (key, &stored.identity[key], &identity[key])) {
+            ensure!(then == now, Invalid, "the run has {key} {then}, and cannot be resumed with {now}");
+        }
+        for (name, _, bytes) in self.arrays() {
+            let source = stored.bytes(&name)?;
+            ensure!(source.len() == bytes.len(), Format, "it is damaged: tensor `{name}` has another length");
+            bytes.copy_from_slice(source);
+        }
+        let values: Vec<f64> = bytemuck::pod_collect_to_vec(stored.bytes(HISTORY)?);
+        let generation = |(number, &[best, mean, champion, diversity, failures]): (u64, &[f64; COLUMNS])| {
+            Generation { number, best, mean, champion, diversity, failures: failures as usize }
+        };
+        self.history = (1..).zip(values.as_chunks().0).map(generation).collect();
+        ensure!(stored.checksum == self.hash(identity), Format, "it is damaged: its checksum is wrong");
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! An experiment as its user sets it up.
+
+use std::{
+    path::Path,
+    sync::{Arc, atomic::AtomicBool},
+    time::Instant,
+};
+
+use neurula_tensor::ensure;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Cluster, Settings, Space, Strategy, Task, folder::Folder, run::Run};
+use crate::{Backend, Blueprint, Hardware, Result};
+
+const MOST_EPISODES: u64 = 1 << 20;
+
+/// How much an experiment measures, and when it ends.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Budget {
+    /// The total to reach, resumed or not: 100.
+    pub generations: u64,
+    /// The run ends sooner if its champion scores this.
+    pub target: Option<f64>,
+    /// The episodes of each member in a generation: 4.
+    pub episodes: usize,
+    /// The episodes on which a contender is compared with the champion: 100.
+    pub trials: usize,
+    /// The generations from one contender to the next: 1.
+    pub trial_interval: u64,
+    /// The time from one checkpoint to the next: 30. With 0, every generation has one.
+    pub checkpoint_seconds: u64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(100)
+    }
+}
+
+impl Budget {
+    /// This many generations, and otherwise the defaults.
+    pub fn new(generations: u64) -> Self {
+        Self {
+            generations,
+            target: None,
+            episodes: 4,
+            trials: 100,
+            trial_interval: 1,
+            checkpoint_seconds: 30,
+        }
+    }
+
+    /// Fails if a value is out of range.
+    pub fn check(&self) -> Result<()> {
+        for (name, value, most) in [
+            ("generations", self.generations, u32::MAX.into()),
+            ("episodes", self.episodes as u64, MOST_EPISODES),
+            ("trials", self.trials as u64, MOST_EPISODES),
+            ("trial_interval", self.trial_interval, u32::MAX.into()),
+        ] {
+            ensure!((1..=most).contains(&value), Invalid, "`{name}` must be from 1 to {most}, not {value}");
+        }
+        ensure!(self.target.is_none_or(f64::is_finite), Invalid, "`target` must be a finite number");
+        Ok(())
+    }
+}
+
+/// The raw fitnesses of one generation.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Generation {
+    /// Counted from 1.
+    pub number: u64,
+    /// That of its best member.
+    pub best: f64,
+    /// The mean of those that did not fail.
+    pub mean: f64,
+    /// That of the champion so far, on the trial episodes.
+    pub champion: f64,
+    /// See [`Strategy::diversity`].
+    pub diversity: f64,
+    /// The members whose fitness was NaN.
+    pub failures: usize,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The best network, with its normaliser.
+    pub champion: Blueprint,
+    /// Its fitness on episodes that played no part in training or in choosing it.
+    pub score: f64,
+    /// That of the network that the experiment started from, on the same episodes.
+    pub baseline: f64,
+    /// Every generation, also those from before it was resumed.
+    pub history: Vec<Generation>,
+    /// Where it ran.
+    pub backend: Backend,
+    /// Whether it was stopped before its budget was spent.
+    pub is_interrupted: bool,
+    /// Why a member failed, if one did in this process.
+    pub failure: Option<String>,
+}
+
+type Build<'a> = Box<dyn Fn(&Space, u64) -> Result<Box<dyn Strategy>> + 'a>;
+
+/// A network, a task and a strategy. The same ones with the same seed give the same files, byte for byte, on one
+/// backend and instruction set: with any number of threads or ranks, and however often the run is resumed.
+pub struct Experiment<'a> {
+    pub(super) network: Blueprint,
+    pub(super) task: &'a dyn Task,
+    /// What a checkpoint says about the strategy, and how to make it.
+    pub(super) strategy: (Value, Build<'a>),
+    pub(super) budget: Budget,
+    pub(super) seed: u64,
+    pub(super) backend: Backend,
+    pub(super) hardware: Hardware,
+    pub(super) stop: Arc<AtomicBool>,
+    resumes: bool,
+    cluster: Option<&'a Cluster>,
+    on_generation: Box<dyn Fn(&Generation) + 'a>,
+}
+
+fn built_in<'a>(settings: Settings) -> (Value, Build<'a>) {
+    (json!(settings), Box::new(move |space, seed| settings.build(space, seed)))
+}
+
+impl<'a> Experiment<'a> {
+    /// Evolves the layers of `network` that are not [frozen](Blueprint::freeze), from their current values. If
+    /// its first layer is a normaliser, that follows the observations.
+    pub fn new(network: Blueprint, task: &'a dyn Task) -> Self {
+        Self {
+            network,
+            task,
+            strategy: built_in(Settings::default()),
+            budget: Budget::default(),
+            seed: 0,
+            backend: Backend::Auto,
+            hardware: Hardware::default(),
+            stop: Arc::default(),
+            resumes: false,
+            cluster: None,
+            on_generation: Box::new(|_| ()),
+        }
+    }
+
+    /// Sets a built-in strategy. The default is the genetic algorithm.
+    pub fn strategy(self, settings: Settings) -> Self {
+        Self { strategy: built_in(settings), ..self }
+    }
+
+    /// Sets a strategy of your own, which `build` makes from a space and a seed. A run is not resumed under another
+    /// `name`.
+    pub fn custom_strategy(
+        self,
+        name: &str,
+        build: impl Fn(&Space, u64) -> Result<Box<dyn Strategy>> + 'a,
+    ) -> Self {
+        Self { strategy: (json!({ "method": name }), Box::new(build)), ..self }
+    }
+
+    /// Sets the budget.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { budget, ..self }
+    }
+
+    /// Sets the seed of the strategy and of the episodes.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Sets the backend. `Auto` is the CPU for a new run, and the recorded one for a resumed run.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// Sets the threads and the GPU.
+    pub fn hardware(self, hardware: Hardware) -> Self {
+        Self { hardware, ..self }
+    }
+
+    /// Whether to go on with a run that the folder holds. Otherwise such a folder is refused.
+    pub fn resume(self, resumes: bool) -> Self {
+        Self { resumes, ..self }
+    }
+
+    /// Shares the members among these processes. All must run the same experiment, and see the same folder.
+    pub fn cluster(self, cluster: &'a Cluster) -> Self {
+        Self { cluster: Some(cluster), ..self }
+    }
+
+    /// Once `stop` is set on any rank, the run ends its generation, writes its files and returns. See
+    /// [`stop_signal`](super::stop_signal).
+    pub fn stop_when(self, stop: Arc<AtomicBool>) -> Self {
+        Self { stop, ..self }
+    }
+
+    /// Calls `observer` after each generation.
+    pub fn on_generation(self, observer: impl Fn(&Generation) + 'a) -> Self {
+        Self { on_generation: Box::new(observer), ..self }
+    }
+
+    /// Runs it, and keeps checkpoint.safetensors, best.safetensors, metrics.csv and report.html in `folder`.
+    pub fn run(&self, folder: impl AsRef<Path>) -> Result<Outcome> {
+        let alone = Cluster::default();
+        let (cluster, mut folder) = (self.cluster.unwrap_or(&alone), Folder::new(folder.as_ref()));
+        let opened = self.budget.check().and_then(|()| folder.checkpoint(self.resumes));
+        let mut run = cluster.agree(opened.and_then(|stored| Run::new(self, cluster, stored)))?;
+        let mut save = |run: &mut Run<'_>| if cluster.rank() == 0 { folder.save(run) } else { Ok(()) };
+        cluster.agree(save(&mut run))?;
+
+        let (mut saved, mut is_stopped) = (Instant::now(), false);
+        while !run.is_finished() && !is_stopped {
+            let step = run.step();
+            let is_due = saved.elapsed().as_secs() >= self.budget.checkpoint_seconds;
+            is_stopped = cluster
+                .agree(step.and_then(|stops| if is_due { save(&mut run) } else { Ok(()) }.map(|()| stops)))?;
+            if is_due {
+                saved = Instant::now();
+            }
+            run.progress.history.last().into_iter().for_each(&self.on_generation);
+        }
+        cluster.agree(save(&mut run).and_then(|()| run.outcome()))
+    }
+}

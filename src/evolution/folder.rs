@@ -1,0 +1,91 @@
+//! The files of a run.
+
+use std::{
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+};
+
+use neurula_tensor::Context;
+
+use super::{Generation, checkpoint::Stored, report, run::Run};
+use crate::{
+    Error, Result,
+    files::{TEMPORARY, write_atomically},
+};
+
+const CHECKPOINT: &str = "checkpoint.safetensors";
+const CHAMPION: &str = "best.safetensors";
+const METRICS: &str = "metrics.csv";
+const REPORT: &str = "report.html";
+const LOCK: &str = ".lock";
+
+pub struct Folder {
+    path: PathBuf,
+    /// Held from the first write on.
+    lock: Option<File>,
+    /// The generations in the files.
+    saved: Option<usize>,
+}
+
+impl Folder {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), lock: None, saved: None }
+    }
+
+    /// The checkpoint to go on from. An earlier run is never overwritten.
+    pub fn checkpoint(&self, resumes: bool) -> Result<Option<Stored>> {
+        let has = |name: &str| self.path.join(name).exists();
+        let refusal = match (has(CHECKPOINT), resumes) {
+            (true, true) => return Stored::open(&self.path.join(CHECKPOINT)).map(Some),
+            (true, false) => "it already holds a run; resume that, or choose another folder".into(),
+            (false, _) => match [CHAMPION, METRICS, REPORT].into_iter().find(|name| has(name)) {
+                Some(name) => {
+                    format!("it already holds {name}, but no {CHECKPOINT} to resume; choose another folder")
+                }
+                None => return Ok(None),
+            },
+        };
+        Err(Error::Invalid(refusal)).in_file(&self.path)
+    }
+
+    fn claim(&self) -> Result<File> {
+        fs::create_dir_all(&self.path)?;
+        let lock = File::create(self.path.join(LOCK))?;
+        // Some network file systems have no locks.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Error::Invalid("another process is running in it".into()));
+        }
+        // A run that was killed may have left half a file.
+        for entry in self
+            .path
+            .read_dir()?
+            .flatten()
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(TEMPORARY))
+        {
+            fs::remove_file(entry.path())?;
+        }
+        Ok(lock)
+    }
+
+    /// The checkpoint goes first, because the other files can be made again from it.
+    pub fn save(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if self.lock.is_none() {
+            self.lock = Some(self.claim().in_file(&self.path)?);
+        }
+        if self.saved.replace(run.progress.history.len()) == self.saved {
+            return Ok(());
+        }
+        run.progress.save(&run.identity, &self.path.join(CHECKPOINT))?;
+        let champion = run.champion()?;
+        crate::save(&champion, self.path.join(CHAMPION))?;
+        let row = |Generation { number, best, mean, champion, diversity, failures }: &Generation| {
+            format!("{number},{best},{mean},{champion},{diversity},{failures},{}\n", run.backend)
+        };
+        let metrics = String::from_iter(run.progress.history.iter().map(row));
+        write_atomically(&self.path.join(METRICS), |file| {
+            write!(file, "generation,best,mean,champion,diversity,failures,backend\n{metrics}")
+        })?;
+        let page = report::page(run, &champion)?;
+        write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()))
+    }
+}

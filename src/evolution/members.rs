@@ -1,0 +1,242 @@
+//! The members of a generation on a device, and the tasks that measure them.
+
+use std::ops::Range;
+
+use neurula_systems::Arena;
+use neurula_tensor::{Source, ensure};
+use rayon::prelude::*;
+
+use super::{Environment, Line, Scores, Space, Strategy, environment::Match, normalizing, space::zeros};
+use crate::{Backend, Blueprint, Hardware, InputKind, Noise, Result};
+
+/// A way of measuring networks. A simulator implements [`Environment`] instead.
+pub trait Task: Sync {
+    /// It names the task in checkpoints and reports. A run is not resumed under another name, so it should tell
+    /// variants and data apart.
+    fn name(&self) -> String;
+
+    /// Fails if `network` does not fit the task.
+    fn check(&self, network: &Blueprint) -> Result<()>;
+
+    /// A score for each member. It must not depend on which other members are there. An error ends the run.
+    fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores>;
+
+    /// An episode of the one member, for the report.
+    fn replay(&self, _champion: &mut Members, _noise: Noise) -> Result<Vec<Frame>> {
+        Ok(Vec::new())
+    }
+}
+
+/// What members are measured on. All get the same, so that luck favours none.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Episodes {
+    /// How many episodes, samples or windows of text.
+    pub count: usize,
+    /// The source of their starts.
+    pub noise: Noise,
+    /// Whether they judge a champion, and so should come from data that is held out.
+    pub is_trial: bool,
+}
+
+impl Episodes {
+    /// For training.
+    pub fn new(count: usize, noise: Noise) -> Self {
+        Self { count, noise, is_trial: false }
+    }
+
+    /// As many as `count` says, from `0..end`, with replacement.
+    pub fn choose(self, end: usize) -> impl Iterator<Item = usize> {
+        (0..self.count as u64).map(move |episode| (self.noise.bits(episode) % end.max(1) as u64) as usize)
+    }
+}
+
+/// A step of a replay.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Frame {
+    /// The picture.
+    pub lines: Vec<Line>,
+    /// What the network gave.
+    pub outputs: Vec<f32>,
+}
+
+/// Networks of one architecture, ready to be measured together.
+pub struct Members {
+    pub(super) arena: Arena,
+    network: Blueprint,
+    source: Source,
+    count: usize,
+    /// The numbers in a member's sums for a normaliser, if there is one.
+    pub(super) watched: usize,
+    /// Those sums, since the members were loaded.
+    pub(super) sums: Vec<f32>,
+    hardware: Hardware,
+}
+
+impl Members {
+    /// `network` alone. It runs on the GPU if `backend` says so, and otherwise on the CPU.
+    pub fn one(network: &Blueprint, backend: Backend, hardware: &Hardware) -> Result<Self> {
+        let mut members = Self::empty(network, Source::Shared, backend, hardware)?;
+        members.hold(network, 1, &[])?;
+        Ok(members)
+    }
+
+    /// The current generation of `strategy`, which searches `space`, which came from `network`.
+    pub fn of(
+        strategy: &dyn Strategy,
+        space: &Space,
+        network: &Blueprint,
+        backend: Backend,
+        hardware: &Hardware,
+    ) -> Result<Self> {
+        let network = space.network(network, &strategy.best())?;
+        let mut members = Self::for_strategy(strategy, &network, backend, hardware)?;
+        members.load(strategy, 0..strategy.size(), space, &network)?;
+        Ok(members)
+    }
+
+    pub(super) fn for_strategy(
+        strategy: &dyn Strategy,
+        network: &Blueprint,
+        backend: Backend,
+        hardware: &Hardware,
+    ) -> Result<Self> {
+        let source = if strategy.perturbation(0).is_some() { Source::Perturbed } else { Source::Own };
+        Self::empty(network, source, backend, hardware)
+    }
+
+    fn empty(network: &Blueprint, source: Source, backend: Backend, hardware: &Hardware) -> Result<Self> {
+        let backend = if backend == Backend::Gpu { backend } else { Backend::Cpu };
+        let (arena, network) = (Arena::new(network, source, backend, hardware)?, network.clone());
+        Ok(Self {
+            arena,
+            network,
+            source,
+            count: 0,
+            watched: 0,
+            sums: Vec::new(),
+            hardware: hardware.clone(),
+        })
+    }
+
+    /// `network` has the strategy's best values and the tensors that do not evolve.
+    pub(super) fn load(
+        &mut self,
+        strategy: &dyn Strategy,
+        members: Range<usize>,
+        space: &Space,
+        network: &Blueprint,
+    ) -> Result<()> {
+        let genomes = if self.source == Source::Perturbed {
+            members
+                .clone()
+                .filter_map(|member| strategy.perturbation(member))
+                .flat_map(|own| own.to_numbers())
+                .collect()
+        } else {
+            let (template, scratch) = (network.genome(), || vec![0.0; space.start().len()]);
+            let mut genomes = zeros(members.len(), template.values().len())?;
+            let each = genomes.par_chunks_mut(template.values().len()).zip(members.clone());
+            self.hardware.enter(|| {
+                each.for_each_init(scratch, |values, (genome, member)| {
+                    strategy.ask(member, values);
+                    genome.copy_from_slice(template.values());
+                    space.scatter(values, genome);
+                });
+            });
+            genomes
+        };
+        self.hold(network, members.len(), &genomes)
+    }
+
+    pub(super) fn hold(&mut self, network: &Blueprint, count: usize, genomes: &[f32]) -> Result<()> {
+        (self.network, self.count, self.sums) = (network.clone(), count, vec![0.0; count * self.watched]);
+        self.arena.load(network, count, genomes)
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Each member's mean return and mean descriptors.
+    pub fn play<E: Environment>(&mut self, environment: &E, episodes: Episodes) -> Result<Scores> {
+        Task::check(environment, &self.network)?;
+        ensure!(episodes.count > 0, Invalid, "there must be at least one episode");
+        // One network plays its episodes side by side, as that many agents.
+        let (is_one, width) = (self.source == Source::Shared, 3 + self.watched);
+        let [agents, each, shares] =
+            if is_one { [episodes.count, 1, episodes.count] } else { [self.count, episodes.count, 1] };
+        let game = Match {
+            environment,
+            agents,
+            episodes: each,
+            noise: episodes.noise,
+            has_own_starts: is_one,
+            width,
+        };
+        let (records, failure) = game.play(&mut self.arena)?;
+        let mean = |member: &[f32], field: usize| {
+            member.iter().skip(field).step_by(width).map(|&sum| f64::from(sum)).sum::<f64>()
+                / episodes.count as f64
+        };
+        let seen = records.chunks(width).flat_map(|record| &record[3..]);
+        self.sums.iter_mut().zip(seen).for_each(|(sum, more)| *sum += more);
+        let members = records.chunks(width * shares);
+        Ok(Scores {
+            fitness: members.clone().map(|member| mean(member, 0)).collect(),
+            descriptors: members.map(|member| [1, 2].map(|field| mean(member, field) as f32)).collect(),
+            failure,
+        })
+    }
+
+    /// The outputs `[member, step, output]` for one sequence `[step, feature]`, from a clean state.
+    pub fn forward(&mut self, sequence: &[f32]) -> Result<Vec<f32>> {
+        let (input, length) = (self.network.input(), sequence.len());
+        let width = if let InputKind::Features(width) = input { width } else { 0 };
+        ensure!(
+            length > 0 && length.is_multiple_of(width),
+            Invalid,
+            "{length} numbers are not steps of {input}"
+        );
+        self.require_steps(length / width)?;
+        for sums in self.sums.chunks_mut(self.watched.max(1)) {
+            sequence.chunks(width).for_each(|row| normalizing::watch(sums, row));
+        }
+        self.arena.run(self.count, sequence)
+    }
+
+    /// For each member, the mean logarithm of the chance that it gives to each token after the first.
+    pub fn log_likelihood(&mut self, tokens: &[u32]) -> Result<Vec<f64>> {
+        ensure!(
+            self.network.input() == InputKind::Tokens,
+            Invalid,
+            "the network takes {}",
+            self.network.input()
+        );
+        ensure!(tokens.len() > 1, Invalid, "a likelihood needs at least two tokens");
+        let known = self.network.outputs().min(self.network.vocabulary().unwrap_or(usize::MAX));
+        let (highest, steps) = (tokens.iter().copied().max().unwrap_or(0), tokens.len() - 1);
+        ensure!(
+            (highest as usize) < known,
+            Invalid,
+            "there is token {highest}, but the network knows only {known}"
+        );
+        self.require_steps(steps)?;
+        let pairs: Vec<_> = tokens.windows(2).flatten().map(|&id| id as f32).collect();
+        // A chance can round to zero.
+        let logarithm = |&chance: &f32| f64::from(chance + f32::MIN_POSITIVE).ln();
+        let chances = self.arena.run(self.count, &pairs)?;
+        Ok(chances
+            .chunks(steps)
+            .map(|member| member.iter().map(logarithm).sum::<f64>() / steps as f64)
+            .collect())
+    }
+
+    fn require_steps(&self, steps: usize) -> Result<()> {
+        let most = self.network.context().unwrap_or(usize::MAX);
+        ensure!(steps <= most, Invalid, "the network has positions for {most} steps, not {steps}");
+        Ok(())
+    }
+}

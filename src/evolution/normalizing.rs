@@ -1,0 +1,45 @@
+//! Keeping a network's normaliser fitted to everything that its members have seen.
+//!
+//! Sums are a count, then each feature's sum, then each feature's sum of squares.
+
+use crate::{Blueprint, Result, Tensor, layers::Normalizer};
+
+/// A feature that varies by less than this share of its size is constant, as far as f32 sums can tell.
+const LEAST_DEVIATION: f64 = 1e-2;
+
+/// The length of the sums, which is 0 unless the first layer is a normaliser that is not frozen.
+pub fn length(network: &Blueprint) -> usize {
+    let is_first = network.layers().first().is_some_and(|layer| layer.get::<Normalizer>().is_some());
+    network
+        .parameters()
+        .first()
+        .filter(|mean| is_first && !mean.is_frozen)
+        .map_or(0, |mean| 1 + 2 * mean.genes.len())
+}
+
+#[inline]
+pub fn watch(sums: &mut [f32], row: &[f32]) {
+    let Some((count, rest)) = sums.split_first_mut() else { return };
+    *count += 1.0;
+    for (feature, value) in row.iter().enumerate() {
+        rest[feature] += value;
+        rest[row.len() + feature] += value * value;
+    }
+}
+
+pub fn fitted(network: Blueprint, sums: &[f64]) -> Result<Blueprint> {
+    let Some((&count, rest)) = sums.split_first().filter(|(count, _)| **count > 0.0) else {
+        return Ok(network);
+    };
+    let (totals, squares) = rest.split_at(rest.len() / 2);
+    let fit = |(total, square): (&f64, &f64)| {
+        let mean = total / count;
+        let deviation = (square / count - mean * mean).max(0.0).sqrt().max(LEAST_DEVIATION * mean.abs());
+        (mean as f32, if deviation > 1e-12 { deviation.recip() as f32 } else { 1.0 })
+    };
+    let (means, scales): (Vec<_>, Vec<_>) = totals.iter().zip(squares).map(fit).unzip();
+    let tensors = [Tensor::new(&[means.len()], &means)?, Tensor::new(&[scales.len()], &scales)?];
+    let named: Vec<_> =
+        network.parameters().iter().map(|parameter| parameter.name.clone()).zip(tensors).collect();
+    network.with_tensors(|name| named.iter().find(|entry| entry.0 == name).map(|entry| entry.1.clone()))
+}

@@ -1,0 +1,39 @@
+//! The data of report.html. The page draws it by itself.
+
+use serde_json::json;
+
+use super::run::Run;
+use crate::{Blueprint, Result};
+
+const PAGE: &str = include_str!("report.html");
+/// The most points of a curve, and frames of a replay.
+const MOST_POINTS: usize = 2000;
+
+/// Evenly spaced, and with the last.
+fn thinned<T>(items: &[T]) -> Vec<&T> {
+    items.iter().rev().step_by(items.len().div_ceil(MOST_POINTS).max(1)).rev().collect()
+}
+
+pub fn page(run: &mut Run<'_>, champion: &Blueprint) -> Result<String> {
+    let frames = run.replay(champion)?;
+    let mut layers = Vec::<(&str, usize, f64)>::new();
+    for part in &run.space.parts {
+        let name = part.parameter.name.rsplit_once('.').map_or("", |(layer, _)| layer);
+        let values =
+            run.space.start()[part.range.clone()].iter().zip(&run.progress.champion[part.range.clone()]);
+        let squares: f64 = values.map(|(&then, &now)| f64::from(now - then).powi(2)).sum();
+        let (_, count, before) = layers.pop_if(|last| last.0 == name).unwrap_or_default();
+        layers.push((name, count + part.range.len(), before + squares));
+    }
+    let movement = |&(name, count, squares): &(&str, usize, f64)| json!({ "name": name, "count": count, "change": (squares / count as f64).sqrt() });
+    let data = json!({
+        "experiment": run.identity,
+        "history": thinned(&run.progress.history),
+        "layers": Vec::from_iter(layers.iter().map(movement)),
+        "archive": run.progress.strategy.archive(),
+        "steps": frames.len(),
+        "frames": thinned(&frames),
+    });
+    // No name can then end the script that holds it.
+    Ok(PAGE.replace("\"DATA\"", &data.to_string().replace('<', "\\u003c")))
+}

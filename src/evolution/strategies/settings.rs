@@ -1,0 +1,195 @@
+//! The built-in strategies and their options.
+
+use neurula_tensor::ensure;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Draws, Strategy,
+    climber::{Adam, Climber},
+    cma::Cma,
+    genetic::Genetic,
+    low_rank::LowRank,
+    map_elites::MapElites,
+    open_es::OpenEs,
+    pgpe::Pgpe,
+};
+use crate::{Noise, Perturbation, Result, evolution::Space};
+
+const MOST_MEMBERS: usize = 1 << 24;
+const MOST_CELLS: usize = 128;
+
+/// A built-in strategy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Method {
+    /// A genetic algorithm with elitism
+    #[default]
+    Genetic,
+    /// Gradient ascent on a normal distribution of fixed width
+    OpenEs,
+    /// The same, and it learns the width in each dimension
+    Pgpe,
+    /// CMA-ES, which learns the whole covariance
+    Cma,
+    /// CMA-ES with a diagonal covariance
+    CmaDiagonal,
+    /// An archive with the best member for each behaviour
+    MapElites,
+    /// OpenES with low-rank noise on shared weights, for large networks
+    LowRank,
+}
+
+macro_rules! settings {
+    ($($(#[$doc:meta])+ $name:ident: $type:ty, for $methods:pat,)+) => {
+        /// A [`Method`] and its options. One that the method does not have is refused.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct Settings {
+            method: Method,
+            $(#[serde(skip_serializing_if = "Option::is_none")] $name: Option<$type>,)+
+        }
+
+        impl Settings {
+            $($(#[$doc])+ pub fn $name(self, $name: $type) -> Self {
+                Self { $name: Some($name), ..self }
+            })+
+
+            fn stray_option(&self) -> Option<&'static str> {
+                use Method::*;
+                [$((stringify!($name), self.$name.is_some() && !matches!(self.method, $methods))),+]
+                    .into_iter()
+                    .find_map(|(name, is_stray)| is_stray.then_some(name))
+            }
+        }
+    };
+}
+
+settings! {
+    /// The members of a generation: 128, or 4 + 3·ln(dimensions) for CMA-ES.
+    population: usize, for _,
+    /// The deviation of the noise, or its first value where it is learned: 0.1.
+    sigma: f64, for _,
+    /// The deviation of the first generation around the start: `sigma`.
+    spread: f64, for Genetic | MapElites,
+    /// The best members, which breed: an eighth.
+    parents: usize, for Genetic,
+    /// The best members, which survive unchanged: 2.
+    elites: usize, for Genetic,
+    /// Adam's step: 0.02.
+    learning_rate: f64, for OpenEs | Pgpe | LowRank,
+    /// The factor by which the step shrinks in each generation: 1.
+    decay: f64, for OpenEs | Pgpe | LowRank,
+    /// Whether members come in pairs with opposite noise: true. Those of PGPE always do.
+    mirrored: bool, for OpenEs | LowRank,
+    /// Whether members count by their rank, and not by their standardised fitness: true.
+    ranked: bool, for OpenEs | Pgpe | LowRank,
+    /// The step of the deviations: 0.1.
+    sigma_rate: f64, for Pgpe,
+    /// The rank of each matrix's noise: 1.
+    rank: usize, for LowRank,
+    /// The cells along each side of the archive: 16.
+    cells: usize, for MapElites,
+}
+
+impl Settings {
+    /// With the default for every option.
+    pub fn new(method: Method) -> Self {
+        Self { method, ..Self::default() }
+    }
+
+    /// Which strategy it is.
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    /// Fails if an option is out of range, or is not one of the method's.
+    pub fn check(&self) -> Result<()> {
+        let (stray, method) = (self.stray_option(), serde_json::json!(self.method));
+        ensure!(stray.is_none(), Invalid, "`{}` is not an option of {method}", stray.unwrap_or_default());
+        let size = self.population.unwrap_or(128);
+        let parents = self.parents.unwrap_or(size.div_ceil(8));
+        for (name, value, least, most) in [
+            ("population", Some(size), 2, MOST_MEMBERS),
+            ("parents", Some(parents), 1, size),
+            ("elites", self.elites, 0, size.saturating_sub(1)),
+            ("rank", self.rank, 1, Perturbation::MOST_RANK),
+            ("cells", self.cells, 1, MOST_CELLS),
+        ] {
+            let value = value.unwrap_or(least);
+            ensure!(
+                (least..=most).contains(&value),
+                Invalid,
+                "`{name}` must be from {least} to {most}, not {value}"
+            );
+        }
+        for (name, value, most) in [
+            ("sigma", self.sigma, 1e9),
+            ("spread", self.spread, 1e9),
+            ("learning_rate", self.learning_rate, 1e9),
+            ("decay", self.decay, 1.0),
+            ("sigma_rate", self.sigma_rate, 1.0),
+        ] {
+            let value = value.unwrap_or(most);
+            ensure!(
+                value > 0.0 && value <= most,
+                Invalid,
+                "`{name}` must be over 0 and at most {most}, not {value}"
+            );
+        }
+        let has_pairs = matches!(self.method, Method::OpenEs | Method::Pgpe | Method::LowRank)
+            && self.mirrored != Some(false);
+        ensure!(
+            !has_pairs || size.is_multiple_of(2),
+            Invalid,
+            "`population` must be even for mirrored sampling; try {}",
+            size + 1
+        );
+        Ok(())
+    }
+
+    /// The strategy at its first generation.
+    pub fn build(&self, space: &Space, seed: u64) -> Result<Box<dyn Strategy>> {
+        self.check()?;
+        let (size, sigma) = (self.population.unwrap_or(128), self.sigma.unwrap_or(0.1));
+        let (draws, spread) = (Draws { seed: Noise::new(seed), generation: 0 }, self.spread.unwrap_or(sigma));
+        let climber = || Climber {
+            draws,
+            size,
+            is_mirrored: self.mirrored.unwrap_or(true),
+            is_ranked: self.ranked.unwrap_or(true),
+            center: space.start().to_vec(),
+            adam: Adam::new(
+                space.start().len(),
+                self.learning_rate.unwrap_or(0.02),
+                self.decay.unwrap_or(1.0),
+            ),
+        };
+        Ok(match self.method {
+            Method::Genetic => {
+                let (parents, elites) =
+                    (self.parents.unwrap_or(size.div_ceil(8)), self.elites.unwrap_or(2.min(size - 1)));
+                Box::new(Genetic::new(space, draws, [size, parents, elites], [sigma, spread])?)
+            }
+            Method::OpenEs => Box::new(OpenEs { climber: climber(), sigma: sigma as f32 }),
+            Method::Pgpe => Box::new(Pgpe {
+                climber: climber(),
+                sigmas: vec![sigma as f32; space.start().len()],
+                rate: self.sigma_rate.unwrap_or(0.1) as f32,
+            }),
+            Method::Cma | Method::CmaDiagonal => {
+                Box::new(Cma::new(space, draws, self.population, sigma, self.method == Method::Cma)?)
+            }
+            Method::MapElites => {
+                Box::new(MapElites::new(space, draws, [size, self.cells.unwrap_or(16)], [sigma, spread])?)
+            }
+            Method::LowRank => Box::new(LowRank {
+                climber: climber(),
+                parts: space.parts.clone(),
+                sigma: sigma as f32,
+                rank: self.rank.unwrap_or(1),
+            }),
+        })
+    }
+}

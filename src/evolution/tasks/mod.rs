@@ -1,0 +1,107 @@
+//! The built-in tasks.
+
+mod acrobot;
+mod cartpole;
+mod dataset;
+mod mountain_car;
+mod pendulum;
+mod text;
+
+use std::{
+    f64::consts::{PI, TAU},
+    ops::Range,
+};
+
+use neurula_tensor::ensure;
+
+pub use self::{
+    acrobot::Acrobot,
+    cartpole::{BlindCartPole, CartPole},
+    dataset::Dataset,
+    mountain_car::MountainCar,
+    pendulum::Pendulum,
+    text::Text,
+};
+use crate::{Noise, Result};
+
+/// Uniform in ±`bound`.
+fn around_zero(noise: Noise, index: usize, bound: f64) -> f64 {
+    bound * (2.0 * f64::from(noise.uniform(index as u64)) - 1.0)
+}
+
+/// The same angle, from -π to π.
+#[inline]
+fn wrapped(angle: f64) -> f64 {
+    if angle.abs() <= PI { angle } else { angle - TAU * (angle / TAU).round() }
+}
+
+/// From 0 to 1, as `value` goes from `-bound` to `bound`.
+fn share(value: f64, bound: f64) -> f32 {
+    (0.5 + 0.5 * value / bound) as f32
+}
+
+/// The first of the largest outputs.
+#[inline]
+fn choice(outputs: &[f32]) -> usize {
+    (1..outputs.len()).fold(0, |best, index| if outputs[index] > outputs[best] { index } else { best })
+}
+
+fn narrowed(values: &[f64]) -> Vec<f32> {
+    values.iter().map(|&value| value as f32).collect()
+}
+
+/// Of `count` items, those for training and the last ones, which are for trials. Each part has at least `least`.
+fn split(count: usize, held_out: f64, least: usize, items: &str) -> Result<[Range<usize>; 2]> {
+    ensure!(held_out > 0.0 && held_out < 1.0, Invalid, "`held_out` must be between 0 and 1, not {held_out}");
+    let first = count - (count as f64 * held_out).ceil() as usize;
+    ensure!(
+        first.min(count - first) >= least,
+        Invalid,
+        "{count} {items} are too few: training and trials need {least} each, and would have {first} and {}",
+        count - first
+    );
+    Ok([0..first, first..count])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evolution::Environment;
+
+    #[derive(serde::Deserialize)]
+    struct Episode {
+        start: Vec<f64>,
+        /// The outputs, and the observation, reward and end that Gymnasium answered with.
+        steps: Vec<(Vec<f32>, Vec<f32>, f32, bool)>,
+    }
+
+    /// tests/fixtures/make_episodes.py recorded them.
+    fn follow<E: Environment>(environment: E, start: fn(&[f64]) -> E::State) {
+        let all: serde_json::Value =
+            serde_json::from_str(include_str!("../../../tests/fixtures/episodes.json")).unwrap();
+        let episodes: Vec<Episode> = serde_json::from_value(all[environment.name()].clone()).unwrap();
+        assert!(episodes.len() > 1);
+        for episode in episodes {
+            let (mut state, mut seen) = (start(&episode.start), vec![0.0; environment.observations()]);
+            for (at, (outputs, expected, reward, is_over)) in episode.steps.into_iter().enumerate() {
+                let step = environment.act(&mut state, &outputs).unwrap();
+                environment.observe(&state, &mut seen);
+                let mut pairs = seen.iter().zip(&expected).chain([(&step.reward, &reward)]);
+                assert!(
+                    step.is_over == is_over
+                        && pairs.all(|(ours, theirs)| (ours - theirs).abs() <= 1e-5 * theirs.abs().max(1.0)),
+                    "{} at {at}: {seen:?} {step:?}, not {expected:?} {reward} {is_over}",
+                    environment.name()
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn they_follow_gymnasium_step_for_step() {
+        follow(CartPole, |start| start.try_into().unwrap());
+        follow(Acrobot, |start| start.try_into().unwrap());
+        follow(MountainCar, |start| [start[0], 0.0, start[0], start[0]]);
+        follow(Pendulum, |start| pendulum::state(start[0], start[1]));
+    }
+}

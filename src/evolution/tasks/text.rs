@@ -1,0 +1,59 @@
+//! Predicting a text.
+
+use std::ops::Range;
+
+use neurula_tensor::ensure;
+
+use super::split;
+use crate::{
+    Blueprint, InputKind, Result,
+    evolution::{Episodes, Members, Scores, Task},
+};
+
+/// The loss of a language model. An episode is a window of the text, read from a clean state, and the fitness is
+/// minus the loss in nats for each token.
+pub struct Text {
+    tokens: Vec<u32>,
+    window: usize,
+    /// For training, and for trials.
+    parts: [Range<usize>; 2],
+}
+
+impl Text {
+    /// A member predicts `window` tokens in an episode. The share `held_out` at the end is for trials alone.
+    pub fn new(tokens: Vec<u32>, window: usize, held_out: f64) -> Result<Self> {
+        ensure!(window > 0, Invalid, "`window` must be at least 1");
+        Ok(Self { parts: split(tokens.len(), held_out, window.saturating_add(1), "tokens")?, tokens, window })
+    }
+}
+
+impl Task for Text {
+    fn name(&self) -> String {
+        let (hash, [training, trials]) = (crc32fast::hash(bytemuck::cast_slice(&self.tokens)), &self.parts);
+        format!("text {hash:08x}, {} + {} tokens in windows of {}", training.len(), trials.len(), self.window)
+    }
+
+    fn check(&self, network: &Blueprint) -> Result<()> {
+        ensure!(
+            network.input() == InputKind::Tokens,
+            Invalid,
+            "the task has tokens, but the network takes {}",
+            network.input()
+        );
+        ensure!(network.is_causal(), Invalid, "a network that predicts text cannot look at later steps");
+        Ok(())
+    }
+
+    fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
+        let (tokens, mut fitness) =
+            (&self.tokens[self.parts[usize::from(episodes.is_trial)].clone()], vec![0.0; members.count()]);
+        for first in episodes.choose(tokens.len() - self.window) {
+            let likelihoods = members.log_likelihood(&tokens[first..=first + self.window])?;
+            fitness
+                .iter_mut()
+                .zip(likelihoods)
+                .for_each(|(fitness, own)| *fitness += own / episodes.count as f64);
+        }
+        Ok(Scores::new(fitness))
+    }
+}

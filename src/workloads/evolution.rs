@@ -1,0 +1,170 @@
+//! Measuring a generation: whole episodes, and perturbations of a language model.
+
+use std::{
+    f64::consts::{PI, TAU},
+    path::Path,
+};
+
+use neurula_systems::Arena;
+use neurula_tensor::{Source, ensure, reference::relative_l2};
+
+use super::{Setting, Trial, language, largest_dtype};
+use crate::{
+    Activation::Tanh,
+    Backend, Blueprint, DType, Network, Noise, Perturbation, Result,
+    evolution::{Environment, Episodes, Members, Method, Pendulum, Settings, Space, Strategy},
+    layers::Linear,
+};
+
+const CHECKED_AGENTS: usize = 8;
+/// Each step's rounding error is carried through the rest of the episode, and grows.
+const EPISODE_TOLERANCE: f64 = 1e-3;
+const TOKENS: usize = 32;
+
+/// As in an experiment, `auto` is the CPU.
+fn backend(setting: &Setting) -> Backend {
+    if setting.config.backend == Backend::Gpu { Backend::Gpu } else { Backend::Cpu }
+}
+
+pub struct Rollout {
+    network: Blueprint,
+    space: Space,
+    strategy: Box<dyn Strategy>,
+    members: Members,
+    episodes: Episodes,
+    backend: Backend,
+}
+
+impl Rollout {
+    pub fn new(agents: usize, setting: &Setting) -> Result<Self> {
+        ensure!(setting.dtype == DType::F32, Invalid, "members are f32");
+        let hidden = Linear::new(32).activation(Tanh);
+        let network =
+            Network::builder(3).layer(hidden.clone()).layer(hidden).layer(Linear::new(1)).build()?;
+        let (space, backend) = (Space::of(&network)?, backend(setting));
+        let strategy = Settings::new(Method::OpenEs).mirrored(false).population(agents).build(&space, 1)?;
+        let members = Members::of(&*strategy, &space, &network, backend, &setting.hardware)?;
+        Ok(Self { network, space, strategy, members, episodes: Episodes::new(1, Noise::new(2)), backend })
+    }
+
+    fn expected(&self, member: usize) -> Result<f64> {
+        let mut values = vec![0.0; self.space.start().len()];
+        self.strategy.ask(member, &mut values);
+        let network =
+            self.space.network(&self.network, &Vec::from_iter(values.iter().map(|&value| value as f32)))?;
+        let ([_, _, mut spin, mut angle, _], mut reward) =
+            (Pendulum.start(self.episodes.noise.fork(0))?, 0.0);
+        for _ in 0..Pendulum.steps() {
+            let torque =
+                network.reference(&[angle.cos(), angle.sin(), spin].map(|x| x as f32))[0].clamp(-2.0, 2.0);
+            reward -=
+                ((angle + PI).rem_euclid(TAU) - PI).powi(2) + 0.1 * spin.powi(2) + 0.001 * torque.powi(2);
+            spin = (spin + 0.75 * angle.sin() + 0.15 * torque).clamp(-8.0, 8.0);
+            angle += 0.05 * spin;
+        }
+        Ok(reward)
+    }
+}
+
+impl Trial for Rollout {
+    fn call(&mut self) -> Result<()> {
+        self.members.play(&Pendulum, self.episodes).map(drop)
+    }
+
+    fn relative_error(&mut self) -> Result<f64> {
+        let fitness = self.members.play(&Pendulum, self.episodes)?.fitness;
+        let sample = (0..fitness.len()).rev().step_by(fitness.len().div_ceil(CHECKED_AGENTS));
+        let expected = sample.clone().map(|member| self.expected(member)).collect::<Result<Vec<_>>>()?;
+        Ok(relative_l2(&expected, &Vec::from_iter(sample.map(|member| fitness[member] as f32))))
+    }
+
+    fn tolerance(&self) -> f64 {
+        EPISODE_TOLERANCE
+    }
+
+    fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    fn weights(&self) -> (usize, DType) {
+        largest_dtype(&self.network)
+    }
+}
+
+/// The chances that agents give to the tokens of a text.
+pub struct Reading {
+    network: Blueprint,
+    arena: Arena,
+    agents: usize,
+    ids: Vec<f32>,
+    backend: Backend,
+    /// The same batch on the shared weights, if these are perturbed.
+    plain: Option<Box<Self>>,
+}
+
+fn perturbation(agent: usize) -> Perturbation {
+    Perturbation::new(Noise::new(agent as u64), 0.002)
+}
+
+impl Reading {
+    pub fn new(source: Option<&Path>, agents: usize, setting: &Setting) -> Result<Self> {
+        ensure!(
+            (1..=1 << 20).contains(&agents),
+            Invalid,
+            "the number of agents must be from 1 to 1048576, not {agents}"
+        );
+        let (network, backend) = (language::model(source, setting.dtype)?, backend(setting));
+        let size = network.vocabulary().unwrap_or(0).min(network.outputs()) as u64;
+        ensure!(size > 0, Invalid, "the model takes {}, not tokens", network.input());
+        ensure!(
+            network.context().is_none_or(|most| most >= TOKENS),
+            Invalid,
+            "the model cannot read {TOKENS} tokens"
+        );
+        let ids = Vec::from_iter((0..=TOKENS as u64).map(|step| (Noise::new(5).bits(step) % size) as f32));
+        let reading = |source, genomes: &[f32], plain| -> Result<Self> {
+            let mut arena = Arena::new(&network, source, backend, &setting.hardware)?;
+            arena.load(&network, agents, genomes)?;
+            Ok(Self { network: network.clone(), arena, agents, ids: ids.clone(), backend, plain })
+        };
+        let numbers = Vec::from_iter((0..agents).flat_map(|agent| perturbation(agent).to_numbers()));
+        reading(Source::Perturbed, &numbers, Some(Box::new(reading(Source::Shared, &[], None)?)))
+    }
+
+    fn chances(&mut self) -> Result<Vec<f32>> {
+        self.arena.run(self.agents, &Vec::from_iter(self.ids.windows(2).flatten().copied()))
+    }
+}
+
+impl Trial for Reading {
+    fn call(&mut self) -> Result<()> {
+        self.chances().map(drop)
+    }
+
+    fn baseline(&mut self) -> Option<&mut dyn Trial> {
+        self.plain.as_deref_mut().map(|plain| plain as _)
+    }
+
+    fn relative_error(&mut self) -> Result<f64> {
+        let (last, checked) = (self.agents - 1, language::CHECKED_TOKENS);
+        let logits = self.network.clone().perturbed(perturbation(last))?.reference(&self.ids[..checked]);
+        let chance = |(row, &next): (&[f64], &f32)| {
+            row.iter().map(|logit| (logit - row[next as usize]).exp()).sum::<f64>().recip()
+        };
+        let expected: Vec<_> =
+            logits.chunks(self.network.outputs()).zip(&self.ids[1..]).map(chance).collect();
+        Ok(relative_l2(&expected, &self.chances()?[last * TOKENS..][..checked]))
+    }
+
+    fn tolerance(&self) -> f64 {
+        language::tolerance(&self.network, self.backend)
+    }
+
+    fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    fn weights(&self) -> (usize, DType) {
+        largest_dtype(&self.network)
+    }
+}

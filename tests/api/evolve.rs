@@ -1,0 +1,224 @@
+//! `neurula evolve`: its files, and runs that are killed, stopped and shared out.
+
+use std::{
+    fs,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use neurula::{
+    Noise,
+    evolution::{CartPole, Environment},
+    ndarray::Array3,
+    prelude::*,
+};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{
+    command_line::{command, run},
+    strategies::METHODS,
+    support::*,
+};
+
+const SMALL: &str = r#"[task]
+name = "pendulum"
+[network]
+layers = [
+    { kind = "normalizer" },
+    { kind = "linear", outputs = 4, activation = "tanh" },
+    { kind = "linear" },
+]
+[budget]
+generations = 8
+episodes = 2
+trials = 3
+checkpoint_seconds = 0
+[strategy]
+population = 10
+"#;
+
+fn folder_with(text: &str) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("small.toml"), text).unwrap();
+    folder
+}
+
+fn files(folder: &TempDir, run: &str) -> [Vec<u8>; 4] {
+    ["best.safetensors", "checkpoint.safetensors", "metrics.csv", "report.html"]
+        .map(|name| fs::read(folder.path().join(run).join(name)).unwrap())
+}
+
+fn generations(folder: &TempDir, run: &str) -> Option<usize> {
+    Some(fs::read_to_string(folder.path().join(run).join("metrics.csv")).ok()?.lines().count() - 1)
+}
+
+fn wait_for(folder: &TempDir, run: &str, count: usize) {
+    let start = Instant::now();
+    while generations(folder, run) < Some(count) {
+        assert!(start.elapsed().as_secs() < 120, "generation {count} never came");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[test]
+fn it_writes_a_champion_that_balances_and_never_overwrites_it() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_mentions(run(&folder, "evolve cartpole --seed 3").success(), &["cartpole-1"]);
+    let mut model = Model::load(folder.path().join("runs/cartpole-1/best.safetensors")).unwrap();
+    let mut state = CartPole.start(Noise::new(12345)).unwrap();
+    for step in 0..475 {
+        let seen = Array3::from_shape_fn((1, 1, 4), |(.., index)| state[index] as f32);
+        let outputs = model.forward(seen.view()).unwrap();
+        assert!(
+            !CartPole.act(&mut state, outputs.as_slice().unwrap()).unwrap().is_over,
+            "it fell at step {step}"
+        );
+    }
+
+    let before = files(&folder, "runs/cartpole-1");
+    run(&folder, "evolve cartpole --out runs/cartpole-1")
+        .assert_fails(&["cartpole-1", "already holds a run"]);
+    run(&folder, "evolve cartpole --resume").assert_fails(&["seed 3", "resumed with 0"]);
+    run(&folder, "evolve cartpole --seed 3 --strategy pgpe --resume").assert_fails(&["strategy", "pgpe"]);
+    assert!(before == files(&folder, "runs/cartpole-1"));
+    run(&folder, "evolve cartpole --generations 1").success();
+    assert_eq!(generations(&folder, "runs/cartpole-2"), Some(1));
+    run(&folder, "evolve cartpol").assert_fails(&["did you mean `cartpole`"]);
+}
+
+#[test]
+fn every_strategy_gives_the_same_files_when_killed_at_random_or_on_one_thread() {
+    for (index, method) in (0..).zip(METHODS) {
+        let folder = folder_with(&format!("{SMALL}method = {}", json!(method)));
+        run(&folder, "evolve small.toml --out plain --threads 3").success();
+        run(&folder, "evolve small.toml --out single --threads 1").success();
+        for reached in [0, 2, 4] {
+            let mut child = command(&folder, "evolve small.toml --out killed --resume")
+                .stdout(Stdio::null())
+                .spawn()
+                .unwrap();
+            wait_for(&folder, "killed", reached);
+            std::thread::sleep(Duration::from_micros(Noise::new(index).bits(reached as u64) % 30_000));
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+        run(&folder, "evolve small.toml --out killed --resume").success();
+        for other in ["single", "killed"] {
+            assert!(files(&folder, "plain") == files(&folder, other), "{method:?} {other}");
+        }
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_signal_ends_the_generation_and_leaves_a_checkpoint() {
+    for signal in ["-INT", "-TERM"] {
+        let folder = folder_with(&SMALL.replace("checkpoint_seconds = 0", "checkpoint_seconds = 9999"));
+        let mut line = command(&folder, "evolve small.toml --out stopped --generations 1000000");
+        let child = line.stdout(Stdio::piped()).spawn().unwrap();
+        wait_for(&folder, "stopped", 0);
+        run(&folder, "evolve small.toml --out stopped --resume").assert_fails(&["another process"]);
+        assert!(
+            Command::new("sh")
+                .arg("-c")
+                .arg(format!("kill {signal} {}", child.id()))
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert_mentions(
+            String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap(),
+            &["interrupted"],
+        );
+        let done = generations(&folder, "stopped").unwrap();
+        assert!(done > 0);
+        for out in ["stopped", "plain"] {
+            run(&folder, &format!("evolve small.toml --out {out} --resume --generations {}", done + 2))
+                .success();
+        }
+        assert!(files(&folder, "plain") == files(&folder, "stopped"));
+    }
+}
+
+#[test]
+fn a_resumed_run_keeps_its_backend_and_a_damaged_one_is_refused() {
+    for backend in backends() {
+        let folder = folder_with(SMALL);
+        run(&folder, &format!("evolve small.toml --out plain --backend {backend}")).success();
+        run(&folder, &format!("evolve small.toml --out parts --backend {backend} --generations 3")).success();
+        run(&folder, "evolve small.toml --out parts --resume").success();
+        assert!(files(&folder, "plain") == files(&folder, "parts"));
+
+        let mut bytes = files(&folder, "parts")[1].clone();
+        *bytes.last_mut().unwrap() ^= 1;
+        fs::write(folder.path().join("parts/checkpoint.safetensors"), bytes).unwrap();
+        run(&folder, "evolve small.toml --out parts --resume")
+            .assert_fails(&["checkpoint.safetensors", "damaged"]);
+    }
+}
+
+#[test]
+fn a_mistake_in_the_file_is_refused_with_its_line() {
+    for (old, new, words) in [
+        ("population", "populaton", &["line 15", "did you mean `population`"][..]),
+        ("outputs = 4", "ouptuts = 4", &["line 6", "did you mean `outputs`"]),
+        ("\"tanh\"", "\"Tanh\"", &["line 6", "did you mean `tanh`"]),
+        ("\"pendulum\"", "\"pendlum\"", &["line 2", "did you mean `pendulum`"]),
+        ("[budget]", "[budgets]", &["line 9", "did you mean `budget`"]),
+        ("trials = 3", "trials = 0", &["line 12", "from 1 to"]),
+        ("trials = 3", "trials = -3", &["line 12", "-3"]),
+        ("population = 10", "method = \"pgpe\"\npopulation = 9", &["line 16", "try 10"]),
+        ("[budget]", "frozen = [\"head\"]\n[budget]", &["line 9", "the layers are"]),
+        ("[task]", "version = 2\nfuture = 1\n[task]", &["line 1", "`version` is 2"]),
+        ("{ kind = \"linear\" },", "", &["line 3", "1 actions", "4 outputs"]),
+    ] {
+        let folder = folder_with(&SMALL.replace(old, new));
+        run(&folder, "evolve small.toml").assert_fails(&[words, &["small.toml"]].concat());
+        assert!(!folder.path().join("runs").exists());
+    }
+}
+
+#[cfg(feature = "mpi")]
+mod mpi {
+    use super::*;
+    use crate::command_line::Outcome;
+
+    /// Each line is for that many ranks.
+    fn mpirun(folder: &TempDir, groups: &[(usize, &str)]) -> Outcome {
+        let mut command = Command::new("mpirun");
+        command.current_dir(folder).args("--allow-run-as-root --oversubscribe --timeout 120 --mca btl self,tcp --mca btl_tcp_if_include lo".split(' '));
+        for (index, (ranks, line)) in groups.iter().enumerate() {
+            command
+                .args((index > 0).then_some(":"))
+                .args(["-n", &ranks.to_string(), env!("CARGO_BIN_EXE_neurula")])
+                .args(line.split(' '));
+        }
+        Outcome::of(&mut command)
+    }
+
+    #[test]
+    fn every_strategy_gives_the_same_files_on_any_number_of_ranks() {
+        for method in METHODS {
+            let folder = folder_with(&format!("{SMALL}method = {}", json!(method)));
+            run(&folder, "evolve small.toml --out plain").success();
+            mpirun(&folder, &[(2, "evolve small.toml --out two")]).success();
+            mpirun(&folder, &[(3, "evolve small.toml --out three")]).success();
+            mpirun(&folder, &[(3, "evolve small.toml --out mixed --generations 4")]).success();
+            mpirun(&folder, &[(2, "evolve small.toml --out mixed --resume")]).success();
+            for other in ["two", "three", "mixed"] {
+                assert!(files(&folder, "plain") == files(&folder, other), "{method:?} {other}");
+            }
+        }
+    }
+
+    #[test]
+    fn ranks_that_differ_or_fail_end_the_run() {
+        let folder = folder_with(SMALL);
+        let outcome =
+            mpirun(&folder, &[(1, "evolve small.toml --out a"), (1, "evolve small.toml --out a --seed 1")]);
+        assert_mentions(outcome.stderr, &["rank 1 has another state"]);
+        let outcome = mpirun(&folder, &[(2, "evolve small.toml --out small.toml/a")]);
+        assert_mentions(outcome.stderr, &["small.toml/a", "rank 0 failed"]);
+    }
+}
