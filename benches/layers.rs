@@ -35,6 +35,7 @@ fn main() {
     for (name, task) in layers.chain(swarms) {
         measure(&mut criterion, &name, &task, &backends, DType::WEIGHTS);
     }
+    measure(&mut criterion, "rollout/1024", &Task::Rollout(1024), &backends, &[DType::F32]);
     // A software GPU would take minutes over these.
     let backends = if has_real_gpu() { &backends[..] } else { &[Backend::Cpu] };
     for rows in [1, 6] {

@@ -217,32 +217,30 @@ impl Gpu {
 
     /// Compiles `source` the first time it is seen.
     pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
-        self.compile(source, false)
+        self.compile(source, "")
     }
 
-    /// The same for a source of which a user wrote a part, and which therefore keeps its bounds checks.
-    pub(crate) fn checked_pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
-        self.compile(source, true)
-    }
-
+    /// The same for a source of which a user wrote the part `foreign`. It keeps its bounds checks, and its loop
+    /// counters too if that part can loop.
     #[allow(unsafe_code, reason = "loop counters and clamped indices make a Mamba shader 2.5 times slower")]
-    fn compile(&self, source: &str, is_foreign: bool) -> Result<wgpu::ComputePipeline> {
+    pub(crate) fn compile(&self, source: &str, foreign: &str) -> Result<wgpu::ComputePipeline> {
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(pipeline) = pipelines.get(source) {
             return Ok(pipeline.clone());
         }
         let pipeline = self.checked(|| {
             let checks = wgpu::ShaderRuntimeChecks {
-                bounds_checks: is_foreign || self.is_software(),
-                force_loop_bounding: is_foreign,
+                bounds_checks: !foreign.is_empty() || self.is_software(),
+                force_loop_bounding: can_loop(foreign),
                 ..Default::default()
             };
             let descriptor =
                 wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
-            // SAFETY: a foreign source has every check. Any other is assembled from our own files. Every loop there counts towards a bound
-            // below 2³¹. Every index comes from the program's checked shapes and from the roster, for which
-            // the stage sizes or checks its buffers; those read from data, the ids of rows and experts, are
-            // clamped. A software adapter runs in this process's memory, and keeps its checks all the same.
+            // SAFETY: a foreign part has every check that applies to it. The rest is assembled from our own files.
+            // Every loop there counts towards a bound below 2³¹. Every index comes from the program's checked shapes
+            // and from the roster, for which the stage sizes or checks its buffers; those read from data, the ids of
+            // rows and experts, are clamped. A software adapter runs in this process's memory, and keeps its checks
+            // all the same.
             let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
             Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: None,
@@ -295,4 +293,9 @@ fn bind_group_layout(device: &wgpu::Device, types: &[BufferBindingType]) -> wgpu
     };
     let entries: Vec<_> = (0..).zip(types).map(entry).collect();
     device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+}
+
+/// WGSL has no recursion, so only these words repeat anything.
+fn can_loop(source: &str) -> bool {
+    source.split(|c: char| !c.is_ascii_alphabetic()).any(|word| ["for", "loop", "while"].contains(&word))
 }

@@ -46,7 +46,7 @@ impl Playground {
         let shader = Shader::rollout(program, &pool.packing, lanes, rollout);
         Ok(kept.insert(Self {
             made_for: (rollout.source.to_owned(), sizes),
-            pipeline: gpu.checked_pipeline(&shader.text)?,
+            pipeline: gpu.compile(&shader.text, rollout.source)?,
             shader,
             uniforms: gpu.uniforms(1)?,
             buffers: [

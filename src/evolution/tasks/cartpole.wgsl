@@ -1,13 +1,13 @@
-// cartpole.rs in f32. A network with two inputs sees every other number of the state.
+// cartpole.rs in f32. A network with two inputs sees only the first and the third number of the state.
 
 const FALLEN = 0.20943951;
 
 fn observe(state: State) -> Observation {
-    var all = state;
     var seen: Observation;
-    for (var i = 0u; i < OBSERVATIONS; i++) {
-        seen[i] = all[i * (STATE / OBSERVATIONS)];
-    }
+    seen[1] = state[1];
+    seen[0] = state[0];
+    seen[OBSERVATIONS / 2u] = state[2];
+    seen[OBSERVATIONS - 1u] = state[1u + OBSERVATIONS / 2u];
     return seen;
 }
 
