@@ -44,7 +44,9 @@ impl Operands<'_> {
             text += &(self.accessors(position) + &self.noise(position)).replace('#', &position.to_string());
         }
         let store = format!("{} = {}(value);", self.element(*output), function(self.step.activation));
-        text += &format!("fn $emit(at: At, i: u32, value: f32) {{ if at.live {{ {store} }} }}\n");
+        // An enclosed team writes only to memory of its own.
+        let guard = if self.is_enclosed { "true" } else { "at.live" };
+        text += &format!("fn $emit(at: At, i: u32, value: f32) {{ if {guard} {{ {store} }} }}\n");
         if let Some(index) = self.step.state {
             let (length, offset) = (self.packing.state_length, self.packing.state_offsets[index]);
             let fixed = format!("at.slot * {length}u + {offset}u");

@@ -58,14 +58,15 @@ impl Playground {
         }))
     }
 
-    /// Each agent's record.
+    /// Writes each agent's record.
     pub fn play(
         &mut self,
         gpu: &Gpu,
         pool: &Pool,
         nothing: &wgpu::Buffer,
         rollout: &Rollout<'_>,
-    ) -> Result<Vec<f32>> {
+        records: &mut [f32],
+    ) -> Result<()> {
         let &Rollout { agents, episodes, steps, state, starts, has_own_starts, .. } = rollout;
         let needed = state * episodes * if has_own_starts { agents } else { 1 };
         ensure!(
@@ -74,10 +75,10 @@ impl Playground {
             "{} numbers are not the starts of the episodes",
             starts.len()
         );
-        let mut records = vec![0.0f32; agents * self.made_for.1[2]];
+        assert_eq!(records.len(), agents * self.made_for.1[2], "each agent has a record");
         let [start_buffer, record_buffer, progress] = &mut self.buffers;
         gpu.grow(start_buffer, "the starts", size_of_val(starts))?;
-        gpu.grow(record_buffer, "the scores", size_of_val(&records[..]))?;
+        gpu.grow(record_buffer, "the scores", size_of_val(records))?;
         gpu.grow(progress, "the episodes", 4 * agents * (state + 1))?;
 
         let turns = self.shader.turns + 2 * state + TASK_TURNS;
@@ -124,10 +125,10 @@ impl Playground {
             }
         };
         record(&mut encoder, parts.iter().enumerate().map(dispatch));
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut records);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(records);
         let readback =
             Readback::start(gpu, encoder, &[(record_buffer, 0, bytes.len() as u64)], self.spare.take())?;
         self.spare = Some(readback.finish(bytes)?);
-        Ok(records)
+        Ok(())
     }
 }

@@ -360,14 +360,14 @@ impl Stage for GpuStage {
         self.pool.read_memories(slots, positions, memories)
     }
 
-    fn roll_out(&mut self, rollout: &Rollout<'_>) -> Result<Option<Vec<f32>>> {
+    fn roll_out(&mut self, rollout: &Rollout<'_>, records: &mut [f32]) -> Result<bool> {
         let Some(lanes) = self.lanes.filter(|&lanes| source::rollout_fits(&self.program, lanes)) else {
-            return Ok(None);
+            return Ok(false);
         };
         self.gpu.checked(|| {
             let playground =
                 Playground::of(&mut self.playground, &self.gpu, (&self.program, &self.pool, lanes), rollout)?;
-            playground.play(&self.gpu, &self.pool, &self.nothing, rollout).map(Some)
+            playground.play(&self.gpu, &self.pool, &self.nothing, rollout, records).map(|()| true)
         })
     }
 

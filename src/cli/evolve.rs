@@ -1,6 +1,6 @@
 //! `neurula evolve`
 
-use std::{io::Write, path::PathBuf, time::Instant};
+use std::{fs::DirEntry, io::Write, path::PathBuf, time::Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use neurula::{
@@ -94,8 +94,11 @@ impl Evolve {
 
     fn folder(&self) -> PathBuf {
         let name = self.task.file_stem().unwrap_or_default().to_string_lossy();
-        let numbered = |run: usize| PathBuf::from(format!("runs/{name}-{run}"));
-        let taken = (1..).take_while(|&run| numbered(run).exists()).count();
-        self.out.clone().unwrap_or_else(|| numbered(if self.resume { taken.max(1) } else { taken + 1 }))
+        let runs = std::fs::read_dir("runs").into_iter().flatten().flatten();
+        let number =
+            |run: DirEntry| run.file_name().to_str()?.strip_prefix(&format!("{name}-"))?.parse::<u32>().ok();
+        let latest = u64::from(runs.filter_map(number).max().unwrap_or(0));
+        let run = if self.resume { latest.max(1) } else { latest + 1 };
+        self.out.clone().unwrap_or_else(|| format!("runs/{name}-{run}").into())
     }
 }

@@ -9,7 +9,7 @@ use neurula::{
     read_text,
     text::Tokenizer,
 };
-use neurula_tensor::{Context, ensure};
+use neurula_tensor::Context;
 use serde::Deserialize;
 
 use crate::misspelling;
@@ -60,7 +60,8 @@ enum TaskTable {
 #[serde(default, deny_unknown_fields)]
 struct NetworkTable {
     model: Option<PathBuf>,
-    layers: Vec<LayerTable>,
+    /// They are read one by one, so that an error has the layer's own line.
+    layers: Vec<toml::Spanned<toml::Value>>,
     frozen: Vec<String>,
 }
 
@@ -180,9 +181,8 @@ impl ExperimentFile {
         let attempt = || -> Result<_> {
             let model = self.within("model", self.network.model.as_ref().map(open).transpose())?;
             let (task, input, outputs) = self.within("task", self.task(model.as_ref()))?;
-            let network = self.network(model.as_ref(), NetworkBuilder::new(input).seed(seed), outputs);
-            let network =
-                self.within("network", network.and_then(|network| task.check(&network).map(|()| network)))?;
+            let network = self.network(model.as_ref(), NetworkBuilder::new(input).seed(seed), outputs)?;
+            self.within("network", task.check(&network))?;
             Ok((task, self.within("frozen", network.freeze(&self.network.frozen))?))
         };
         attempt().in_file(&self.source.0)
@@ -221,15 +221,24 @@ impl ExperimentFile {
         empty: NetworkBuilder,
         outputs: usize,
     ) -> Result<Blueprint> {
-        let layers = &self.network.layers;
-        ensure!(
-            model.is_some() == layers.is_empty(),
-            Invalid,
-            "a network needs either `layers` or a `model`"
-        );
-        match model {
-            Some(model) => model.blueprint(&Registry::default()),
-            None => layers.iter().fold(empty, |network, layer| network.layer(layer.block(outputs))).build(),
+        let (layers, text) = (&self.network.layers, &self.source.1);
+        if model.is_some() != layers.is_empty() {
+            return self.within(
+                "network",
+                Err(Error::Invalid("a network needs either `layers` or a `model`".into())),
+            );
         }
+        if let Some(model) = model {
+            return self.within("model", model.blueprint(&Registry::default()));
+        }
+        let mut network = empty;
+        for layer in layers {
+            let refusal = |cause: &str| misspelling::located(text, layer.span().start, cause);
+            let table =
+                LayerTable::deserialize(layer.get_ref().clone()).map_err(|error| refusal(error.message()))?;
+            network = network.layer(table.block(outputs));
+            network.clone().build().map_err(|error| refusal(&error.cause().to_string()))?;
+        }
+        network.build()
     }
 }

@@ -34,7 +34,7 @@ pub struct Progress {
 pub struct Stored {
     pub path: PathBuf,
     pub identity: Value,
-    checksum: Value,
+    pub checksum: Value,
     file: Checkpoint,
 }
 
@@ -54,6 +54,10 @@ impl Stored {
         };
         let (identity, checksum) = read().in_file(path)?;
         Ok(Self { path: path.to_owned(), identity, checksum, file })
+    }
+
+    pub fn has_generations(&self) -> bool {
+        !self.bytes(HISTORY).is_ok_and(<[u8]>::is_empty)
     }
 
     fn bytes(&self, name: &str) -> Result<&[u8]> {

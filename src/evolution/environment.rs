@@ -157,12 +157,13 @@ impl<E: Environment> Match<'_, E> {
         self.environment.start(self.noise.fork((first + episode) as u64))
     }
 
-    /// The records, and why the first agent that failed did so.
-    pub fn play(&self, arena: &mut Arena) -> Result<(Vec<f32>, Option<String>)> {
-        if let Some(records) = self.on_device(arena)? {
-            return Ok((records, None));
+    /// Writes the records, and returns why the first agent that failed did so.
+    pub fn play(&self, arena: &mut Arena, records: &mut Vec<f32>) -> Result<Option<String>> {
+        records.resize(self.agents * self.width, 0.0);
+        if self.on_device(arena, records)? {
+            return Ok(None);
         }
-        let (all, failure) = (Mutex::new(vec![0.0; self.agents * self.width]), Mutex::new(None));
+        let (all, failure) = (Mutex::new(records), Mutex::new(None));
         arena.play(self.agents, &|block, think| {
             let mut records = vec![0.0; block.len() * self.width];
             let fail = |agent: usize, error: crate::Error| {
@@ -175,29 +176,34 @@ impl<E: Environment> Match<'_, E> {
             lock(&all)[block.start * self.width..][..records.len()].copy_from_slice(&records);
             Ok(())
         })?;
-        Ok((std::mem::take(&mut lock(&all)), lock(&failure).take().map(|(_, cause)| cause)))
+        Ok(lock(&failure).take().map(|(_, cause)| cause))
     }
 
-    fn on_device(&self, arena: &mut Arena) -> Result<Option<Vec<f32>>> {
-        let Some(source) = self.environment.shader().filter(|_| arena.is_on_gpu()) else { return Ok(None) };
+    fn on_device(&self, arena: &mut Arena, records: &mut [f32]) -> Result<bool> {
+        let Some(source) = self.environment.shader().filter(|_| arena.is_on_gpu()) else { return Ok(false) };
         let (count, mut starts) =
             (self.episodes * if self.has_own_starts { self.agents } else { 1 }, Vec::new());
         for index in 0..count {
             // The host finds out whom a failed start concerns.
-            let Ok(state) = self.start(index / self.episodes, index % self.episodes) else { return Ok(None) };
+            let Ok(state) = self.start(index / self.episodes, index % self.episodes) else {
+                return Ok(false);
+            };
             starts.extend(self.environment.numbers(&state));
         }
         ensure!(!starts.is_empty(), Invalid, "a task with a shader must give the `numbers` of a state");
-        arena.roll_out(&Rollout {
-            source,
-            agents: self.agents,
-            episodes: self.episodes,
-            steps: self.environment.steps(),
-            state: starts.len() / count,
-            starts: &starts,
-            has_own_starts: self.has_own_starts,
-            watches: self.width > 3,
-        })
+        arena.roll_out(
+            &Rollout {
+                source,
+                agents: self.agents,
+                episodes: self.episodes,
+                steps: self.environment.steps(),
+                state: starts.len() / count,
+                starts: &starts,
+                has_own_starts: self.has_own_starts,
+                watches: self.width > 3,
+            },
+            records,
+        )
     }
 
     /// One episode of a block of agents, in lock step. Each drops out when its own is over.

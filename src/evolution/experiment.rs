@@ -211,6 +211,7 @@ impl<'a> Experiment<'a> {
         let opened = self.budget.check().and_then(|()| folder.checkpoint(self.resumes));
         let mut run = cluster.agree(opened.and_then(|stored| Run::new(self, cluster, stored)))?;
         let mut save = |run: &mut Run<'_>| if cluster.rank() == 0 { folder.save(run) } else { Ok(()) };
+        run.compare_ranks()?;
         cluster.agree(save(&mut run))?;
 
         let (mut saved, mut is_stopped) = (Instant::now(), false);
@@ -219,6 +220,7 @@ impl<'a> Experiment<'a> {
             let is_due = saved.elapsed().as_secs() >= self.budget.checkpoint_seconds;
             is_stopped = cluster
                 .agree(step.and_then(|stops| if is_due { save(&mut run) } else { Ok(()) }.map(|()| stops)))?;
+            run.compare_ranks()?;
             if is_due {
                 saved = Instant::now();
             }

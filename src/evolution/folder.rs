@@ -23,28 +23,36 @@ pub struct Folder {
     path: PathBuf,
     /// Held from the first write on.
     lock: Option<File>,
+    /// The checksum of the checkpoint that the run went on from.
+    origin: Option<serde_json::Value>,
     /// The generations in the files.
     saved: Option<usize>,
 }
 
 impl Folder {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), lock: None, saved: None }
+        Self { path: path.to_owned(), lock: None, origin: None, saved: None }
     }
 
-    /// The checkpoint to go on from. An earlier run is never overwritten.
-    pub fn checkpoint(&self, resumes: bool) -> Result<Option<Stored>> {
-        let has = |name: &str| self.path.join(name).exists();
-        let refusal = match (has(CHECKPOINT), resumes) {
-            (true, true) => return Stored::open(&self.path.join(CHECKPOINT)).map(Some),
-            (true, false) => "it already holds a run; resume that, or choose another folder".into(),
-            (false, _) => match [CHAMPION, METRICS, REPORT].into_iter().find(|name| has(name)) {
-                Some(name) => {
-                    format!("it already holds {name}, but no {CHECKPOINT} to resume; choose another folder")
-                }
-                None => return Ok(None),
-            },
-        };
+    /// The checkpoint to go on from. An earlier run is never overwritten, unless it ended no generation.
+    pub fn checkpoint(&mut self, resumes: bool) -> Result<Option<Stored>> {
+        let stored = self.stored()?;
+        if stored.is_some() && !resumes {
+            let refusal = "it already holds a run; resume that, or choose another folder";
+            return Err(Error::Invalid(refusal.into())).in_file(&self.path);
+        }
+        self.origin = stored.as_ref().map(|stored| stored.checksum.clone());
+        Ok(stored)
+    }
+
+    fn stored(&self) -> Result<Option<Stored>> {
+        let has = |name: &&str| self.path.join(name).exists();
+        if has(&CHECKPOINT) {
+            return Ok(Some(Stored::open(&self.path.join(CHECKPOINT))?).filter(Stored::has_generations));
+        }
+        let Some(name) = [CHAMPION, METRICS, REPORT].into_iter().find(has) else { return Ok(None) };
+        let refusal =
+            format!("it already holds {name}, but no {CHECKPOINT} to resume; choose another folder");
         Err(Error::Invalid(refusal)).in_file(&self.path)
     }
 
@@ -54,6 +62,9 @@ impl Folder {
         // Some network file systems have no locks.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(Error::Invalid("another process is running in it".into()));
+        }
+        if self.stored()?.map(|stored| stored.checksum) != self.origin {
+            return Err(Error::Invalid("another process has just run in it".into()));
         }
         // A run that was killed may have left half a file.
         for entry in self

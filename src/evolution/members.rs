@@ -35,14 +35,25 @@ pub struct Episodes {
     pub count: usize,
     /// The source of their starts.
     pub noise: Noise,
-    /// Whether they judge a champion, and so should come from data that is held out.
-    pub is_trial: bool,
+    /// A task with limited data keeps a part of it for each purpose.
+    pub purpose: Purpose,
+}
+
+/// Why members are measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To tell the strategy.
+    Training,
+    /// To choose the champion.
+    Trial,
+    /// To report how good that is.
+    Verdict,
 }
 
 impl Episodes {
     /// For training.
     pub fn new(count: usize, noise: Noise) -> Self {
-        Self { count, noise, is_trial: false }
+        Self { count, noise, purpose: Purpose::Training }
     }
 
     /// As many as `count` says, from `0..end`, with replacement.
@@ -71,6 +82,8 @@ pub struct Members {
     pub(super) watched: usize,
     /// Those sums, since the members were loaded.
     pub(super) sums: Vec<f32>,
+    /// Those of the last match, whose memory the next reuses.
+    records: Vec<f32>,
     hardware: Hardware,
 }
 
@@ -116,6 +129,7 @@ impl Members {
             count: 0,
             watched: 0,
             sums: Vec::new(),
+            records: Vec::new(),
             hardware: hardware.clone(),
         })
     }
@@ -176,17 +190,21 @@ impl Members {
             has_own_starts: is_one,
             width,
         };
-        let (records, failure) = game.play(&mut self.arena)?;
-        let mean = |member: &[f32], field: usize| {
-            member.iter().skip(field).step_by(width).map(|&sum| f64::from(sum)).sum::<f64>()
-                / episodes.count as f64
+        let failure = game.play(&mut self.arena, &mut self.records)?;
+        for (sums, record) in self.sums.chunks_mut(self.watched.max(1)).zip(self.records.chunks(width)) {
+            sums.iter_mut().zip(&record[3..]).for_each(|(sum, more)| *sum += more);
+        }
+        let (records, share) = (&self.records, (episodes.count as f64).recip());
+        let total = |member: usize, field: usize| {
+            (member * shares..(member + 1) * shares)
+                .map(|agent| f64::from(records[agent * width + field]))
+                .sum::<f64>()
         };
-        let seen = records.chunks(width).flat_map(|record| &record[3..]);
-        self.sums.iter_mut().zip(seen).for_each(|(sum, more)| *sum += more);
-        let members = records.chunks(width * shares);
         Ok(Scores {
-            fitness: members.clone().map(|member| mean(member, 0)).collect(),
-            descriptors: members.map(|member| [1, 2].map(|field| mean(member, field) as f32)).collect(),
+            fitness: (0..self.count).map(|member| total(member, 0) / episodes.count as f64).collect(),
+            descriptors: (0..self.count)
+                .map(|member| [(total(member, 1) * share) as f32, (total(member, 2) * share) as f32])
+                .collect(),
             failure,
         })
     }

@@ -34,7 +34,7 @@ pub use self::{
     cluster::{Cluster, stop_signal},
     environment::{Environment, Line, Step},
     experiment::{Budget, Experiment, Generation, Outcome},
-    members::{Episodes, Frame, Members, Task},
+    members::{Episodes, Frame, Members, Purpose, Task},
     space::Space,
     strategies::{Method, Numbers, Scores, Settings, Strategy},
     tasks::{Acrobot, BlindCartPole, CartPole, Dataset, MountainCar, Pendulum, Text},

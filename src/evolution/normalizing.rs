@@ -4,7 +4,7 @@
 
 use crate::{Blueprint, Result, Tensor, layers::Normalizer};
 
-/// A feature that varies by less than this share of its size is constant, as far as f32 sums can tell.
+/// A feature that varies by less than this share of its size is scaled as if by this much: f32 sums cannot tell.
 const LEAST_DEVIATION: f64 = 1e-2;
 
 /// The length of the sums, which is 0 unless the first layer is a normaliser that is not frozen.

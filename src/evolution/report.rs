@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::run::Run;
+use super::{Space, run::Run};
 use crate::{Blueprint, Result};
 
 const PAGE: &str = include_str!("report.html");
@@ -16,11 +16,11 @@ fn thinned<T>(items: &[T]) -> Vec<&T> {
 
 pub fn page(run: &mut Run<'_>, champion: &Blueprint) -> Result<String> {
     let frames = run.replay(champion)?;
+    let evolved = Space::of(champion)?;
     let mut layers = Vec::<(&str, usize, f64)>::new();
     for part in &run.space.parts {
         let name = part.parameter.name.rsplit_once('.').map_or("", |(layer, _)| layer);
-        let values =
-            run.space.start()[part.range.clone()].iter().zip(&run.progress.champion[part.range.clone()]);
+        let values = run.space.start()[part.range.clone()].iter().zip(&evolved.start()[part.range.clone()]);
         let squares: f64 = values.map(|(&then, &now)| f64::from(now - then).powi(2)).sum();
         let (_, count, before) = layers.pop_if(|last| last.0 == name).unwrap_or_default();
         layers.push((name, count + part.range.len(), before + squares));

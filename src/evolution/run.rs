@@ -6,23 +6,16 @@ use neurula_tensor::{Context, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Episodes, Experiment, Frame, Generation, Members, Outcome, Scores, Space,
+    Cluster, Episodes, Experiment, Frame, Generation, Members, Outcome, Purpose, Scores, Space,
     checkpoint::{Progress, Stored},
     normalizing,
 };
 use crate::{Backend, Blueprint, Noise, Result, dna::Parameters, files::Saved};
 
-/// The streams of a run, besides the strategy's.
-#[derive(Clone, Copy)]
-enum Stream {
-    Training,
-    Trials,
-    Verdict,
-    Replay,
-}
-
-/// Before its members' rows, a rank sends the hash of its state and whether it was told to stop.
-const HEADER: usize = 2;
+/// Before its members' rows, a rank sends whether it was told to stop.
+const HEADER: usize = 1;
+/// The stream of the replay follows those of the purposes.
+const REPLAY: u64 = Purpose::Verdict as u64 + 1;
 /// A member's row has its fitness and its descriptors, and then its sums for the normaliser.
 const SCORE: usize = 3;
 
@@ -70,9 +63,29 @@ impl<'a> Run<'a> {
             Self { experiment, cluster, space, backend, identity, progress, members, judged, failure: None };
         match stored {
             Some(stored) => run.progress.restore(&stored, &run.identity).in_file(stored.path)?,
-            None => run.progress.record = run.judge(&start, Stream::Trials)?,
+            None => run.progress.record = run.judge(&start, Purpose::Trial)?,
         }
         Ok(run)
+    }
+
+    /// Fails on all ranks unless they have one state and one budget, and so would all do the same next.
+    pub fn compare_ranks(&mut self) -> Result<()> {
+        if self.cluster.size() == 1 {
+            return Ok(());
+        }
+        let budget = &self.experiment.budget;
+        let hash = self.progress.hash(&json!([self.identity, budget.generations, budget.target]));
+        let hashes = self.cluster.gather(vec![hash.into()]);
+        let stranger = hashes.iter().position(|&other| other != hashes[0]);
+        ensure!(
+            stranger.is_none(),
+            Device,
+            "rank {} has another state than rank 0 after generation {}; all need the same settings, folder, build \
+             and instruction set",
+            stranger.unwrap_or(0),
+            self.progress.history.len()
+        );
+        Ok(())
     }
 
     pub fn is_finished(&self) -> bool {
@@ -80,23 +93,30 @@ impl<'a> Run<'a> {
         done >= budget.generations || budget.target.is_some_and(|target| self.progress.record >= target)
     }
 
-    fn noise(&self, stream: Stream) -> Noise {
+    fn noise(&self, stream: u64) -> Noise {
         // Strategies fork the seed by generation, from 0 up.
-        Noise::new(self.experiment.seed).fork(u64::MAX - stream as u64)
+        Noise::new(self.experiment.seed).fork(u64::MAX - stream)
     }
 
     fn network(&self, values: &[f32], sums: &[f64]) -> Result<Blueprint> {
         normalizing::fitted(self.space.network(&self.experiment.network, values)?, sums)
     }
 
-    pub fn champion(&self) -> Result<Blueprint> {
+    /// Between trials there is one more contender. It is not recorded, so that stopping a run does not change it.
+    pub fn champion(&mut self) -> Result<Blueprint> {
+        if !(self.progress.history.len() as u64).is_multiple_of(self.experiment.budget.trial_interval) {
+            let contender = self.network(&self.progress.strategy.best(), &self.progress.sums)?;
+            if self.judge(&contender, Purpose::Trial)? > self.progress.record {
+                return Ok(contender);
+            }
+        }
         self.network(&self.progress.champion, &self.progress.champion_sums)
     }
 
-    fn judge(&mut self, network: &Blueprint, stream: Stream) -> Result<f64> {
+    fn judge(&mut self, network: &Blueprint, purpose: Purpose) -> Result<f64> {
         self.judged.hold(network, 1, &[])?;
         let episodes =
-            Episodes { count: self.experiment.budget.trials, noise: self.noise(stream), is_trial: true };
+            Episodes { count: self.experiment.budget.trials, noise: self.noise(purpose as u64), purpose };
         Ok(measure(self.experiment, &mut self.judged, episodes)?.fitness[0])
     }
 
@@ -106,17 +126,7 @@ impl<'a> Run<'a> {
         let message = self.cluster.agree(message)?;
         let (length, width) = (message.len(), SCORE + self.members.watched);
         let messages = self.cluster.gather(message);
-        let (number, stranger) = (
-            self.progress.history.len() as u64 + 1,
-            messages.chunks(length).position(|other| other[0] != messages[0]),
-        );
-        ensure!(
-            stranger.is_none(),
-            Device,
-            "rank {} has another state than rank 0 in generation {number}; all need the same settings, build and \
-             instruction set",
-            stranger.unwrap_or(0)
-        );
+        let number = self.progress.history.len() as u64 + 1;
         let shares = messages.chunks(length).enumerate();
         let rows: Vec<_> = shares
             .flat_map(|(rank, message)| message[HEADER..].chunks(width).take(self.share(rank).len()))
@@ -144,7 +154,7 @@ impl<'a> Run<'a> {
             diversity,
             failures: rows.len() - sound.len(),
         });
-        Ok(messages.chunks(length).any(|message| message[1] != 0.0))
+        Ok(messages.chunks(length).any(|message| message[0] != 0.0))
     }
 
     fn share(&self, rank: usize) -> std::ops::Range<usize> {
@@ -157,7 +167,7 @@ impl<'a> Run<'a> {
         let (share, strategy) = (self.share(self.cluster.rank()), &*self.progress.strategy);
         let network = self.network(&strategy.best(), &self.progress.sums)?;
         self.members.load(strategy, share.clone(), &self.space, &network)?;
-        let noise = self.noise(Stream::Training).fork(self.progress.history.len() as u64);
+        let noise = self.noise(Purpose::Training as u64).fork(self.progress.history.len() as u64);
         let scores = measure(
             self.experiment,
             &mut self.members,
@@ -166,8 +176,7 @@ impl<'a> Run<'a> {
         self.failure = scores.failure.or(self.failure.take());
 
         let (watched, most) = (self.members.watched, strategy.size().div_ceil(self.cluster.size()));
-        let hash = if self.cluster.size() > 1 { self.progress.hash(&self.identity) } else { 0 };
-        let mut message = vec![hash.into(), self.experiment.stop.load(Relaxed).into()];
+        let mut message = vec![self.experiment.stop.load(Relaxed).into()];
         for (member, &fitness) in scores.fitness.iter().enumerate() {
             let descriptors = scores.descriptors.get(member).unwrap_or(&[f32::NAN; 2]);
             message.push(fitness);
@@ -185,7 +194,7 @@ impl<'a> Run<'a> {
     /// The contender keeps the normaliser that its generation was measured with.
     fn try_contender(&mut self) -> Result<()> {
         let values = self.progress.strategy.best();
-        let score = self.judge(&self.network(&values, &self.progress.sums)?, Stream::Trials)?;
+        let score = self.judge(&self.network(&values, &self.progress.sums)?, Purpose::Trial)?;
         let Progress { record, champion, champion_sums, sums, .. } = &mut self.progress;
         if score >= *record || record.is_nan() {
             (*record, *champion, *champion_sums) = (score, values, sums.clone());
@@ -195,15 +204,15 @@ impl<'a> Run<'a> {
 
     pub fn replay(&mut self, champion: &Blueprint) -> Result<Vec<Frame>> {
         self.judged.hold(champion, 1, &[])?;
-        let noise = self.noise(Stream::Replay);
+        let noise = self.noise(REPLAY);
         self.experiment.task.replay(&mut self.judged, noise)
     }
 
     pub fn outcome(&mut self) -> Result<Outcome> {
         let champion = self.champion()?;
         Ok(Outcome {
-            score: self.judge(&champion, Stream::Verdict)?,
-            baseline: self.judge(&self.network(self.space.start(), &[])?, Stream::Verdict)?,
+            score: self.judge(&champion, Purpose::Verdict)?,
+            baseline: self.judge(&self.network(self.space.start(), &[])?, Purpose::Verdict)?,
             champion,
             history: self.progress.history.clone(),
             backend: self.backend,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use neurula_layers::Backend;
-use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Stage, Tuning};
+use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Stage, Tuning, ensure};
 
 use crate::{Blueprint, Hardware};
 
@@ -69,8 +69,15 @@ impl Arena {
         let (slots, positions) = (Vec::from_iter(0..members as u32), vec![0; members]);
         let steps = sequence.len() / self.program.input_width;
         let batch = Batch { slots: &slots, positions: &positions, steps, tuning: self.tuning };
-        let (input, mut output) =
-            (sequence.repeat(members), vec![0.0; batch.rows() * self.program.output_width]);
+        let (mut input, mut output) = (Vec::new(), Vec::new());
+        let [inputs, outputs] = [sequence.len() * members, batch.rows() * self.program.output_width];
+        ensure!(
+            input.try_reserve_exact(inputs).and(output.try_reserve_exact(outputs)).is_ok(),
+            Invalid,
+            "there is no memory for {steps} steps of {members} members"
+        );
+        (0..members).for_each(|_| input.extend_from_slice(sequence));
+        output.resize(outputs, 0.0);
         self.hardware.enter(|| self.stage.run(&batch, &input, &mut output))?;
         Ok(output)
     }
@@ -82,8 +89,8 @@ impl Arena {
     }
 
     /// See [`Stage::roll_out`].
-    pub fn roll_out(&mut self, rollout: &Rollout<'_>) -> Result<Option<Vec<f32>>> {
+    pub fn roll_out(&mut self, rollout: &Rollout<'_>, records: &mut [f32]) -> Result<bool> {
         self.stage.reserve(rollout.agents)?;
-        self.stage.roll_out(rollout)
+        self.stage.roll_out(rollout, records)
     }
 }

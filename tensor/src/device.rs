@@ -142,9 +142,9 @@ pub trait Stage: Any + Send + Sync {
         })
     }
 
-    /// Plays a rollout without the host and returns the agents' records, if the device and the program allow.
-    fn roll_out(&mut self, _rollout: &Rollout<'_>) -> Result<Option<Vec<f32>>> {
-        Ok(None)
+    /// Plays a rollout without the host and writes the agents' records. Returns whether it could.
+    fn roll_out(&mut self, _rollout: &Rollout<'_>, _records: &mut [f32]) -> Result<bool> {
+        Ok(false)
     }
 
     /// As [`Stage::start`], and waits for the output.

@@ -165,6 +165,8 @@ fn a_mistake_in_the_file_is_refused_with_its_line() {
         ("outputs = 4", "ouptuts = 4", &["line 6", "did you mean `outputs`"]),
         ("\"tanh\"", "\"Tanh\"", &["line 6", "did you mean `tanh`"]),
         ("\"pendulum\"", "\"pendlum\"", &["line 2", "did you mean `pendulum`"]),
+        ("outputs = 4", "outputs = 0", &["line 6"]),
+        ("\"linear\" }", "\"gru\" }", &["line 7", "`hidden`"]),
         ("[budget]", "[budgets]", &["line 9", "did you mean `budget`"]),
         ("trials = 3", "trials = 0", &["line 12", "from 1 to"]),
         ("trials = 3", "trials = -3", &["line 12", "-3"]),
@@ -218,6 +220,8 @@ mod mpi {
         let outcome =
             mpirun(&folder, &[(1, "evolve small.toml --out a"), (1, "evolve small.toml --out a --seed 1")]);
         assert_mentions(outcome.stderr, &["rank 1 has another state"]);
+        let lines = [(1, "evolve small.toml --out b --generations 1"), (1, "evolve small.toml --out b")];
+        assert_mentions(mpirun(&folder, &lines).stderr, &["rank 1 has another state"]);
         let outcome = mpirun(&folder, &[(2, "evolve small.toml --out small.toml/a")]);
         assert_mentions(outcome.stderr, &["small.toml/a", "rank 0 failed"]);
     }

@@ -196,8 +196,14 @@ fn failures_are_counted_frozen_layers_stay_and_the_normaliser_follows() {
         1
     );
 
-    let hopeless = Experiment::new(network, &Fragile { limit: -1e9 }).run(folder.path().join("hopeless"));
+    let other = folder.path().join("other");
+    let hopeless = Experiment::new(network.clone(), &Fragile { limit: -1e9 }).run(&other);
     assert_mentions(hopeless.unwrap_err(), &["every fitness is NaN", "it snapped"]);
+    // That left nothing worth keeping. A run that ends before its first trial still has a contender.
+    let mut budget = Budget::new(5);
+    budget.trial_interval = 9;
+    let outcome = Experiment::new(network, &Fragile { limit: 1e9 }).budget(budget).run(&other).unwrap();
+    assert!(outcome.score > outcome.baseline + 0.2, "{outcome:?}");
 }
 
 #[test]
@@ -233,8 +239,9 @@ fn a_dataset_is_fitted_by_squared_error_and_by_cross_entropy() {
 #[test]
 fn a_text_is_learned_but_not_from_its_held_out_end() {
     let network = Network::token_builder().layer(Embedding::new(4, 4)).layer(Linear::new(4)).build().unwrap();
-    for (end_step, is_learned) in [(1, true), (3, false)] {
-        let tokens = (0..80).map(|at| at % 4).chain((0..20).map(|at| at * end_step % 4)).collect();
+    for steps in [[1, 1], [1, 3], [3, 1]] {
+        let ends = steps.into_iter().flat_map(|step| (0..10).map(move |at| at * step % 4));
+        let tokens = (0..80).map(|at| at % 4).chain(ends).collect();
         let (folder, task) = (tempfile::tempdir().unwrap(), Text::new(tokens, 8, 0.2).unwrap());
         let mut budget = Budget::new(40);
         budget.trials = 2;
@@ -242,6 +249,7 @@ fn a_text_is_learned_but_not_from_its_held_out_end() {
             Experiment::new(network.clone(), &task).strategy(Settings::new(LowRank).learning_rate(0.1));
         let outcome = experiment.budget(budget).run(&folder).unwrap();
         assert!(outcome.history[39].mean > -0.1);
-        assert_eq!(outcome.score > -0.1, is_learned, "{}", outcome.score);
+        assert_eq!(outcome.score > -0.1, steps == [1, 1], "{}", outcome.score);
+        assert_eq!(outcome.history[39].champion > -0.1, steps[0] == 1);
     }
 }

@@ -47,7 +47,8 @@ fn main(
     @builtin(num_workgroups) groups: vec3u,
     @builtin(local_invocation_index) index: u32,
 ) {
-    thread = index;
+    // The remainder shows the compiler that indices into `scratch` need no clamping.
+    thread = index % WORKGROUP;
     let lane = index % LANES;
     let team = (group.y * groups.x + group.x) * (WORKGROUP / LANES) + index / LANES;
     let slot = min(team, run.agents - 1u);

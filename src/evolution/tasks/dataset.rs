@@ -17,14 +17,14 @@ pub struct Dataset {
     features: usize,
     outputs: usize,
     has_classes: bool,
-    /// For training, and for trials.
-    parts: [Range<usize>; 2],
+    /// By purpose.
+    parts: [Range<usize>; 3],
 }
 
 impl Dataset {
     /// `input` is `[samples, features]`, or `[samples, steps, features]` with only the last step judged. `target`
     /// is `[samples, outputs]` for the mean squared error, or `[samples]` with the numbers of classes for the
-    /// cross-entropy. The share `held_out` at the end is for trials alone.
+    /// cross-entropy. The share `held_out` at the end is kept from training.
     pub fn new(input: &Tensor, target: &Tensor, held_out: f64) -> Result<Self> {
         let (&[samples, features] | &[samples, _, features]) = input.shape() else {
             let shape = input.shape();
@@ -102,7 +102,7 @@ impl Task for Dataset {
         format!(
             "dataset {inputs:08x}{targets:08x}, {} + {} samples",
             self.parts[0].len(),
-            self.parts[1].len()
+            2 * self.parts[1].len()
         )
     }
 
@@ -117,8 +117,7 @@ impl Task for Dataset {
     }
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
-        let (part, length) =
-            (&self.parts[usize::from(episodes.is_trial)], self.inputs.len() / self.parts[1].end);
+        let (part, length) = (&self.parts[episodes.purpose as usize], self.inputs.len() / self.parts[2].end);
         let mut fitness = vec![0.0; members.count()];
         for sample in episodes.choose(part.len()).map(|index| part.start + index) {
             let outputs = members.forward(&self.inputs[sample * length..][..length])?;

@@ -50,17 +50,18 @@ fn narrowed(values: &[f64]) -> Vec<f32> {
     values.iter().map(|&value| value as f32).collect()
 }
 
-/// Of `count` items, those for training and the last ones, which are for trials. Each part has at least `least`.
-fn split(count: usize, held_out: f64, least: usize, items: &str) -> Result<[Range<usize>; 2]> {
+/// Of `count` items, those for each [`Purpose`](super::Purpose). Each part has at least `least`.
+fn split(count: usize, held_out: f64, least: usize, items: &str) -> Result<[Range<usize>; 3]> {
     ensure!(held_out > 0.0 && held_out < 1.0, Invalid, "`held_out` must be between 0 and 1, not {held_out}");
-    let first = count - (count as f64 * held_out).ceil() as usize;
+    let half = (count as f64 * held_out / 2.0).ceil() as usize;
+    let first = count.saturating_sub(2 * half);
     ensure!(
-        first.min(count - first) >= least,
+        first.min(half) >= least,
         Invalid,
-        "{count} {items} are too few: training and trials need {least} each, and would have {first} and {}",
-        count - first
+        "{count} {items} are too few: training and both halves of the held-out part need {least} each, and would \
+         have {first} and {half}"
     );
-    Ok([0..first, first..count])
+    Ok([0..first, first..first + half, first + half..count])
 }
 
 #[cfg(test)]

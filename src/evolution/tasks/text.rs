@@ -15,12 +15,12 @@ use crate::{
 pub struct Text {
     tokens: Vec<u32>,
     window: usize,
-    /// For training, and for trials.
-    parts: [Range<usize>; 2],
+    /// By purpose.
+    parts: [Range<usize>; 3],
 }
 
 impl Text {
-    /// A member predicts `window` tokens in an episode. The share `held_out` at the end is for trials alone.
+    /// A member predicts `window` tokens in an episode. The share `held_out` at the end is kept from training.
     pub fn new(tokens: Vec<u32>, window: usize, held_out: f64) -> Result<Self> {
         ensure!(window > 0, Invalid, "`window` must be at least 1");
         Ok(Self { parts: split(tokens.len(), held_out, window.saturating_add(1), "tokens")?, tokens, window })
@@ -29,8 +29,13 @@ impl Text {
 
 impl Task for Text {
     fn name(&self) -> String {
-        let (hash, [training, trials]) = (crc32fast::hash(bytemuck::cast_slice(&self.tokens)), &self.parts);
-        format!("text {hash:08x}, {} + {} tokens in windows of {}", training.len(), trials.len(), self.window)
+        let (hash, [training, half, _]) = (crc32fast::hash(bytemuck::cast_slice(&self.tokens)), &self.parts);
+        format!(
+            "text {hash:08x}, {} + {} tokens in windows of {}",
+            training.len(),
+            2 * half.len(),
+            self.window
+        )
     }
 
     fn check(&self, network: &Blueprint) -> Result<()> {
@@ -46,7 +51,7 @@ impl Task for Text {
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
         let (tokens, mut fitness) =
-            (&self.tokens[self.parts[usize::from(episodes.is_trial)].clone()], vec![0.0; members.count()]);
+            (&self.tokens[self.parts[episodes.purpose as usize].clone()], vec![0.0; members.count()]);
         for first in episodes.choose(tokens.len() - self.window) {
             let likelihoods = members.log_likelihood(&tokens[first..=first + self.window])?;
             fitness
