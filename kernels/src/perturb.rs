@@ -112,8 +112,8 @@ pub fn with_copies(level: Level, tile: &Tile<'_>, agent: usize, run: impl FnOnce
     let lengths = shapes.map(|[rows, columns]| rows.next_multiple_of(LANES) * columns);
     BUFFER.with_borrow_mut(|buffer| {
         buffer.resize(buffer.len().max(lengths[0] + lengths[1]), 0.0);
-        for position in 0..=last {
-            let ([rows, columns], shared) = (shapes[position], tile.parameter(position, agent));
+        for (position, &[rows, columns]) in shapes[..=last].iter().enumerate() {
+            let shared = tile.parameter(position, agent);
             let stream = perturbation.stream(tile.parameters[position].index());
             let scale = perturbation.terms(tile.declaration(position)).1;
             dispatch!(level, simd => for column in 0..columns {

@@ -132,7 +132,6 @@ fn panels<S: Simd, const F: usize>(simd: S, tile: &Tile<'_>, output: &mut Window
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 fn multiply<S: Simd, const F: usize, const R: usize>(
     simd: S,
     panel: &[u8],

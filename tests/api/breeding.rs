@@ -320,3 +320,21 @@ fn reading_a_newborn_early_does_not_change_who_a_parent_is() {
     simulation.tick();
     assert_eq!(simulation.lineage(child).parents(), [1]);
 }
+
+#[test]
+fn frozen_layers_are_neither_drawn_nor_mutated() {
+    for backend in backends() {
+        let builder = Network::builder(3).layer(Linear::new(2).named("still")).layer(Linear::new(1));
+        let template =
+            builder.config(ExecConfig::pinned(backend)).build().unwrap().freeze(&["still"]).unwrap();
+        let (mut simulation, original) = (Simulation::new(), template.genome());
+        let network = template.spawn_in(&mut simulation.world);
+        let mother = simulation.agent(Brain::random(network, 1));
+        simulation.tick();
+        let child = simulation.agent(Brain::child_of(mother).mutated(0.5));
+        simulation.tick();
+        let [mother, child] = [mother, child].map(|agent| simulation.genome(agent));
+        assert_eq!(child[..8], original.values()[..8], "{backend}");
+        assert!(child[8..] != mother[8..] && mother[8..] != original.values()[8..], "{backend}");
+    }
+}

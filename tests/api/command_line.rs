@@ -185,6 +185,9 @@ fn bench_reports_a_time_and_a_checked_result() {
         let [seconds, error] = ["seconds", "relative_error"].map(|key| record[key].as_f64().unwrap());
         assert!(seconds > 0.0 && error > 0.0 && error < 1e-5, "{record}");
     }
+    assert_mentions(run(".", "bench rollout --agents 3 --iters 1").success(), &["relative error"]);
+    let perturbed = run(".", "bench perturbed --model @models/llama --agents 3 --iters 1").success();
+    assert_mentions(perturbed, &["of the unperturbed throughput", "relative error"]);
     run(".", "bench swarm --dtype i8").assert_fails(&["not i8"]);
     run(".", "bench projection --layers 2").assert_fails(&["--layers is for `decoder`"]);
     run(".", "bench swarm --agents 0").assert_fails(&["agents"]);

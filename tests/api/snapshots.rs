@@ -1,6 +1,6 @@
 //! Saving a world, and carrying on from it.
 
-use neurula::{Snapshot, bevy_ecs::prelude::*, prelude::*};
+use neurula::{Noise, Perturbation, Snapshot, bevy_ecs::prelude::*, prelude::*};
 
 use crate::{living::*, support::*};
 
@@ -49,6 +49,31 @@ fn a_restored_world_continues_bit_for_bit() {
             world_hash(&mut simulation)
         });
         assert_eq!(hashes, [hashes[0]; 3], "{backend}");
+    }
+}
+
+#[test]
+fn perturbed_agents_keep_their_noise_and_their_state() {
+    let input = random(1, 12);
+    let noise = |seed| Perturbation::new(Noise::new(seed), 0.2).rank(2);
+    for backend in backends() {
+        let (mut original, mut copy, mut bytes) = (Simulation::new(), Simulation::new(), Vec::new());
+        let network = original.network(stateful(), backend);
+        original.agent(Brain::random(network, 1));
+        let agents = [1, 2].map(|seed| original.agent(Brain::perturbed(network, noise(seed))));
+        original.feed(&agents, &input[..6], &mut []);
+        Snapshot::write(&mut original.world, &mut bytes, &agents).unwrap();
+
+        let restored = Snapshot::from_bytes(bytes).unwrap().restore::<[Entity; 2]>(&mut copy.world).unwrap();
+        let agents = restored.data.map(|old| restored.entities[&old]);
+        copy.world
+            .insert_batch(agents.map(|agent| (agent, (DynamicInput::default(), DynamicOutput::default()))));
+        copy.feed(&agents, &input[6..], &mut []);
+        for (seed, agent) in (1..).zip(agents) {
+            let expected = stateful().build().unwrap().perturbed(noise(seed)).unwrap();
+            assert_close(&expected.reference(&input)[3..], &copy.output(agent), backend);
+            assert_eq!(Blueprint::of(&mut copy.world, agent).unwrap().genome(), expected.genome());
+        }
     }
 }
 
