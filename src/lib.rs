@@ -66,7 +66,7 @@ pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Perturbatio
 pub use wgpu;
 
 #[doc(hidden)]
-pub use crate::files::{read_text, write_atomically};
+pub use crate::files::read_text;
 pub use crate::{
     files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors},
     model::{Model, Sequences},

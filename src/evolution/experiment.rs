@@ -216,14 +216,15 @@ impl<'a> Experiment<'a> {
 
         let (mut saved, mut is_stopped) = (Instant::now(), false);
         while !run.is_finished() && !is_stopped {
-            let step = run.step();
-            let is_due = saved.elapsed().as_secs() >= self.budget.checkpoint_seconds;
-            is_stopped = cluster
-                .agree(step.and_then(|stops| if is_due { save(&mut run) } else { Ok(()) }.map(|()| stops)))?;
+            let step = run.step().and_then(|stops| {
+                if saved.elapsed().as_secs() >= self.budget.checkpoint_seconds {
+                    save(&mut run)?;
+                    saved = Instant::now();
+                }
+                Ok(stops)
+            });
+            is_stopped = cluster.agree(step)?;
             run.compare_ranks()?;
-            if is_due {
-                saved = Instant::now();
-            }
             run.progress.history.last().into_iter().for_each(&self.on_generation);
         }
         cluster.agree(save(&mut run).and_then(|()| run.outcome()))

@@ -83,9 +83,11 @@ impl Folder {
         if self.lock.is_none() {
             self.lock = Some(self.claim().in_file(&self.path)?);
         }
-        if self.saved.replace(run.progress.history.len()) == self.saved {
+        let generations = Some(run.progress.history.len());
+        if self.saved == generations {
             return Ok(());
         }
+        self.saved = generations;
         run.progress.save(&run.identity, &self.path.join(CHECKPOINT))?;
         let champion = run.champion()?;
         crate::save(&champion, self.path.join(CHAMPION))?;

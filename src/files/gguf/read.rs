@@ -46,9 +46,14 @@ impl<'a> Cursor<'a> {
         Ok(count)
     }
 
-    fn text(&mut self) -> Result<String> {
+    /// Bytes that follow their length.
+    fn string(&mut self) -> Result<&'a [u8]> {
         let length = self.size()?;
-        Ok(String::from_utf8_lossy(self.take(length)?).into_owned())
+        self.take(length)
+    }
+
+    fn text(&mut self) -> Result<String> {
+        Ok(String::from_utf8_lossy(self.string()?).into_owned())
     }
 
     fn entry(&mut self, type_id: u32, depth: usize) -> Result<Entry> {
@@ -61,11 +66,8 @@ impl<'a> Cursor<'a> {
             5 => Entry::I32(self.number()?),
             6 => Entry::F32(self.number()?),
             7 => Entry::Bool(self.number::<u8>()? != 0),
-            8 => {
-                let length = self.size()?;
-                String::from_utf8(self.take(length)?.to_vec())
-                    .map_or_else(|error| Entry::Bytes(error.into_bytes()), Entry::Text)
-            }
+            8 => String::from_utf8(self.string()?.to_vec())
+                .map_or_else(|error| Entry::Bytes(error.into_bytes()), Entry::Text),
             9 => {
                 ensure!(depth < MOST_NESTING, Unsupported, "its lists are nested over {MOST_NESTING} deep");
                 let (item, count) = (self.number()?, self.count()?);
