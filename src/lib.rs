@@ -33,6 +33,7 @@
 //! | quantise, and write GGUF | [`Tensor::to_dtype`], [`Blueprint::convert`], [`Conversion`] |
 //! | compute with arrays | [`graph::Computation`], [`graph::Product`] |
 //! | flatten, restore and compare weights | [`dna`] |
+//! | see where the time goes | [`Profiler`] |
 //! | evolve | [`evolution`] |
 //! | define a kind of layer | [`layers::Layer`], [`graph`] |
 //!
@@ -58,15 +59,15 @@ pub use neurula_layers::{Backend, ExecConfig};
 pub use neurula_systems::Resident;
 pub use neurula_systems::{
     Blueprint, Brain, Crossover, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Lineage,
-    Mutation, Network, NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Seat, ThinkEvery,
-    Tokens, dna, install, reset_state,
+    Mutation, Network, NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Profile, Profiler,
+    Seat, ThinkEvery, Timing, Tokens, dna, install, reset_state,
 };
 pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Perturbation, Place, Result, Tensor};
 #[cfg(feature = "gpu")]
 pub use wgpu;
 
 #[doc(hidden)]
-pub use crate::files::read_text;
+pub use crate::files::{read_text, write_atomically};
 pub use crate::{
     files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors},
     model::{Model, Sequences},

@@ -1,8 +1,10 @@
 //! Runs a program over a block of agents: cuts each step into tiles and hands them to the kernels.
 #![allow(unsafe_code, reason = "this is where tiles are shown not to overlap")]
 
+use std::time::Instant;
+
 use fearless_simd::Level;
-use neurula_tensor::{Batch, Buffer, Operation, Program, Result, State, Step};
+use neurula_tensor::{Batch, Buffer, Operation, Program, Recorder, Result, State, Step, Work};
 use rayon::prelude::*;
 
 use crate::{
@@ -35,6 +37,8 @@ pub struct Shared<'a> {
     pub state_length: usize,
     /// By state, then by slot.
     pub caches: &'a [Vec<Cache>],
+    /// If it is on.
+    pub recorder: Option<&'a Recorder>,
 }
 
 /// The buffers that one frame works in.
@@ -104,6 +108,7 @@ impl<'a> Frame<'a> {
             // The input that the step before left in 8 bits.
             let mut rounded = None;
             for step in shared.steps {
+                let timed = shared.recorder.map(|recorder| (recorder, Instant::now()));
                 let batch = Batch { steps: steps * step.parts, ..batch };
                 let frame = Self { shared, batch, elapsed, spacing: passes, input };
                 let wanted = step
@@ -129,6 +134,9 @@ impl<'a> Frame<'a> {
                         Canvas::new(&mut output[elapsed * width..]),
                         passes * width,
                     );
+                }
+                if let Some((recorder, start)) = timed {
+                    recorder.report(Work::of(step), start);
                 }
             }
         }

@@ -69,12 +69,13 @@ pub fn sin_turns<S: Simd>(turns: Vector<S>) -> Vector<S> {
     polynomial(x * x, [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0]) * x
 }
 
-/// Goes through `exp(2x) - 1` without cancellation, so small inputs keep their relative precision.
+/// A minimax ratio of polynomials, within a relative 4e-7.
 #[inline(always)]
 pub fn tanh<S: Simd>(x: Vector<S>) -> Vector<S> {
-    let (power, q) = exp_parts(clamp(x + x, 20.0));
-    let grown = power.mul_add(q, power - 1.0);
-    grown / (grown + 2.0)
+    let x = clamp(x, 9.0);
+    let above = polynomial(x * x, [1.341_982_8e-8, 2.066_126_8e-5, 3.498_996_4e-3, 0.133_839_8, 1.0]);
+    let below = polynomial(x * x, [7.804_732e-7, 3.291_038_7e-4, 2.589_020_7e-2, 0.467_173, 1.0]);
+    clamp(above * x / below, 1.0)
 }
 
 /// `scale · sigmoid(x)`
@@ -148,6 +149,16 @@ mod tests {
                 assert!((f64::from(actual) / f64::from(x).exp() - 1.0).abs() < 3e-7, "{cpu:?} at {x}");
             }
             assert_eq!(dispatch!(cpu.level, simd => exp(splat(simd, f32::NEG_INFINITY))[0]), 0.0);
+        }
+    }
+
+    #[test]
+    fn tanh_keeps_its_stated_error_and_its_range() {
+        for cpu in Cpu::instruction_sets() {
+            for x in (1..120_000).map(|i| i as f32 * 1e-4).chain([1e-30, f32::INFINITY]) {
+                let actual = f64::from(dispatch!(cpu.level, simd => tanh(splat(simd, x))[0]));
+                assert!(actual <= 1.0 && (actual / f64::from(x).tanh() - 1.0).abs() < 4e-7, "{cpu:?} at {x}");
+            }
         }
     }
 

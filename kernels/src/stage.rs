@@ -8,8 +8,8 @@ use std::sync::{
 
 use fearless_simd::{Level, dispatch};
 use neurula_tensor::{
-    Batch, Birth, Game, Memory, Operation, Pending, Perturbation, Program, Result, Source, Stage, State,
-    Step, Tensor, Tuning,
+    Batch, Birth, Game, Memory, Operation, Pending, Perturbation, Program, Recorder, Result, Source, Stage,
+    State, Step, Tensor, Tuning,
 };
 use rayon::prelude::*;
 
@@ -34,8 +34,8 @@ const LARGE_BLOCK_BYTES: usize = 64 << 20;
 const WAKE_BYTES: usize = 1 << 20;
 
 /// The genomes of a block that plays whole episodes, which stay in the second-level cache, and its most agents.
-const PLAYING_BYTES: usize = 192 << 10;
-const PLAYING_AGENTS: usize = 32;
+const PLAYING_BYTES: usize = 256 << 10;
+const PLAYING_AGENTS: usize = 64;
 
 pub struct CpuStage {
     level: Level,
@@ -53,6 +53,7 @@ pub struct CpuStage {
     order: Order,
     /// One for each thread.
     desks: Vec<Desk>,
+    recorder: Recorder,
 }
 
 /// What a thread keeps while it takes a block through the program.
@@ -62,6 +63,24 @@ struct Desk {
     /// The block's rows, if they are not together in the batch.
     input: Vec<f32>,
     output: Vec<f32>,
+}
+
+/// What the blocks of a run of the first `$steps` share. Unlike a method, it leaves the desks free to be borrowed.
+macro_rules! shared {
+    ($stage:ident, $steps:expr) => {
+        Shared {
+            level: $stage.level,
+            program: &$stage.program,
+            steps: &$stage.program.steps[..$steps],
+            store: &$stage.store,
+            perturbations: $stage.perturbations.as_deref(),
+            states: Canvas::new(&mut $stage.states),
+            state_offsets: &$stage.state_offsets,
+            state_length: $stage.state_length,
+            caches: &$stage.caches,
+            recorder: $stage.recorder.if_on(),
+        }
+    };
 }
 
 impl CpuStage {
@@ -94,6 +113,7 @@ impl CpuStage {
             capacity,
             order,
             desks,
+            recorder: Recorder::default(),
         })
     }
 
@@ -118,6 +138,10 @@ impl CpuStage {
 }
 
 impl Stage for CpuStage {
+    fn report_to(&mut self, recorder: Recorder) {
+        self.recorder = recorder;
+    }
+
     fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
         self.store.set_shared(index, &self.program.parameters[index], tensor);
         Ok(())
@@ -216,17 +240,7 @@ impl Stage for CpuStage {
             size => size.min(agents.max(1)),
         };
         let program = &*self.program;
-        let shared = Shared {
-            level: self.level,
-            program,
-            steps: &program.steps,
-            store: &self.store,
-            perturbations: self.perturbations.as_deref(),
-            states: Canvas::new(&mut self.states),
-            state_offsets: &self.state_offsets,
-            state_length: self.state_length,
-            caches: &self.caches,
-        };
+        let shared = shared!(self, program.steps.len());
         let taken = AtomicUsize::new(0);
         let work = |Desk { workspace, .. }: &mut Desk| {
             workspace.reserve(program, size)?;
@@ -281,17 +295,7 @@ impl CpuStage {
             workspace.reserve(program, rows)?;
         }
 
-        let shared = Shared {
-            level: self.level,
-            program,
-            steps: &program.steps[..count],
-            store: &self.store,
-            perturbations: self.perturbations.as_deref(),
-            states: Canvas::new(&mut self.states),
-            state_offsets: &self.state_offsets,
-            state_length: self.state_length,
-            caches: &self.caches,
-        };
+        let shared = shared!(self, count);
         let [inputs, outputs] = [program.input_width, output_width].map(|width| width * batch.steps);
         let (output, taken) = (Canvas::new(output), AtomicUsize::new(0));
         let work = |desk: &mut Desk| {

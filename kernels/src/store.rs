@@ -137,7 +137,13 @@ pub struct Page<'a> {
     slot_bytes: usize,
 }
 
-impl Page<'_> {
+impl<'a> Page<'a> {
+    /// From a slot's first value to the end of the page.
+    #[inline(always)]
+    pub fn bytes(self, slot: u32) -> &'a [u8] {
+        &self.bytes[(slot & self.mask) as usize * self.slot_bytes..]
+    }
+
     /// Panics unless this many bytes can be read from the address of any slot.
     #[inline(always)]
     pub fn holding(self, bytes: usize) -> Self {

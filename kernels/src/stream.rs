@@ -11,6 +11,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use neurula_tensor::DType;
 
 use crate::{
+    math,
     product::BLOCK_COLUMNS,
     store::Page,
     tile::Tile,
@@ -20,23 +21,31 @@ use crate::{
 
 /// Whether this kernel can do a linear step.
 pub fn suits(tile: &Tile<'_>) -> bool {
-    !tile.is_shared() && tile.biases().is_none_or(|biases| biases.dtype == tile.series(0).dtype)
+    tile.frame.batch.steps == 1
+        && !tile.is_shared()
+        && tile.biases().is_none_or(|biases| biases.dtype == tile.series(0).dtype)
 }
 
-/// The tile's rows must each be one agent, in ascending slots.
-pub fn linear(level: Level, tile: &Tile<'_>, output: &mut Window<'_>) {
+/// The tile's rows must each be one agent, in ascending slots. Taking the `tanh` here, the commonest activation, costs
+/// little: it is computed while the next agent's weights arrive.
+pub fn linear(level: Level, tile: &Tile<'_>, tanh: bool, output: &mut Window<'_>) {
     let (weights, mut row) = (tile.series(0), 0);
     for slots in weights.runs(tile.slots()) {
         // Each variant is a function of its own. Together they would run out of registers.
         macro_rules! run {
             ($width:literal, $gaps:literal) => {
                 with_element!(weights.dtype, E => {
-                    dispatch!(level, simd => agents::<_, E, $width, $gaps>(simd, tile, row, slots, output))
+                    dispatch!(level, simd => agents::<_, E, $width, $gaps>(simd, tile, tanh, row, slots, output))
                 })
             };
         }
         let has_gaps = (slots[slots.len() - 1] - slots[0]) as usize > slots.len() + slots.len() / 4;
         match (tile.columns.len(), has_gaps) {
+            _ if !tanh && tile.step.output.width == 1 && tile.input(0).width.is_multiple_of(LANES) => {
+                with_element!(weights.dtype, E => {
+                    dispatch!(level, simd => single_outputs::<_, E>(simd, tile, row, slots, output))
+                })
+            }
             (..=8, false) => run!(8, false),
             (..=16, false) => run!(16, false),
             (..=16, true) => run!(16, true),
@@ -49,12 +58,36 @@ pub fn linear(level: Level, tile: &Tile<'_>, output: &mut Window<'_>) {
     }
 }
 
+/// With one output, neighbouring weights belong to neighbouring inputs, which must be whole vectors.
+#[inline(always)]
+fn single_outputs<S: Simd, E: Element>(
+    simd: S,
+    tile: &Tile<'_>,
+    first: usize,
+    slots: &[u32],
+    output: &mut Window<'_>,
+) {
+    let (x, weights) = (tile.input(0), tile.series(0).page(slots[0]));
+    let biases = tile.biases().map(|biases| biases.page(slots[0]));
+    for (row, &slot) in (first..).zip(slots) {
+        let mut sums = splat(simd, 0.0);
+        for (x, weights) in
+            x.row(row).as_chunks().0.iter().zip(weights.bytes(slot).chunks_exact(LANES * E::SIZE))
+        {
+            sums = E::widen(simd, weights).mul_add(Vector::load_array_ref(simd, x), sums);
+        }
+        let bias = if let Some(biases) = biases { E::widen(simd, biases.bytes(slot))[0] } else { 0.0 };
+        output.row(row)[0] = sums.reduce_sum() + bias;
+    }
+}
+
 /// Takes the `slots` of one page, from row `first` on. `WIDTH` is the tile's, rounded up to a vector or
 /// half of one, or 0 for any width.
 #[inline(always)]
 fn agents<S: Simd, E: Element, const WIDTH: usize, const GAPS: bool>(
     simd: S,
     tile: &Tile<'_>,
+    tanh: bool,
     first: usize,
     slots: &[u32],
     output: &mut Window<'_>,
@@ -81,7 +114,12 @@ fn agents<S: Simd, E: Element, const WIDTH: usize, const GAPS: bool>(
                 ($vectors:literal, $chains:literal) => {{
                     // SAFETY: the vectors end within `span`, and `holding` has checked that each slot of the
                     // pages has that much from `start` on, for the bias and for each input.
-                    let sums = unsafe { block.run::<S, E, $vectors, $chains, GAPS>(simd) };
+                    let mut sums = unsafe { block.run::<S, E, $vectors, $chains, GAPS>(simd) };
+                    if tanh {
+                        for sum in &mut sums {
+                            *sum = math::tanh(*sum);
+                        }
+                    }
                     match y.first_chunk_mut() {
                         // The compiler drops the arithmetic of the half that is not stored.
                         Some(half) if WIDTH == 8 => simd.split_f32x16(sums[0]).0.store_array(half),

@@ -61,6 +61,9 @@ impl<'a> Tile<'a> {
             Operation::Combine(arithmetic) => {
                 dispatch!(level, _ => rowwise::combine(arithmetic, self, output))
             }
+            Operation::Linear if self.step.activation == Activation::Tanh && stream::suits(self) => {
+                return stream::linear(level, self, true, output);
+            }
             Operation::Linear => self.linear(output),
             Operation::Project(meeting) => perturb::project(level, meeting, self, output),
             Operation::UnroundedLinear => quantized::unrounded_linear(level, self, output),
@@ -141,8 +144,8 @@ impl<'a> Tile<'a> {
 
     fn linear(&self, output: &mut Window<'_>) {
         let level = self.frame.shared.level;
-        if self.frame.batch.steps == 1 && stream::suits(self) {
-            stream::linear(level, self, output);
+        if stream::suits(self) {
+            stream::linear(level, self, false, output);
         } else if self.parameter(0, 0).dtype().is_quantized() {
             quantized::linear(level, self, output);
         } else {

@@ -73,21 +73,21 @@ impl Lowered {
         weights.dtype.require_weight()?;
         self.layers.push((block.name.clone(), self.tensors.len()..0));
         let nested = Some(&mut block.nested[..]);
-        let mut scope =
-            Scope { lowered: self, name: &block.name, index, weights, used: BTreeSet::new(), nested, fill };
+        let unused = weights.names().map(String::from).collect();
+        let mut scope = Scope { lowered: self, name: &block.name, index, weights, unused, nested, fill };
         let output = block.layer.lower_any(&mut scope, input)?;
         let output = scope.reshape(output, &[output.width()])?;
         scope.claim_nodes();
 
-        let Scope { weights, used, nested, .. } = scope;
+        let Scope { weights, unused, nested, .. } = scope;
         ensure!(
             nested.is_none_or(|nested| nested.is_empty()),
             Invalid,
             "this kind of layer cannot hold other layers"
         );
-        let held = weights.iter().map(|(name, _)| name).chain(weights.ties.keys().map(String::as_str));
-        for name in held {
-            ensure!(used.contains(name), Invalid, "it has no use for `{name}`, only for {used:?}");
+        if let Some(name) = unused.first() {
+            let used: BTreeSet<_> = weights.names().filter(|name| !unused.contains(*name)).collect();
+            return Err(Error::Invalid(format!("it has no use for `{name}`, only for {used:?}")));
         }
         weights.require_blocks()?;
         *block.layer.tensors_mut() = weights;
@@ -103,7 +103,8 @@ pub struct Scope<'a> {
     name: &'a str,
     index: usize,
     weights: Weights,
-    used: BTreeSet<String>,
+    /// The tensors and ties that the layer came with, and has not declared yet.
+    unused: BTreeSet<String>,
     /// `None` once they have been lowered.
     nested: Option<&'a mut [Block]>,
     fill: Fill<'a>,
@@ -113,7 +114,7 @@ impl Scope<'_> {
     /// Declares the layer's tensor called `name`.
     pub fn parameter(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
         let name = &*self.weights.renamed(name);
-        self.used.insert(name.to_owned());
+        self.unused.remove(name);
         let id = match self.weights.ties.get(name) {
             Some(earlier) => self.find(earlier).ok_or_else(|| {
                 Error::Missing(format!("`{name}` is tied to `{earlier}`, which no earlier layer has"))
@@ -125,7 +126,7 @@ impl Scope<'_> {
     }
 
     fn declare_own(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
-        let (full_name, graph) = (format!("{}.{name}", self.name), &mut self.lowered.graph);
+        let (full_name, graph) = ([self.name, ".", name].concat(), &mut self.lowered.graph);
         let declare = |graph: &mut Graph, dtype| {
             let is_coarse = matches!(init, Init::Statistic(_)) && dtype != DType::F32;
             ensure!(
@@ -186,6 +187,7 @@ impl Scope<'_> {
     }
 
     fn claim_nodes(&mut self) {
+        self.lowered.graph.label(self.lowered.owners.len(), self.name);
         self.lowered.owners.resize(self.lowered.graph.node_count(), self.index);
     }
 }

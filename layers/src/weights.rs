@@ -1,6 +1,6 @@
 //! The tensors that a layer holds.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use neurula_tensor::{Context, DType, Place, Result, Tensor, ensure};
 use serde::{Deserialize, Serialize};
@@ -79,11 +79,17 @@ impl Weights {
     }
 
     /// `name` with each of its dotted parts renamed.
-    pub(crate) fn renamed(&self, name: &str) -> String {
-        name.split('.')
-            .map(|part| self.renames.get(part).map_or(part, String::as_str))
-            .collect::<Vec<_>>()
-            .join(".")
+    pub(crate) fn renamed<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        if self.renames.is_empty() {
+            return name.into();
+        }
+        let parts = name.split('.').map(|part| self.renames.get(part).map_or(part, String::as_str));
+        parts.collect::<Vec<_>>().join(".").into()
+    }
+
+    /// Those of its own tensors and of its ties.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.tensors.keys().chain(self.ties.keys()).map(String::as_str)
     }
 
     /// The tensor called `name`. A tied one is held by the layer that it is tied to.

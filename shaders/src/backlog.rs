@@ -7,7 +7,10 @@ use std::sync::PoisonError;
 
 use neurula_tensor::Result;
 
-use crate::Gpu;
+use crate::{
+    Gpu,
+    stopwatch::{MOST_TIMED, Probe, Stopwatch},
+};
 
 /// A backlog this long is submitted whatever was asked, so that no submission runs into a watchdog.
 const MOST_DISPATCHES: usize = 1024;
@@ -22,6 +25,8 @@ pub struct Dispatch {
     pub offset: Option<u32>,
     /// The workgroups along each dimension.
     pub workgroups: [u32; 3],
+    /// If it is to be timed.
+    pub probe: Option<Probe>,
 }
 
 impl Gpu {
@@ -42,7 +47,7 @@ impl Gpu {
         }
         self.checked(|| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
-            record(&mut encoder, backlog.drain(..));
+            self.record(&mut encoder, std::mem::take(&mut backlog));
             self.raw_queue.submit([encoder.finish()]);
             Ok(())
         })
@@ -52,15 +57,36 @@ impl Gpu {
     pub fn queue(&self) -> Result<&wgpu::Queue> {
         self.submit().map(|()| &self.raw_queue)
     }
+
+    /// Dispatches share a compute pass, but each that is timed has its own.
+    pub(crate) fn record(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Vec<Dispatch>) {
+        let runs = dispatches.chunk_by(|a, b| a.probe.is_some() == b.probe.is_some());
+        for run in runs.flat_map(|run| run.chunks(MOST_TIMED)) {
+            let probes = Vec::from_iter(run.iter().map_while(|dispatch| dispatch.probe.clone()));
+            let Some(stopwatch) = Stopwatch::new(self, probes) else {
+                record_pass(encoder, run, None);
+                continue;
+            };
+            (0..)
+                .zip(run.chunks(1))
+                .for_each(|(index, one)| record_pass(encoder, one, Some(stopwatch.writes(index))));
+            stopwatch.finish(self, encoder);
+        }
+    }
 }
 
-pub fn record(encoder: &mut wgpu::CommandEncoder, dispatches: impl IntoIterator<Item = Dispatch>) {
-    let mut compute = encoder.begin_compute_pass(&Default::default());
-    for Dispatch { pipeline, groups, offset, workgroups: [x, y, z] } in dispatches {
-        compute.set_pipeline(&pipeline);
-        for (index, group) in (0..).zip(&groups) {
+fn record_pass(
+    encoder: &mut wgpu::CommandEncoder,
+    dispatches: &[Dispatch],
+    timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
+) {
+    let mut compute =
+        encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+    for Dispatch { pipeline, groups, offset, workgroups: [x, y, z], .. } in dispatches {
+        compute.set_pipeline(pipeline);
+        for (index, group) in (0..).zip(groups) {
             compute.set_bind_group(index, group, offset.filter(|_| index == 0).as_slice());
         }
-        compute.dispatch_workgroups(x, y, z);
+        compute.dispatch_workgroups(*x, *y, *z);
     }
 }

@@ -68,7 +68,13 @@ fn submit(gpu: &Gpu, pool: &Pool, jobs: &[([usize; 4], Job)]) -> Result<()> {
             gpu.bind(1, &[children, &buffer, &buffer, &buffer]),
         ];
         let offset = Some((index * size_of::<Uniform>()) as u32);
-        Dispatch { pipeline: pipeline.clone(), groups, offset, workgroups: [run.len() as u32, 1, 1] }
+        Dispatch {
+            pipeline: pipeline.clone(),
+            groups,
+            offset,
+            workgroups: [run.len() as u32, 1, 1],
+            probe: None,
+        }
     }))?;
     gpu.submit()
 }

@@ -24,6 +24,7 @@ impl Gpu {
                 ];
                 let pipeline = self.pipeline(include_str!("wgsl/clear.wgsl"))?;
                 self.enqueue([Dispatch {
+                    probe: None,
                     pipeline,
                     groups,
                     offset: Some(0),

@@ -8,7 +8,7 @@ use std::{
 use neurula_tensor::{Device, Error, Program, Result, Source, Stage, ensure};
 use wgpu::{BufferBindingType, BufferUsages};
 
-use crate::{Dispatch, GpuStage, readback::Readback};
+use crate::{Dispatch, GpuStage, foreign::Hazards, readback::Readback, unroll::unrolled};
 
 /// The workgroups along one dimension of a dispatch that every device allows.
 pub const MOST_WORKGROUPS: usize = 65_535;
@@ -49,6 +49,12 @@ pub struct Gpu {
     /// The most bytes in one binding.
     pub(crate) limit: u64,
     pub(crate) fuses: bool,
+    /// The neighbouring threads that can exchange values.
+    subgroup: u32,
+    /// A software adapter gains nothing from it, and takes long over the longer shaders.
+    unrolls: bool,
+    /// About how many workgroups of a tiled product keep the device busy.
+    pub(crate) breadth: usize,
     pipeline_layout: wgpu::PipelineLayout,
     pipelines: Arc<Mutex<HashMap<String, wgpu::ComputePipeline>>>,
 }
@@ -58,7 +64,12 @@ impl Gpu {
     pub fn open() -> Result<Self> {
         let missing = || Error::NoGpu("wgpu found no Vulkan, Metal or DirectX 12 adapter".into());
         let adapter = adapters().into_iter().next().ok_or_else(missing)?;
-        let descriptor = wgpu::DeviceDescriptor { required_limits: adapter.limits(), ..Default::default() };
+        let descriptor = wgpu::DeviceDescriptor {
+            required_limits: adapter.limits(),
+            required_features: adapter.features()
+                & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY),
+            ..Default::default()
+        };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
             .map_err(|error| Error::NoGpu(format!("{} did not open: {error}", adapter.get_info().name)))?;
         Self::new(device, queue)
@@ -82,7 +93,20 @@ impl Gpu {
         let limit =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()) & !255;
         let (backlog, pipelines) = Default::default();
+        let info = device.adapter_info();
+        let is_software = info.device_type == wgpu::DeviceType::Cpu;
+        // A subgroup of a fixed size is a run of neighbouring threads.
+        let has_subgroups = device.features().contains(wgpu::Features::SUBGROUP)
+            && info.subgroup_min_size == info.subgroup_max_size;
         Ok(Self {
+            subgroup: if has_subgroups { info.subgroup_min_size } else { 1 },
+            unrolls: !is_software || /*K:UNROLL*/ 0 > 0,
+            breadth: if is_software {
+                4
+            } else {
+                /*K:BREADTH*/
+                128
+            },
             device,
             raw_queue: queue,
             backlog,
@@ -102,6 +126,16 @@ impl Gpu {
     /// The same device with a shader for each operation of even a small network, for testing those.
     pub fn without_fusion(self) -> Self {
         Self { fuses: false, ..self }
+    }
+
+    /// The same device with the portable shaders, for testing those.
+    pub fn without_subgroups(self) -> Self {
+        Self { subgroup: 1, pipelines: Arc::default(), ..self }
+    }
+
+    /// The same device with the shaders of a real GPU, for testing those on a software one.
+    pub fn with_unrolling(self) -> Self {
+        Self { unrolls: true, pipelines: Arc::default(), ..self }
     }
 
     /// The wgpu device.
@@ -197,6 +231,23 @@ impl Gpu {
         self.buffer("the dispatches", bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)
     }
 
+    /// Puts `uniforms` in `buffer`, or in a larger one, unless they are what was `sent` last.
+    pub(crate) fn send_uniforms(
+        &self,
+        buffer: &mut wgpu::Buffer,
+        sent: &mut Vec<Uniform>,
+        uniforms: Vec<Uniform>,
+    ) -> Result<()> {
+        if uniforms != *sent {
+            if buffer.size() < size_of_val(&uniforms[..]) as u64 {
+                *buffer = self.uniforms(uniforms.len())?;
+            }
+            self.queue()?.write_buffer(buffer, 0, bytemuck::cast_slice(uniforms.as_flattened()));
+            *sent = uniforms;
+        }
+        Ok(())
+    }
+
     /// Runs `work`, and returns wgpu's complaints about it, which would otherwise panic.
     pub(crate) fn checked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         checked(&self.device, work)
@@ -217,26 +268,30 @@ impl Gpu {
 
     /// Compiles `source` the first time it is seen.
     pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
-        self.compile(source, "")
+        self.compile(source, Hazards::default())
     }
 
-    /// The same for a source of which a user wrote the part `foreign`. It keeps its bounds checks, and its loop
-    /// counters too if that part can loop.
+    /// The same for a source with a part that a user wrote.
     #[allow(unsafe_code, reason = "loop counters and clamped indices make a Mamba shader 2.5 times slower")]
-    pub(crate) fn compile(&self, source: &str, foreign: &str) -> Result<wgpu::ComputePipeline> {
+    pub(crate) fn compile(&self, source: &str, hazards: Hazards) -> Result<wgpu::ComputePipeline> {
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(pipeline) = pipelines.get(source) {
             return Ok(pipeline.clone());
         }
         let pipeline = self.checked(|| {
             let checks = wgpu::ShaderRuntimeChecks {
-                bounds_checks: !foreign.is_empty() || self.is_software(),
-                force_loop_bounding: can_loop(foreign),
+                bounds_checks: hazards.indexes || self.is_software(),
+                force_loop_bounding: hazards.loops,
                 ..Default::default()
             };
-            let descriptor =
-                wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
-            // SAFETY: a foreign part has every check that applies to it. The rest is assembled from our own files.
+            let exchanged = if self.subgroup > 1 { "subgroupShuffleXor(value, gap)" } else { "value" };
+            let whole = format!(
+                "{}const SUBGROUP = {}u;\nfn exchanged(value: vec4f, gap: u32) -> vec4f {{ return {exchanged}; }}\n",
+                if self.unrolls { unrolled(source) } else { source.to_owned() },
+                self.subgroup
+            );
+            let descriptor = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(whole.into()) };
+            // SAFETY: a user's part has the checks that its hazards call for. The rest is assembled from our own files.
             // Every loop there counts towards a bound below 2³¹. Every index comes from the program's checked shapes
             // and from the roster, for which the stage sizes or checks its buffers; those read from data, the ids of
             // rows and experts, are clamped. A software adapter runs in this process's memory, and keeps its checks
@@ -293,9 +348,4 @@ fn bind_group_layout(device: &wgpu::Device, types: &[BufferBindingType]) -> wgpu
     };
     let entries: Vec<_> = (0..).zip(types).map(entry).collect();
     device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
-}
-
-/// WGSL has no recursion, so only these words repeat anything.
-fn can_loop(source: &str) -> bool {
-    source.split(|c: char| !c.is_ascii_alphabetic()).any(|word| ["for", "loop", "while"].contains(&word))
 }

@@ -37,7 +37,7 @@ impl Kernel {
         let defined = |element: &str| per_element(&[element, include_str!("wgsl/elementwise.wgsl")].concat());
         let expression = |body: &str| defined(&format!("fn $element(at: At, i: u32) -> f32 {{ {body} }}\n"));
         let row_lanes = lanes(width.div_ceil(8), 256);
-        let per_row = |text: &str| Self::new(text, row_lanes, 1).turns(16 + 3 * width.div_ceil(row_lanes));
+        let per_row = |text: &str| Self::new(text, row_lanes, 1).turns(32 + 3 * width.div_ceil(row_lanes));
         let per_channel = |text: &str| Self { whole_sequences: true, ..per_element(text) };
 
         let declared = || &program.parameters[step.parameters[0].index()];
@@ -70,7 +70,7 @@ impl Kernel {
                 Self::new(&copies, lanes, 1)
                     .line(&format!("fn $run(at: At, lane: u32, block: u32) {{ {calls}}}"))
                     .constant("IS_LOOKUP", meeting == Meeting::NamedRow)
-                    .turns(matrices.len() * (32 + Perturbation::MOST_RANK * (1 + depth.div_ceil(lanes))))
+                    .turns(matrices.len() * (48 + Perturbation::MOST_RANK * (1 + depth.div_ceil(lanes))))
             }
             Operation::Position { .. } => expression("return f32(at.position);"),
             Operation::Matmul { depth } => defined(include_str!("wgsl/matmul.wgsl"))
@@ -102,13 +102,10 @@ impl Kernel {
                 Self::new(include_str!("wgsl/accumulate.wgsl"), lanes, width.div_ceil(4)).turns(depth / lanes)
             }
             Operation::Linear | Operation::UnroundedLinear | Operation::Gated(_) | Operation::Experts => {
-                // Alone, a team reads 128 bytes at a stretch and gives each lane about 16 inputs.
-                let groups = width.div_ceil(4);
-                let span = groups.next_power_of_two().min(team.unwrap_or(8));
-                let lanes = lanes(span * depth.div_ceil(16), 256);
-                Self::new(include_str!("wgsl/linear.wgsl"), lanes, groups.div_ceil(span))
+                let (span, lanes) = Self::linear_team(step, team);
+                Self::new(include_str!("wgsl/linear.wgsl"), lanes, width.div_ceil(4).div_ceil(span))
                     .count("SPAN", span)
-                    .summing(step, include_str!("wgsl/linear_sum.wgsl"), false, depth / (lanes / span))
+                    .summing(step, include_str!("wgsl/linear_sum.wgsl"), depth / (lanes / span) * 5 / 4 + 8)
             }
             Operation::Norm { centered, epsilon, offset } => per_row(include_str!("wgsl/norm.wgsl"))
                 .constant("CENTERED", centered)
@@ -171,48 +168,79 @@ impl Kernel {
         vec![kernel]
     }
 
-    /// The kernel for a product with shared weights and many rows, if the step is one.
-    pub fn product(step: &Step) -> Option<Self> {
-        matches!(
-            step.operation,
-            Operation::Linear | Operation::UnroundedLinear | Operation::Product | Operation::Gated(_)
+    /// The groups of outputs that a team of `linear.wgsl` takes, and its lanes. Alone, it reads 128 bytes at a stretch
+    /// and gives each lane about 16 inputs.
+    fn linear_team(step: &Step, team: Option<usize>) -> (usize, usize) {
+        let span = step.output.width.div_ceil(4).next_power_of_two().min(team.unwrap_or(/*K:SPAN*/ 8));
+        (
+            span,
+            team.unwrap_or(
+                (span * step.inputs[0].width.div_ceil(16)).next_power_of_two().min(/*K:LANES*/ 256),
+            ),
         )
-        .then(|| {
-            let blocks = step.output.width.div_ceil(64);
-            Self { rows: 64, ..Self::new(include_str!("wgsl/product.wgsl"), 256, blocks) }
-                .constant("TRANSPOSED", step.operation != Operation::Product)
-                .summing(
-                    step,
-                    include_str!("wgsl/product_sum.wgsl"),
-                    true,
-                    18 * step.inputs[0].width.div_ceil(16),
-                )
+    }
+
+    /// The kernel for a few rows of `x·Wᵀ` with shared weights, if the step is that.
+    pub fn few_rows(step: &Step) -> Option<Self> {
+        matches!(step.operation, Operation::Linear | Operation::UnroundedLinear | Operation::Gated(_)).then(|| {
+            let (span, lanes) = Self::linear_team(step, None);
+            let blocks = step.output.width.div_ceil(4).div_ceil(span);
+            let sums = |matrix: &str| include_str!("wgsl/linear_rows_sum.wgsl").replace('#', matrix);
+            let is_gated = matches!(step.operation, Operation::Gated(_));
+            let (more, others) = if is_gated { (sums("1"), "$row_sums1(at, group, lane)") } else { (String::new(), "array<vec4f, 8>()") };
+            Self { rows: 8, ..Self::new(include_str!("wgsl/linear_rows.wgsl"), lanes, blocks) }
+                .line(&(sums("0") + &more))
+                .line(&format!("fn $other_sums(at: array<At, 8>, group: u32, lane: u32) -> array<vec4f, 8> {{ return {others}; }}"))
+                .count("SPAN", span)
+                .joining(step)
+                .turns(24 * (step.inputs[0].width.div_ceil(lanes / span) + 32))
         })
     }
 
-    /// Adds a copy of `sum`, which takes `turns`, for each of the step's matrices, and `$outputs`.
-    fn summing(self, step: &Step, sum: &str, four_rows: bool, turns: usize) -> Self {
-        let (at, result) = if four_rows { ("array<At, 4>", "mat4x4f") } else { ("At", "vec4f") };
-        let outputs =
-            |body: &str| format!("fn $outputs(at: {at}, group: u32, lane: u32) -> {result} {{ {body} }}");
-        // A perturbation has a term for each rank, in each of four rows.
-        let turns = turns + if step.projection.is_some() { 4 * Perturbation::MOST_RANK } else { 0 };
-        let kernel = self.line(&sum.replace('#', "0")).turns(turns);
-        let Operation::Gated(activation) = step.operation else {
-            return kernel.line(&outputs("return $sum0(at, group, lane);"));
+    /// The kernel for small or large tiles of a product with shared weights, if the step is one.
+    pub fn tiles(step: &Step, is_large: bool) -> Option<Self> {
+        let is_gated = matches!(step.operation, Operation::Gated(_));
+        (is_gated
+            || matches!(step.operation, Operation::Linear | Operation::UnroundedLinear | Operation::Product))
+        .then(|| {
+            let side = |name: &str, matrix: &str| {
+                include_str!("wgsl/product_side.wgsl").replace("SIDE", name).replace('#', matrix)
+            };
+            let rows = if is_large { 128 } else { 64 };
+            let blocks = step.output.width.div_ceil(if is_gated { 64 } else { rows });
+            Self { rows, ..Self::new(include_str!("wgsl/product.wgsl"), 256, blocks) }
+                .line(&side("left", "0"))
+                .line(&side("right", if is_gated { "1" } else { "0" }))
+                .constant("TRANSPOSED", step.operation != Operation::Product)
+                .constant("TALL", is_large)
+                .constant("WIDE", is_large || is_gated)
+                .joining(step)
+                .turns(18 * step.inputs[0].width.div_ceil(16) + 64 + 16 * (1 + Perturbation::MOST_RANK))
+        })
+    }
+
+    /// Adds `$GATED`, and `$joined`, which makes an output from the sums of the step's one or two matrices.
+    fn joining(self, step: &Step) -> Self {
+        let output = match step.operation {
+            Operation::Gated(activation) => format!("{}(first) * second", function(activation)),
+            _ => "first".to_owned(),
         };
-        let gate = ["x", "y", "z", "w"].map(|lane| format!("{}(g.{lane})", function(activation))).join(", ");
-        let product = match four_rows {
-            true => "mat4x4f($gate(g[0]) * u[0], $gate(g[1]) * u[1], $gate(g[2]) * u[2], $gate(g[3]) * u[3])",
-            false => "$gate(g) * u",
+        self.constant("GATED", matches!(step.operation, Operation::Gated(_)))
+            .line(&format!("fn $joined(first: f32, second: f32) -> f32 {{ return {output}; }}"))
+    }
+
+    /// Adds a copy of `sum`, which takes `turns`, for each of the step's matrices, and `$sums`.
+    fn summing(self, step: &Step, sum: &str, turns: usize) -> Self {
+        let turns = turns + if step.projection.is_some() { Perturbation::MOST_RANK } else { 0 };
+        let (kernel, second) = match step.operation {
+            Operation::Gated(_) => {
+                (self.line(&sum.replace('#', "1")).turns(turns + 24), "$sum1(at, group, lane)")
+            }
+            _ => (self, "vec4f()"),
         };
-        kernel
-            .line(&sum.replace('#', "1"))
-            .line(&format!("fn $gate(g: vec4f) -> vec4f {{ return vec4f({gate}); }}"))
-            .line(&outputs(&format!(
-                "let g = $sum0(at, group, lane); let u = $sum1(at, group, lane); return {product};"
-            )))
-            .turns(turns + 16)
+        kernel.line(&sum.replace('#', "0")).turns(turns).joining(step).line(&format!(
+            "fn $sums(at: At, group: u32, lane: u32) -> mat2x4f {{ return mat2x4f($sum0(at, group, lane), {second}); }}"
+        ))
     }
 
     /// A linear step whose thread keeps its weights in registers from one time step to the next, if they take no
@@ -236,16 +264,12 @@ impl Kernel {
                 "    // ADD\n",
                 &lines(&|turn, k| format!("    sum += $input0(at, min({k}, $DEPTH - 1u)) * $held{turn};\n")),
             );
-        Some(
-            Self::new(include_str!("wgsl/linear.wgsl"), lanes, 1)
-                .count("SPAN", span)
-                .summing(step, &sum, false, 0),
-        )
+        Some(Self::new(include_str!("wgsl/linear.wgsl"), lanes, 1).count("SPAN", span).summing(step, &sum, 0))
     }
 
     /// How many positions `attention.wgsl` gets through in `turns`, for heads of this size.
     pub fn attended_positions(size: usize, turns: usize) -> usize {
-        turns / (size + 66 * size.div_ceil(64) + 20) * 64
+        turns / (size + 66 * size.div_ceil(64) + 32) * 64
     }
 
     fn new(text: &str, lanes: usize, blocks: usize) -> Self {
@@ -257,7 +281,7 @@ impl Kernel {
             whole_sequences: false,
             workgroup: lanes.max(128),
             // A sum across the team, and storing the results.
-            turns: 16,
+            turns: 24,
         }
     }
 

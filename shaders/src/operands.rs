@@ -92,7 +92,7 @@ impl Operands<'_> {
         if let Some(format) = dtype.blocks() {
             return start + &blocks::accessors(format, parameter.matrix()[1]);
         }
-        let binding = if self.packing.fused { usize::from(dtype != DType::F32) } else { position };
+        let binding = self.binding(position, dtype);
         let words =
             format!("weights{binding}[$start#(at) + column * {}u + group]", packing::pitch(parameter) / 4);
         let one = match dtype {
@@ -111,6 +111,10 @@ impl Operands<'_> {
         start + &functions(&four, &format!("{one} + $scale#(at) * noise{noise} row)"))
     }
 
+    fn binding(&self, position: usize, dtype: DType) -> usize {
+        if self.packing.fused { usize::from(dtype != DType::F32) } else { position }
+    }
+
     /// `$base#`, and what perturbed agents need for the parameter at `position`.
     fn noise(&self, position: usize) -> String {
         let Step { operation, projection, .. } = self.step;
@@ -119,20 +123,22 @@ impl Operands<'_> {
         let meeting =
             if let Operation::Project(meeting) = operation { Some(*meeting) } else { operation.meeting() };
         if self.packing.source == Source::Perturbed {
-            let tensor = self.per_expert(position, |index| format!("{index}u"));
-            let learned = self.per_expert(position, |index| {
-                format!("{}.0", u8::from(self.program.parameters[index].is_learned()))
-            });
-            text += &format!("fn $tensor#(at: At) -> u32 {{ return {tensor}; }}\n");
+            let (binding, length) = (
+                self.binding(position, parameter.dtype),
+                packing::padded_bytes(parameter) / unit(parameter.dtype),
+            );
+            let tag = format!("weights{binding}[$start#(at) + {length}u]");
+            text += &format!("fn $tensor#(at: At) -> u32 {{ return {tag}.x; }}\n");
             text +=
-                &format!("fn $scale#(at: At) -> f32 {{ return perturbations[at.slot].z * {learned}; }}\n");
+                &format!("fn $scale#(at: At) -> f32 {{ return perturbations[at.slot].z * f32({tag}.y); }}\n");
         }
         let Some(meeting) = meeting.filter(|_| parameter.is_matrix) else { return text };
         let [rows, columns] = parameter.matrix();
         let [input, output] = if meeting.meets_rows() { [0, rows] } else { [rows, 0] };
-        let mut base =
-            if matches!(operation, Operation::Gated(_)) { "vec4f()" } else { "$parameter1(at, group, 0u)" }
-                .to_owned();
+        let bias =
+            if matches!(operation, Operation::Gated(_)) { "vec4f()" } else { "$parameter1(at, group, 0u)" };
+        let four_rows = [0, 1, 2, 3].map(|row| bias.replace("(at,", &format!("(at[{row}],"))).join(", ");
+        let (mut base, mut bases) = (bias.to_owned(), format!("mat4x4f({four_rows})"));
         if self.packing.source == Source::Perturbed {
             text += &format!(
                 "const $FACTORS# = {}u;\nconst $INPUT_SIDE# = {input}u;\nconst $OUTPUT_SIDE# = {output}u;\n",
@@ -142,8 +148,10 @@ impl Operands<'_> {
         if projection.is_some() {
             text += include_str!("wgsl/low_rank.wgsl");
             base += " + $low_rank#(at, 4u * group)";
+            bases += " + $low_ranks#(at, 4u * group)";
         }
-        text + &format!("fn $base#(at: At, group: u32) -> vec4f {{ return {base}; }}\n")
+        text += &format!("fn $base#(at: At, group: u32) -> vec4f {{ return {base}; }}\n");
+        text + &format!("fn $bases#(at: array<At, 4>, group: u32) -> mat4x4f {{ return {bases}; }}\n")
     }
 
     /// An expression for `value` of the parameter at `position` or, if there are experts, of a row's.

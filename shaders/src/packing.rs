@@ -50,8 +50,8 @@ impl Packing {
                 banks.len() - 1
             });
             places[index] = (last, banks[last].bytes);
-            // Memory moves in sectors of 32 bytes.
-            banks[last].bytes += packed_bytes(parameter).next_multiple_of(32);
+            banks[last].bytes +=
+                padded_bytes(parameter) + if source == Source::Perturbed { size_of::<Tag>() } else { 0 };
             banks[last].parameters.push(index);
         }
         let (state_offsets, state_length) = program.state_layout(fused);
@@ -76,6 +76,15 @@ pub fn pitch(parameter: &Parameter) -> usize {
 pub fn packed_bytes(parameter: &Parameter) -> usize {
     parameter.dtype.bytes(pitch(parameter) * parameter.matrix()[1])
 }
+
+/// Memory moves in sectors of 32 bytes.
+pub fn padded_bytes(parameter: &Parameter) -> usize {
+    packed_bytes(parameter).next_multiple_of(32)
+}
+
+/// What follows a parameter's padded values for perturbed agents: its index, and whether it is learned. As constants
+/// those would give each layer shaders of its own.
+pub type Tag = [u32; 8];
 
 pub fn pack(parameter: &Parameter, plain: &[u8], packed: &mut [u8]) {
     let [rows, columns] = parameter.matrix();

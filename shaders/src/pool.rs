@@ -171,6 +171,11 @@ impl Pool {
         let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
         let mut packed = vec![0; packing::packed_bytes(parameter)];
         packing::pack(parameter, &tensor.contents(), &mut packed);
+        if self.packing.source == Source::Perturbed {
+            let tag: packing::Tag = [index as u32, parameter.is_learned().into(), 0, 0, 0, 0, 0, 0];
+            packed.resize(packing::padded_bytes(parameter), 0);
+            packed.extend(bytemuck::bytes_of(&tag));
+        }
         self.gpu.queue()?.write_buffer(&self.pages[0].banks[bank], offset as u64, &packed);
         Ok(())
     }

@@ -1,10 +1,9 @@
 //! Whole episodes on the device: a small network and a task's step function as one shader.
 
-use neurula_tensor::{Program, Result, Rollout, ensure};
+use neurula_tensor::{Program, Recorder, Result, Rollout, Work, ensure};
 
 use crate::{
     Dispatch, Gpu,
-    backlog::record,
     gpu::{MOST_WORKGROUPS, Uniform, uniform},
     kernel::MOST_TURNS,
     pool::Pool,
@@ -24,6 +23,8 @@ pub struct Playground {
     shader: Shader,
     pipeline: wgpu::ComputePipeline,
     uniforms: wgpu::Buffer,
+    /// What that buffer holds.
+    sent: Vec<Uniform>,
     /// The starts, the records and the episodes under way.
     buffers: [wgpu::Buffer; 3],
     spare: Option<wgpu::Buffer>,
@@ -43,12 +44,13 @@ impl Playground {
         {
             return Ok(kept.insert(fitting));
         }
-        let shader = Shader::rollout(program, &pool.packing, lanes, rollout);
+        let (shader, hazards) = Shader::rollout(program, &pool.packing, lanes, rollout);
         Ok(kept.insert(Self {
             made_for: (rollout.source.to_owned(), sizes),
-            pipeline: gpu.compile(&shader.text, rollout.source)?,
+            pipeline: gpu.compile(&shader.text, hazards)?,
             shader,
             uniforms: gpu.uniforms(1)?,
+            sent: Vec::new(),
             buffers: [
                 gpu.storage("the starts", 0)?,
                 gpu.storage("the scores", 0)?,
@@ -63,7 +65,7 @@ impl Playground {
         &mut self,
         gpu: &Gpu,
         pool: &Pool,
-        nothing: &wgpu::Buffer,
+        (nothing, recorder): (&wgpu::Buffer, &Recorder),
         rollout: &Rollout<'_>,
         records: &mut [f32],
     ) -> Result<()> {
@@ -100,12 +102,8 @@ impl Playground {
             }
         }
         let uniforms: Vec<Uniform> = parts.iter().map(|part| part.2).collect();
-        if self.uniforms.size() < size_of_val(&uniforms[..]) as u64 {
-            self.uniforms = gpu.uniforms(uniforms.len())?;
-        }
-        let queue = gpu.queue()?;
-        queue.write_buffer(&self.uniforms, 0, bytemuck::cast_slice(uniforms.as_flattened()));
-        queue.write_buffer(start_buffer, 0, bytemuck::cast_slice(starts));
+        gpu.send_uniforms(&mut self.uniforms, &mut self.sent, uniforms)?;
+        gpu.queue()?.write_buffer(start_buffer, 0, bytemuck::cast_slice(starts));
 
         let common = gpu.bind(0, &[&self.uniforms, nothing, start_buffer, record_buffer, progress]);
         let operands = pool.pages.iter().map(|page| {
@@ -122,9 +120,10 @@ impl Playground {
                 groups: vec![common.clone(), operands[page].clone()],
                 offset: Some((index * size_of::<Uniform>()) as u32),
                 workgroups: [workgroups.div_ceil(down) as u32, down as u32, 1],
+                probe: recorder.if_on().map(|recorder| (recorder.clone(), Work::general("rollout"))),
             }
         };
-        record(&mut encoder, parts.iter().enumerate().map(dispatch));
+        gpu.record(&mut encoder, parts.iter().enumerate().map(dispatch).collect());
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(records);
         let readback =
             Readback::start(gpu, encoder, &[(record_buffer, 0, bytes.len() as u64)], self.spare.take())?;

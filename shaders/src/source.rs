@@ -3,6 +3,7 @@
 use neurula_tensor::{Activation, DType, Program, Rollout, Source, Step};
 
 use crate::{
+    foreign::Hazards,
     kernel::Kernel,
     operands::Operands,
     packing::{self, Packing},
@@ -61,25 +62,34 @@ impl Shader {
     }
 
     /// The same inside a loop over the steps of a task.
-    pub fn rollout(program: &Program, packing: &Packing, lanes: usize, rollout: &Rollout<'_>) -> Self {
+    pub fn rollout(
+        program: &Program,
+        packing: &Packing,
+        lanes: usize,
+        rollout: &Rollout<'_>,
+    ) -> (Self, Hazards) {
         let main = include_str!("wgsl/main_rollout.wgsl");
-        let mut shader = Self::whole(program, packing, [lanes, lanes.max(ROLLOUT_WORKGROUP)], main, true);
+        let mut shader = Self::whole(program, packing, [lanes, lanes.max(/*K:RW*/ 32)], main, true);
         let (inputs, intermediates) = (program.input_width, program.scratch.iter().sum::<usize>());
-        for (name, value) in [
+        let constants = |pairs: &[(&str, usize)]| {
+            String::from_iter(pairs.iter().map(|(name, value)| format!("const {name} = {value}u;\n")))
+        };
+        let context = constants(&[
             ("STATE", rollout.state),
-            ("STEPS", rollout.steps),
             ("OBSERVATIONS", inputs),
             ("ACTIONS", program.output_width),
+        ]) + include_str!("wgsl/task.wgsl");
+        shader.text += &constants(&[
+            ("STEPS", rollout.steps),
             ("RECORD", rollout.record(inputs)),
             ("INPUT_OFFSET", intermediates),
             ("OUTPUT_OFFSET", intermediates + inputs),
-        ] {
-            shader.text += &format!("const {name} = {value}u;\n");
-        }
+        ]);
         // The task comes first, so that errors give its own line numbers.
-        shader.text = format!("{}\n{}const WATCHES = {};\n", rollout.source, shader.text, rollout.watches);
+        shader.text =
+            format!("{}\n{context}{}const WATCHES = {};\n", rollout.source, shader.text, rollout.watches);
         shader.turns += inputs + program.output_width;
-        shader
+        (shader, Hazards::of(rollout.source, &context))
     }
 
     fn whole(

@@ -3,50 +3,31 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use neurula_tensor::{
-    Batch, Birth, Memory, Operation, Pending, Program, Result, Rollout, Source, Stage, Tensor, ensure,
+    Batch, Birth, Memory, Operation, Pending, Program, Recorder, Result, Rollout, Source, Stage, Tensor,
+    ensure,
 };
 
 use crate::{
     Dispatch, Gpu,
-    backlog::record,
     breed::breed,
     gpu::{MOST_WORKGROUPS, Uniform, uniform},
     kernel::{Kernel, MOST_TURNS},
-    packing::{self, Packing},
+    packing::Packing,
+    passes::Pass,
     pool::Pool,
     readback::Readback,
     rollout::Playground,
     roster::{Change, Roster},
-    source::{self, Shader},
+    source,
     upload::Uploads,
 };
 
-/// From this many rows on, staging shared weights in workgroup memory pays.
-const PRODUCT_ROWS: usize = 16;
 /// Intermediates beyond this size gain nothing.
-const SCRATCH_BYTES: usize = 256 << 20;
+const SCRATCH_BYTES: usize = 1 << 30;
 /// The most time steps in one dispatch. Drivers stop work that runs too long.
 const MOST_STEPS: usize = 256;
 
 const SOFTWARE: &str = "a software GPU, which cuts long loops short; use the CPU";
-
-/// A shader that is compiled when it is first needed.
-struct Variant {
-    shader: Shader,
-    pipeline: Option<wgpu::ComputePipeline>,
-}
-
-/// One dispatch of the program.
-struct Pass {
-    plain: Variant,
-    /// Takes over from [`PRODUCT_ROWS`] rows on.
-    product: Option<Variant>,
-    banks: [Option<usize>; 2],
-    state: Option<usize>,
-    /// The step's parts, and whether it or a later one keeps a state.
-    parts: usize,
-    is_lasting: bool,
-}
 
 /// Some agents of one page at some of their steps.
 struct Chunk {
@@ -69,6 +50,7 @@ pub struct GpuStage {
     gpu: Gpu,
     program: Arc<Program>,
     passes: Vec<Pass>,
+    recorder: Recorder,
     /// The time steps in one dispatch, and the positions that attention can take.
     most_steps: usize,
     most_positions: usize,
@@ -98,11 +80,7 @@ impl GpuStage {
         let program = if source == Source::Perturbed { Arc::new(program.perturbed()?) } else { program };
         let lanes = source::fused_lanes(&program).filter(|_| gpu.fuses);
         let packing = Packing::new(&program, source, lanes.is_some());
-        let mut passes = passes(&program, &packing, lanes);
-        // The plain kernel shares a long sum among its threads.
-        passes
-            .iter_mut()
-            .for_each(|pass| _ = pass.product.take_if(|product| product.shader.turns > MOST_TURNS));
+        let passes = Pass::all(&program, &packing, lanes);
         let shaders = || passes.iter().map(|pass| &pass.plain.shader);
         let in_sequence =
             shaders().filter(|shader| shader.whole_sequences).map(|shader| MOST_TURNS / shader.turns.max(1));
@@ -125,6 +103,7 @@ impl GpuStage {
             most_steps: in_sequence.fold(MOST_STEPS, usize::min).max(1),
             most_positions,
             passes,
+            recorder: Recorder::default(),
             roster: Roster::new(&gpu, pool.page_slots)?,
             pool,
             chunks: Vec::new(),
@@ -197,7 +176,7 @@ impl GpuStage {
         let dispatches = self.prepare(batch, host.each_ref(), has_output)?;
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
         self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
-        record(&mut encoder, dispatches);
+        self.gpu.record(&mut encoder, dispatches);
         if !has_output {
             self.gpu.queue()?.submit([encoder.finish()]);
             return Ok(None);
@@ -223,26 +202,20 @@ impl GpuStage {
         self.require_bounded_loops(batch)?;
         self.pool.reserve_batch(batch)?;
         self.cut(batch)?;
-        let (common, mut dispatches) = (self.bind(io), Vec::new());
+        let (common, mut dispatches, recorder) = (self.bind(io), Vec::new(), self.recorder.if_on());
         for (index, chunk) in self.chunks.iter().enumerate() {
             let passes = self.passes.iter_mut().take_while(|pass| has_output || pass.is_lasting);
             for (pass, operands) in passes.zip(&self.pool.pages[chunk.page].bind_groups) {
-                let rows = chunk.agents * chunk.steps * pass.parts;
-                // The two kernels sum in different orders, and a perturbed agent's bits must not depend on the batch.
-                let is_perturbed = self.pool.packing.source == Source::Perturbed;
-                let product = pass.product.as_mut().filter(|_| rows >= PRODUCT_ROWS || is_perturbed);
-                let Variant { shader, pipeline } = product.unwrap_or(&mut pass.plain);
-                let pipeline = match pipeline {
-                    Some(pipeline) => pipeline,
-                    None => pipeline.insert(self.gpu.pipeline(&shader.text)?),
-                };
-                let workgroups = shader.workgroups(chunk.agents, chunk.steps);
+                let probe = recorder.map(|recorder| (recorder.clone(), pass.work.clone()));
+                let variant = pass.variant(&self.gpu, self.pool.packing.source, [chunk.agents, chunk.steps]);
+                let workgroups = variant.shader.workgroups(chunk.agents, chunk.steps);
                 let down = workgroups.div_ceil(MOST_WORKGROUPS);
                 dispatches.push(Dispatch {
-                    pipeline: pipeline.clone(),
+                    pipeline: variant.pipeline(&self.gpu)?,
                     groups: vec![common.clone(), operands.clone()],
                     offset: Some((index * size_of::<Uniform>()) as u32),
                     workgroups: [workgroups.div_ceil(down) as u32, down as u32, 1],
+                    probe,
                 });
             }
         }
@@ -289,18 +262,7 @@ impl GpuStage {
                 }
             }
         }
-        if uniforms != self.uniforms {
-            if self.uniform_buffer.size() < size_of_val(&uniforms[..]) as u64 {
-                self.uniform_buffer = self.gpu.uniforms(uniforms.len())?;
-            }
-            self.gpu.queue()?.write_buffer(
-                &self.uniform_buffer,
-                0,
-                bytemuck::cast_slice(uniforms.as_flattened()),
-            );
-            self.uniforms = uniforms;
-        }
-        Ok(())
+        self.gpu.send_uniforms(&mut self.uniform_buffer, &mut self.uniforms, uniforms)
     }
 
     /// Remakes the bind groups whose buffers have been replaced, and returns group 0.
@@ -332,6 +294,10 @@ impl GpuStage {
 }
 
 impl Stage for GpuStage {
+    fn report_to(&mut self, recorder: Recorder) {
+        self.recorder = recorder;
+    }
+
     fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
         self.upload(|pool| pool.set_shared(index, tensor))
     }
@@ -367,7 +333,9 @@ impl Stage for GpuStage {
         self.gpu.checked(|| {
             let playground =
                 Playground::of(&mut self.playground, &self.gpu, (&self.program, &self.pool, lanes), rollout)?;
-            playground.play(&self.gpu, &self.pool, &self.nothing, rollout, records).map(|()| true)
+            playground
+                .play(&self.gpu, &self.pool, (&self.nothing, &self.recorder), rollout, records)
+                .map(|()| true)
         })
     }
 
@@ -388,38 +356,4 @@ impl Stage for GpuStage {
             Ok(())
         })))
     }
-}
-
-fn passes(program: &Program, packing: &Packing, fused_lanes: Option<usize>) -> Vec<Pass> {
-    let variant = |shader| Variant { shader, pipeline: None };
-    if let Some(lanes) = fused_lanes {
-        let (plain, bank) =
-            (variant(Shader::fused(program, packing, lanes)), packing.banks.first().map(|_| 0));
-        return vec![Pass {
-            plain,
-            product: None,
-            banks: [bank; 2],
-            state: None,
-            parts: 1,
-            is_lasting: true,
-        }];
-    }
-    let (mut passes, lasting) = (Vec::new(), program.lasting_steps());
-    for (index, step) in program.steps.iter().enumerate() {
-        let single = |kernel: &Kernel| variant(Shader::single(program, packing, step, kernel));
-        let product = Kernel::product(step).filter(|_| packing.source != Source::Own);
-        passes.extend(Kernel::for_step(program, step, None).iter().map(|kernel| {
-            Pass {
-                plain: single(kernel),
-                product: product.as_ref().map(single),
-                banks: [0, 1].map(|position| {
-                    packing::bound(step).get(position).map(|id| packing.places[id.index()].0)
-                }),
-                state: step.state,
-                parts: step.parts,
-                is_lasting: index < lasting,
-            }
-        }));
-    }
-    passes
 }

@@ -4,13 +4,13 @@ use std::{io::Write, path::PathBuf, time::Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use neurula::{
-    DType, Result,
+    DType, Hardware, Result,
     workloads::{DECODE_TOKENS, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Setting, Shape, Swarm, Task},
 };
 use neurula_tensor::ensure;
 use serde_json::Value;
 
-use crate::{Compute, convert, devices, print_json};
+use crate::{Compute, convert, devices, print_json, profile};
 
 /// A cold GPU runs at less than half its speed.
 const WARM_UP_SECONDS: f64 = 1.0;
@@ -69,6 +69,9 @@ pub struct Bench {
     /// Do not check the result
     #[arg(long)]
     no_validate: bool,
+    /// Profile one more call: write its Chrome trace to this file, and print the time of each operation and layer
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -115,7 +118,11 @@ fn profile_parser() -> impl TypedValueParser<Value = Profile> {
 impl Bench {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         self.check_flags()?;
-        self.tasks().into_iter().try_for_each(|(task, key, size)| self.measure(&task, (key, size), out))
+        let hardware = self.compute.hardware()?;
+        self.tasks()
+            .into_iter()
+            .try_for_each(|(task, key, size)| self.measure(&task, &hardware, (key, size), out))?;
+        self.trace.as_ref().map_or(Ok(()), |path| profile::report(&hardware.profiler().take()?, path))
     }
 
     fn check_flags(&self) -> Result<()> {
@@ -182,8 +189,14 @@ impl Bench {
         }]
     }
 
-    fn measure(&self, task: &Task, (key, size): (&str, Value), out: &mut dyn Write) -> Result<()> {
-        let (hardware, resident) = (self.compute.hardware()?, self.resident);
+    fn measure(
+        &self,
+        task: &Task,
+        hardware: &Hardware,
+        (key, size): (&str, Value),
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let resident = self.resident;
         let setting = Setting {
             hardware: hardware.clone(),
             config: self.compute.config(),
@@ -222,11 +235,16 @@ impl Bench {
         let ratio = ratios.get(ratios.len() / 2);
         let percentile = |percent: usize| samples[(samples.len() * percent / 100).min(samples.len() - 1)];
         let [least, median, p99, most] = [0, 50, 99, 100].map(percentile);
+        if self.trace.is_some() {
+            hardware.profiler().start();
+            workload.time(1)?;
+            hardware.profiler().stop();
+        }
         let error = (!self.no_validate).then(|| workload.validate()).transpose()?;
 
         let (parameters, dtype) = workload.weights();
         let (backend, name) = (workload.backend(), serde_json::json!(self.workload));
-        let device = devices::name(&hardware, backend);
+        let device = devices::name(hardware, backend);
         if self.json {
             let mut record = serde_json::json!({
                 "workload": name, key: size,

@@ -1,18 +1,15 @@
 //! `neurula inspect`
 
-use std::{collections::BTreeMap, io::Write, path::PathBuf};
+use std::{collections::BTreeMap, io::Write, ops::Range, path::PathBuf};
 
 use neurula::{
-    Checkpoint, Metadata, Result,
+    Blueprint, Checkpoint, DType, Metadata, Result, Tensor,
     dna::Parameters,
     layers::{Block, Registry},
 };
 use serde_json::{Value, json};
 
-use crate::{
-    print_json,
-    table::{self, grouped},
-};
+use crate::table::{self, grouped};
 
 /// Show a model's architecture and tensors, without reading its weights
 #[derive(clap::Args)]
@@ -27,28 +24,82 @@ pub struct Inspect {
     json: bool,
 }
 
+/// The stored tensors' totals, and their table or JSON list.
+struct Listing {
+    count: usize,
+    parameters: usize,
+    bytes: usize,
+    dtypes: BTreeMap<&'static str, usize>,
+    text: Vec<u8>,
+}
+
+#[derive(serde::Serialize)]
+struct Row<'a> {
+    name: &'a str,
+    dtype: DType,
+    shape: &'a [usize],
+    bytes: usize,
+}
+
 impl Inspect {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let checkpoint = Checkpoint::open(&self.model)?;
-        let (architecture, tensors) = (checkpoint.architecture()?, checkpoint.stored());
-        // A model that cannot run is exactly the kind that people want to look into.
-        let network = checkpoint.outline(&Registry::default());
+        // A mixture of experts has tens of thousands of tensors.
+        let (network, listing) =
+            rayon::join(|| checkpoint.outline(&Registry::default()), || self.list(&checkpoint));
+        let done = self.print(out, &checkpoint, &network, listing?);
+        // The process ends sooner than it could free them.
+        std::mem::forget((checkpoint, network));
+        done
+    }
+
+    fn list(&self, checkpoint: &Checkpoint) -> Result<Listing> {
+        let tensors = checkpoint.stored();
         let parameters: usize = tensors.iter().map(|(_, tensor)| tensor.len()).sum();
         let bytes: usize = tensors.iter().map(|(_, tensor)| tensor.size()).sum();
         let mut dtypes = BTreeMap::<_, usize>::new();
         tensors
             .iter()
             .for_each(|(_, tensor)| *dtypes.entry(tensor.dtype().name()).or_default() += tensor.size());
-        let (count, tensors) = (tensors.len(), if self.stored { tensors } else { checkpoint.tensors() });
-        let metadata = brief_metadata(checkpoint.metadata())?;
-
+        let (count, is_renamed) = (tensors.len(), !self.stored && checkpoint.is_translated());
+        let (tensors, mut text) = (if is_renamed { checkpoint.tensors() } else { tensors }, Vec::new());
         if self.json {
-            let tensors = tensors.iter().map(
-                |(name, tensor)| json!({ "name": name, "dtype": tensor.dtype(), "shape": tensor.shape(), "bytes": tensor.size() }),
-            );
+            let rows = tensors.iter().map(|(name, t)| Row {
+                name,
+                dtype: t.dtype(),
+                shape: t.shape(),
+                bytes: t.size(),
+            });
+            serde_json::to_writer(&mut text, &Vec::from_iter(rows)).map_err(std::io::Error::from)?;
+        } else {
+            let rows = fold_experts(&tensors).into_iter().map(|(name, t, count)| {
+                [
+                    name,
+                    t.dtype().to_string(),
+                    table::shape(t.shape()),
+                    grouped(count * t.len()),
+                    grouped(count * t.size()),
+                ]
+            });
+            table::write(&mut text, ["tensor", "dtype", "shape", "parameters", "bytes"], 2, rows)?;
+        }
+        Ok(Listing { count, parameters, bytes, dtypes, text })
+    }
+
+    /// A model that cannot run is exactly the kind that people want to look into, so that is no error.
+    fn print(
+        &self,
+        out: &mut dyn Write,
+        checkpoint: &Checkpoint,
+        network: &Result<Blueprint>,
+        listing: Listing,
+    ) -> Result<()> {
+        let Listing { count, parameters, bytes, dtypes, text } = listing;
+        let (architecture, metadata) = (checkpoint.architecture()?, brief_metadata(checkpoint.metadata())?);
+        if self.json {
             let mut report = json!({
                 "architecture": architecture, "parameters": parameters, "bytes": bytes, "bytes_by_dtype": dtypes,
-                "metadata": metadata, "tensors": tensors.collect::<Value>(),
+                "metadata": metadata,
             });
             match network {
                 Ok(network) => {
@@ -61,19 +112,12 @@ impl Inspect {
                 }
                 Err(error) => report["cannot_run"] = error.to_string().into(),
             }
-            return print_json(out, &report);
+            write!(out, "{},\"tensors\":", report.to_string().strip_suffix('}').expect("it is an object"))?;
+            out.write_all(&text)?;
+            return Ok(writeln!(out, "}}")?);
         }
 
-        let rows = tensors.iter().map(|(name, t)| {
-            [
-                name.clone(),
-                t.dtype().to_string(),
-                table::shape(t.shape()),
-                grouped(t.len()),
-                grouped(t.size()),
-            ]
-        });
-        table::write(out, ["tensor", "dtype", "shape", "parameters", "bytes"], 2, rows)?;
+        out.write_all(&text)?;
         if !metadata.is_empty() {
             writeln!(out)?;
             table::write(
@@ -103,6 +147,41 @@ impl Inspect {
         }
         Ok(())
     }
+}
+
+/// Each row of the table: a name, a tensor and how many are like it. Successive experts share a row, such as
+/// `experts.0-127.up_proj.weight`, if they have the same shape and dtype.
+fn fold_experts(tensors: &[(String, Tensor)]) -> Vec<(String, &Tensor, usize)> {
+    let (mut rows, mut open) =
+        (Vec::<(&str, Range<usize>, &str, &Tensor)>::new(), foldhash::HashMap::default());
+    for (name, tensor) in tensors {
+        let expert = name.split_once(".experts.").and_then(|(layer, rest)| {
+            let (number, part) = rest.split_once('.')?;
+            Some((layer, usize::from(number.parse::<u16>().ok()?), part))
+        });
+        let Some((layer, number, part)) = expert else {
+            rows.push((name, 0..0, "", tensor));
+            continue;
+        };
+        let latest = open.entry((layer, part)).or_insert(usize::MAX);
+        match rows.get_mut(*latest) {
+            Some((_, numbers, _, like))
+                if (numbers.end, like.dtype(), like.shape()) == (number, tensor.dtype(), tensor.shape()) =>
+            {
+                numbers.end += 1
+            }
+            _ => {
+                *latest = rows.len();
+                rows.push((layer, number..number + 1, part, tensor));
+            }
+        }
+    }
+    let rows = rows.into_iter().map(|(layer, Range { start, end }, part, tensor)| match end - start {
+        0 => (layer.to_owned(), tensor, 1),
+        1 => (format!("{layer}.experts.{start}.{part}"), tensor, 1),
+        count => (format!("{layer}.experts.{start}-{}.{part}", end - 1), tensor, count),
+    });
+    rows.collect()
 }
 
 /// With a few words in place of long lists and texts, such as a tokenizer's.

@@ -10,6 +10,7 @@ mod forward;
 mod generate;
 mod inspect;
 mod misspelling;
+mod profile;
 mod table;
 
 use std::{

@@ -135,6 +135,13 @@ fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Takes out the items at ascending `indices`.
+fn remove<T>(items: &mut Vec<T>, indices: &[usize]) {
+    let (mut indices, mut index) = (indices.iter().peekable(), 0..);
+    items.retain(|_| indices.next_if_eq(&&index.next().expect("it counts for ever")).is_none());
+}
+
+#[inline(always)]
 fn act<E: Environment>(environment: &E, state: &mut E::State, outputs: &[f32]) -> Result<Step> {
     ensure!(!outputs.iter().any(|output| output.is_nan()), Invalid, "the network's output is NaN");
     environment.act(state, outputs)
@@ -220,7 +227,7 @@ impl<E: Environment> Match<'_, E> {
             (environment.observations(), environment.actions(), environment.steps());
         let record_of =
             |slot: u32| (slot as usize - first) * self.width..(slot as usize - first + 1) * self.width;
-        let (mut slots, mut states) = (Vec::new(), Vec::new());
+        let (mut slots, mut states, mut ended) = (Vec::new(), Vec::new(), Vec::new());
         for agent in block {
             match self.start(agent, episode) {
                 Ok(state) => {
@@ -240,10 +247,12 @@ impl<E: Environment> Match<'_, E> {
             if count == 0 {
                 break;
             }
-            for ((state, seen), &slot) in states.iter().zip(input.chunks_exact_mut(observations)).zip(&slots)
-            {
-                environment.observe(state, seen);
-                super::normalizing::watch(&mut records[record_of(slot)][3..], seen);
+            let rows = input.chunks_exact_mut(observations);
+            states.iter().zip(rows).for_each(|(state, seen)| environment.observe(state, seen));
+            if self.width > 3 {
+                for (seen, &slot) in input.chunks_exact(observations).zip(&slots) {
+                    super::normalizing::watch(&mut records[record_of(slot)][3..], seen);
+                }
             }
             positions.fill(position as u32);
             think(
@@ -252,29 +261,25 @@ impl<E: Environment> Match<'_, E> {
                 &input[..count * observations],
                 &mut output[..count * actions],
             )?;
-            let mut kept = 0;
-            for (index, outputs) in output.chunks_exact(actions).take(count).enumerate() {
-                let record = &mut records[record_of(slots[index])];
-                let step = act(environment, &mut states[index], outputs).unwrap_or_else(|error| {
-                    fail(slots[index] as usize, error);
+            let playing = states.iter_mut().zip(&slots).zip(output.chunks_exact(actions));
+            for (index, ((state, &slot), outputs)) in playing.enumerate() {
+                let step = act(environment, state, outputs).unwrap_or_else(|error| {
+                    fail(slot as usize, error);
                     Step::new(f32::NAN, true)
                 });
-                record[0] += step.reward;
+                let record = record_of(slot).start;
+                records[record] += step.reward;
                 if step.is_over || position + 1 == steps {
-                    record[1..3]
-                        .iter_mut()
-                        .zip(environment.describe(&states[index]))
-                        .for_each(|(sum, share)| *sum += share);
-                    continue;
+                    let shares = records[record + 1..].iter_mut().zip(environment.describe(state));
+                    shares.for_each(|(sum, share)| *sum += share);
+                    ended.push(index);
                 }
-                if kept != index {
-                    slots.swap(kept, index);
-                    states.swap(kept, index);
-                }
-                kept += 1;
             }
-            slots.truncate(kept);
-            states.truncate(kept);
+            if !ended.is_empty() {
+                remove(&mut slots, &ended);
+                remove(&mut states, &ended);
+                ended.clear();
+            }
         }
         Ok(())
     }

@@ -180,8 +180,7 @@ impl Members {
         ensure!(episodes.count > 0, Invalid, "there must be at least one episode");
         // One network plays its episodes side by side, as that many agents.
         let (is_one, width) = (self.source == Source::Shared, 3 + self.watched);
-        let [agents, each, shares] =
-            if is_one { [episodes.count, 1, episodes.count] } else { [self.count, episodes.count, 1] };
+        let [agents, each] = if is_one { [episodes.count, 1] } else { [self.count, episodes.count] };
         let game = Match {
             environment,
             agents,
@@ -194,19 +193,17 @@ impl Members {
         for (sums, record) in self.sums.chunks_mut(self.watched.max(1)).zip(self.records.chunks(width)) {
             sums.iter_mut().zip(&record[3..]).for_each(|(sum, more)| *sum += more);
         }
-        let (records, share) = (&self.records, (episodes.count as f64).recip());
-        let total = |member: usize, field: usize| {
-            (member * shares..(member + 1) * shares)
-                .map(|agent| f64::from(records[agent * width + field]))
-                .sum::<f64>()
+        let (count, share) = (episodes.count as f64, (episodes.count as f64).recip());
+        let mean = |[reward, x, y]: [f64; 3]| (reward / count, [(x * share) as f32, (y * share) as f32]);
+        let numbers =
+            self.records.chunks_exact(width).map(|record| [0, 1, 2].map(|field| f64::from(record[field])));
+        let (fitness, descriptors) = if is_one {
+            let total = numbers.fold([0.0; 3], |sums, more| [0, 1, 2].map(|field| sums[field] + more[field]));
+            std::iter::once(mean(total)).unzip()
+        } else {
+            numbers.map(mean).unzip()
         };
-        Ok(Scores {
-            fitness: (0..self.count).map(|member| total(member, 0) / episodes.count as f64).collect(),
-            descriptors: (0..self.count)
-                .map(|member| [(total(member, 1) * share) as f32, (total(member, 2) * share) as f32])
-                .collect(),
-            failure,
-        })
+        Ok(Scores { fitness, descriptors, failure })
     }
 
     /// The outputs `[member, step, output]` for one sequence `[step, feature]`, from a clean state.

@@ -6,6 +6,8 @@ mod spelling;
 mod transformer;
 pub mod translation;
 
+use std::borrow::Cow;
+
 use neurula_tensor::ensure;
 
 use self::spelling::{Key, Name};
@@ -100,12 +102,14 @@ fn unsupported(architecture: &str, name: fn(&Family) -> &'static str) -> Error {
 }
 
 /// The layers that `config` describes, without their tensors. Those that no layer needs are taken out.
-pub fn describe(config: &Json, tensors: &mut Tensors, rule: Head) -> Result<NetworkBuilder> {
+pub fn describe(config: &Json, tensors: &mut Cow<'_, Tensors>, rule: Head) -> Result<NetworkBuilder> {
     let (family, config) = Family::of(config)?;
-    tensors.retain(|name, _| {
-        !REDUNDANT_ENDS.iter().any(|end| name.ends_with(end))
-            && !VISION.iter().any(|part| name.contains(part))
-    });
+    let is_unneeded = |name: &String| {
+        REDUNDANT_ENDS.iter().any(|end| name.ends_with(end)) || VISION.iter().any(|part| name.contains(part))
+    };
+    if tensors.keys().any(is_unneeded) {
+        tensors.to_mut().retain(|name, _| !is_unneeded(name));
+    }
     let (prefix, count): (_, usize) = (family.prefix(tensors), config.require("num_hidden_layers")?);
     ensure!(
         count <= tensors.len(),
@@ -118,8 +122,8 @@ pub fn describe(config: &Json, tensors: &mut Tensors, rule: Head) -> Result<Netw
     let differs = |(head, table): (&crate::Tensor, &crate::Tensor)| head.contents() != table.contents();
     let is_tied = config.or("tie_word_embeddings", false)?
         && !(rule == Head::Compared && tensors.get(&stored).zip(tensors.get(&table)).is_some_and(differs));
-    if is_tied {
-        tensors.remove(&stored);
+    if is_tied && tensors.contains_key(&stored) {
+        tensors.to_mut().remove(&stored);
     }
     (family.describe)(&config, &Parts { family, prefix, head, is_tied, count })
 }

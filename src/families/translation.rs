@@ -1,6 +1,6 @@
 //! Between a family's GGUF and its folder, both ways, by the tables that the family gives.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use neurula_layers::{Description, Fill};
 use neurula_tensor::{Context, Place, ensure};
@@ -109,6 +109,8 @@ fn ending<'a>(name: &'a str, stem: &str) -> Option<&'a str> {
 /// The tensors as the folder would have them. One that the family does not know keeps its name.
 pub fn tensors_from_gguf(family: &Family, file: &TensorFile) -> Result<Tensors> {
     let mut translated = TensorFile::default();
+    let parts = |tensor: &Tensor| if let &[experts, _, _] = tensor.shape() { experts.min(512) } else { 1 };
+    translated.tensors.reserve(file.tensors.values().map(parts).sum::<usize>().min(1 << 17));
     for (stored, tensor) in file.tensors.iter().filter(|(name, _)| *name != FACTORS) {
         let add = |translated: &mut TensorFile| {
             let Some((row, name)) = family.name_in_folder(stored) else {
@@ -125,8 +127,10 @@ pub fn tensors_from_gguf(family: &Family, file: &TensorFile) -> Result<Tensors> 
                 Format,
                 "its shape {shape:?} is not a stack of experts"
             );
+            let (before, after) = name.split_once('#').expect("the name of a stack has a place for a number");
             translated.extend(
-                (0..shape[0]).map(|expert| (name.replace('#', &expert.to_string()), tensor.part(expert))),
+                (0..shape[0])
+                    .map(|expert| ([before, &expert.to_string(), after].concat(), tensor.part(expert))),
             )
         };
         add(&mut translated).at(|| Place::Tensor(stored.clone()))?;
@@ -135,14 +139,14 @@ pub fn tensors_from_gguf(family: &Family, file: &TensorFile) -> Result<Tensors> 
 }
 
 /// Transposing a quantised matrix would inflate it, so a network takes those as they are stored.
-pub fn keep_packed(family: &Family, file: &TensorFile, config: &mut Json, tensors: &mut Tensors) {
+pub fn keep_packed(family: &Family, file: &TensorFile, config: &mut Json, tensors: &mut Cow<'_, Tensors>) {
     let transposed = file.tensors.iter().filter_map(|(stored, tensor)| {
         let (row, name) = family.name_in_folder(stored)?;
         row.changes.contains(&Change::Transposed).then(|| (name, tensor.clone()))
     });
     if transposed.clone().any(|(_, tensor)| tensor.dtype().is_quantized()) {
         config.set(gpt2::UPRIGHT, true);
-        tensors.extend(transposed);
+        tensors.to_mut().extend(transposed);
     }
 }
 
@@ -203,8 +207,10 @@ pub fn config_from_gguf(family: &Family, TensorFile { metadata, tensors, .. }: &
 /// A folder's network as a GGUF without a tokenizer, and the network that reading it back should give.
 pub fn to_gguf(config: &Json, network: &Blueprint) -> Result<(TensorFile, Blueprint)> {
     let (family, mut config) = Family::of(config)?;
-    let (mut file, mut tensors) =
-        (TensorFile { is_gguf: true, ..TensorFile::default() }, Tensors::from_iter(network.tensors()));
+    let (mut file, mut tensors) = (
+        TensorFile { is_gguf: true, ..TensorFile::default() },
+        Cow::Owned(Tensors::from_iter(network.tensors())),
+    );
     let mut values = Value::from(config.clone());
     if ["llama3", "factors"].map(Value::from).contains(&values["rope_scaling"]["rope_type"]) {
         let factors = transformer::rope(&config)?.slowing(config.require("head_dim")?)?;
@@ -227,7 +233,7 @@ pub fn to_gguf(config: &Json, network: &Blueprint) -> Result<(TensorFile, Bluepr
     }
 
     let (prefix, mut stacks) = (family.prefix(&tensors), BTreeMap::<_, BTreeMap<_, _>>::new());
-    for (name, tensor) in &tensors {
+    for (name, tensor) in tensors.iter() {
         if name.ends_with(HEAD[1]) {
             file.tensors.insert(HEAD[0].into(), tensor.clone());
             continue;

@@ -1,6 +1,7 @@
 //! A model's files, opened but not yet made into a network.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, HashSet},
     io::Read,
     path::{Path, PathBuf},
@@ -139,6 +140,12 @@ impl Checkpoint {
         in_order(&self.stored.tensors)
     }
 
+    /// Whether it shows other tensors than the stored ones.
+    #[doc(hidden)]
+    pub fn is_translated(&self) -> bool {
+        self.translated.is_some()
+    }
+
     /// The metadata of the file. Shards of safetensors have none.
     pub fn metadata(&self) -> &Metadata {
         &self.stored.metadata
@@ -193,7 +200,7 @@ impl Checkpoint {
     }
 
     fn build(&self, registry: &Registry, head: Head) -> Result<Blueprint> {
-        let mut tensors = self.shown().clone();
+        let mut tensors = Cow::Borrowed(self.shown());
         let builder = if let Architecture::Saved(text) = &self.architecture {
             Saved::describe(text, registry).in_file(&self.source)?
         } else {
@@ -252,6 +259,9 @@ impl Checkpoint {
 
 /// A tensor that nothing reads means that the architecture is not what it seems.
 fn require_all_used(tensors: &Tensors, blueprint: Blueprint) -> Result<Blueprint> {
+    if blueprint.parameters().len() == tensors.len() {
+        return Ok(blueprint);
+    }
     let used: HashSet<_> = blueprint.tensors().into_iter().map(|(name, _)| name).collect();
     match tensors.keys().filter(|name| !used.contains(*name)).min() {
         Some(name) => {

@@ -1,12 +1,12 @@
 //! One file of tensors, in either format.
 
-use std::{collections::HashMap, io::Write, path::Path};
+use std::{collections::hash_map::Entry, io::Write, path::Path};
 
-use neurula_tensor::{Context, DType, Place, Result, Tensor, ensure};
+use neurula_tensor::{Context, DType, Error, Place, Result, Tensor};
 
 use super::{Asset, Metadata, gguf, safetensors, write_atomically};
 
-pub type Tensors = HashMap<String, Tensor>;
+pub type Tensors = foldhash::HashMap<String, Tensor>;
 
 #[derive(Default)]
 pub struct TensorFile {
@@ -26,8 +26,12 @@ impl TensorFile {
 
     pub fn extend(&mut self, tensors: impl IntoIterator<Item = (String, Tensor)>) -> Result<()> {
         for (name, tensor) in tensors {
-            ensure!(!self.tensors.contains_key(&name), Format, "tensor `{name}` is there twice");
-            self.tensors.insert(name, tensor);
+            match self.tensors.entry(name) {
+                Entry::Vacant(place) => place.insert(tensor),
+                Entry::Occupied(first) => {
+                    return Err(Error::Format(format!("tensor `{}` is there twice", first.key())));
+                }
+            };
         }
         Ok(())
     }
@@ -39,10 +43,20 @@ pub fn names_gguf(path: &Path) -> bool {
 
 /// Sorted by name, with layer 2 before layer 10.
 pub fn in_order(tensors: &Tensors) -> Vec<(String, Tensor)> {
-    let mut tensors: Vec<_> = tensors.clone().into_iter().collect();
-    let part = |part: &str| (part.parse::<u64>().ok(), part.to_owned());
-    tensors.sort_by_cached_key(|(name, _)| name.split('.').map(part).collect::<Vec<_>>());
-    tensors
+    /// A part that is a number follows the other parts, and those with fewer digits.
+    fn key(name: &str) -> Vec<u8> {
+        let mut key = Vec::with_capacity(name.len() + 16);
+        for part in name.as_bytes().split(|&byte| byte == b'.') {
+            let digits = if part.iter().all(u8::is_ascii_digit) { part.len().min(255) } else { 0 };
+            key.push(digits as u8);
+            key.extend_from_slice(part);
+            key.push(0);
+        }
+        key
+    }
+    let mut tensors: Vec<_> = tensors.iter().collect();
+    tensors.sort_by_cached_key(|(name, _)| key(name));
+    tensors.into_iter().map(|(name, tensor)| (name.clone(), tensor.clone())).collect()
 }
 
 /// What a failed download or checkout has left in place of a file, if it is that.

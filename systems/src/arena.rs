@@ -30,7 +30,7 @@ impl Arena {
         let (program, config) =
             (Arc::new(Program::compile(&graph, output, 1..graph.node_count())), network.parts.config);
         Ok(Self {
-            stage: hardware.device(backend)?.stage(program.clone(), source)?,
+            stage: hardware.stage(backend, program.clone(), source)?,
             versions: vec![0; program.parameters.len()],
             program,
             source,

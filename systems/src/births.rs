@@ -19,7 +19,8 @@ use crate::{
 pub type Refusals = Vec<(Entity, Error)>;
 
 pub fn births(world: &mut World) -> bevy_ecs::error::Result {
-    let mut faults = resolve(world)?;
+    let recorder = Runtime::of(world).map(|runtime| runtime.hardware.recorder.clone()).unwrap_or_default();
+    let mut faults = recorder.time("births", || resolve(world))?;
     Runtime::scope(world, |world, runtime| {
         free_the_dead(world, runtime);
         runtime.tick += 1;

@@ -186,10 +186,8 @@ impl Cohort {
 
     fn station(&self, segment: &Segment, hardware: &Hardware) -> Result<Station> {
         let (program, backend) = (segment.program.clone(), segment.backend);
-        let stage = hardware.device(backend)?.stage(program.clone(), self.source).and_then(|mut stage| {
-            stage.reserve(self.slots.end)?;
-            Ok(stage)
-        });
+        let stage = hardware.stage(backend, program.clone(), self.source);
+        let stage = stage.and_then(|mut stage| stage.reserve(self.slots.end).map(|()| stage));
         let stage = stage.at(|| Place::Layer(segment.layer.clone()))?;
         Ok(Station { stage, versions: vec![0; program.parameters.len()], program, backend })
     }

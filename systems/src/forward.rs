@@ -43,15 +43,17 @@ pub fn forward(world: &mut World) -> Result {
         if !runtime.engines.iter().flatten().any(has_work) {
             return;
         }
-        for transfer in ports.screens.iter_mut().chain(&mut ports.inlets) {
-            transfer(world, runtime, &mut faults);
-        }
+        let recorder = runtime.hardware.recorder.clone();
+        let inlets = ports.screens.iter_mut().chain(&mut ports.inlets);
+        recorder.time("inputs", || inlets.for_each(|transfer| transfer(world, runtime, &mut faults)));
         start(runtime, &mut faults);
         for engine in runtime.engines.iter_mut().flatten() {
             let failures = engine.cohorts.iter_mut().filter_map(|cohort| cohort.finish_due().err());
             faults.extend(failures.map(|error| (engine.network, error)));
         }
-        ports.outlets.iter_mut().for_each(|deliver| deliver(world, runtime, &mut faults));
+        recorder.time("outputs", || {
+            ports.outlets.iter_mut().for_each(|deliver| deliver(world, runtime, &mut faults))
+        });
     });
     *world.resource_mut() = ports;
     for (entity, error) in faults {

@@ -6,10 +6,10 @@ use neurula_kernels::Cpu;
 use neurula_layers::Backend;
 #[cfg(feature = "gpu")]
 use neurula_shaders::Gpu;
-use neurula_tensor::{Device, Error, Result, ensure};
+use neurula_tensor::{Device, Error, Program, Recorder, Result, Source, Stage, ensure};
 use rayon::ThreadPool;
 
-use crate::cost::Rates;
+use crate::{Profiler, cost::Rates};
 
 /// What neurula may run on.
 ///
@@ -22,6 +22,7 @@ pub struct Hardware {
     gpu: GpuChoice,
     /// Of one thread, of the pool and of the GPU, once they have been measured.
     rates: Arc<[OnceLock<Option<Rates>>; 3]>,
+    pub(crate) recorder: Recorder,
 }
 
 #[derive(Clone)]
@@ -40,6 +41,7 @@ impl Default for Hardware {
             pool: None,
             gpu: GpuChoice::Best,
             rates: RATES.get_or_init(Arc::default).clone(),
+            recorder: Recorder::default(),
         }
     }
 }
@@ -81,6 +83,11 @@ impl Hardware {
         self.cpu.instruction_set()
     }
 
+    /// The profiler of everything that runs on this `Hardware` and its clones.
+    pub fn profiler(&self) -> Profiler {
+        Profiler(self.clone())
+    }
+
     /// Fills `values` with the noise of a perturbation, from `first` on.
     #[doc(hidden)]
     pub fn fill(stream: neurula_tensor::Stream, first: usize, values: &mut [f32]) {
@@ -110,12 +117,26 @@ impl Hardware {
         Some([(*cpu)?, (*self.rates[2].get_or_init(|| measure(Backend::Gpu)))?])
     }
 
+    pub(crate) fn stage(
+        &self,
+        backend: Backend,
+        program: Arc<Program>,
+        source: Source,
+    ) -> Result<Box<dyn Stage>> {
+        let mut stage = self.device(backend)?.stage(program, source)?;
+        stage.report_to(self.recorder.clone());
+        Ok(stage)
+    }
+
     pub(crate) fn device(&self, backend: Backend) -> Result<&dyn Device> {
         if backend == Backend::Gpu { Ok(self.gpu()?) } else { Ok(&self.cpu) }
     }
 }
 
 const SWITCHED_OFF: &str = "this world's `Hardware` is without one";
+
+#[cfg(feature = "gpu")]
+static BEST: OnceLock<Result<Gpu>> = OnceLock::new();
 
 #[cfg(feature = "gpu")]
 impl Hardware {
@@ -126,6 +147,7 @@ impl Hardware {
     }
 
     /// Runs on a device that the host has opened. It needs no features, and only the default limits.
+    /// `SUBGROUP` makes it faster, and the [`Profiler`] needs `TIMESTAMP_QUERY`.
     pub fn with_wgpu(self, device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         Ok(Self { gpu: GpuChoice::Given(Gpu::new(device, queue)?), rates: Arc::default(), ..self })
     }
@@ -141,12 +163,17 @@ impl Hardware {
     }
 
     pub(crate) fn gpu(&self) -> Result<&Gpu> {
-        static BEST: OnceLock<Result<Gpu>> = OnceLock::new();
         match &self.gpu {
             GpuChoice::Best => BEST.get_or_init(Gpu::open).as_ref().map_err(Clone::clone),
             GpuChoice::None => Err(Error::NoGpu(SWITCHED_OFF.into())),
             GpuChoice::Given(gpu) => Ok(gpu),
         }
+    }
+
+    /// The GPU, if it needs no opening.
+    pub(crate) fn open_gpu(&self) -> Option<&Gpu> {
+        let is_closed = matches!(self.gpu, GpuChoice::Best) && BEST.get().is_none();
+        if is_closed { None } else { self.gpu().ok() }
     }
 
     pub(crate) fn has_real_gpu(&self) -> bool {

@@ -21,6 +21,7 @@ mod lineage;
 mod network;
 mod plan;
 mod ports;
+mod profiler;
 #[cfg(feature = "gpu")]
 mod resident;
 mod runtime;
@@ -42,6 +43,7 @@ pub use heredity::{Crossover, Mutation};
 pub use lineage::Lineage;
 pub use network::{Blueprint, Network, NetworkBuilder};
 pub use ports::{DynamicInput, DynamicOutput, Input, Output, Tokens};
+pub use profiler::{Profile, Profiler, Timing};
 #[cfg(feature = "gpu")]
 pub use resident::Resident;
 pub use standalone::Standalone;
@@ -67,6 +69,7 @@ pub enum NeuralSystems {
 /// A world can tick in several schedules. It keeps the `hardware` of the first.
 pub fn install(world: &mut World, schedule: &mut Schedule, hardware: Hardware) {
     use NeuralSystems::{Births, Dispatch, Forward, Plan, Think};
+    world.get_resource_or_insert_with(|| hardware.profiler());
     runtime::Runtime::install(world, hardware);
     world.init_resource::<agent::Roll>();
     world.init_resource::<ports::Ports>();

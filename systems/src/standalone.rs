@@ -33,7 +33,7 @@ impl Standalone {
             _ => Rates::choose(hardware, &load(&program), Backend::Cpu, config.multi_core),
         };
         let program = Arc::new(program);
-        let mut stage = hardware.device(backend)?.stage(program.clone(), Source::Shared)?;
+        let mut stage = hardware.stage(backend, program.clone(), Source::Shared)?;
         stage.reserve(1)?;
         hardware.enter(|| {
             program.used_parameters().try_for_each(|(index, _)| stage.set_weights(index, &tensors[index]))

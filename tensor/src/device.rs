@@ -2,7 +2,7 @@
 
 use std::{any::Any, ops::Range, sync::Arc};
 
-use crate::{Birth, Program, Result, Tensor};
+use crate::{Birth, Program, Recorder, Result, Tensor};
 
 /// Where an agent's weights come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +101,9 @@ pub trait Device {
 /// Genomes are whole-network vectors laid end to end, one for each slot named. A stage touches only the
 /// parameters and states that its program uses. For a perturbed agent, the numbers of its perturbation stand in.
 pub trait Stage: Any + Send + Sync {
+    /// Says who is told how long its steps take.
+    fn report_to(&mut self, recorder: Recorder);
+
     /// Sets the shared values of the parameter at `index`.
     fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()>;
 

@@ -16,6 +16,7 @@ mod operation;
 mod parameter;
 mod perturbation;
 mod program;
+mod recorder;
 pub mod reference;
 mod tensor;
 
@@ -33,4 +34,5 @@ pub use operation::{
 pub use parameter::{Init, Parameter, ParameterId};
 pub use perturbation::{Perturbation, Stream};
 pub use program::{Buffer, Program, Step, View};
+pub use recorder::{Recorder, Recording, Span, Track, Work};
 pub use tensor::{SharedBytes, Tensor, element_count};

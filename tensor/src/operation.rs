@@ -98,6 +98,37 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// What a profile calls it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Constant => "constant",
+            Self::Concat => "concat",
+            Self::Activate(_) => "activation",
+            Self::Combine(Arithmetic::Add) => "add",
+            Self::Combine(Arithmetic::Subtract) => "subtract",
+            Self::Combine(Arithmetic::Multiply) => "multiply",
+            Self::Map(_) => "map",
+            Self::Rearrange(_) => "rearrange",
+            Self::Linear | Self::UnroundedLinear => "linear",
+            Self::Product => "product",
+            Self::Gated(_) => "gated",
+            Self::Experts => "experts",
+            Self::Route { .. } => "route",
+            Self::Matmul { .. } => "matmul",
+            Self::Gather | Self::Select => "gather",
+            Self::Project(_) => "perturbation",
+            Self::Position { .. } => "position",
+            Self::Norm { .. } => "norm",
+            Self::Softmax => "softmax",
+            Self::Rope(_) => "rope",
+            Self::Attention { .. } => "attention",
+            Self::Convolution => "convolution",
+            Self::ConvolveImage(_) => "conv2d",
+            Self::Scan | Self::HeadScan { .. } => "scan",
+            Self::ReadState | Self::WriteState => "state",
+        }
+    }
+
     /// Whether its matrices may be quantised.
     pub fn takes_blocks(&self) -> bool {
         self.meeting().is_some()

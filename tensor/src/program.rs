@@ -1,6 +1,6 @@
 //! A range of a graph, fused and with its buffers laid out.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use crate::{
     Activation, Graph, Meeting, Operation, Parameter, ParameterId, Perturbation, Result, Source, State,
@@ -58,12 +58,24 @@ pub struct Step {
     pub parts: usize,
     /// For perturbed agents, what [`Operation::Project`] made for this step's matrices.
     pub projection: Option<View>,
+    /// The name of its layer, if it has one.
+    pub layer: Arc<str>,
 }
 
 impl Step {
-    fn new(operation: Operation, inputs: Vec<View>, output: View) -> Self {
+    fn new(operation: Operation, inputs: Vec<View>, output: View, layer: &Arc<str>) -> Self {
         let (activation, parameters, state) = Default::default();
-        Self { operation, activation, inputs, output, parameters, state, parts: 1, projection: None }
+        Self {
+            operation,
+            activation,
+            inputs,
+            output,
+            parameters,
+            state,
+            parts: 1,
+            projection: None,
+            layer: layer.clone(),
+        }
     }
 }
 
@@ -134,6 +146,7 @@ impl Program {
             state: None,
             width: program.output_width,
             parts: 1,
+            layer: Arc::default(),
         };
         let kept = range.clone().zip(&graph.nodes[range.clone()]).filter(|(index, _)| keeps(*index));
         let nodes: Vec<_> = kept.chain([(range.end, &pack)]).collect();
@@ -191,7 +204,7 @@ impl Program {
                 if node.parts > 1 && (view.width < view.stride || (has_gaps && view.buffer == Buffer::Input))
                 {
                     let copy = View::whole(self.claim(&mut free, view.width), view.width);
-                    self.steps.push(Step::new(Operation::Concat, vec![*view], copy));
+                    self.steps.push(Step::new(Operation::Concat, vec![*view], copy, &node.layer));
                     finished.push(copy.buffer);
                     *view = copy;
                 }
@@ -206,7 +219,12 @@ impl Program {
                 }
             }
             let (parameters, state, parts) = (node.parameters.clone(), node.state, node.parts);
-            self.steps.push(Step { parameters, state, parts, ..Step::new(operation, inputs, output) });
+            self.steps.push(Step {
+                parameters,
+                state,
+                parts,
+                ..Step::new(operation, inputs, output, &node.layer)
+            });
         }
     }
 
@@ -266,7 +284,7 @@ impl Program {
             let buffer =
                 program.claim(&mut (self.scratch.len()..program.scratch.len()).collect(), step.parts * width);
             let output = View { buffer, stride: step.parts * width, start: 0, width };
-            let project = Step::new(Operation::Project(meeting), step.inputs.clone(), output);
+            let project = Step::new(Operation::Project(meeting), step.inputs.clone(), output, &step.layer);
             program.steps.push(Step { parameters, parts: step.parts, ..project });
             program.steps.push(Step { projection: Some(output), ..step.clone() });
         }

@@ -23,7 +23,7 @@ pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 /// leaves every clone as it was.
 #[derive(Clone)]
 pub struct Tensor {
-    shape: Vec<usize>,
+    shape: Arc<[usize]>,
     dtype: DType,
     storage: Storage,
     version: u64,
@@ -109,7 +109,7 @@ impl Tensor {
 
     fn stored(shape: &[usize], dtype: DType, storage: Storage) -> Self {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
-        Self { shape: shape.to_vec(), dtype, storage, version: VERSIONS.fetch_add(1, Ordering::Relaxed) }
+        Self { shape: shape.into(), dtype, storage, version: VERSIONS.fetch_add(1, Ordering::Relaxed) }
     }
 
     /// A tensor whose bytes `make` provides when they are needed. They must fill the shape.

@@ -57,9 +57,9 @@ fn $terms#(at: At, group: u32, turn: u32) -> vec4f {
     let first = 16u * turn % $LENGTH#;
     var sum = vec4f();
     var total = 0.0;
-    for (var i = 0u; i < 16u; i += 4u) {
-        let codes = $codes#(block, first + i);
-        let k = 16u * turn + i;
+    for (var i = 0u; i < 4u; i++) { // UNROLL
+        let codes = $codes#(block, first + 4u * i);
+        let k = 16u * turn + 4u * i;
         let x = vec4f($input0(at, k), $input0(at, k + 1u), $input0(at, k + 2u), $input0(at, k + 3u));
         sum += x.x * $level#(codes) + x.y * $level#(codes >> vec4u(8u));
         sum += x.z * $level#(codes >> vec4u(16u)) + x.w * $level#(codes >> vec4u(24u));

@@ -11,9 +11,14 @@
 //   $weight0(at, row, column)        one of them
 //   $terms0(at, group, turn)         $TERMS0 terms of those rows' products with the first input
 //   $base0(at, group)                what those products start from: the bias, and any low-rank term
+//   $bases0(at, group)               the same for four rows
 //   $emit(at, i, value)              applies the step's activation and writes element i
 //   $state(at)                       where the agent's fixed state starts in `memory`
 //   $cache(at)                       the same for its attention cache
+//
+// `gpu.rs` defines:
+//   SUBGROUP                         the neighbouring threads that can exchange values, which may be 1
+//   exchanged(value, gap)            the value of the thread whose number differs in the bit `gap`
 
 struct Run {
     first: u32,     // the first agent of this dispatch in `roster`
@@ -51,6 +56,8 @@ struct At {
 @group(1) @binding(0) var<storage, read_write> memory: array<f32>;
 
 const LOWEST = -3.4e38f;
+// Each thread reads this many partial results sooner than a team halves them.
+const FEW = 8u;
 
 var<private> thread: u32;
 var<workgroup> partial: array<vec4f, WORKGROUP>;
@@ -98,33 +105,53 @@ fn recall(at: At, index: u32) -> f32 {
 
 // Sums over the lanes of a team that are `stride` apart. The whole workgroup must call it.
 fn team_sum(value: vec4f, lane: u32, lanes: u32, stride: u32) -> vec4f {
-    if stride >= lanes {
-        return value;
+    var sum = value;
+    let apart = max(stride, min(lanes, SUBGROUP));
+    for (var gap = stride; gap < apart; gap *= 2u) {
+        sum += exchanged(sum, gap);
     }
-    partial[thread] = value;
+    if apart >= lanes {
+        return sum;
+    }
+    partial[thread] = sum;
     workgroupBarrier();
-    for (var gap = lanes / 2u; gap >= stride; gap /= 2u) {
+    let few = min(lanes, FEW * apart);
+    for (var gap = lanes / 2u; gap >= few; gap /= 2u) {
         if lane < gap {
             partial[thread] += partial[thread + gap];
         }
         workgroupBarrier();
     }
-    let sum = partial[thread - lane + lane % stride];
+    sum = vec4f();
+    for (var other = 0u; other < few; other += apart) {
+        sum += partial[thread - lane + other + lane % stride];
+    }
     workgroupBarrier();
     return sum;
 }
 
 // The largest value of a team. The whole workgroup must call it.
 fn team_max(value: f32, lane: u32, lanes: u32) -> f32 {
-    partial[thread].x = value;
+    var largest = value;
+    let apart = min(lanes, SUBGROUP);
+    for (var gap = 1u; gap < apart; gap *= 2u) {
+        largest = max(largest, exchanged(vec4f(largest), gap).x);
+    }
+    if apart >= lanes {
+        return largest;
+    }
+    partial[thread].x = largest;
     workgroupBarrier();
-    for (var gap = lanes / 2u; gap >= 1u; gap /= 2u) {
+    let few = min(lanes, FEW * apart);
+    for (var gap = lanes / 2u; gap >= few; gap /= 2u) {
         if lane < gap {
             partial[thread].x = max(partial[thread].x, partial[thread + gap].x);
         }
         workgroupBarrier();
     }
-    let largest = partial[thread - lane].x;
+    for (var other = 0u; other < few; other += apart) {
+        largest = max(largest, partial[thread - lane + other].x);
+    }
     workgroupBarrier();
     return largest;
 }

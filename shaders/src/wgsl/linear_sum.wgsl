@@ -8,8 +8,20 @@ fn $sum#(at: At, group: u32, lane: u32) -> vec4f {
     if part == 0u {
         sum = $base#(at, group);
     }
-    for (var turn = 0u; turn < TURNS / PARTS; turn++) {
-        sum += $terms#(at, group, turn * PARTS + part);
+    // The loads of a batch are under way together.
+    const BATCH = select(2u, 8u, $TERMS# == 1u);
+    const WHOLE = TURNS / PARTS / BATCH * BATCH;
+    for (var turn = 0u; turn < WHOLE; turn += BATCH) {
+        for (var i = 0u; i < 8u; i++) { // UNROLL
+            if i < BATCH {
+                sum += $terms#(at, group, (turn + i) * PARTS + part);
+            }
+        }
+    }
+    for (var i = 0u; i < 7u; i++) { // UNROLL
+        if i < TURNS / PARTS % BATCH {
+            sum += $terms#(at, group, (WHOLE + i) * PARTS + part);
+        }
     }
     if part < TURNS % PARTS {
         sum += $terms#(at, group, TURNS / PARTS * PARTS + part);

@@ -4,15 +4,6 @@
 // `input` holds the states in which episodes start, `output` a record for each agent, and `progress` the
 // episodes that go on in a later dispatch.
 
-alias State = array<f32, STATE>;
-alias Observation = array<f32, OBSERVATIONS>;
-alias Outputs = array<f32, ACTIONS>;
-
-struct Step {
-    reward: f32,
-    is_over: bool,
-}
-
 @group(0) @binding(4) var<storage, read_write> progress: array<f32>;
 
 var<workgroup> scratch: array<f32, WORKGROUP / LANES * TEAM_SCRATCH>;

@@ -50,6 +50,11 @@ fn softplus(x: f32) -> f32 {
     return relu(x) + 2.0 * r * (1.0 + s * (1.0 / 3.0 + s * (1.0 / 5.0 + s * high)));
 }
 
+// Adds `w` times each element of `x` to a column.
+fn plus_outer(sums: mat4x4f, x: vec4f, w: vec4f) -> mat4x4f {
+    return mat4x4f(fma(x.xxxx, w, sums[0]), fma(x.yyyy, w, sums[1]), fma(x.zzzz, w, sums[2]), fma(x.wwww, w, sums[3]));
+}
+
 fn widen_f32(words: vec4u) -> vec4f {
     return bitcast<vec4f>(words);
 }

@@ -23,6 +23,25 @@ pub fn state(angle: f64, spin: f64) -> [f64; 5] {
     [cos, sin, spin, angle, 0.0]
 }
 
+/// The cosine and sine after a turn by `by`, which is 0.4 at most. Such a short series is exact to the last
+/// digit, and far quicker than a sine of any angle.
+#[inline]
+fn turned([cos, sin]: [f64; 2], by: f64) -> [f64; 2] {
+    /// The terms of the cosine, and of the sine over its argument, from the highest power down.
+    const SERIES: [[f64; 2]; 7] = [
+        [1.0 / 479_001_600.0, 1.0 / 6_227_020_800.0],
+        [-1.0 / 3_628_800.0, -1.0 / 39_916_800.0],
+        [1.0 / 40_320.0, 1.0 / 362_880.0],
+        [-1.0 / 720.0, -1.0 / 5040.0],
+        [1.0 / 24.0, 1.0 / 120.0],
+        [-0.5, -1.0 / 6.0],
+        [1.0, 1.0],
+    ];
+    let [even, odd] =
+        SERIES[1..].iter().fold(SERIES[0], |sums, terms| [0, 1].map(|i| sums[i] * (by * by) + terms[i]));
+    [cos * even - sin * by * odd, sin * even + cos * by * odd]
+}
+
 impl Environment for Pendulum {
     /// The observation, the angle, and the sum of the torques' sizes.
     type State = [f64; 5];
@@ -54,12 +73,12 @@ impl Environment for Pendulum {
 
     #[inline]
     fn act(&self, now: &mut [f64; 5], outputs: &[f32]) -> Result<Step> {
-        let ([_, sin, spin, angle, effort], torque) =
+        let ([cos, sin, spin, angle, effort], torque) =
             (*now, f64::from(outputs[0].clamp(-MOST_TORQUE, MOST_TORQUE)));
         let cost = angle * angle + 0.1 * spin * spin + 0.001 * torque * torque;
         let spin = (spin + (15.0 * sin + 3.0 * torque) * SECONDS_PER_STEP).clamp(-MOST_SPIN, MOST_SPIN);
-        *now = state(wrapped(angle + spin * SECONDS_PER_STEP), spin);
-        now[4] = effort + torque.abs();
+        let [cos, sin] = turned([cos, sin], spin * SECONDS_PER_STEP);
+        *now = [cos, sin, spin, wrapped(angle + spin * SECONDS_PER_STEP), effort + torque.abs()];
         Ok(Step::new(-cost as f32, false))
     }
 

@@ -1,6 +1,6 @@
 //! A network's parameters as one flat vector, and what lies where in it.
 
-use std::{ops::Range, sync::Arc};
+use std::{fmt::Write, ops::Range, sync::Arc};
 
 use neurula_tensor::{Error, Graph, Result, Tensor, element_count, ensure};
 use serde::{Deserialize, Serialize};
@@ -52,12 +52,16 @@ impl Layout {
     /// A hash that is the same on every machine and in every release: 64-bit FNV-1a over a line of text
     /// for each tensor, such as `0.weight:32,16` followed by a line feed.
     pub fn hash(&self) -> u64 {
-        let line = |entry: &Entry| {
-            let sizes: Vec<_> = entry.shape.iter().map(usize::to_string).collect();
-            format!("{}:{}\n", entry.name, sizes.join(",")).into_bytes()
-        };
+        let mut text = String::new();
+        for Entry { name, shape, .. } in &self.0 {
+            text.extend([name, ":"]);
+            for (index, size) in shape.iter().enumerate() {
+                write!(text, "{}{size}", if index == 0 { "" } else { "," }).expect("a string takes any text");
+            }
+            text.push('\n');
+        }
         let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-        self.0.iter().flat_map(line).fold(0xcbf2_9ce4_8422_2325, mix)
+        text.bytes().fold(0xcbf2_9ce4_8422_2325, mix)
     }
 
     /// Fails, with the first difference, unless this is a network's layout.

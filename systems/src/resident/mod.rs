@@ -59,6 +59,7 @@ impl Resident {
         workgroups: [u32; 3],
     ) -> Result<()> {
         self.gpu()?.enqueue([Dispatch {
+            probe: None,
             pipeline: pipeline.clone(),
             groups: groups.to_vec(),
             offset: None,

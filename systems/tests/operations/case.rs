@@ -22,7 +22,7 @@ fn gpus() -> Vec<Backend> {
     use std::io::Write;
     match neurula_shaders::Gpu::open() {
         Ok(gpu) => vec![
-            ("GPU".into(), Box::new(gpu.clone())),
+            ("GPU without subgroups".into(), Box::new(gpu.clone().without_subgroups())),
             ("unfused GPU".into(), Box::new(gpu.without_fusion())),
         ],
         Err(error) => {

@@ -7,8 +7,9 @@ mod sequences;
 mod shapes;
 mod value;
 
-use std::{collections::HashMap, fmt, ops::Range};
+use std::{fmt, ops::Range, sync::Arc};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::value::Span;
@@ -58,6 +59,7 @@ pub(crate) struct Node {
     pub width: usize,
     /// The inputs and the result divide into this many equal parts, and the operation runs on each by itself.
     pub parts: usize,
+    pub layer: Arc<str>,
 }
 
 /// The computation of one agent at one time step.
@@ -95,7 +97,15 @@ impl Graph {
 
     pub fn without_input() -> Self {
         let (inputs, parameters) = Default::default();
-        let nodes = vec![Node { operation: None, inputs, parameters, state: None, width: 0, parts: 1 }];
+        let nodes = vec![Node {
+            operation: None,
+            inputs,
+            parameters,
+            state: None,
+            width: 0,
+            parts: 1,
+            layer: Arc::default(),
+        }];
         let (parameters, by_name, states, bounds) = Default::default();
         Self { nodes, parameters, by_name, states, input: InputKind::Features(0), bounds }
     }
@@ -118,7 +128,9 @@ impl Graph {
             Unsupported,
             "`{name}` of shape {shape:?} has over 2^31 elements"
         );
-        ensure!(self.find(name).is_none(), Invalid, "two tensors are called `{name}`; name the layers apart");
+        let id = ParameterId(self.parameters.len());
+        let first = *self.by_name.entry(name.to_owned()).or_insert(id);
+        ensure!(first == id, Invalid, "two tensors are called `{name}`; name the layers apart");
         let start = self.parameters.last().map_or(0, |last| last.genes.end);
         let genes = start..start + count;
         let (owned, shape) = (name.to_owned(), shape.to_vec());
@@ -131,9 +143,13 @@ impl Graph {
             is_matrix: false,
             is_frozen: false,
         });
-        let id = ParameterId(self.parameters.len() - 1);
-        self.by_name.insert(name.to_owned(), id);
         Ok(id)
+    }
+
+    /// Says which layer the nodes from `first` on belong to.
+    pub fn label(&mut self, first: usize, layer: &str) {
+        let layer = Arc::<str>::from(layer);
+        self.nodes[first..].iter_mut().for_each(|node| node.layer = layer.clone());
     }
 
     pub fn freeze(&mut self, id: ParameterId) {
@@ -331,6 +347,7 @@ impl Graph {
             state: state.map(|_| self.states.len() - 1),
             width: value.width(),
             parts,
+            layer: Arc::default(),
         });
         Ok(value)
     }

@@ -1,0 +1,21 @@
+// x·Wᵀ with shared weights for eight rows at once, if there are too few for tiles to fill the device. Threads
+// divide the work as in `linear.wgsl`, and each weight that they load serves all the rows.
+
+fn $run(corner: At, lane: u32, block: u32) {
+    let row = corner.row * $PARTS + corner.part;
+    let first = 4u * (block * $SPAN + lane % $SPAN);
+    let group = min(first, $WIDTH - 1u) / 4u;
+    var at: array<At, 8>;
+    for (var r = 0u; r < 8u; r++) { // UNROLL
+        at[r] = $at(row + r);
+    }
+    let sums = $row_sums0(at, group, lane);
+    let others = $other_sums(at, group, lane);
+    for (var r = 0u; r < 8u; r++) { // UNROLL
+        for (var i = 0u; i < 4u; i++) { // UNROLL
+            if corner.live && lane < $SPAN && first + i < $WIDTH {
+                $emit(at[r], first + i, $joined(sums[r][i], others[r][i]));
+            }
+        }
+    }
+}

@@ -1,0 +1,18 @@
+// One side of a tile in `product.wgsl`, which reads the matrix at `#`.
+
+// The weights from input `k` to a group of outputs, whichever way round the matrix is.
+fn $staged_SIDE(at: At, wanted: u32, k: u32) -> vec4f {
+    let group = min(wanted, ($WIDTH - 1u) / 4u);
+    if k >= $DEPTH {
+        return vec4f();
+    }
+    if $TRANSPOSED {
+        return $parameter#(at, group, k);
+    }
+    let j = min(vec4u(0u, 1u, 2u, 3u) + 4u * group, vec4u($WIDTH - 1u));
+    return vec4f($weight#(at, k, j.x), $weight#(at, k, j.y), $weight#(at, k, j.z), $weight#(at, k, j.w));
+}
+
+fn $bases_SIDE(at: array<At, 4>, wanted: u32) -> mat4x4f {
+    return $bases#(at, min(wanted, ($WIDTH - 1u) / 4u));
+}
