@@ -40,6 +40,7 @@
 //! The features `gpu`, `hub`, `text` and `cli` are on by default. Without them only the CPU runtime is built.
 //! The feature `mpi` spreads experiments over many machines.
 
+pub mod dna;
 pub mod evolution;
 mod families;
 mod files;
@@ -60,7 +61,7 @@ pub use neurula_systems::Resident;
 pub use neurula_systems::{
     Blueprint, Brain, Crossover, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Lineage,
     Mutation, Network, NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Profile, Profiler,
-    Seat, ThinkEvery, Timing, Tokens, dna, install, reset_state,
+    Seat, ThinkEvery, Timing, Tokens, install, reset_state,
 };
 pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Perturbation, Place, Result, Tensor};
 #[cfg(feature = "gpu")]
@@ -101,5 +102,5 @@ pub mod prelude {
 
 /// Runs the examples of the manual as tests.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/simulation.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/diff.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/simulation.md"))]
 struct Manual;

@@ -169,6 +169,10 @@ impl Parameters for Model {
     fn tensors(&self) -> Vec<(String, Tensor)> {
         self.blueprint.tensors()
     }
+
+    fn comparable(&self) -> Vec<(String, Tensor)> {
+        self.blueprint.comparable()
+    }
 }
 
 /// What a [`Model`] takes: numbers as a view of `[batch, step, features]`, or token ids of any integer
@@ -186,6 +190,8 @@ mod sealed {
         /// Returns the batch size and the number of steps.
         fn check(&self, network: &Blueprint) -> Result<(usize, usize)>;
         fn give(&self, row: usize, steps: Range<usize>, agent: EntityWorldMut<'_>);
+        /// One sequence, with token ids as numbers.
+        fn numbers(&self, row: usize) -> Vec<f32>;
     }
 
     impl Sequences for ArrayView3<'_, f32> {
@@ -201,6 +207,10 @@ mod sealed {
 
         fn give(&self, row: usize, steps: Range<usize>, mut agent: EntityWorldMut<'_>) {
             agent.insert(DynamicInput(self.slice(s![row, steps, ..]).iter().copied().collect()));
+        }
+
+        fn numbers(&self, row: usize) -> Vec<f32> {
+            self.slice(s![row, .., ..]).iter().copied().collect()
         }
     }
 
@@ -228,6 +238,10 @@ mod sealed {
             agent.insert(Tokens(
                 self.slice(s![row, steps]).iter().filter_map(|&id| id.try_into().ok()).collect(),
             ));
+        }
+
+        fn numbers(&self, row: usize) -> Vec<f32> {
+            self.row(row).iter().filter_map(|&id| Some(id.try_into().ok()? as f32)).collect()
         }
     }
 }

@@ -10,6 +10,7 @@ mod accumulate;
 mod aligned;
 mod attention;
 mod breed;
+mod compare;
 mod frame;
 mod image;
 mod math;
@@ -21,6 +22,7 @@ mod quantized;
 mod recurrent;
 mod rounding;
 mod rowwise;
+mod spectrum;
 mod stage;
 mod store;
 mod stream;
@@ -28,10 +30,12 @@ mod tile;
 mod vector;
 mod window;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use fearless_simd::Level;
+use fearless_simd::{Level, dispatch};
 use neurula_tensor::{Device, Program, Result, Source, Stage, Stream};
+
+pub use crate::compare::{Run, Sums};
 
 /// This machine's processor, with one of its instruction sets.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +47,8 @@ pub struct Cpu {
 impl Cpu {
     /// The processor with its widest instruction set.
     pub fn detect() -> Self {
-        Self::instruction_sets()[0]
+        static WIDEST: LazyLock<Cpu> = LazyLock::new(|| Cpu::instruction_sets()[0]);
+        *WIDEST
     }
 
     /// The processor once for each instruction set that it has, widest first.
@@ -64,6 +69,22 @@ impl Cpu {
     /// Fills `values` with the noise of a perturbation, from `first` on.
     pub fn fill(self, stream: Stream, first: usize, values: &mut [f32]) {
         perturb::fill(self.level, stream, first, values);
+    }
+
+    /// The sums over the first `count` values of two runs.
+    pub fn compare(self, sides: [Run<'_>; 2], count: usize) -> Sums {
+        Sums::of(self.level, sides, count)
+    }
+
+    /// Sets `values` to the second run less the first, times `scale`.
+    pub fn differences(self, sides: [Run<'_>; 2], scale: f32, values: &mut [f32]) {
+        compare::differences(self.level, sides, scale, values);
+    }
+
+    /// The `count` largest eigenvalues, to 0.2%, of a symmetric matrix with `size` rows and no negative ones.
+    /// This overwrites it.
+    pub fn eigenvalues(self, matrix: &mut [f64], size: usize, count: usize) -> Vec<f64> {
+        dispatch!(self.level, simd => spectrum::eigenvalues(simd, matrix, size, count))
     }
 
     /// The name of the instruction set in use.

@@ -27,6 +27,8 @@ pub struct Lowered {
     pub graph: Graph,
     /// The network's result.
     pub output: Value,
+    /// The result of each outermost layer.
+    pub outputs: Vec<Value>,
     /// The values of each of the graph's parameters.
     pub tensors: Vec<Tensor>,
     /// The layer that made each node, counted in the order of [`Block::visit`].
@@ -42,8 +44,8 @@ impl Lowered {
     pub fn new(input: InputKind, blocks: &mut [Block], fill: Fill<'_>) -> Result<Self> {
         ensure!(!blocks.is_empty(), Invalid, "a network needs at least one layer");
         let (graph, output) = Graph::new(input)?;
-        let (tensors, holders, layers) = Default::default();
-        let mut lowered = Self { graph, output, tensors, owners: vec![0], holders, layers };
+        let (outputs, tensors, holders, layers) = Default::default();
+        let mut lowered = Self { graph, output, outputs, tensors, owners: vec![0], holders, layers };
         lowered.output = lowered.chain(blocks, "", fill, output)?;
         lowered.graph.finish(lowered.output)?;
         Ok(lowered)
@@ -64,6 +66,7 @@ impl Lowered {
                 Error::At { place: Place::Layer(_), .. } => error,
                 _ => error.at(Place::Layer(block.name.clone())),
             })?;
+            self.outputs.extend(prefix.is_empty().then_some(value));
         }
         Ok(value)
     }

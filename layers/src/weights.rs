@@ -25,6 +25,9 @@ pub struct Weights {
     pub(crate) transposed: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) frozen: bool,
+    /// Whether the folders of its family have its matrices transposed, and it has not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) upright: bool,
     #[serde(skip)]
     tensors: BTreeMap<String, Tensor>,
 }
@@ -55,6 +58,17 @@ impl Weights {
     /// layer, and no mutation, perturbation or strategy changes them.
     pub fn freeze(&mut self, frozen: bool) {
         self.frozen = frozen;
+    }
+
+    /// Says that its matrices are the transposes of those in its family's folders.
+    #[doc(hidden)]
+    pub fn set_upright(&mut self, upright: bool) {
+        self.upright = upright;
+    }
+
+    #[doc(hidden)]
+    pub fn is_upright(&self) -> bool {
+        self.upright
     }
 
     /// The dtype of a tensor that is drawn at random.

@@ -55,6 +55,8 @@ pub struct Gpu {
     unrolls: bool,
     /// About how many workgroups of a tiled product keep the device busy.
     pub(crate) breadth: usize,
+    /// Whether large tiles fit, which take a little more workgroup memory than WebGPU promises.
+    pub(crate) has_room: bool,
     pipeline_layout: wgpu::PipelineLayout,
     pipelines: Arc<Mutex<HashMap<String, wgpu::ComputePipeline>>>,
 }
@@ -100,6 +102,7 @@ impl Gpu {
             && info.subgroup_min_size == info.subgroup_max_size;
         Ok(Self {
             subgroup: if has_subgroups { info.subgroup_min_size } else { 1 },
+            has_room: limits.max_compute_workgroup_storage_size >= 24 << 10,
             unrolls: !is_software || /*K:UNROLL*/ 0 > 0,
             breadth: if is_software {
                 4

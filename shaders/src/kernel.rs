@@ -215,7 +215,7 @@ impl Kernel {
                 .constant("TALL", is_large)
                 .constant("WIDE", is_large || is_gated)
                 .joining(step)
-                .turns(18 * step.inputs[0].width.div_ceil(16) + 64 + 16 * (1 + Perturbation::MOST_RANK))
+                .turns(26 * step.inputs[0].width.div_ceil(16) + 64 + 16 * (1 + Perturbation::MOST_RANK))
         })
     }
 

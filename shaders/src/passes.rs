@@ -97,7 +97,7 @@ impl Pass {
         } else {
             0
         };
-        (large.filter(|large| fills(large, 96, gpu.breadth)))
+        (large.filter(|large| gpu.has_room && fills(large, 96, gpu.breadth)))
             .or(small.filter(|small| source == Source::Perturbed || fills(small, 16, least)))
             .or(few.filter(|_| rows > 2))
             .unwrap_or(&mut self.plain)

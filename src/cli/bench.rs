@@ -106,6 +106,10 @@ enum Name {
     Rollout,
     /// 32 tokens through each of many perturbations of a language model, beside the same batch unperturbed
     Perturbed,
+    /// Two checkpoints of 135 million bf16 parameters, compared
+    Diff,
+    /// The distances between all the genomes of a swarm
+    Distances,
 }
 
 fn profile_parser() -> impl TypedValueParser<Value = Profile> {
@@ -132,7 +136,10 @@ impl Bench {
             (
                 "--agents",
                 self.agents.is_some(),
-                (&[Swarm, MambaSwarm, Rollout, Perturbed][..], "a swarm, `rollout` and `perturbed`"),
+                (
+                    &[Swarm, MambaSwarm, Rollout, Perturbed, Distances][..],
+                    "a swarm, `rollout`, `perturbed` and `distances`",
+                ),
             ),
             ("--churn", self.churn.is_some(), swarms),
             ("--dead", self.dead.is_some(), swarms),
@@ -151,7 +158,12 @@ impl Bench {
         for (flag, is_given, (workloads, name)) in flags {
             ensure!(!is_given || workloads.contains(&self.workload), Invalid, "{flag} is for {name}");
         }
-        ensure!(self.workload != Decoder || self.dtype.is_none(), Invalid, "`decoder` has dtypes of its own");
+        let is_fixed = [Decoder, Diff, Distances].contains(&self.workload);
+        ensure!(
+            !is_fixed || self.dtype.is_none(),
+            Invalid,
+            "`decoder`, `diff` and `distances` have dtypes of their own"
+        );
         Ok(())
     }
 
@@ -178,6 +190,8 @@ impl Bench {
             Name::Decode => (Task::Decode(self.model.clone()), "tokens", DECODE_TOKENS.into()),
             Name::Rollout => (Task::Rollout(agents), "agents", agents.into()),
             Name::Perturbed => (Task::Perturbed(agents, self.model.clone()), "agents", agents.into()),
+            Name::Diff => (Task::Diff, "checkpoints", 2.into()),
+            Name::Distances => (Task::Distances(agents), "agents", agents.into()),
             Name::Operators => {
                 let is_wanted =
                     |name: &str| self.only.is_empty() || self.only.iter().any(|only| only == name);

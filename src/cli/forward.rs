@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use neurula::{
-    Checkpoint, DType, Error, InputKind, Model, Result, Sequences, Tensor,
-    ndarray::{Array, Array3, ArrayView, Axis, Dimension, Ix2, Ix3, Slice, concatenate},
+    Checkpoint, Error, Model, Result, Sequences, Tensor,
+    ndarray::{Array, Array3, ArrayView, Axis, Dimension, Slice, concatenate},
     save_tensors,
 };
 use neurula_tensor::{Context, ensure};
 
-use crate::Compute;
+use crate::{Compute, inputs::Inputs};
 
 /// Run a model on a file of inputs
 #[derive(clap::Args)]
@@ -31,9 +31,7 @@ pub struct Forward {
 
 impl Forward {
     pub fn run(self) -> Result<()> {
-        if !self.input.is_file() {
-            return Err(Error::Missing("no such file".into())).in_file(&self.input);
-        }
+        let inputs = Inputs::open(&self.input, Some(&self.output))?;
         let checkpoint = Checkpoint::open(&self.model)?;
         checkpoint.require_apart(&self.output).in_file(&self.output)?;
         let mut model = self.compute.model(&checkpoint)?;
@@ -42,8 +40,6 @@ impl Forward {
             Invalid,
             "--step cannot run a network with non-causal attention"
         );
-        let inputs = Checkpoint::open(&self.input)?;
-        inputs.require_apart(&self.output).in_file(&self.output)?;
         let output = self.forward(&mut model, &inputs).map_err(|error| match error {
             Error::Invalid(_) | Error::Missing(_) => error.at(neurula::Place::File(self.input.clone())),
             other => other,
@@ -53,32 +49,9 @@ impl Forward {
     }
 
     fn forward(&self, model: &mut Model, inputs: &Checkpoint) -> Result<Array3<f32>> {
-        let takes = model.blueprint().input();
-        let (name, dtypes, shape) = match takes {
-            InputKind::Tokens => ("input_ids", &[DType::I64, DType::I32][..], "[batch, seq]"),
-            _ => ("input", &[DType::F32, DType::F64, DType::F16, DType::BF16][..], "[batch, seq, features]"),
-        };
-        let missing = || Error::Missing(format!("tensor `{name}` is missing; the model takes {takes}"));
-        let tensor = inputs.tensor(name).ok_or_else(missing)?;
-        ensure!(
-            dtypes.contains(&tensor.dtype()),
-            Invalid,
-            "`{name}` is {}, expected {}",
-            tensor.dtype(),
-            dtypes[0]
-        );
-        let misshapen =
-            |_| Error::Invalid(format!("`{name}` has shape {:?}, expected {shape}", tensor.shape()));
-        let mut values = Array::zeros(tensor.len());
-        tensor.dtype().decode_f64(tensor.bytes(), values.as_slice_mut().expect("a new array is contiguous"));
-        let values = values.into_shape_with_order(tensor.shape()).map_err(misshapen)?;
-        if takes == InputKind::Tokens {
-            self.feed(model, values.into_dimensionality::<Ix2>().map_err(misshapen)?.mapv(|id| id as i64))
-        } else {
-            self.feed(
-                model,
-                values.into_dimensionality::<Ix3>().map_err(misshapen)?.mapv(|value| value as f32),
-            )
+        match Inputs::read(inputs, model.blueprint().input())? {
+            Inputs::Tokens(ids) => self.feed(model, ids),
+            Inputs::Numbers(numbers) => self.feed(model, numbers),
         }
     }
 

@@ -8,6 +8,7 @@ mod evolve;
 mod experiment_file;
 mod forward;
 mod generate;
+mod inputs;
 mod inspect;
 mod misspelling;
 mod profile;

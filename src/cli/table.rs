@@ -6,9 +6,28 @@ use std::io::{Result, Write};
 pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() && c != '\n' { printable.extend(c.escape_default()) } else { printable.push(c) }
+        // The others reverse the direction of the text, or break its line.
+        if (c.is_control() && c != '\n') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            printable.extend(c.escape_default())
+        } else {
+            printable.push(c)
+        }
     }
     printable
+}
+
+/// The same on one line.
+pub fn line(text: &str) -> String {
+    printable(text).replace('\n', "\\n")
+}
+
+/// With three digits that count.
+pub fn figure(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".to_owned(),
+        size @ 1e-3..1e4 => format!("{value:.*}", (2.0 - size.log10().floor()).max(0.0) as usize),
+        _ => format!("{value:.2e}"),
+    }
 }
 
 /// Such as `1,234,567`.
@@ -35,7 +54,7 @@ pub fn write<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
     let rows = std::iter::once(header.map(String::from)).chain(rows);
-    let rows: Vec<_> = rows.map(|row| row.map(|cell| printable(&cell).replace('\n', "\\n"))).collect();
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| line(&cell))).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     for row in rows {

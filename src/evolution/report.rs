@@ -34,6 +34,5 @@ pub fn page(run: &mut Run<'_>, champion: &Blueprint) -> Result<String> {
         "steps": frames.len(),
         "frames": thinned(&frames),
     });
-    // No name can then end the script that holds it.
-    Ok(PAGE.replace("\"DATA\"", &data.to_string().replace('<', "\\u003c")))
+    Ok(crate::files::fill_page(PAGE, &data))
 }

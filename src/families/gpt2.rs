@@ -58,14 +58,16 @@ fn describe(config: &Json, parts: &Parts<'_>) -> Result<NetworkBuilder> {
         (config.require("vocab_size")?, config.require("n_embd")?, config.require("n_head")?);
     let (norm, transposed) =
         (LayerNorm::new().epsilon(config.require("layer_norm_epsilon")?), !config.or(UPRIGHT, false)?);
-    let attention =
+    let mut attention =
         Attention::new(heads).bias(true).joined(true).rename("qkv_proj", "c_attn").rename("o_proj", "c_proj");
-    let feed_forward = FeedForward::plain(config.require("n_inner")?)
+    let mut feed_forward = FeedForward::plain(config.require("n_inner")?)
         .activation(activation(config, "activation_function")?)
         .bias(true)
         .rename("up_proj", "c_fc")
         .rename("down_proj", "c_proj")
         .transposed(transposed);
+    attention.weights_mut().set_upright(!transposed);
+    feed_forward.weights_mut().set_upright(!transposed);
     let scale =
         if config.or("scale_attn_weights", true)? { (heads as f32 / width as f32).sqrt() } else { 1.0 };
     let by_depth = config.or("scale_attn_by_inverse_layer_idx", false)?;

@@ -101,12 +101,22 @@ fn unsupported(architecture: &str, name: fn(&Family) -> &'static str) -> Error {
     ))
 }
 
+pub fn is_redundant(name: &str) -> bool {
+    REDUNDANT_ENDS.iter().any(|end| name.ends_with(end))
+}
+
+/// Whether `name` is a head with the very bytes of its family's embedding.
+pub fn is_copied_head(name: &str, tensors: &Tensors) -> bool {
+    let Some(head) = tensors.get(name).filter(|_| name.ends_with("lm_head.weight")) else { return false };
+    let table =
+        |family: &Family| tensors.get(&format!("{}{}.weight", family.prefix(tensors), family.embedding));
+    FAMILIES.into_iter().find_map(table).is_some_and(|table| table.contents() == head.contents())
+}
+
 /// The layers that `config` describes, without their tensors. Those that no layer needs are taken out.
 pub fn describe(config: &Json, tensors: &mut Cow<'_, Tensors>, rule: Head) -> Result<NetworkBuilder> {
     let (family, config) = Family::of(config)?;
-    let is_unneeded = |name: &String| {
-        REDUNDANT_ENDS.iter().any(|end| name.ends_with(end)) || VISION.iter().any(|part| name.contains(part))
-    };
+    let is_unneeded = |name: &String| is_redundant(name) || VISION.iter().any(|part| name.contains(part));
     if tensors.keys().any(is_unneeded) {
         tensors.to_mut().retain(|name, _| !is_unneeded(name));
     }

@@ -77,8 +77,8 @@ impl Change {
             (Self::PlusOne, FromGguf, _) => Ok(each(tensor, |x| x - 1.0)),
             (Self::NegativeExp, ToGguf, _) => Ok(each(tensor, |x| -f64::from(x).exp() as f32)),
             (Self::NegativeExp, FromGguf, _) => Ok(each(tensor, |x| f64::from(-x).ln() as f32)),
-            (Self::Transposed, _, &[rows, columns]) => Ok(transpose(tensor, rows, columns)),
-            (Self::Transposed | Self::Stacked, ..) => Ok(tensor),
+            (Self::Transposed, ..) => Ok(tensor.transposed()),
+            (Self::Stacked, ..) => Ok(tensor),
             (Self::Squeezed, ToGguf, &[rows, 1, columns]) => tensor.reshaped(&[rows, columns]),
             (Self::Squeezed, FromGguf, &[rows, columns]) => tensor.reshaped(&[rows, 1, columns]),
             (Self::Column, ToGguf, _) => tensor.reshaped(&[length, 1]),
@@ -96,17 +96,6 @@ fn each(tensor: Tensor, function: fn(f32) -> f32) -> Tensor {
     let source = tensor.clone();
     let make = move || source.to_vec().into_iter().flat_map(|x| function(x).to_le_bytes()).collect();
     Tensor::derived(tensor.shape(), DType::F32, make)
-}
-
-/// Blocks run along rows, so a quantised matrix becomes f32.
-fn transpose(tensor: Tensor, rows: usize, columns: usize) -> Tensor {
-    let dtype = if DType::WEIGHTS.contains(&tensor.dtype()) { tensor.dtype() } else { DType::F32 };
-    Tensor::derived(&[columns, rows], dtype, move || {
-        let source = tensor.to_dtype(dtype).expect("anything can become f32");
-        let mut bytes = vec![0; source.size()];
-        dtype.transpose(&source.contents(), &mut bytes, [rows, columns], [columns, rows]);
-        bytes
-    })
 }
 
 /// Whole rows move, so blocks stay as they are.

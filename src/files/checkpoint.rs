@@ -276,4 +276,16 @@ impl Parameters for Checkpoint {
     fn tensors(&self) -> Vec<(String, Tensor)> {
         in_order(self.shown())
     }
+
+    fn comparable(&self) -> Vec<(String, Tensor)> {
+        let saved =
+            matches!(self.architecture, Architecture::Saved(_)).then(|| self.outline(&Registry::default()));
+        let Some(Ok(network)) = saved else { return self.tensors() };
+        in_order(&network.comparable().into_iter().collect())
+    }
+
+    fn is_spare(&self, name: &str) -> bool {
+        let is_model = matches!(self.architecture, Architecture::Folder(_) | Architecture::Gguf(_));
+        is_model && (families::is_redundant(name) || families::is_copied_head(name, self.shown()))
+    }
 }

@@ -47,6 +47,12 @@ pub fn read_text(path: &Path) -> Result<String> {
     Asset::open(path)?.text()
 }
 
+/// A web page with `data` in place of its `"DATA"`.
+pub fn fill_page(page: &str, data: &serde_json::Value) -> String {
+    // No name can then end the script that holds it.
+    page.replace("\"DATA\"", &data.to_string().replace('<', "\\u003c"))
+}
+
 fn read_to_end(mut reader: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes)?;

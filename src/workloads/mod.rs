@@ -1,5 +1,6 @@
 //! The workloads of `neurula bench` and `cargo bench`. They use the public API and the real schedule.
 
+mod comparing;
 mod evolution;
 mod language;
 mod operators;
@@ -67,6 +68,10 @@ pub enum Task {
     Rollout(usize),
     /// A short text for each of this many perturbations of this model, or of a random one.
     Perturbed(usize, Option<PathBuf>),
+    /// Two checkpoints of 135 million parameters, from their files.
+    Diff,
+    /// The distances between every two of this many genomes.
+    Distances(usize),
 }
 
 /// Where and how a task runs.
@@ -136,6 +141,8 @@ impl Task {
                         | Self::Decode(_)
                         | Self::Rollout(_)
                         | Self::Perturbed(..)
+                        | Self::Diff
+                        | Self::Distances(_)
                 ),
             Invalid,
             "this workload waits for its outputs on the host, so it cannot be resident or late"
@@ -156,6 +163,8 @@ impl Task {
             Self::Perturbed(agents, ref model) => {
                 Box::new(evolution::Reading::new(model.as_deref(), agents, &setting)?)
             }
+            Self::Diff => Box::new(comparing::Checkpoints::new(&setting)?),
+            Self::Distances(count) => Box::new(comparing::Genomes::new(count, &setting)?),
             Self::Projection(rows) => Box::new(Rotation::new(rows, &setting)?),
             Self::Operator(operator) => operator.prepare(&setting)?,
             Self::Decoder(layers) => Box::new(language::decoder(layers, setting)?),

@@ -91,8 +91,7 @@ impl Hardware {
     /// Fills `values` with the noise of a perturbation, from `first` on.
     #[doc(hidden)]
     pub fn fill(stream: neurula_tensor::Stream, first: usize, values: &mut [f32]) {
-        static CPU: OnceLock<Cpu> = OnceLock::new();
-        CPU.get_or_init(Cpu::detect).fill(stream, first, values);
+        Cpu::detect().fill(stream, first, values);
     }
 
     /// Runs `work` on a thread of the pool, from which forks are cheap.

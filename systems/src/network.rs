@@ -295,4 +295,19 @@ impl Parameters for Blueprint {
         let names = self.lowered.graph.parameters().iter().map(|parameter| parameter.name.clone());
         names.zip(self.lowered.tensors.iter().cloned()).collect()
     }
+
+    fn comparable(&self) -> Vec<(String, Tensor)> {
+        fn list(blocks: &[Block], upright: &mut Vec<bool>) {
+            for block in blocks {
+                upright.push(block.weights().is_upright());
+                list(block.layers(), upright);
+            }
+        }
+        let mut upright = Vec::new();
+        list(self.layers(), &mut upright);
+        let turn = |((name, tensor), &holder): ((_, Tensor), &usize)| {
+            (name, if upright[holder] { tensor.transposed() } else { tensor })
+        };
+        self.tensors().into_iter().zip(&self.lowered.holders).map(turn).collect()
+    }
 }

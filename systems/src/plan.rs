@@ -56,7 +56,7 @@ impl Plan {
         world: &World,
         network: Entity,
         entities: &[Entity],
-        Lowered { graph, output, tensors, owners, holders, layers }: Lowered,
+        Lowered { graph, output, tensors, owners, holders, layers, .. }: Lowered,
     ) -> Self {
         let place = |owner: usize| {
             let placement = world.get::<Placement>(entities[owner]).expect("every layer was placed");

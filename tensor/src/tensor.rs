@@ -25,6 +25,7 @@ pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 pub struct Tensor {
     shape: Arc<[usize]>,
     dtype: DType,
+    origin: DType,
     storage: Storage,
     version: u64,
 }
@@ -109,7 +110,13 @@ impl Tensor {
 
     fn stored(shape: &[usize], dtype: DType, storage: Storage) -> Self {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
-        Self { shape: shape.into(), dtype, storage, version: VERSIONS.fetch_add(1, Ordering::Relaxed) }
+        Self {
+            shape: shape.into(),
+            dtype,
+            origin: dtype,
+            storage,
+            version: VERSIONS.fetch_add(1, Ordering::Relaxed),
+        }
     }
 
     /// A tensor whose bytes `make` provides when they are needed. They must fill the shape.
@@ -145,6 +152,28 @@ impl Tensor {
                 Self::derived(shape, self.dtype, move || whole.bytes()[index * size..][..size].to_vec())
             }
         }
+    }
+
+    /// A matrix transposed when it is read, or any other tensor as it is. Blocks run along rows, so a quantised
+    /// matrix becomes f32.
+    #[doc(hidden)]
+    pub fn transposed(self) -> Self {
+        let &[rows, columns] = self.shape() else { return self };
+        let dtype = if DType::WEIGHTS.contains(&self.dtype) { self.dtype } else { DType::F32 };
+        let origin = self.origin;
+        let make = move || {
+            let source = self.to_dtype(dtype).expect("anything can become f32");
+            let mut bytes = vec![0; source.size()];
+            dtype.transpose(&source.contents(), &mut bytes, [rows, columns], [columns, rows]);
+            bytes
+        };
+        Self { origin, ..Self::derived(&[columns, rows], dtype, make) }
+    }
+
+    /// The dtype that its values were rounded to, which is another than its own if they had to be widened.
+    #[doc(hidden)]
+    pub fn origin(&self) -> DType {
+        self.origin
     }
 
     /// The size of each dimension, outermost first.

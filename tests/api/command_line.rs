@@ -148,24 +148,16 @@ fn convert_says_what_each_tensor_became_and_never_replaces_its_source() {
 }
 
 #[test]
-fn diff_exits_with_whether_they_differ() {
-    assert_mentions(
-        run(".", "diff @models/llama @models/llama/model.safetensors").success(),
-        &["Identical: 20 tensors"],
-    );
-    let outcome = run(".", "diff @layers/rms_norm.safetensors @layers/layer_norm.safetensors");
-    assert_eq!(outcome.status, 1);
-    assert_mentions(outcome.stdout, &["Different", "layer.weight", "total", "Only in b (1):\n  layer.bias"]);
-    run(".", "diff @models/llama missing.safetensors").assert_fails(&["missing.safetensors", "no such file"]);
-}
-
-#[test]
 fn inspect_and_devices_describe_what_is_there() {
     let report = run(".", "inspect @models/mamba --json").json();
     assert_eq!([&report["architecture"], &report["network"]["outputs"]], [&json!("mamba"), &json!(19)]);
     assert_mentions(
         run(".", "inspect @models/mamba").success(),
         &["embedding, 2 × [residual(rms_norm, mamba)], rms_norm, linear"],
+    );
+    assert_mentions(
+        run(".", "inspect @models/mixtral").success(),
+        &["layers.0.block_sparse_moe.experts.0-", "w3.weight"],
     );
     let unknown = llama(|config| config["model_type"] = "quokka".into());
     assert_mentions(run(&unknown, "inspect .").success(), &["Cannot run", "quokka"]);

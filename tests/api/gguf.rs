@@ -212,6 +212,10 @@ fn quantised_gpt2_runs_packed_and_diffs_in_its_folders_shapes() {
     );
 
     let network = packed.blueprint(&Registry::default()).unwrap();
+    let (live, saved) = (Model::new(network.clone()), folder.path().join("saved.gguf"));
+    live.save(&saved).unwrap();
+    assert!(dna::diff(&live, &packed).is_identical() && report.is_rounding());
+    assert!(dna::diff(&Checkpoint::open(saved).unwrap(), &packed).is_identical());
     assert_eq!(network.tensors().iter().filter(|(_, tensor)| tensor.dtype() == DType::Q8_0).count(), 5);
     let inflated =
         convert(folder.path().join("a.gguf"), &folder.path().join("b.safetensors"), Conversion::default());

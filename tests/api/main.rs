@@ -5,6 +5,9 @@ mod breeding;
 #[cfg(feature = "cli")]
 mod command_line;
 mod custom_layer;
+mod diff;
+#[cfg(feature = "cli")]
+mod diff_command;
 mod dispatch;
 mod dna;
 #[cfg(feature = "cli")]
@@ -18,6 +21,8 @@ mod graph;
 mod hub;
 mod layers;
 mod living;
+mod population;
+mod profiler;
 mod quantized;
 #[cfg(feature = "gpu")]
 mod resident;

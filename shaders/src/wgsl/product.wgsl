@@ -7,7 +7,8 @@
 // Both operands pass through workgroup memory, 16 inputs at a time, and the next 16 are fetched meanwhile. Every sum
 // runs in the order of the inputs, so all sizes of tile give the same bits.
 
-var<workgroup> staged_inputs: array<vec4f, 256u + 256u * u32($TALL)>;   // [group of rows][input]
+// The 17th input is padding, which puts neighbouring groups in different banks.
+var<workgroup> staged_inputs: array<vec4f, 272u + 272u * u32($TALL)>;   // [group of rows][input]
 var<workgroup> staged_weights: array<vec4f, 256u + 256u * u32($WIDE)>;  // [side][input][group of outputs]
 
 fn $four_rows(row: u32) -> array<At, 4> {
@@ -15,7 +16,7 @@ fn $four_rows(row: u32) -> array<At, 4> {
 }
 
 fn $four_inputs(at: array<At, 4>, k: u32) -> vec4f {
-    if k >= $DEPTH {
+    if $DEPTH % 16u != 0u && k >= $DEPTH {
         return vec4f();
     }
     return vec4f($input0(at[0], k), $input0(at[1], k), $input0(at[2], k), $input0(at[3], k));
@@ -48,54 +49,62 @@ fn $emit_rows(at: array<At, 4>, group: u32, left_sums: mat4x4f, right_sums: mat4
 // The groups from the left side to the right.
 const $RIGHT = 16u * u32($WIDE && !$GATED);
 
+// What the thread at `place` stages of the 16 inputs from `first` on. The compiler drops what a tile does not use.
+fn $fetch(corner: At, upper: array<At, 4>, lower: array<At, 4>, group: u32, place: vec2u, first: u32) -> mat4x4f {
+    return mat4x4f(
+        $four_inputs(upper, first + place.x),
+        $four_inputs(lower, first + place.x),
+        $staged_left(corner, group + place.x, first + place.y),
+        $staged_right(corner, group + place.x + $RIGHT, first + place.y),
+    );
+}
+
 fn $run(corner: At, lane: u32, block: u32) {
-    let across = lane % 16u;
-    let down = lane / 16u;
-    let row = corner.row * $PARTS + corner.part + 4u * down;
-    let group = block * (16u + $RIGHT) + across;
-    let upper = $four_rows(row);
-    let lower = $four_rows(row + 64u);
+    const LAST = ($DEPTH - 1u) / 16u * 16u;
+    let first_row = corner.row * $PARTS + corner.part;
+    let first_group = block * (16u + $RIGHT);
+    // Neighbours fetch neighbouring inputs and weights. In the sums, 32 of them form a patch of 4 by 8, whose
+    // reads the hardware can merge.
+    let fetched = vec2u(lane % 16u, lane / 16u);
+    let across = lane / 2u % 8u + lane / 32u % 2u * 8u;
+    let down = lane % 2u + lane / 16u % 2u * 2u + lane / 64u * 4u;
+    let upper = $four_rows(first_row + 4u * fetched.y);
+    let lower = $four_rows(first_row + 4u * fetched.y + 64u);
     var upper_left = mat4x4f();
     var upper_right = mat4x4f();
     var lower_left = mat4x4f();
     var lower_right = mat4x4f();
 
-    var next = mat4x4f(
-        $four_inputs(upper, across),
-        $four_inputs(lower, across),
-        $staged_left(corner, group, down),
-        $staged_right(corner, group + $RIGHT, down),
-    );
-    for (var end = 16u; end < $DEPTH + 16u; end += 16u) {
+    var next = $fetch(corner, upper, lower, first_group, fetched, 0u);
+    for (var first = 0u; first <= LAST; first += 16u) {
         workgroupBarrier();
-        staged_inputs[lane] = next[0];
+        staged_inputs[lane + fetched.y] = next[0];
         staged_weights[lane] = next[2];
         if $TALL {
-            staged_inputs[256u + lane] = next[1];
-            next[1] = $four_inputs(lower, end + across);
+            staged_inputs[272u + lane + fetched.y] = next[1];
         }
         if $WIDE {
             staged_weights[256u + lane] = next[3];
-            next[3] = $staged_right(corner, group + $RIGHT, end + down);
         }
-        next[0] = $four_inputs(upper, end + across);
-        next[2] = $staged_left(corner, group, end + down);
         workgroupBarrier();
-        for (var i = 0u; i < 16u; i++) { // UNROLL
-            let above = staged_inputs[16u * down + i];
-            let below = staged_inputs[256u * u32($TALL) + 16u * down + i];
-            let left = staged_weights[16u * i + across];
-            let right = staged_weights[256u * u32($WIDE) + 16u * i + across];
-            upper_left = plus_outer(upper_left, above, left);
-            upper_right = plus_outer(upper_right, above, right);
-            lower_left = plus_outer(lower_left, below, left);
-            lower_right = plus_outer(lower_right, below, right);
+        next = $fetch(corner, upper, lower, first_group, fetched, min(first + 16u, LAST));
+        for (var start = 0u; start < 16u; start += 4u) {
+            for (var i = 0u; i < 4u; i++) { // UNROLL
+                let above = staged_inputs[17u * down + start + i];
+                let below = staged_inputs[272u * u32($TALL) + 17u * down + start + i];
+                let left = staged_weights[16u * (start + i) + across];
+                let right = staged_weights[256u * u32($WIDE) + 16u * (start + i) + across];
+                upper_left = plus_outer(upper_left, above, left);
+                upper_right = plus_outer(upper_right, above, right);
+                lower_left = plus_outer(lower_left, below, left);
+                lower_right = plus_outer(lower_right, below, right);
+            }
         }
     }
     if corner.live {
-        $emit_rows(upper, group, upper_left, upper_right);
+        $emit_rows($four_rows(first_row + 4u * down), first_group + across, upper_left, upper_right);
         if $TALL {
-            $emit_rows(lower, group, lower_left, lower_right);
+            $emit_rows($four_rows(first_row + 4u * down + 64u), first_group + across, lower_left, lower_right);
         }
     }
 }

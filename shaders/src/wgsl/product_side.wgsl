@@ -3,7 +3,7 @@
 // The weights from input `k` to a group of outputs, whichever way round the matrix is.
 fn $staged_SIDE(at: At, wanted: u32, k: u32) -> vec4f {
     let group = min(wanted, ($WIDTH - 1u) / 4u);
-    if k >= $DEPTH {
+    if $DEPTH % 16u != 0u && k >= $DEPTH {
         return vec4f();
     }
     if $TRANSPOSED {

@@ -1,17 +1,20 @@
 //! The DNA system: flatten, restore and compare the parameters of networks and agents.
-//!
-//! These functions work on demand, between ticks or from an exclusive system. An agent with shared
-//! weights stands for its network. Asking about an agent that is not born yet resolves the waiting births.
 
+mod behaviour;
 mod diff;
+mod distances;
 mod genome;
+mod population;
 
 use bevy_ecs::prelude::*;
 use neurula_tensor::{Context, Error, Result, Source};
 
 pub use self::{
-    diff::{Distance, Parameters, Report, TensorDiff, diff},
+    behaviour::{Behaviour, Divergence},
+    diff::{Comparison, Distance, Finding, Group, Parameters, Picture, Report, TensorDiff, diff},
+    distances::Distances,
     genome::{Entry, Genome, Layout},
+    population::{Diversity, Population},
 };
 use crate::{
     Blueprint, Brain, agent::Taken, births, brain::Origin, cohort::Cohort, fault, runtime::Runtime, tree,

@@ -228,6 +228,28 @@ fn long_loops_on_the_gpu_are_cut_into_dispatches_or_refused() {
 }
 
 #[test]
+fn one_output_matches_for_whole_vectors_of_inputs() {
+    let cpus = &BACKENDS[..Cpu::instruction_sets().len()];
+    for (inputs, &dtype) in
+        [16, 48].into_iter().flat_map(|inputs| DType::WEIGHTS.iter().map(move |dtype| (inputs, dtype)))
+    {
+        Case { agents: 11, ticks: vec![1], ..linear(inputs, 1, dtype, inputs == 48) }.check_on(cpus);
+    }
+}
+
+/// The ticks reach large tiles, small ones, a few rows and one.
+#[cfg(feature = "gpu")]
+#[test]
+fn products_match_with_their_loops_written_out() {
+    let Ok(gpu) = neurula_shaders::Gpu::open() else { return };
+    let backends: [Backend; 1] = [("unrolled GPU".into(), Box::new(gpu.with_unrolling().without_fusion()))];
+    let ticks = vec![257, 70, 5, 1];
+    Case { agents: 1, ticks, ..linear(301, 131, DType::F16, true) }
+        .check_sources(&backends, &[Source::Shared]);
+    Case { agents: 1, ticks: vec![1], ..linear(96, 5, DType::Q4_0, true) }.check_on(&backends);
+}
+
+#[test]
 fn recurrence_matches() {
     for width in [1, 7, 17, 131] {
         recurrence(width).check();

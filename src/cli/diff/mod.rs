@@ -1,0 +1,159 @@
+//! `neurula diff`
+
+mod population;
+mod screen;
+
+use std::{io::Write, path::PathBuf};
+
+use neurula::{
+    Checkpoint, Hardware, Result,
+    dna::{self, Behaviour, Comparison, Page},
+    layers::Registry,
+    ndarray::ArrayView2,
+    read_text,
+    text::Tokenizer,
+};
+use neurula_tensor::{Context, ensure};
+
+use self::screen::{Rows, Screen};
+use crate::{Compute, Status, inputs::Inputs, print_json};
+
+/// The tokens of a text that a model reads at a stretch, unless it has fewer positions.
+const WINDOW: usize = 1024;
+
+/// Show what changed between two models, or how more than two have diverged. Exits with 1 if they differ
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  neurula diff HuggingFaceTB/SmolLM2-135M HuggingFaceTB/SmolLM2-135M-Instruct --html diff.html
+  neurula diff model/ model.gguf --text 'The capital of France is Paris.'
+  neurula diff old.safetensors new.safetensors --except embed --tolerance 0.01
+  neurula diff runs/*/best.safetensors")]
+pub struct Diff {
+    /// Each a .safetensors or .gguf file, a Hugging Face folder or a hub id. Two are called a and b
+    #[arg(value_name = "MODEL", num_args = 2.., required = true)]
+    models: Vec<PathBuf>,
+    /// Only the tensors whose names contain this; * stands for anything
+    #[arg(long, value_name = "PATTERN")]
+    only: Vec<String>,
+    /// Not the tensors whose names contain this
+    #[arg(long, value_name = "PATTERN")]
+    except: Vec<String>,
+    /// Exit with 0 if all tensors match and none has a relative L2 over X
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    tolerance: Option<f64>,
+    /// What the table lists [default: tensor]
+    #[arg(long)]
+    by: Option<Rows>,
+    /// List everything, not just what fits on a screen
+    #[arg(long)]
+    all: bool,
+    /// Also run both on this text, and show where their activations part
+    #[arg(long, group = "inputs", allow_hyphen_values = true)]
+    text: Option<String>,
+    /// The same for the text in a file
+    #[arg(long, value_name = "FILE", group = "inputs")]
+    text_file: Option<PathBuf>,
+    /// The same for a file of inputs, as `forward` takes it
+    #[arg(long, value_name = "IN.safetensors", group = "inputs")]
+    input: Option<PathBuf>,
+    /// With more than two models: the longest step within a species [default: found from the distances]
+    #[arg(long, value_name = "DISTANCE", allow_negative_numbers = true)]
+    species: Option<f32>,
+    /// Also write a web page with a heat map, and pictures of each tensor
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Print every figure as one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    compute: Compute,
+}
+
+impl Diff {
+    pub fn run(self, out: &mut dyn Write, status: &mut Status) -> Result<()> {
+        self.check_flags()?;
+        let (hardware, models) =
+            (self.compute.hardware()?, self.models.iter().map(Checkpoint::open).collect::<Result<Vec<_>>>()?);
+        let comparison = self.only.iter().fold(Comparison::new(), Comparison::only);
+        let comparison =
+            self.except.iter().fold(comparison, Comparison::except).pictures(self.html.is_some());
+        let [a, b] = &models[..] else {
+            return self.print_population(out, status, &models, &comparison, &hardware);
+        };
+        if let Some(path) = &self.html {
+            let is_text = self.text_file.as_ref().is_some_and(|text| {
+                text.canonicalize().is_ok_and(|text| path.canonicalize().is_ok_and(|path| path == text))
+            });
+            ensure!(!is_text, Invalid, "the page would replace the text");
+            a.require_apart(path).and(b.require_apart(path)).in_file(path)?;
+        }
+
+        let report = hardware.enter(|| comparison.run(a, b))?;
+        let behaviour = self.behaviour([a, b], &hardware)?;
+        *status = Status::from(!self.tolerance.map_or(report.is_identical(), |most| report.is_within(most)));
+        let names = [0, 1].map(|side| self.models[side].display().to_string());
+        if let Some(path) = &self.html {
+            Page::new(&report, &names[0], &names[1]).behaviour(&behaviour).save(path)?;
+        }
+        if self.json {
+            let mut all = serde_json::json!(report);
+            (all["verdict"], all["behaviour"]) = (report.to_string().into(), serde_json::json!(behaviour));
+            return print_json(out, &all);
+        }
+        let screen =
+            Screen { report: &report, names, rows: self.by.unwrap_or(Rows::Tensor), is_whole: self.all };
+        screen.print(out, self.tolerance, behaviour.as_ref())
+    }
+
+    fn check_flags(&self) -> Result<()> {
+        for (flag, value) in [("--tolerance", self.tolerance), ("--species", self.species.map(f64::from))] {
+            let value = value.unwrap_or(0.0);
+            ensure!(
+                value.is_finite() && value >= 0.0,
+                Invalid,
+                "{flag} must be a number from 0 up, not {value}"
+            );
+        }
+        let is_pair = self.models.len() == 2;
+        ensure!(!is_pair || self.species.is_none(), Invalid, "--species is for more than two models");
+        for (flag, is_given) in [
+            ("--tolerance", self.tolerance.is_some()),
+            ("--by", self.by.is_some()),
+            ("--text", self.text.is_some()),
+            ("--text-file", self.text_file.is_some()),
+            ("--input", self.input.is_some()),
+            ("--html", self.html.is_some()),
+        ] {
+            ensure!(is_pair || !is_given, Invalid, "{flag} is for two models, not {}", self.models.len());
+        }
+        Ok(())
+    }
+
+    fn behaviour(&self, models: [&Checkpoint; 2], hardware: &Hardware) -> Result<Option<Behaviour>> {
+        let text = self.text_file.as_deref().map(read_text).transpose()?.or(self.text.clone());
+        if text.is_none() && self.input.is_none() {
+            return Ok(None);
+        }
+        let [a, b] = models.map(|model| {
+            model.blueprint(&Registry::default()).map(|network| network.config(self.compute.config()))
+        });
+        let (a, b) = (a?, b?);
+        if let Some(path) = &self.input {
+            let behaviour =
+                match Inputs::read(&Inputs::open(path, self.html.as_deref())?, a.input()).in_file(path)? {
+                    Inputs::Tokens(ids) => dna::behaviour(&a, &b, ids.view(), hardware),
+                    Inputs::Numbers(numbers) => dna::behaviour(&a, &b, numbers.view(), hardware),
+                };
+            return behaviour.map(Some);
+        }
+        let tokenizer =
+            Tokenizer::of(models[0]).or_else(|error| Tokenizer::of(models[1]).map_err(|_| error))?;
+        let ids = tokenizer.encode(&text.unwrap_or_default())?;
+        ensure!(!ids.is_empty(), Invalid, "the text is empty");
+        // Windows of one length, which leave out fewer tokens than there are windows.
+        let most = [&a, &b].into_iter().filter_map(|network| network.context()).fold(WINDOW, usize::min);
+        let windows = ids.len().div_ceil(most);
+        let ids = ArrayView2::from_shape((windows, ids.len() / windows), &ids).expect("there are that many");
+        dna::behaviour(&a, &b, ids, hardware).map(Some)
+    }
+}

@@ -1,0 +1,84 @@
+//! `neurula diff` for more than two models.
+
+use std::io::Write;
+
+use neurula::{
+    Checkpoint, Hardware, Result,
+    dna::{Comparison, Population},
+};
+use serde_json::json;
+
+use super::Diff;
+use crate::{
+    Status, print_json,
+    table::{self, figure, grouped},
+};
+
+/// The models, and the layers, that fit on one screen.
+const SHOWN: usize = 12;
+
+impl Diff {
+    pub(super) fn print_population(
+        &self,
+        out: &mut dyn Write,
+        status: &mut Status,
+        models: &[Checkpoint],
+        comparison: &Comparison,
+        hardware: &Hardware,
+    ) -> Result<()> {
+        let names = Vec::from_iter(self.models.iter().map(|path| path.display().to_string()));
+        let (distances, mut diversity) = hardware.enter(|| {
+            let population = Population::selected(models, comparison)?;
+            Result::<_>::Ok((population.distances()?, population.diversity()))
+        })?;
+        let threshold = self.species.unwrap_or_else(|| distances.threshold());
+        let (species, matrix) = (distances.species(threshold), distances.matrix());
+        *status = Status::from(matrix.iter().any(|&distance| distance > 0.0));
+        if self.json {
+            let rows = Vec::from_iter(matrix.rows().into_iter().map(|row| row.to_vec()));
+            return print_json(
+                out,
+                &json!({ "models": names, "distances": rows, "threshold": threshold, "species": species, "diversity": diversity }),
+            );
+        }
+
+        let (count, most) =
+            (species.iter().max().map_or(0, |last| last + 1), if self.all { usize::MAX } else { SHOWN });
+        writeln!(
+            out,
+            "{} models in {count} species, with no step over {} within one.\n",
+            names.len(),
+            figure(threshold.into())
+        )?;
+        let mut order = Vec::from_iter(0..names.len());
+        order.sort_by_key(|&member| species[member]);
+        let row = |member: usize| {
+            let others = (0..names.len()).filter(|&other| other != member);
+            let nearest = others
+                .min_by(|&a, &b| matrix[[member, a]].total_cmp(&matrix[[member, b]]))
+                .expect("there are several");
+            [
+                names[member].clone(),
+                species[member].to_string(),
+                names[nearest].clone(),
+                figure(matrix[[member, nearest]].into()),
+            ]
+        };
+        table::write(
+            out,
+            ["model", "species", "nearest", "distance"],
+            3,
+            order.into_iter().take(most).map(row),
+        )?;
+        diversity.sort_by(|a, b| b.relative.total_cmp(&a.relative));
+        let rows = diversity.iter().take(most).map(|layer| {
+            [layer.layer.clone(), grouped(layer.parameters), figure(layer.deviation), figure(layer.relative)]
+        });
+        writeln!(out)?;
+        table::write(out, ["layer", "parameters", "deviation", "relative"], 1, rows)?;
+        if names.len().max(diversity.len()) > most {
+            writeln!(out, "\n--all lists the rest.")?;
+        }
+        Ok(())
+    }
+}

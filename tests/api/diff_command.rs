@@ -1,0 +1,102 @@
+//! `neurula diff`
+
+use std::fs;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{
+    command_line::run,
+    diff::{QUERY, Tensors},
+    support::*,
+};
+
+/// Files called `a`, `b` and so on.
+fn files(models: &[Tensors]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    ('a'..).zip(models).for_each(|(name, model)| {
+        neurula::save_tensors(&model.0, folder.path().join(name.to_string())).unwrap()
+    });
+    folder
+}
+
+fn scaled(factor: f32) -> Tensors {
+    Tensors::model().edited(QUERY, |values| values.iter_mut().for_each(|value| *value *= factor))
+}
+
+#[test]
+fn it_exits_with_whether_they_differ() {
+    assert_mentions(
+        run(".", "diff @models/llama @models/llama/model.safetensors").success(),
+        &["Identical: 20 tensors"],
+    );
+    let outcome = run(".", "diff @layers/rms_norm.safetensors @layers/layer_norm.safetensors");
+    assert_eq!(outcome.status, 1);
+    assert_mentions(outcome.stdout, &["Different", "layer.weight", "total", "Only in b (1):\n  layer.bias"]);
+    run(".", "diff @models/llama missing.safetensors").assert_fails(&["missing.safetensors", "no such file"]);
+}
+
+#[test]
+fn a_tolerance_and_patterns_make_it_a_gate() {
+    let folder = files(&[Tensors::model(), scaled(1.02)]);
+    for (flags, status) in [
+        ("--tolerance 0.03", 0),
+        ("--tolerance 0.01", 1),
+        ("--except layers.1.", 0),
+        ("--only q_proj --by layer", 1),
+    ] {
+        assert_eq!(run(&folder, &format!("diff a b {flags}")).status, status, "{flags}");
+    }
+    run(&folder, "diff a b --only k_proj").assert_fails(&["`k_proj`"]);
+    run(&folder, "diff a b --tolerance -1").assert_fails(&["--tolerance", "-1"]);
+    run(&folder, "diff a b --html ./b").assert_fails(&["would replace"]);
+    run(&folder, "diff a b a --html page").assert_fails(&["--html is for two models"]);
+}
+
+#[test]
+fn names_from_files_stay_text_in_the_terminal_and_in_the_page() {
+    const NAME: &str = "</script><img src=x>\u{1b}[2J\u{202e}\n\"DATA\"";
+    let folder = files(
+        &[Tensors::model(), scaled(2.0)]
+            .map(|model| model.renamed(|name| vec![name.replace("q_proj", NAME)])),
+    );
+    let screen = run(&folder, "diff a b --html page").stdout;
+    assert!(
+        screen.contains(r#"\u{1b}[2J\u{202e}\n"DATA".weight is only rescaled, by 2"#)
+            && !screen.contains(['\u{1b}', '\u{202e}']),
+        "{screen}"
+    );
+    let page = fs::read_to_string(folder.path().join("page")).unwrap();
+    assert_eq!(
+        (page.matches("</script").count(), page.contains("<img"), page.contains("innerHTML")),
+        (1, false, false)
+    );
+    let data = page.lines().find_map(|line| line.split_once("behaviour } = ")).unwrap().1;
+    let data: Value = serde_json::from_str(data.trim_end_matches(';')).unwrap();
+    assert_eq!(data["report"]["findings"][0]["tensor"], QUERY.replace("q_proj", NAME));
+}
+
+#[test]
+fn it_runs_both_models_on_a_file_of_inputs() {
+    let report = run(".", "diff @models/mamba @models/mamba --input @models/mamba.safetensors --json").json();
+    assert_eq!(
+        (&report["behaviour"]["steps"], &report["behaviour"]["divergence"]["mean_kl"]),
+        (&18.into(), &0.0.into())
+    );
+    run(".", "diff @models/mamba @models/mamba --text hello").assert_fails(&["tokenizer.json is missing"]);
+}
+
+#[test]
+fn more_than_two_models_are_a_population() {
+    let folder = files(&[1.0, 3.0, 1.01, 3.01, 3.02].map(scaled));
+    let outcome = run(&folder, "diff a b c d e --json");
+    assert_eq!(
+        (outcome.status, &serde_json::from_str::<Value>(&outcome.stdout).unwrap()["species"]),
+        (1, &vec![1, 0, 1, 0, 0].into())
+    );
+    assert_mentions(
+        run(&folder, "diff a b c --species 0.1").stdout,
+        &["3 models in 3 species", "model.layers.1"],
+    );
+    assert_mentions(run(&folder, "diff a b c --except q_proj").success(), &["1 species"]);
+}
