@@ -1,4 +1,4 @@
-//! Mamba, linear and attention layers at every profile, swarms and large projections, on each backend and dtype.
+//! The workloads of `neurula bench`, on each backend and in several dtypes.
 //!
 //! Names are `workload/size/backend/dtype`, so `cargo bench -- mamba/stress/cpu` picks a few.
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 use criterion::{Criterion, SamplingMode};
 use neurula::{
     Backend, DType, Error, ExecConfig, Hardware,
-    workloads::{OPERATORS, PROFILES, Setting, Shape, Swarm, Task, Trial},
+    workloads::{Limit, OPERATORS, PROFILES, Setting, Shape, Swarm, Task, Trial},
 };
 
 fn main() {
@@ -36,16 +36,26 @@ fn main() {
         measure(&mut criterion, &name, &task, &backends, DType::WEIGHTS);
     }
     measure(&mut criterion, "rollout/1024", &Task::Rollout(1024), &backends, &[DType::F32]);
+    for (name, limit) in [("reading", Limit::Reading), ("arithmetic", Limit::Arithmetic)] {
+        measure(&mut criterion, &format!("limits/{name}"), &Task::Limit(limit), &backends, &[DType::F32]);
+    }
+    measure(&mut criterion, "diff/135m", &Task::Diff, &[Backend::Cpu], &[DType::BF16]);
+    measure(&mut criterion, "distances/1024", &Task::Distances(1024), &[Backend::Cpu], &[DType::F32]);
     // A software GPU would take minutes over these.
     let backends = if has_real_gpu() { &backends[..] } else { &[Backend::Cpu] };
+    measure(&mut criterion, "matmul/1024", &Task::Matmul(1024), backends, &[DType::F32, DType::F16]);
+    measure(&mut criterion, "perturbed/4", &Task::Perturbed(4, None), backends, &[DType::F16]);
     for rows in [1, 6] {
         let dtypes = [DType::F32, DType::Q8_0, DType::Q4_0, DType::Q4_K];
         measure(&mut criterion, &format!("projection/{rows}"), &Task::Projection(rows), backends, &dtypes);
     }
     measure(&mut criterion, "decoder/1", &Task::Decoder(1), backends, &[DType::Q4_0]);
-    for operator in OPERATORS.into_iter().filter(|operator| operator.name.starts_with("q4_0")) {
-        let name = format!("operators/{}", operator.name);
-        measure(&mut criterion, &name, &Task::Operator(operator), backends, &[DType::Q4_0]);
+    // The two that are left out take gigabytes.
+    for operator in
+        OPERATORS.into_iter().filter(|operator| !["1x262144", "21-blocks"].contains(&operator.name))
+    {
+        let (name, dtype) = (format!("operators/{}", operator.name), operator.dtype.unwrap_or_default());
+        measure(&mut criterion, &name, &Task::Operator(operator), backends, &[dtype]);
     }
     for (name, task) in [("prefill", Task::Prefill(None)), ("decode", Task::Decode(None))] {
         measure(&mut criterion, &format!("{name}/135m"), &task, backends, &[DType::F16, DType::Q8_0]);

@@ -26,7 +26,7 @@ impl Run<'_> {
 
     /// Whether `f32` holds every value of its dtype.
     fn fits_f32(self) -> bool {
-        !matches!(self.dtype, DType::F64 | DType::I64 | DType::I32)
+        !matches!(self.dtype, DType::F64 | DType::I64 | DType::I32 | DType::U64 | DType::U32)
     }
 
     pub(crate) fn decode(self, level: Level, values: &mut [f32]) {
@@ -43,8 +43,12 @@ impl Run<'_> {
 
     /// What `f64` lacks of the value at `index`, which it has as `rounded`.
     fn remainder(self, index: usize, rounded: f64) -> f64 {
-        let exact = || i64::from_le_bytes(self.bytes.as_chunks().0[index]);
-        if self.dtype == DType::I64 { (i128::from(exact()) - rounded as i128) as f64 } else { 0.0 }
+        let bytes = || self.bytes.as_chunks().0[index];
+        match self.dtype {
+            DType::I64 => (i128::from(i64::from_le_bytes(bytes())) - rounded as i128) as f64,
+            DType::U64 => (i128::from(u64::from_le_bytes(bytes())) - rounded as i128) as f64,
+            _ => 0.0,
+        }
     }
 }
 
@@ -159,6 +163,41 @@ pub fn differences(level: Level, [a, b]: [Run<'_>; 2], scale: f32, values: &mut 
         b.after(start).decode(level, values);
         a.after(start).decode(level, &mut block[..values.len()]);
         dispatch!(level, _ => values.iter_mut().zip(&block).for_each(|(b, a)| *b = scale * (*b - a)));
+    }
+}
+
+/// How far two runs may be apart at a position.
+#[derive(Clone, Copy)]
+pub struct Leeway {
+    /// This share of the largest magnitude among the position's group.
+    pub share: f32,
+    /// And this much more.
+    pub floor: f32,
+    /// The positions in a group: 1 or 256.
+    pub group: usize,
+}
+
+impl Leeway {
+    /// A NaN breaks no bound.
+    pub(crate) fn covers(self, level: Level, sides: [Run<'_>; 2], count: usize) -> bool {
+        let mut blocks = [[0.0; BLOCK]; 2];
+        (0..count).step_by(BLOCK).all(|start| {
+            let length = BLOCK.min(count - start);
+            (0..2).for_each(|side| sides[side].after(start).decode(level, &mut blocks[side][..length]));
+            let [a, b] = blocks.each_ref().map(|block| &block[..length]);
+            let breaks = |a: f32, b: f32, size: f32| u32::from((a - b).abs() > self.share * size + self.floor);
+            let broken: u32 = dispatch!(level, _ => if self.group == 1 {
+                a.iter().zip(b).map(|(&a, &b)| breaks(a, b, a.abs().max(b.abs()))).fold(0, u32::wrapping_add)
+            } else {
+                let in_group = |(a, b): (&[f32], &[f32])| {
+                    // The bits of magnitudes have their order.
+                    let size = f32::from_bits(a.iter().chain(b).fold(0, |most, value| value.abs().to_bits().max(most)));
+                    a.iter().zip(b).map(|(&a, &b)| breaks(a, b, size)).fold(0, u32::wrapping_add)
+                };
+                a.chunks(self.group).zip(b.chunks(self.group)).map(in_group).sum()
+            });
+            broken == 0
+        })
     }
 }
 

@@ -13,6 +13,7 @@ mod breed;
 mod compare;
 mod frame;
 mod image;
+mod limits;
 mod math;
 mod moves;
 mod order;
@@ -33,9 +34,9 @@ mod window;
 use std::sync::{Arc, LazyLock};
 
 use fearless_simd::{Level, dispatch};
-use neurula_tensor::{Device, Program, Result, Source, Stage, Stream};
+use neurula_tensor::{Device, Exercise, Limit, Program, Result, Source, Stage, Stream};
 
-pub use crate::compare::{Run, Sums};
+pub use crate::compare::{Leeway, Run, Sums};
 
 /// This machine's processor, with one of its instruction sets.
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +77,11 @@ impl Cpu {
         Sums::of(self.level, sides, count)
     }
 
+    /// Whether the first `count` values of two runs are nowhere further apart than `leeway` allows.
+    pub fn is_within(self, sides: [Run<'_>; 2], count: usize, leeway: Leeway) -> bool {
+        leeway.covers(self.level, sides, count)
+    }
+
     /// Sets `values` to the second run less the first, times `scale`.
     pub fn differences(self, sides: [Run<'_>; 2], scale: f32, values: &mut [f32]) {
         compare::differences(self.level, sides, scale, values);
@@ -94,6 +100,10 @@ impl Cpu {
 }
 
 impl Device for Cpu {
+    fn exercise(&self, limit: Limit) -> Result<Exercise> {
+        limits::exercise(self.level, limit)
+    }
+
     fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>> {
         Ok(Box::new(stage::CpuStage::new(self.level, program, source)?))
     }

@@ -17,6 +17,14 @@ pub enum Backend {
     Gpu,
 }
 
+impl Backend {
+    /// For work that must repeat exactly, and so is not placed by timings: `Auto` is then the CPU.
+    #[doc(hidden)]
+    pub fn or_cpu(self) -> Self {
+        if self == Self::Gpu { self } else { Self::Cpu }
+    }
+}
+
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

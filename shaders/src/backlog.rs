@@ -46,8 +46,8 @@ impl Gpu {
             return Ok(());
         }
         self.checked(|| {
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            self.record(&mut encoder, std::mem::take(&mut backlog));
+            let mut encoder = self.encoder();
+            self.record(&mut encoder, &std::mem::take(&mut *backlog));
             self.raw_queue.submit([encoder.finish()]);
             Ok(())
         })
@@ -59,7 +59,7 @@ impl Gpu {
     }
 
     /// Dispatches share a compute pass, but each that is timed has its own.
-    pub(crate) fn record(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Vec<Dispatch>) {
+    pub(crate) fn record(&self, encoder: &mut wgpu::CommandEncoder, dispatches: &[Dispatch]) {
         let runs = dispatches.chunk_by(|a, b| a.probe.is_some() == b.probe.is_some());
         for run in runs.flat_map(|run| run.chunks(MOST_TIMED)) {
             let probes = Vec::from_iter(run.iter().map_while(|dispatch| dispatch.probe.clone()));
@@ -82,9 +82,14 @@ fn record_pass(
 ) {
     let mut compute =
         encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+    let mut bound = None;
     for Dispatch { pipeline, groups, offset, workgroups: [x, y, z], .. } in dispatches {
         compute.set_pipeline(pipeline);
-        for (index, group) in (0..).zip(groups) {
+        // wgpu would check a group with an offset all over again.
+        let first = Some((&groups[0], offset));
+        for (index, group) in
+            (0..).zip(groups).skip(usize::from(std::mem::replace(&mut bound, first) == first))
+        {
             compute.set_bind_group(index, group, offset.filter(|_| index == 0).as_slice());
         }
         compute.dispatch_workgroups(*x, *y, *z);

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use neurula_tensor::{Device, Error, Program, Result, Source, Stage, ensure};
+use neurula_tensor::{Device, Error, Exercise, Limit, Program, Result, Source, Stage, ensure};
 use wgpu::{BufferBindingType, BufferUsages};
 
 use crate::{Dispatch, GpuStage, foreign::Hazards, readback::Readback, unroll::unrolled};
@@ -55,8 +55,7 @@ pub struct Gpu {
     unrolls: bool,
     /// About how many workgroups of a tiled product keep the device busy.
     pub(crate) breadth: usize,
-    /// Whether large tiles fit, which take a little more workgroup memory than WebGPU promises.
-    pub(crate) has_room: bool,
+    pub(crate) workgroup_bytes: usize,
     pipeline_layout: wgpu::PipelineLayout,
     pipelines: Arc<Mutex<HashMap<String, wgpu::ComputePipeline>>>,
 }
@@ -102,14 +101,9 @@ impl Gpu {
             && info.subgroup_min_size == info.subgroup_max_size;
         Ok(Self {
             subgroup: if has_subgroups { info.subgroup_min_size } else { 1 },
-            has_room: limits.max_compute_workgroup_storage_size >= 24 << 10,
-            unrolls: !is_software || /*K:UNROLL*/ 0 > 0,
-            breadth: if is_software {
-                4
-            } else {
-                /*K:BREADTH*/
-                128
-            },
+            workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+            unrolls: !is_software,
+            breadth: if is_software { 4 } else { 128 },
             device,
             raw_queue: queue,
             backlog,
@@ -209,7 +203,7 @@ impl Gpu {
         kept: impl IntoIterator<Item = [u64; 3]>,
     ) -> Result<wgpu::Buffer> {
         let new = self.storage(what, bytes)?;
-        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let mut encoder = self.encoder();
         for [from, to, length] in kept.into_iter().filter(|[.., length]| *length > 0) {
             encoder.copy_buffer_to_buffer(old, from, &new, to, length);
         }
@@ -222,7 +216,7 @@ impl Gpu {
         let total: u64 = ranges.iter().map(|range| range.2).sum();
         let mut bytes = vec![0; total as usize];
         if total > 0 {
-            let encoder = self.device.create_command_encoder(&Default::default());
+            let encoder = self.encoder();
             self.checked(|| Readback::start(self, encoder, ranges, None))?.finish(&mut bytes)?;
         }
         Ok(bytes)
@@ -249,6 +243,10 @@ impl Gpu {
             *sent = uniforms;
         }
         Ok(())
+    }
+
+    pub(crate) fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
     }
 
     /// Runs `work`, and returns wgpu's complaints about it, which would otherwise panic.
@@ -318,6 +316,10 @@ impl Gpu {
 }
 
 impl Device for Gpu {
+    fn exercise(&self, limit: Limit) -> Result<Exercise> {
+        self.checked(|| crate::limits::exercise(self.clone(), limit))
+    }
+
     fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>> {
         Ok(Box::new(self.checked(|| GpuStage::new(self.clone(), program, source))?))
     }

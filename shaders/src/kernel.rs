@@ -3,13 +3,17 @@
 use std::f64::consts::TAU;
 
 use neurula_tensor::{
-    Arithmetic, INTEGERS, Map, Meeting, Operation, Perturbation, Program, Rearrangement, Rotation, Step,
+    Arithmetic, Heads, INTEGERS, Map, Meeting, Operation, Perturbation, Program, Rearrangement, Rotation,
+    Step,
 };
 
-use crate::{packing, source::function};
+use crate::{bundle, packing, source::function};
 
 /// The turns that all the loops of one thread may take. Mesa's software driver ends them silently at 65,535.
 pub const MOST_TURNS: usize = 60_000;
+
+/// The lanes of attention as a shader of its own.
+const ATTENDING: usize = 64;
 
 /// One operation's WGSL, still with `$` for its prefix, and the shape of its work.
 pub struct Kernel {
@@ -102,12 +106,10 @@ impl Kernel {
                 Self::new(include_str!("wgsl/accumulate.wgsl"), lanes, width.div_ceil(4)).turns(depth / lanes)
             }
             Operation::Linear | Operation::UnroundedLinear | Operation::Gated(_) | Operation::Experts => {
-                let (span, lanes) = Self::linear_team(step, team);
-                Self::new(include_str!("wgsl/linear.wgsl"), lanes, width.div_ceil(4).div_ceil(span))
-                    .count("SPAN", span)
-                    .summing(step, include_str!("wgsl/linear_sum.wgsl"), depth / (lanes / span) * 5 / 4 + 8)
+                Self::linear(step, Self::linear_team(step, team))
             }
             Operation::Norm { centered, epsilon, offset } => per_row(include_str!("wgsl/norm.wgsl"))
+                .repeating(width.div_ceil(row_lanes))
                 .constant("CENTERED", centered)
                 .number("OFFSET", if step.parameters.is_empty() { 1.0 } else { offset })
                 .number("EPSILON", epsilon),
@@ -140,49 +142,87 @@ impl Kernel {
                     .pair("DILATION", image.sliding.dilation)
                     .turns(channels * image.kernel[0] * image.kernel[1])
             }
-            Operation::Attention { heads, causal, window } => {
+            Operation::Attention { heads, window, .. } => {
                 let attend = match team {
-                    Some(lanes) => {
-                        Self::spread(include_str!("wgsl/attention_small.wgsl"), heads.queries, lanes)
-                            .turns(window.saturating_add(1).saturating_mul(2 * heads.size + 3))
-                    }
-                    None => Self {
-                        workgroup: 64,
-                        ..Self::new(include_str!("wgsl/attention.wgsl"), 64, heads.queries)
-                    },
+                    Some(lanes) => Self::spread(include_str!("wgsl/attention_small.wgsl"), heads.queries, lanes)
+                        .turns(window.saturating_add(1).saturating_mul(2 * heads.size + 3)),
+                    None => Self::attention(heads, ATTENDING),
                 };
-                let attend = attend
-                    .count("SIZE", heads.size)
-                    .count("GROUP", heads.queries / heads.keys)
-                    .number("SCALE", heads.scale)
-                    .constant("CAUSAL", causal);
-                let remember =
-                    Self::spread(include_str!("wgsl/remember.wgsl"), heads.key_width(), team.unwrap_or(64));
-                let with_cache = |mut kernel: Self| {
-                    kernel.text += include_str!("wgsl/cache.wgsl");
-                    kernel.count("KEY_WIDTH", heads.key_width()).count("WINDOW", window).number("CAP", heads.cap.unwrap_or(0.0))
-                };
-                return [attend, remember].map(with_cache).into();
+                return attend.with_cache(step, team.unwrap_or(64));
             }
         };
         vec![kernel]
     }
 
+    /// The kernels of a step in a [`Bundle`](crate::bundle::Bundle), each for a whole workgroup.
+    pub fn bundled(program: &Program, step: &Step, breadth: usize) -> Vec<Self> {
+        match step.operation {
+            Operation::Attention { heads, .. } => {
+                Self::attention(heads, bundle::LANES).with_cache(step, bundle::LANES)
+            }
+            _ if step.operation.is_linear() => {
+                let span = if step.output.width >= 64 * breadth { 8 } else { 4 };
+                vec![Self::linear(step, (span, bundle::LANES))]
+            }
+            _ => Self::for_step(program, step, Some(bundle::LANES)),
+        }
+    }
+
+    fn linear(step: &Step, (span, lanes): (usize, usize)) -> Self {
+        Self::new(include_str!("wgsl/linear.wgsl"), lanes, step.output.width.div_ceil(4).div_ceil(span))
+            .count("SPAN", span)
+            .summing(
+                step,
+                include_str!("wgsl/linear_sum.wgsl"),
+                step.inputs[0].width / (lanes / span) * 5 / 4 + 8,
+            )
+    }
+
+    fn attention(heads: Heads, lanes: usize) -> Self {
+        let (crew, fours) = Self::crew(heads.size, lanes);
+        Self { workgroup: lanes, ..Self::new(include_str!("wgsl/attention.wgsl"), lanes, heads.queries) }
+            .repeating(fours)
+            .count("CREW", crew)
+    }
+
+    /// The lanes that share a position in `attention.wgsl`, and the fours of elements that each takes.
+    fn crew(size: usize, lanes: usize) -> (usize, usize) {
+        let crew = size.div_ceil(12).next_power_of_two().min(lanes);
+        (crew, size.div_ceil(4 * crew))
+    }
+
+    /// Completes an attention kernel, and adds the one that stores the keys and values.
+    fn with_cache(self, step: &Step, lanes: usize) -> Vec<Self> {
+        let Operation::Attention { heads, causal, window } = step.operation else {
+            unreachable!("only attention has a cache")
+        };
+        let attend = self
+            .count("SIZE", heads.size)
+            .count("GROUP", heads.queries / heads.keys)
+            .number("SCALE", heads.scale)
+            .constant("CAUSAL", causal);
+        let complete = |kernel: Self| {
+            kernel
+                .line(include_str!("wgsl/cache.wgsl"))
+                .count("KEY_WIDTH", heads.key_width())
+                .count("WINDOW", window)
+                .number("CAP", heads.cap.unwrap_or(0.0))
+        };
+        [attend, Self::spread(include_str!("wgsl/remember.wgsl"), heads.key_width(), lanes)]
+            .map(complete)
+            .into()
+    }
+
     /// The groups of outputs that a team of `linear.wgsl` takes, and its lanes. Alone, it reads 128 bytes at a stretch
     /// and gives each lane about 16 inputs.
     fn linear_team(step: &Step, team: Option<usize>) -> (usize, usize) {
-        let span = step.output.width.div_ceil(4).next_power_of_two().min(team.unwrap_or(/*K:SPAN*/ 8));
-        (
-            span,
-            team.unwrap_or(
-                (span * step.inputs[0].width.div_ceil(16)).next_power_of_two().min(/*K:LANES*/ 256),
-            ),
-        )
+        let span = step.output.width.div_ceil(4).next_power_of_two().min(team.unwrap_or(8));
+        (span, team.unwrap_or((span * step.inputs[0].width.div_ceil(16)).next_power_of_two().min(256)))
     }
 
     /// The kernel for a few rows of `x·Wᵀ` with shared weights, if the step is that.
     pub fn few_rows(step: &Step) -> Option<Self> {
-        matches!(step.operation, Operation::Linear | Operation::UnroundedLinear | Operation::Gated(_)).then(|| {
+        step.operation.is_linear().then(|| {
             let (span, lanes) = Self::linear_team(step, None);
             let blocks = step.output.width.div_ceil(4).div_ceil(span);
             let sums = |matrix: &str| include_str!("wgsl/linear_rows_sum.wgsl").replace('#', matrix);
@@ -200,9 +240,7 @@ impl Kernel {
     /// The kernel for small or large tiles of a product with shared weights, if the step is one.
     pub fn tiles(step: &Step, is_large: bool) -> Option<Self> {
         let is_gated = matches!(step.operation, Operation::Gated(_));
-        (is_gated
-            || matches!(step.operation, Operation::Linear | Operation::UnroundedLinear | Operation::Product))
-        .then(|| {
+        (step.operation.is_linear() || step.operation == Operation::Product).then(|| {
             let side = |name: &str, matrix: &str| {
                 include_str!("wgsl/product_side.wgsl").replace("SIDE", name).replace('#', matrix)
             };
@@ -269,7 +307,8 @@ impl Kernel {
 
     /// How many positions `attention.wgsl` gets through in `turns`, for heads of this size.
     pub fn attended_positions(size: usize, turns: usize) -> usize {
-        turns / (size + 66 * size.div_ceil(64) + 32) * 64
+        let (crew, fours) = Self::crew(size, ATTENDING);
+        turns.saturating_sub(64 + 32 * fours) / (2 * fours + 24) * (ATTENDING / crew)
     }
 
     fn new(text: &str, lanes: usize, blocks: usize) -> Self {
@@ -292,6 +331,12 @@ impl Kernel {
 
     fn turns(self, more: usize) -> Self {
         Self { turns: self.turns.saturating_add(more), ..self }
+    }
+
+    /// Sets the bound of its marked loops, which are only written out if they are short.
+    fn repeating(self, count: usize) -> Self {
+        let bound = if count <= 24 { count.to_string() } else { format!("0u + {count}") };
+        Self { text: self.text.replace("REPEATS", &bound), ..self }
     }
 
     fn line(mut self, line: &str) -> Self {

@@ -7,10 +7,12 @@
 mod backlog;
 mod blocks;
 mod breed;
+mod bundle;
 mod clear;
 mod foreign;
 mod gpu;
 mod kernel;
+mod limits;
 mod operands;
 mod packing;
 mod passes;

@@ -13,8 +13,30 @@ pub struct Operands<'a> {
     pub program: &'a Program,
     pub packing: &'a Packing,
     pub step: &'a Step,
-    /// Whether the input and the output follow the intermediates, as in a rollout.
-    pub is_enclosed: bool,
+    pub company: Company<'a>,
+}
+
+/// What else is in a step's shader.
+#[derive(Clone, Copy)]
+pub enum Company<'a> {
+    /// Nothing. Each parameter's bank has a binding.
+    Alone,
+    /// The whole program. Here and below, one bank is bound twice: for elements of 16 bytes, and of 8.
+    Fused,
+    /// The same, with the input and the output after the intermediates, as in a rollout.
+    Enclosed,
+    /// The rest of a bundle, some of whose intermediates are never stored.
+    Bundled(&'a [(Buffer, Route)]),
+}
+
+/// How an intermediate gets from one step of a bundle to another.
+pub enum Route {
+    /// Through workgroup memory.
+    Staged,
+    /// Its reader calls the `$element` of this prefix.
+    Inlined(String),
+    /// Its writer passes each element to the `$element` of this prefix, and emits that.
+    Handed(String),
 }
 
 impl Operands<'_> {
@@ -43,9 +65,14 @@ impl Operands<'_> {
         for position in 0..2 {
             text += &(self.accessors(position) + &self.noise(position)).replace('#', &position.to_string());
         }
-        let store = format!("{} = {}(value);", self.element(*output), function(self.step.activation));
+        let assign = || format!("{} = {}(value);", self.element(*output), function(self.step.activation));
+        let store = match self.route(output.buffer) {
+            Some(Route::Inlined(_)) => String::new(),
+            Some(Route::Handed(next)) => assign() + &format!(" {next}emit(at, i, {next}element(at, i));"),
+            _ => assign(),
+        };
         // An enclosed team writes only to memory of its own.
-        let guard = if self.is_enclosed { "true" } else { "at.live" };
+        let guard = if matches!(self.company, Company::Enclosed) { "true" } else { "at.live" };
         text += &format!("fn $emit(at: At, i: u32, value: f32) {{ if {guard} {{ {store} }} }}\n");
         if let Some(index) = self.step.state {
             let (length, offset) = (self.packing.state_length, self.packing.state_offsets[index]);
@@ -62,13 +89,25 @@ impl Operands<'_> {
         text
     }
 
+    fn route(&self, buffer: Buffer) -> Option<&Route> {
+        let Company::Bundled(routes) = self.company else { return None };
+        routes.iter().find(|(routed, _)| *routed == buffer).map(|(_, route)| route)
+    }
+
     fn element(&self, View { buffer, stride, start, width }: View) -> String {
         let start = if self.step.parts == 1 { format!("{start}u") } else { format!("at.part * {width}u") };
         let intermediates = self.program.scratch.iter().sum::<usize>();
         let enclosed = |offset: usize| format!("scratch[scratch_index(at, {offset}u, 0u) + {start} + i]");
+        let is_enclosed = matches!(self.company, Company::Enclosed);
+        match self.route(buffer) {
+            Some(Route::Staged) => return format!("staged[{start} + i]"),
+            Some(Route::Inlined(prefix)) => return format!("{prefix}element(at, {start} + i)"),
+            Some(Route::Handed(_)) => return "handed".to_owned(),
+            None => {}
+        }
         match buffer {
-            Buffer::Input if self.is_enclosed => enclosed(intermediates),
-            Buffer::Output if self.is_enclosed => enclosed(intermediates + self.program.input_width),
+            Buffer::Input if is_enclosed => enclosed(intermediates),
+            Buffer::Output if is_enclosed => enclosed(intermediates + self.program.input_width),
             Buffer::Input => format!("input[at.io * {stride}u + {start} + i]"),
             Buffer::Output => format!("output[at.io * {stride}u + {start} + i]"),
             Buffer::Scratch(index) => {
@@ -89,10 +128,12 @@ impl Operands<'_> {
         let Some(id) = packing::bound(self.step).get(position) else { return functions("vec4f()", "0.0") };
         let parameter = &self.program.parameters[id.index()];
         let (dtype, start) = (parameter.dtype, self.start(position));
-        if let Some(format) = dtype.blocks() {
-            return start + &blocks::accessors(format, parameter.matrix()[1]);
-        }
         let binding = self.binding(position, dtype);
+        if let Some(format) = dtype.blocks() {
+            return start
+                + &blocks::accessors(format, parameter.matrix()[1])
+                    .replace("weights#", &format!("weights{binding}"));
+        }
         let words =
             format!("weights{binding}[$start#(at) + column * {}u + group]", packing::pitch(parameter) / 4);
         let one = match dtype {
@@ -112,7 +153,7 @@ impl Operands<'_> {
     }
 
     fn binding(&self, position: usize, dtype: DType) -> usize {
-        if self.packing.fused { usize::from(dtype != DType::F32) } else { position }
+        if matches!(self.company, Company::Alone) { position } else { usize::from(unit(dtype) == 8) }
     }
 
     /// `$base#`, and what perturbed agents need for the parameter at `position`.

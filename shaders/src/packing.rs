@@ -7,6 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use neurula_tensor::{Meeting, Operation, Parameter, ParameterId, Program, Source, Step, blocks::PANEL};
 
+use crate::bundle::Bundle;
+
 /// One of the buffers that hold weights.
 pub struct Bank {
     /// For errors and debuggers.
@@ -31,8 +33,8 @@ pub struct Packing {
 
 impl Packing {
     /// A fused shader binds all its weights as one bank. Otherwise each parameter has its own, so that
-    /// only a single tensor has to fit in a binding, but the experts of one step share theirs.
-    pub fn new(program: &Program, source: Source, fused: bool) -> Self {
+    /// only a single tensor has to fit in a binding, but the experts of one step share theirs, and so does a bundle.
+    pub fn new(program: &Program, source: Source, fused: bool, bundles: &[Bundle]) -> Self {
         let (mut banks, mut places) = (Vec::new(), vec![(0, 0); program.parameters.len()]);
         // Parameters with the same leader share a bank.
         let mut leaders: Vec<_> = (0..places.len()).map(|index| if fused { 0 } else { index }).collect();
@@ -40,6 +42,11 @@ impl Packing {
             let joined: BTreeSet<_> = step.parameters.iter().map(|id| leaders[id.index()]).collect();
             let leader = leaders[step.parameters[0].index()];
             leaders.iter_mut().filter(|other| joined.contains(other)).for_each(|other| *other = leader);
+        }
+        for bundle in bundles {
+            let ids = program.steps[bundle.steps.clone()].iter().flat_map(|step| &step.parameters);
+            let leader = ids.clone().next().map_or(0, |id| id.index());
+            ids.for_each(|id| leaders[id.index()] = leader);
         }
         let mut led = HashMap::new();
         for (index, parameter) in program.used_parameters() {

@@ -4,6 +4,7 @@ use neurula_tensor::{Program, Result, Source, Work};
 
 use crate::{
     Gpu,
+    bundle::Bundle,
     kernel::{Kernel, MOST_TURNS},
     packing::{self, Packing},
     source::Shader,
@@ -28,8 +29,15 @@ impl Variant {
     }
 }
 
+/// Large tiles take a little more workgroup memory than WebGPU promises.
+const LARGE_TILE_BYTES: usize = 24 << 10;
+/// The most rows for which each weight is read once a row.
+const FEWEST_ROWS: usize = 2;
+
 /// One dispatch of the program.
 pub struct Pass {
+    /// If it is only for batches that take bundles, or only for the others.
+    bundling: Option<bool>,
     pub work: Work,
     pub plain: Variant,
     /// For a product with shared weights: large tiles, small tiles, and a few rows at a time.
@@ -42,9 +50,16 @@ pub struct Pass {
 }
 
 impl Pass {
-    pub fn all(program: &Program, packing: &Packing, fused_lanes: Option<usize>) -> Vec<Self> {
+    pub fn all(
+        gpu: &Gpu,
+        program: &Program,
+        packing: &Packing,
+        fused_lanes: Option<usize>,
+        bundles: &[Bundle],
+    ) -> Vec<Self> {
         if let Some(lanes) = fused_lanes {
             return vec![Self {
+                bundling: None,
                 work: Work::general("network"),
                 plain: Variant::new(Shader::fused(program, packing, lanes)),
                 products: Default::default(),
@@ -56,6 +71,22 @@ impl Pass {
         }
         let (mut passes, lasting) = (Vec::new(), program.lasting_steps());
         for (index, step) in program.steps.iter().enumerate() {
+            let bundle = bundles.get(bundles.partition_point(|bundle| bundle.steps.end <= index));
+            let bundle = bundle.filter(|bundle| bundle.steps.contains(&index));
+            if let Some(bundle) = bundle.filter(|bundle| bundle.body.start == index) {
+                let mut parameters =
+                    program.steps[bundle.steps.clone()].iter().flat_map(|step| &step.parameters);
+                passes.push(Self {
+                    bundling: Some(true),
+                    work: Work::of(step),
+                    plain: Variant::new(Shader::bundled(program, packing, bundle, gpu.breadth)),
+                    products: Default::default(),
+                    banks: [parameters.next().map(|id| packing.places[id.index()].0); 2],
+                    state: step.state,
+                    parts: 1,
+                    is_lasting: index < lasting,
+                });
+            }
             let single = |kernel: &Kernel| Variant::new(Shader::single(program, packing, step, kernel));
             // Tiles all give the same bits, and those of a perturbed agent must not depend on the batch.
             let products = match packing.source {
@@ -67,6 +98,7 @@ impl Pass {
             };
             passes.extend(Kernel::for_step(program, step, None).iter().map(|kernel| {
                 Self {
+                    bundling: bundle.map(|_| false),
                     work: Work::of(step),
                     plain: single(kernel),
                     // The plain kernel shares a long sum among its threads.
@@ -85,6 +117,10 @@ impl Pass {
         passes
     }
 
+    pub fn is_for(&self, [agents, steps]: [usize; 2]) -> bool {
+        self.bundling.is_none_or(|bundling| bundling == (steps == 1 && agents <= FEWEST_ROWS))
+    }
+
     /// The largest tiles that are mostly full and keep the device busy.
     pub fn variant(&mut self, gpu: &Gpu, source: Source, [agents, steps]: [usize; 2]) -> &mut Variant {
         let rows = agents * steps * self.parts;
@@ -92,14 +128,10 @@ impl Pass {
             rows >= least_rows && variant.shader.workgroups(agents, steps) >= least_workgroups
         };
         let [large, small, few] = self.products.each_mut().map(Option::as_mut);
-        let least = if few.is_some() {
-            gpu.breadth / /*K:SMALL*/ 2
-        } else {
-            0
-        };
-        (large.filter(|large| gpu.has_room && fills(large, 96, gpu.breadth)))
+        let least = if few.is_some() { gpu.breadth / 2 } else { 0 };
+        (large.filter(|large| gpu.workgroup_bytes >= LARGE_TILE_BYTES && fills(large, 96, gpu.breadth)))
             .or(small.filter(|small| source == Source::Perturbed || fills(small, 16, least)))
-            .or(few.filter(|_| rows > 2))
+            .or(few.filter(|_| rows > FEWEST_ROWS))
             .unwrap_or(&mut self.plain)
     }
 }

@@ -110,8 +110,7 @@ impl Playground {
             let bank = page.banks.first().unwrap_or(nothing);
             gpu.bind(1, &[&page.state, bank, bank, &page.perturbations])
         });
-        let (operands, mut encoder) =
-            (operands.collect::<Vec<_>>(), gpu.device.create_command_encoder(&Default::default()));
+        let (operands, mut encoder) = (operands.collect::<Vec<_>>(), gpu.encoder());
         let dispatch = |(index, &(page, count, _)): (usize, &(usize, usize, Uniform))| {
             let workgroups = self.shader.workgroups(count, 1);
             let down = workgroups.div_ceil(MOST_WORKGROUPS);
@@ -123,7 +122,7 @@ impl Playground {
                 probe: recorder.if_on().map(|recorder| (recorder.clone(), Work::general("rollout"))),
             }
         };
-        gpu.record(&mut encoder, parts.iter().enumerate().map(dispatch).collect());
+        gpu.record(&mut encoder, &Vec::from_iter(parts.iter().enumerate().map(dispatch)));
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(records);
         let readback =
             Readback::start(gpu, encoder, &[(record_buffer, 0, bytes.len() as u64)], self.spare.take())?;

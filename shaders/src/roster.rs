@@ -95,21 +95,25 @@ impl Roster {
     }
 
     /// Edits the list of a program that does not count steps, at a bounded cost for each change.
-    pub fn amend(&mut self, gpu: &Gpu, changes: &[Change]) -> Result<()> {
-        let mut edited = Vec::new();
+    pub fn amend(&mut self, gpu: &Gpu, program: &Program, changes: &[Change]) -> Result<()> {
+        let (mut edited, has_positions) = (Vec::new(), program.uses_positions());
         for &Change { slot, row, has_started } in changes {
             self.listed = None;
             let (page, within) = (slot as usize / self.page_slots, (slot as usize % self.page_slots) as u32);
+            let lead = u32::from(has_started && has_positions);
             if let (Some(entries), Some(&place)) = (self.pages.get_mut(page), self.places.get(slot as usize))
                 && entries.get(place as usize).is_some_and(|entry| entry[0] == within)
             {
+                if row.is_some_and(|row| entries[place as usize] == [within, row, lead]) {
+                    continue;
+                }
                 entries.swap_remove(place as usize);
                 if let Some(moved) = entries.get(place as usize) {
                     self.places[page * self.page_slots + moved[0] as usize] = place;
                 }
                 edited.push((page, place as usize));
             }
-            edited.extend(row.map(|row| self.push(slot, row, has_started.into())));
+            edited.extend(row.map(|row| self.push(slot, row, lead)));
         }
         let is_few = edited.len() * PATCH_COST < self.pages.iter().map(Vec::len).sum();
         if edited.is_empty() { Ok(()) } else { self.send(gpu, is_few.then_some(&edited)) }

@@ -1,11 +1,12 @@
 //! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
 
-use neurula_tensor::{Activation, DType, Program, Rollout, Source, Step};
+use neurula_tensor::{Activation, DType, Operation, Program, Rollout, Source, Step};
 
 use crate::{
+    bundle::{self, Bundle},
     foreign::Hazards,
     kernel::Kernel,
-    operands::Operands,
+    operands::{Company, Operands, Route},
     packing::{self, Packing},
 };
 
@@ -50,13 +51,62 @@ impl Shader {
         for (binding, id) in packing::bound(step).iter().enumerate() {
             text += &weights_binding(binding, program.parameters[id.index()].dtype);
         }
-        text += &Operands { program, packing, step, is_enclosed: false }.around(kernel);
+        text += &Operands { program, packing, step, company: Company::Alone }.around(kernel);
         let text = text.replace('$', "step_");
         let parts = step.parts;
         Self { text, teams_per_workgroup: workgroup / lanes, blocks, rows, parts, whole_sequences, turns }
     }
 
-    /// A whole program as one shader. It binds its one bank twice, for `f32` and for 16-bit parameters.
+    /// A bundle as one shader, in which a workgroup takes one block of one of the body's kernels.
+    pub fn bundled(program: &Program, packing: &Packing, bundle: &Bundle, breadth: usize) -> Self {
+        let prefix = |index: usize, part: usize| format!("step{}_{part}_", index - bundle.steps.start);
+        let mut text = prelude(packing, include_str!("wgsl/main_step.wgsl"));
+        text += &(weights_binding(0, DType::F32) + &weights_binding(1, DType::F16));
+        let (mut routes, mut calls) = (Vec::new(), String::new());
+        for index in bundle.steps.start..bundle.body.start {
+            let (step, prefix) = (&program.steps[index], prefix(index, 0));
+            let is_norm = matches!(step.operation, Operation::Norm { .. });
+            if is_norm {
+                text += &format!("var<workgroup> staged: array<f32, {}>;\n", step.output.width);
+                calls += &format!("    {prefix}run(at, lane, 0u);\n    workgroupBarrier();\n");
+            }
+            routes.push((step.output.buffer, if is_norm { Route::Staged } else { Route::Inlined(prefix) }));
+        }
+        if bundle.body.end < bundle.steps.end {
+            text += "var<private> handed: f32;\n";
+            routes.push((
+                program.steps[bundle.body.start].output.buffer,
+                Route::Handed(prefix(bundle.body.end, 0)),
+            ));
+        }
+        let (mut blocks, mut turns) = (0, 0);
+        for (index, step) in bundle.steps.clone().zip(&program.steps[bundle.steps.clone()]) {
+            for (part, kernel) in Kernel::bundled(program, step, breadth).iter().enumerate() {
+                let (operands, prefix) = (
+                    Operands { program, packing, step, company: Company::Bundled(&routes) },
+                    prefix(index, part),
+                );
+                text += &operands.around(kernel).replace('$', &prefix);
+                turns = kernel.turns.max(turns);
+                if bundle.body.contains(&index) {
+                    let call = format!("{prefix}run(at, lane, block - {blocks}u)");
+                    calls += &format!("    if block - {blocks}u < {prefix}BLOCKS {{ {call}; }}\n");
+                    blocks += kernel.blocks;
+                }
+            }
+        }
+        text += &format!(
+            "fn $run(at: At, lane: u32, block: u32) {{\n{calls}}}\nconst WORKGROUP = {}u;\n",
+            bundle::LANES
+        );
+        text += &format!(
+            "const $LANES = WORKGROUP;\nconst $BLOCKS = {blocks}u;\nconst $ROWS = 1u;\nconst $PARTS = 1u;\n"
+        );
+        let text = (text + "const $WHOLE_SEQUENCES = false;\n").replace('$', "bundle_");
+        Self { text, teams_per_workgroup: 1, blocks, rows: 1, parts: 1, whole_sequences: false, turns }
+    }
+
+    /// A whole program as one shader.
     pub fn fused(program: &Program, packing: &Packing, lanes: usize) -> Self {
         Self::whole(program, packing, [lanes, FUSED_WORKGROUP], include_str!("wgsl/main_fused.wgsl"), false)
     }
@@ -69,7 +119,7 @@ impl Shader {
         rollout: &Rollout<'_>,
     ) -> (Self, Hazards) {
         let main = include_str!("wgsl/main_rollout.wgsl");
-        let mut shader = Self::whole(program, packing, [lanes, lanes.max(/*K:RW*/ 32)], main, true);
+        let mut shader = Self::whole(program, packing, [lanes, lanes.max(ROLLOUT_WORKGROUP)], main, true);
         let (inputs, intermediates) = (program.input_width, program.scratch.iter().sum::<usize>());
         let constants = |pairs: &[(&str, usize)]| {
             String::from_iter(pairs.iter().map(|(name, value)| format!("const {name} = {value}u;\n")))
@@ -105,6 +155,7 @@ impl Shader {
         text += &(weights_binding(0, DType::F32) + &weights_binding(1, DType::F16));
         let (mut calls, mut loads, mut room) =
             (String::new(), String::new(), if is_enclosed { HELD } else { 0 });
+        let company = if is_enclosed { Company::Enclosed } else { Company::Fused };
         for (index, step) in program.steps.iter().enumerate() {
             let holding = Kernel::holding(step, lanes, &mut room);
             loads.extend(holding.is_some().then(|| format!("step{index}_0_hold(at, lane); ")));
@@ -112,8 +163,7 @@ impl Shader {
                 holding.map_or_else(|| Kernel::for_step(program, step, Some(lanes)), |kernel| vec![kernel]);
             for (part, kernel) in kernels.into_iter().enumerate() {
                 let prefix = format!("step{index}_{part}_");
-                text +=
-                    &Operands { program, packing, step, is_enclosed }.around(&kernel).replace('$', &prefix);
+                text += &Operands { program, packing, step, company }.around(&kernel).replace('$', &prefix);
                 let call = "for (var i = 0u; i < $PARTS * $BLOCKS; i++) { \
                             $run(in_part(at, i / $BLOCKS % $PARTS), lane, i % $BLOCKS); }";
                 calls += &format!("    {}\n    workgroupBarrier();\n", call.replace('$', &prefix));

@@ -10,6 +10,7 @@ use neurula_tensor::{
 use crate::{
     Dispatch, Gpu,
     breed::breed,
+    bundle::{self, Bundle},
     gpu::{MOST_WORKGROUPS, Uniform, uniform},
     kernel::{Kernel, MOST_TURNS},
     packing::Packing,
@@ -26,6 +27,9 @@ use crate::{
 const SCRATCH_BYTES: usize = 1 << 30;
 /// The most time steps in one dispatch. Drivers stop work that runs too long.
 const MOST_STEPS: usize = 256;
+
+/// The dispatches in the first submission of a long run. Each later one has twice as many.
+const FIRST_SUBMITTED: usize = 16;
 
 const SOFTWARE: &str = "a software GPU, which cuts long loops short; use the CPU";
 
@@ -79,8 +83,15 @@ impl GpuStage {
         program.require_source(source)?;
         let program = if source == Source::Perturbed { Arc::new(program.perturbed()?) } else { program };
         let lanes = source::fused_lanes(&program).filter(|_| gpu.fuses);
-        let packing = Packing::new(&program, source, lanes.is_some());
-        let passes = Pass::all(&program, &packing, lanes);
+        let bundles = if source == Source::Shared && lanes.is_none() {
+            Bundle::all(&program, &gpu)
+        } else {
+            Vec::new()
+        };
+        let program =
+            if bundles.is_empty() { program } else { Arc::new(bundle::kept_apart(&program, &bundles)) };
+        let packing = Packing::new(&program, source, lanes.is_some(), &bundles);
+        let passes = Pass::all(&gpu, &program, &packing, lanes, &bundles);
         let shaders = || passes.iter().map(|pass| &pass.plain.shader);
         let in_sequence =
             shaders().filter(|shader| shader.whole_sequences).map(|shader| MOST_TURNS / shader.turns.max(1));
@@ -133,7 +144,7 @@ impl GpuStage {
         gpu.enqueue(gpu.checked(|| {
             match agents {
                 Residents::Listed(rows) => self.roster.replace(&gpu, &self.program, batch, Some(rows))?,
-                Residents::Changed(changes) => self.roster.amend(&gpu, changes)?,
+                Residents::Changed(changes) => self.roster.amend(&gpu, &self.program, changes)?,
             }
             self.prepare(batch, buffers, true)
         })?)
@@ -174,9 +185,16 @@ impl GpuStage {
         let host = self.host.clone();
         self.roster.replace(&self.gpu, &self.program, batch, None)?;
         let dispatches = self.prepare(batch, host.each_ref(), has_output)?;
-        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        let mut encoder = self.gpu.encoder();
         self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
-        self.gpu.record(&mut encoder, dispatches);
+        // The device starts on the first dispatches while the host records the rest.
+        let (mut rest, mut count) = (&dispatches[..], FIRST_SUBMITTED);
+        while rest.len() > 2 * count {
+            self.gpu.record(&mut encoder, rest.split_off(..count).expect("there are more"));
+            self.gpu.queue()?.submit([std::mem::replace(&mut encoder, self.gpu.encoder()).finish()]);
+            count *= 2;
+        }
+        self.gpu.record(&mut encoder, rest);
         if !has_output {
             self.gpu.queue()?.submit([encoder.finish()]);
             return Ok(None);
@@ -205,9 +223,11 @@ impl GpuStage {
         let (common, mut dispatches, recorder) = (self.bind(io), Vec::new(), self.recorder.if_on());
         for (index, chunk) in self.chunks.iter().enumerate() {
             let passes = self.passes.iter_mut().take_while(|pass| has_output || pass.is_lasting);
-            for (pass, operands) in passes.zip(&self.pool.pages[chunk.page].bind_groups) {
+            let (passes, shape) =
+                (passes.zip(&self.pool.pages[chunk.page].bind_groups), [chunk.agents, chunk.steps]);
+            for (pass, operands) in passes.filter(|(pass, _)| pass.is_for(shape)) {
                 let probe = recorder.map(|recorder| (recorder.clone(), pass.work.clone()));
-                let variant = pass.variant(&self.gpu, self.pool.packing.source, [chunk.agents, chunk.steps]);
+                let variant = pass.variant(&self.gpu, self.pool.packing.source, shape);
                 let workgroups = variant.shader.workgroups(chunk.agents, chunk.steps);
                 let down = workgroups.div_ceil(MOST_WORKGROUPS);
                 dispatches.push(Dispatch {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{Behaviour, Picture, Report, TensorDiff};
+use super::{Behaviour, Group, Picture, Report, TensorDiff};
 use crate::{Result, files};
 
 /// A [`Report`] as one HTML file that needs no network: a heat map, a table to sort and, if the comparison made
@@ -31,11 +31,13 @@ impl<'a> Page<'a> {
     pub fn html(&self) -> String {
         let Self { report, names, behaviour } = *self;
         let extra = |tensor: &TensorDiff| json!({ "size": tensor.distance.size(), "picture": tensor.picture.as_ref().map(brief) });
+        let size = |group: &Group| group.distance.size();
         let data = json!({
             "names": names,
             "verdict": report.to_string(),
             "sentences": Vec::from_iter(report.findings.iter().map(ToString::to_string)),
             "extras": Vec::from_iter(report.tensors.iter().map(extra)),
+            "sizes": ([&report.layers, &report.kinds].map(|groups| Vec::from_iter(groups.iter().map(size)))),
             "report": report,
             "behaviour": behaviour,
         });

@@ -120,8 +120,7 @@ impl Members {
     }
 
     fn empty(network: &Blueprint, source: Source, backend: Backend, hardware: &Hardware) -> Result<Self> {
-        let backend = if backend == Backend::Gpu { backend } else { Backend::Cpu };
-        let (arena, network) = (Arena::new(network, source, backend, hardware)?, network.clone());
+        let (arena, network) = (Arena::new(network, source, backend.or_cpu(), hardware)?, network.clone());
         Ok(Self {
             arena,
             network,

@@ -116,6 +116,14 @@ pub fn is_copied_head(name: &str, tensors: &Tensors) -> bool {
 /// The layers that `config` describes, without their tensors. Those that no layer needs are taken out.
 pub fn describe(config: &Json, tensors: &mut Cow<'_, Tensors>, rule: Head) -> Result<NetworkBuilder> {
     let (family, config) = Family::of(config)?;
+    while let Some(wrapper) = WRAPPERS
+        .iter()
+        .find(|wrapper| !tensors.is_empty() && tensors.keys().all(|name| name.starts_with(*wrapper)))
+    {
+        *tensors = Cow::Owned(
+            tensors.iter().map(|(name, tensor)| (name[wrapper.len()..].to_owned(), tensor.clone())).collect(),
+        );
+    }
     let is_unneeded = |name: &String| is_redundant(name) || VISION.iter().any(|part| name.contains(part));
     if tensors.keys().any(is_unneeded) {
         tensors.to_mut().retain(|name, _| !is_unneeded(name));
@@ -137,6 +145,9 @@ pub fn describe(config: &Json, tensors: &mut Cow<'_, Tensors>, rule: Head) -> Re
     }
     (family.describe)(&config, &Parts { family, prefix, head, is_tied, count })
 }
+
+/// What `torch.compile` and data-parallel training put before every name.
+const WRAPPERS: [&str; 2] = ["_orig_mod.", "module."];
 
 /// The names of one checkpoint's parts.
 struct Parts<'a> {

@@ -2,7 +2,7 @@
 
 use neurula_tensor::ensure;
 
-use crate::{DType, Error, Result, Tensor};
+use crate::{Error, Result, Tensor};
 
 /// A key of the metadata, after the architecture's name, and the key of the config that it stands for. A slash
 /// there leads into an object.
@@ -73,10 +73,10 @@ impl Change {
                 let heads = count(key)?.or(count("attention.head_count")?).unwrap_or(0);
                 interleave(tensor, direction, heads, count("rope.dimension_count")?)
             }
-            (Self::PlusOne, ToGguf, _) => Ok(each(tensor, |x| x + 1.0)),
-            (Self::PlusOne, FromGguf, _) => Ok(each(tensor, |x| x - 1.0)),
-            (Self::NegativeExp, ToGguf, _) => Ok(each(tensor, |x| -f64::from(x).exp() as f32)),
-            (Self::NegativeExp, FromGguf, _) => Ok(each(tensor, |x| f64::from(-x).ln() as f32)),
+            (Self::PlusOne, ToGguf, _) => Ok(tensor.computed(|x| x + 1.0)),
+            (Self::PlusOne, FromGguf, _) => Ok(tensor.computed(|x| x - 1.0)),
+            (Self::NegativeExp, ToGguf, _) => Ok(tensor.computed(|x| -f64::from(x).exp() as f32)),
+            (Self::NegativeExp, FromGguf, _) => Ok(tensor.computed(|x| f64::from(-x).ln() as f32)),
             (Self::Transposed, ..) => Ok(tensor.transposed()),
             (Self::Stacked, ..) => Ok(tensor),
             (Self::Squeezed, ToGguf, &[rows, 1, columns]) => tensor.reshaped(&[rows, columns]),
@@ -90,12 +90,6 @@ impl Change {
             (Self::Squeezed, ..) => Err(Error::Format(format!("its shape {shape:?} is not a convolution's"))),
         }
     }
-}
-
-fn each(tensor: Tensor, function: fn(f32) -> f32) -> Tensor {
-    let source = tensor.clone();
-    let make = move || source.to_vec().into_iter().flat_map(|x| function(x).to_le_bytes()).collect();
-    Tensor::derived(tensor.shape(), DType::F32, make)
 }
 
 /// Whole rows move, so blocks stay as they are.

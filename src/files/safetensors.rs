@@ -11,7 +11,7 @@ use super::{Entry, Metadata, Outgoing, TensorFile, impostor};
 /// The key of the header that is not a tensor.
 const METADATA: &str = "__metadata__";
 
-const DTYPES: [(DType, Dtype); 12] = [
+const DTYPES: [(DType, Dtype); 18] = [
     (DType::F32, Dtype::F32),
     (DType::F16, Dtype::F16),
     (DType::BF16, Dtype::BF16),
@@ -20,10 +20,16 @@ const DTYPES: [(DType, Dtype); 12] = [
     (DType::I32, Dtype::I32),
     (DType::I16, Dtype::I16),
     (DType::I8, Dtype::I8),
+    (DType::U64, Dtype::U64),
+    (DType::U32, Dtype::U32),
+    (DType::U16, Dtype::U16),
     (DType::U8, Dtype::U8),
     (DType::Bool, Dtype::BOOL),
     (DType::F8E4M3, Dtype::F8_E4M3),
     (DType::F8E5M2, Dtype::F8_E5M2),
+    (DType::F8E4M3FNUZ, Dtype::F8_E4M3FNUZ),
+    (DType::F8E5M2FNUZ, Dtype::F8_E5M2FNUZ),
+    (DType::F8E8M0, Dtype::F8_E8M0),
 ];
 
 pub fn read(storage: &SharedBytes) -> Result<TensorFile> {

@@ -177,6 +177,10 @@ impl Compiled {
         self.runner.backend()
     }
 
+    pub(crate) fn program(&self) -> &neurula_tensor::Program {
+        self.runner.program()
+    }
+
     /// Computes the outputs from an array for each input.
     pub fn run(&mut self, arrays: &[(Value, &dyn Elements)]) -> Result<Results> {
         let (wanted, given) = (self.inputs.len(), arrays.len());

@@ -3,7 +3,7 @@
 use neurula_tensor::ensure;
 use tempfile::TempDir;
 
-use super::{Setting, Trial, language, largest_dtype};
+use super::{Load, Setting, Trial, language};
 use crate::{
     Activation::Tanh,
     Backend, Checkpoint, DType, Hardware, Network, Noise, Result, Tensor,
@@ -21,7 +21,7 @@ fn require_cpu(setting: &Setting) -> Result<()> {
 pub struct Checkpoints {
     folder: TempDir,
     hardware: Hardware,
-    weights: (usize, DType),
+    parameters: usize,
 }
 
 impl Checkpoints {
@@ -39,7 +39,7 @@ impl Checkpoints {
             &network.tensors().into_iter().enumerate().map(tune).collect::<Result<Vec<_>>>()?,
             folder.path().join("b"),
         )?;
-        Ok(Self { folder, hardware: setting.hardware.clone(), weights: largest_dtype(&network) })
+        Ok(Self { folder, hardware: setting.hardware.clone(), parameters: network.layout().len() })
     }
 
     fn compare(&self) -> Result<([Checkpoint; 2], Report)> {
@@ -74,8 +74,13 @@ impl Trial for Checkpoints {
         Backend::Cpu
     }
 
-    fn weights(&self) -> (usize, DType) {
-        self.weights
+    fn load(&self) -> Load {
+        Load {
+            bytes: 4.0 * self.parameters as f64,
+            flops: 9.0 * self.parameters as f64,
+            parameters: self.parameters,
+            dtype: DType::BF16,
+        }
     }
 }
 
@@ -142,7 +147,13 @@ impl Trial for Genomes {
         Backend::Cpu
     }
 
-    fn weights(&self) -> (usize, DType) {
-        (self.genomes[0].values().len(), DType::F32)
+    fn load(&self) -> Load {
+        let (parameters, count) = (self.genomes[0].values().len(), self.genomes.len() as f64);
+        Load {
+            parameters,
+            dtype: DType::F32,
+            bytes: 4.0 * count * parameters as f64,
+            flops: count * count * parameters as f64,
+        }
     }
 }

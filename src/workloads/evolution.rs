@@ -8,7 +8,7 @@ use std::{
 use neurula_systems::Arena;
 use neurula_tensor::{Source, ensure, reference::relative_l2};
 
-use super::{Setting, Trial, language, largest_dtype};
+use super::{Load, Setting, Trial, language};
 use crate::{
     Activation::Tanh,
     Backend, Blueprint, DType, Network, Noise, Perturbation, Result,
@@ -20,11 +20,6 @@ const CHECKED_AGENTS: usize = 8;
 /// Each step's rounding error is carried through the rest of the episode, and grows.
 const EPISODE_TOLERANCE: f64 = 1e-3;
 const TOKENS: usize = 32;
-
-/// As in an experiment, `auto` is the CPU.
-fn backend(setting: &Setting) -> Backend {
-    if setting.config.backend == Backend::Gpu { Backend::Gpu } else { Backend::Cpu }
-}
 
 pub struct Rollout {
     network: Blueprint,
@@ -41,7 +36,7 @@ impl Rollout {
         let hidden = Linear::new(32).activation(Tanh);
         let network =
             Network::builder(3).layer(hidden.clone()).layer(hidden).layer(Linear::new(1)).build()?;
-        let (space, backend) = (Space::of(&network)?, backend(setting));
+        let (space, backend) = (Space::of(&network)?, setting.config.backend.or_cpu());
         let strategy = Settings::new(Method::OpenEs).mirrored(false).population(agents).build(&space, 1)?;
         let members = Members::of(&*strategy, &space, &network, backend, &setting.hardware)?;
         Ok(Self { network, space, strategy, members, episodes: Episodes::new(1, Noise::new(2)), backend })
@@ -86,8 +81,9 @@ impl Trial for Rollout {
         self.backend
     }
 
-    fn weights(&self) -> (usize, DType) {
-        largest_dtype(&self.network)
+    fn load(&self) -> Load {
+        let agents = self.members.count();
+        Load::of(&self.network.program(), agents, agents * Pendulum.steps())
     }
 }
 
@@ -113,7 +109,7 @@ impl Reading {
             Invalid,
             "the number of agents must be from 1 to 1048576, not {agents}"
         );
-        let (network, backend) = (language::model(source, setting.dtype)?, backend(setting));
+        let (network, backend) = (language::model(source, setting.dtype)?, setting.config.backend.or_cpu());
         let size = network.vocabulary().unwrap_or(0).min(network.outputs()) as u64;
         ensure!(size > 0, Invalid, "the model takes {}, not tokens", network.input());
         ensure!(
@@ -164,7 +160,7 @@ impl Trial for Reading {
         self.backend
     }
 
-    fn weights(&self) -> (usize, DType) {
-        largest_dtype(&self.network)
+    fn load(&self) -> Load {
+        Load::of(&self.network.program(), 1, self.agents * TOKENS)
     }
 }

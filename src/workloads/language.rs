@@ -7,7 +7,7 @@ use neurula_layers::Fill;
 use neurula_tensor::{ensure, reference};
 
 use super::{
-    Setting, Trial, Workload, largest_dtype,
+    Load, Setting, Trial, Workload,
     operators::{INNER, WIDTH},
     random_matrix,
 };
@@ -138,7 +138,11 @@ impl Trial for Tokens {
         self.model.backend()
     }
 
-    fn weights(&self) -> (usize, DType) {
-        largest_dtype(self.model.blueprint())
+    fn load(&self) -> Load {
+        let (program, calls) = (self.model.blueprint().program(), self.ids.ncols() / self.piece);
+        // All but the last token of a piece stop where the last state is kept.
+        let mut load = Load::of(&program, calls, calls);
+        load.flops += 2.0 * (self.ids.ncols() - calls) as f64 * program.work(program.lasting_steps())[1];
+        load
     }
 }

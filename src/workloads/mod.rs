@@ -3,25 +3,29 @@
 mod comparing;
 mod evolution;
 mod language;
+mod limits;
+mod load;
 mod operators;
 mod swarm;
 mod world;
 
-use std::{collections::HashMap, path::PathBuf};
+use std::path::PathBuf;
 
 use neurula_layers::Fill;
+pub use neurula_tensor::Limit;
 use neurula_tensor::ensure;
 use rayon::prelude::*;
 
 use self::{language::Tokens, world::Workload};
 pub use self::{
     language::{DECODE_TOKENS, PREFILL_TOKENS},
+    limits::Roofline,
+    load::Load,
     operators::{OPERATORS, Operator},
     swarm::{Shape, Swarm},
 };
 use crate::{
-    Backend, Blueprint, DType, ExecConfig, Hardware, Network, Noise, Result, Tensor,
-    dna::Parameters,
+    Backend, DType, ExecConfig, Hardware, Network, Noise, Result, Tensor,
     layers::{Attention, Linear, Mamba, Rope},
 };
 
@@ -55,6 +59,8 @@ pub enum Task {
     Mamba(Profile),
     Linear(Profile),
     Attention(Profile),
+    /// A·Bᵀ for square matrices of this size.
+    Matmul(usize),
     /// This many rows through one of four large matrices, which take turns so that none stays in a cache.
     Projection(usize),
     Operator(Operator),
@@ -72,6 +78,8 @@ pub enum Task {
     Diff,
     /// The distances between every two of this many genomes.
     Distances(usize),
+    /// Work that only this holds back.
+    Limit(Limit),
 }
 
 /// Where and how a task runs.
@@ -107,8 +115,7 @@ pub trait Trial {
 
     fn backend(&self) -> Backend;
 
-    /// The number of parameters in one set of weights, and the dtype of most of them.
-    fn weights(&self) -> (usize, DType);
+    fn load(&self) -> Load;
 
     /// The seconds that each of `calls` takes on average, with the wait for the last.
     fn time(&mut self, calls: u64) -> Result<f64> {
@@ -143,6 +150,7 @@ impl Task {
                         | Self::Perturbed(..)
                         | Self::Diff
                         | Self::Distances(_)
+                        | Self::Limit(_)
                 ),
             Invalid,
             "this workload waits for its outputs on the host, so it cannot be resident or late"
@@ -165,6 +173,8 @@ impl Task {
             }
             Self::Diff => Box::new(comparing::Checkpoints::new(&setting)?),
             Self::Distances(count) => Box::new(comparing::Genomes::new(count, &setting)?),
+            Self::Limit(limit) => Box::new(limits::Straining::new(limit, &setting)?),
+            Self::Matmul(size) => Box::new(matmul(size, setting)?),
             Self::Projection(rows) => Box::new(Rotation::new(rows, &setting)?),
             Self::Operator(operator) => operator.prepare(&setting)?,
             Self::Decoder(layers) => Box::new(language::decoder(layers, setting)?),
@@ -174,6 +184,14 @@ impl Task {
             Self::Decode(ref model) => Box::new(Tokens::new(model.as_deref(), DECODE_TOKENS, 1, setting)?),
         })
     }
+}
+
+/// Each row of A is the input of an agent, and B is the weight that they share.
+fn matmul(size: usize, setting: Setting) -> Result<Workload> {
+    ensure!((1..=16_384).contains(&size), Invalid, "the size must be from 1 to 16384, not {size}");
+    let weight = random_matrix(0, [size; 2], setting.dtype)?;
+    let network = Network::builder(size).layer(Linear::new(size).bias(false));
+    Workload::shared(network.build_from(Fill::From(&|_| Some(weight.clone())))?, size, 1, setting)
 }
 
 /// Workloads that take turns. The next is first.
@@ -218,8 +236,8 @@ impl Trial for Rotation {
         self.0[0].backend()
     }
 
-    fn weights(&self) -> (usize, DType) {
-        self.0[0].weights()
+    fn load(&self) -> Load {
+        self.0[0].load()
     }
 }
 
@@ -229,14 +247,4 @@ fn random_matrix(seed: u64, [rows, columns]: [usize; 2], dtype: DType) -> Result
     let draw = |(row, values)| Noise::new(1).fork(seed).fork(row as u64).fill_uniform(values, -bound, bound);
     values.par_chunks_mut(columns).enumerate().for_each(draw);
     Tensor::encoded(&[rows, columns], dtype, &values)
-}
-
-fn largest_dtype(network: &Blueprint) -> (usize, DType) {
-    let mut counts = HashMap::<DType, usize>::new();
-    network
-        .tensors()
-        .iter()
-        .for_each(|(_, tensor)| *counts.entry(tensor.dtype()).or_default() += tensor.len());
-    let most = counts.iter().max_by_key(|(dtype, count)| (**count, dtype.name()));
-    (counts.values().sum(), most.map_or(DType::F32, |(dtype, _)| *dtype))
 }

@@ -3,7 +3,7 @@
 use ndarray::Array2;
 use neurula_tensor::reference;
 
-use super::{EIGHT_BIT_TOLERANCE, Setting, TOLERANCE, Trial, random_matrix};
+use super::{EIGHT_BIT_TOLERANCE, Load, Setting, TOLERANCE, Trial, random_matrix};
 use crate::{
     Activation::Silu,
     Backend, DType, Noise, Result, Tensor,
@@ -20,7 +20,7 @@ pub struct Operator {
     /// The shape of the input.
     input: [usize; 2],
     /// Unless it is the one that was asked for.
-    dtype: Option<DType>,
+    pub dtype: Option<DType>,
     /// Whether four inputs in five are zero.
     is_sparse: bool,
     /// The calls that the rows are shared among.
@@ -109,7 +109,6 @@ struct Prepared {
     /// The input and the output.
     values: [Value; 2],
     inputs: Vec<Array2<f32>>,
-    dtype: DType,
 }
 
 impl Operator {
@@ -132,7 +131,6 @@ impl Operator {
             compiled,
             values: [x, y],
             inputs: (0..self.calls).map(input).collect(),
-            dtype,
         }))
     }
 }
@@ -160,7 +158,7 @@ impl Trial for Prepared {
         self.compiled.backend()
     }
 
-    fn weights(&self) -> (usize, DType) {
-        (self.graph.parameters().iter().map(|parameter| parameter.genes.len()).sum(), self.dtype)
+    fn load(&self) -> Load {
+        Load::of(self.compiled.program(), self.inputs.len(), self.inputs.len())
     }
 }

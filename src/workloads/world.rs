@@ -3,10 +3,10 @@
 use bevy_ecs::prelude::{Entity, Schedule, World};
 use neurula_tensor::reference;
 
-use super::{EIGHT_BIT_TOLERANCE, Profile, Setting, Swarm, TOLERANCE, Trial, largest_dtype, swarm};
+use super::{EIGHT_BIT_TOLERANCE, Load, Profile, Setting, Swarm, TOLERANCE, Trial, swarm};
 use crate::{
-    Backend, Blueprint, Brain, DType, DynamicInput, DynamicOutput, Faults, Network, Noise, OneTickLate,
-    Placement, Result, ThinkEvery, layers::Block, plugin::private_world, reset_state,
+    Backend, Blueprint, Brain, DynamicInput, DynamicOutput, Faults, Network, Noise, OneTickLate, Placement,
+    Result, ThinkEvery, layers::Block, plugin::private_world, reset_state,
 };
 
 /// A world that is ready to be timed.
@@ -133,8 +133,11 @@ impl Trial for Workload {
         Ok(())
     }
 
-    fn weights(&self) -> (usize, DType) {
-        largest_dtype(&self.blueprint)
+    fn load(&self) -> Load {
+        let thinking =
+            self.swarm.map_or(self.agents.len(), |(swarm, _)| self.agents.len() / swarm.think_every as usize);
+        let steps = self.input_length / self.blueprint.input().width();
+        Load::of(&self.blueprint.program(), if self.swarm.is_some() { thinking } else { 1 }, thinking * steps)
     }
 
     fn backend(&self) -> Backend {

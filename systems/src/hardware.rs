@@ -6,7 +6,7 @@ use neurula_kernels::Cpu;
 use neurula_layers::Backend;
 #[cfg(feature = "gpu")]
 use neurula_shaders::Gpu;
-use neurula_tensor::{Device, Error, Program, Recorder, Result, Source, Stage, ensure};
+use neurula_tensor::{Device, Error, Exercise, Limit, Program, Recorder, Result, Source, Stage, ensure};
 use rayon::ThreadPool;
 
 use crate::{Profiler, cost::Rates};
@@ -92,6 +92,12 @@ impl Hardware {
     #[doc(hidden)]
     pub fn fill(stream: neurula_tensor::Stream, first: usize, values: &mut [f32]) {
         Cpu::detect().fill(stream, first, values);
+    }
+
+    /// Work by which to measure a limit. It must run [in the pool](Hardware::enter).
+    #[doc(hidden)]
+    pub fn exercise(&self, backend: Backend, limit: Limit) -> Result<Exercise> {
+        self.enter(|| self.device(backend)?.exercise(limit))
     }
 
     /// Runs `work` on a thread of the pool, from which forks are cheap.

@@ -3,7 +3,8 @@
 use bevy_ecs::prelude::*;
 use neurula_layers::{Block, ExecConfig, Fill, Lowered};
 use neurula_tensor::{
-    Context, DType, Error, Init, InputKind, Noise, Parameter, Perturbation, Place, Result, Tensor, reference,
+    Context, DType, Error, Init, InputKind, Noise, Parameter, Perturbation, Place, Program, Result, Tensor,
+    reference,
 };
 
 use crate::{
@@ -232,6 +233,12 @@ impl Blueprint {
             perturbation.add_to(entry, &mut genome.values_mut()[parameter.genes.clone()]);
         }
         self.convert(DType::F32)?.with_genome(&genome)
+    }
+
+    /// The whole network as one program.
+    #[doc(hidden)]
+    pub fn program(&self) -> Program {
+        Program::compile(&self.lowered.graph, self.lowered.output, 1..self.lowered.graph.node_count())
     }
 
     /// The declarations of the tensors, in the order of the genome.

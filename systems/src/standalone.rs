@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use neurula_layers::{Backend, ExecConfig};
-use neurula_tensor::{Batch, Operation, Program, Result, Source, Stage, Step, Tensor, Tuning};
+use neurula_tensor::{Batch, Program, Result, Source, Stage, Tensor, Tuning};
 
 use crate::{
     Hardware,
@@ -42,6 +42,11 @@ impl Standalone {
         Ok(Self { stage, program, hardware: hardware.clone(), tuning, backend })
     }
 
+    /// What it runs.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
     /// Where it runs.
     pub fn backend(&self) -> Backend {
         self.backend
@@ -60,17 +65,11 @@ impl Standalone {
 }
 
 fn load(program: &Program) -> Load {
-    let multiplications = |step: &Step| match step.operation {
-        Operation::Matmul { depth } => step.output.stride * depth,
-        _ => {
-            step.output.stride
-                * step.parameters.first().map_or(1, |id| program.parameters[id.index()].matrix()[1])
-        }
-    };
+    let elements: usize = program.steps.iter().map(|step| step.output.stride).sum();
     Load {
         dispatches: program.steps.len() as f64,
         weight_bytes: program.weight_bytes() as f64,
-        multiplications: program.steps.iter().map(multiplications).sum::<usize>() as f64,
+        multiplications: program.work(program.steps.len())[1] + elements as f64,
         copied_bytes: (4 * (program.input_width + program.output_width)) as f64,
     }
 }

@@ -90,8 +90,30 @@ impl Rollout<'_> {
     }
 }
 
+/// What can hold a device back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// How fast it reads memory.
+    Reading,
+    /// How fast it multiplies and adds in `f32`.
+    Arithmetic,
+}
+
+/// Work that only one [`Limit`] holds back.
+pub struct Exercise {
+    /// The bytes or the operations in a run.
+    pub amount: f64,
+    /// What a run returns if it did them all.
+    pub expected: f64,
+    /// Does them, and waits.
+    pub run: Box<dyn FnMut() -> Result<f64> + Send>,
+}
+
 /// Hardware that runs programs.
 pub trait Device {
+    /// Prepares work by which to measure `limit`.
+    fn exercise(&self, limit: Limit) -> Result<Exercise>;
+
     /// Prepares `program` for agents whose weights come from `source`.
     fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>>;
 }

@@ -39,6 +39,12 @@ pub enum DType {
     I16,
     /// A signed 8-bit integer.
     I8,
+    /// An unsigned 64-bit integer.
+    U64,
+    /// An unsigned 32-bit integer.
+    U32,
+    /// An unsigned 16-bit integer.
+    U16,
     /// An unsigned 8-bit integer.
     U8,
     /// One byte, zero or one.
@@ -47,6 +53,12 @@ pub enum DType {
     F8E4M3,
     /// An 8-bit float with five bits of exponent.
     F8E5M2,
+    /// Half of an [`F8E4M3`](Self::F8E4M3), with NaN in place of -0 and nowhere else.
+    F8E4M3FNUZ,
+    /// Half of an [`F8E5M2`](Self::F8E5M2), with NaN in place of -0 and nowhere else, and no infinity.
+    F8E5M2FNUZ,
+    /// A power of two in 8 bits.
+    F8E8M0,
     /// 4 bits, in blocks of 32 with a scale.
     Q4_0,
     /// 4 bits, in blocks of 32 with a scale and a minimum.
@@ -131,7 +143,7 @@ const fn read_only(
 }
 
 /// One row per type, in the order of the enum.
-const CODECS: [Codec; 27] = [
+const CODECS: [Codec; 33] = [
     codec!(F32, "f32", f32, f64::from, Some(|values, bytes| narrow(values, bytes, f32::to_le_bytes))),
     codec!(F16, "f16", f16, f64::from, Some(|values, bytes| narrow(values, bytes, f16_bytes))),
     codec!(BF16, "bf16", u16, bf16_value, Some(|values, bytes| narrow(values, bytes, bf16_bytes))),
@@ -140,10 +152,16 @@ const CODECS: [Codec; 27] = [
     codec!(I32, "i32", i32, f64::from, None),
     codec!(I16, "i16", i16, f64::from, None),
     codec!(I8, "i8", i8, f64::from, None),
+    codec!(U64, "u64", u64, |value| value as f64, None),
+    codec!(U32, "u32", u32, f64::from, None),
+    codec!(U16, "u16", u16, f64::from, None),
     codec!(U8, "u8", u8, f64::from, None),
     codec!(Bool, "bool", u8, f64::from, None),
     codec!(F8E4M3, "f8_e4m3", u8, other::f8_e4m3, None),
     codec!(F8E5M2, "f8_e5m2", u8, other::f8_e5m2, None),
+    codec!(F8E4M3FNUZ, "f8_e4m3fnuz", u8, other::f8_fnuz::<3>, None),
+    codec!(F8E5M2FNUZ, "f8_e5m2fnuz", u8, other::f8_fnuz::<2>, None),
+    codec!(F8E8M0, "f8_e8m0", u8, other::f8_e8m0, None),
     codec!(Q4_0, "q4_0"),
     codec!(Q4_1, "q4_1"),
     codec!(Q5_0, "q5_0"),
@@ -216,7 +234,7 @@ impl DType {
 
     /// Whether it stands for real numbers, and not for integers or truth values.
     pub fn is_float(self) -> bool {
-        !matches!(self, Self::I64 | Self::I32 | Self::I16 | Self::I8 | Self::U8 | Self::Bool)
+        !(Self::I64 as usize..=Self::Bool as usize).contains(&(self as usize))
     }
 
     /// The description of one of [`DType::QUANTIZED`].
@@ -368,6 +386,18 @@ mod tests {
             dtype.encode(&values, bytemuck::cast_slice_mut(&mut again));
             assert!((0..bits.len()).all(|i| values[i].is_nan() || bits[i] == again[i]), "{dtype}");
         }
+    }
+
+    #[test]
+    fn rare_types_decode_as_in_pytorch() {
+        let decoded = |dtype: DType| {
+            let mut values = [0.0; 4];
+            dtype.decode_f64(&[0x01, 0x7f, 0xc4, 0x80], &mut values);
+            format!("{values:?}")
+        };
+        assert_eq!(decoded(DType::F8E4M3FNUZ), "[0.0009765625, 240.0, -1.5, NaN]");
+        assert_eq!(decoded(DType::F8E5M2FNUZ), "[7.62939453125e-6, 57344.0, -2.0, NaN]");
+        assert_eq!(decoded(DType::F8E8M0), "[1.1754943508222875e-38, 1.0, 5.902958103587057e20, 2.0]");
     }
 
     #[test]

@@ -22,7 +22,9 @@ mod tensor;
 
 pub use activation::Activation;
 pub use birth::{Birth, Inheritance, Mix};
-pub use device::{Batch, Device, Game, Memory, Pending, Rollout, Source, Stage, Think, Tuning};
+pub use device::{
+    Batch, Device, Exercise, Game, Limit, Memory, Pending, Rollout, Source, Stage, Think, Tuning,
+};
 pub use dtype::DType;
 pub use error::{Context, Error, Place, Result};
 pub use graph::{Graph, InputKind, MAX_WIDTH, Norm, Value};

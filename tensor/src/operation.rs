@@ -129,6 +129,11 @@ impl Operation {
         }
     }
 
+    /// Whether it is `x·Wᵀ` for one matrix or a gated pair.
+    pub fn is_linear(&self) -> bool {
+        self.meeting() == Some(Meeting::Columns)
+    }
+
     /// Whether its matrices may be quantised.
     pub fn takes_blocks(&self) -> bool {
         self.meeting().is_some()

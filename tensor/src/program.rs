@@ -203,14 +203,17 @@ impl Program {
                 finished.extend((readers[value.node] == 0).then_some(view.buffer));
                 if node.parts > 1 && (view.width < view.stride || (has_gaps && view.buffer == Buffer::Input))
                 {
-                    let copy = View::whole(self.claim(&mut free, view.width), view.width);
+                    let copy = View::whole(Buffer::Scratch(self.claim(&mut free, view.width)), view.width);
                     self.steps.push(Step::new(Operation::Concat, vec![*view], copy, &node.layer));
                     finished.push(copy.buffer);
                     *view = copy;
                 }
             }
-            let buffer =
-                if index + 1 == places.len() { Buffer::Output } else { self.claim(&mut free, node.width) };
+            let buffer = if index + 1 == places.len() {
+                Buffer::Output
+            } else {
+                Buffer::Scratch(self.claim(&mut free, node.width))
+            };
             let output = View::whole(buffer, node.width);
             places[index] = Some(output);
             for buffer in finished {
@@ -230,13 +233,13 @@ impl Program {
 
     /// The lowest free buffer of this width, so that repeated blocks get the same layout and with it the
     /// same shaders.
-    fn claim(&mut self, free: &mut Vec<usize>, width: usize) -> Buffer {
+    pub fn claim(&mut self, free: &mut Vec<usize>, width: usize) -> usize {
         let reused = free.iter().copied().filter(|&index| self.scratch[index] == width).min();
         free.retain(|&index| Some(index) != reused);
-        Buffer::Scratch(reused.unwrap_or_else(|| {
+        reused.unwrap_or_else(|| {
             self.scratch.push(width);
             self.scratch.len() - 1
-        }))
+        })
     }
 
     /// The parameters that the steps read, each once, with their indices.
@@ -283,7 +286,8 @@ impl Program {
                 Perturbation::MOST_RANK * if meeting == Meeting::Expert { 1 } else { parameters.len() };
             let buffer =
                 program.claim(&mut (self.scratch.len()..program.scratch.len()).collect(), step.parts * width);
-            let output = View { buffer, stride: step.parts * width, start: 0, width };
+            let output =
+                View { buffer: Buffer::Scratch(buffer), stride: step.parts * width, start: 0, width };
             let project = Step::new(Operation::Project(meeting), step.inputs.clone(), output, &step.layer);
             program.steps.push(Step { parameters, parts: step.parts, ..project });
             program.steps.push(Step { projection: Some(output), ..step.clone() });
@@ -316,6 +320,32 @@ impl Program {
     /// The bytes of one set of the parameters that the steps read.
     pub fn weight_bytes(&self) -> usize {
         self.used_parameters().map(|(_, parameter)| parameter.dtype.bytes(parameter.genes.len())).sum()
+    }
+
+    /// For one row, the bytes of weights that the first `steps` read, and the multiplications in their products.
+    pub fn work(&self, steps: usize) -> [f64; 2] {
+        let mut sums = [0.0; 2];
+        for step in &self.steps[..steps] {
+            let read = step.parameters.iter().map(|id| &self.parameters[id.index()]);
+            let [bytes, terms] = read.fold([0; 2], |[bytes, terms], parameter| {
+                [
+                    bytes + parameter.dtype.bytes(parameter.genes.len()),
+                    terms + if parameter.is_matrix { parameter.genes.len() } else { 0 },
+                ]
+            });
+            let (parts, count) = (step.parts, step.parameters.len());
+            let work = match step.operation {
+                Operation::Gather => [0, 0],
+                Operation::Experts => [bytes / count * parts, terms / count * parts],
+                Operation::Matmul { depth } => [0, step.output.stride * depth],
+                Operation::ConvolveImage(image) => {
+                    [bytes, step.output.stride * image.shape[0] * image.kernel[0] * image.kernel[1]]
+                }
+                _ => [bytes, terms * parts],
+            };
+            sums = [0, 1].map(|kind| sums[kind] + work[kind] as f64);
+        }
+        sums
     }
 
     /// The length of the whole network's genome.

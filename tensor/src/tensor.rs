@@ -40,6 +40,7 @@ enum Storage {
 struct Derived {
     make: Box<dyn Fn() -> Vec<u8> + Send + Sync>,
     kept: OnceLock<Vec<u8>>,
+    is_computed: bool,
 }
 
 fn require_blocks(shape: &[usize], dtype: DType) -> Result<()> {
@@ -126,8 +127,23 @@ impl Tensor {
         dtype: DType,
         make: impl Fn() -> Vec<u8> + Send + Sync + 'static,
     ) -> Self {
-        let derived = Derived { make: Box::new(make), kept: OnceLock::new() };
+        let derived = Derived { make: Box::new(make), kept: OnceLock::new(), is_computed: false };
         Self::stored(shape, dtype, Storage::Derived(Arc::new(derived)))
+    }
+
+    /// `function` of each element, in f32, when it is read.
+    #[doc(hidden)]
+    pub fn computed(self, function: fn(f32) -> f32) -> Self {
+        let shape = self.shape.clone();
+        let make = move || self.to_vec().into_iter().flat_map(|x| function(x).to_le_bytes()).collect();
+        let derived = Derived { make: Box::new(make), kept: OnceLock::new(), is_computed: true };
+        Self::stored(&shape, DType::F32, Storage::Derived(Arc::new(derived)))
+    }
+
+    /// Whether its values went through [`Tensor::computed`], and so carry the error of that arithmetic.
+    #[doc(hidden)]
+    pub fn is_computed(&self) -> bool {
+        matches!(&self.storage, Storage::Derived(derived) if derived.is_computed)
     }
 
     /// The same elements in another shape, without a copy.

@@ -180,6 +180,17 @@ fn bench_reports_a_time_and_a_checked_result() {
     assert_mentions(run(".", "bench rollout --agents 3 --iters 1").success(), &["relative error"]);
     let perturbed = run(".", "bench perturbed --model @models/llama --agents 3 --iters 1").success();
     assert_mentions(perturbed, &["of the unperturbed throughput", "relative error"]);
+    let matmul = run(".", "bench matmul --size 37 --backend cpu --iters 1 --json").json();
+    let per_call =
+        |rate: &str| (matmul[rate].as_f64().unwrap() * matmul["seconds"].as_f64().unwrap()).round();
+    assert_eq!(
+        [per_call("bytes_per_second"), per_call("flops_per_second")],
+        [4.0 * 37.0 * 37.0, 2.0 * 37f64.powi(3)]
+    );
+    for backend in backends() {
+        let limits = run(".", &format!("bench limits --backend {backend} --iters 1")).success();
+        assert_mentions(limits, &["reading", "arithmetic", "relative error 0.0e0"]);
+    }
     run(".", "bench swarm --dtype i8").assert_fails(&["not i8"]);
     run(".", "bench projection --layers 2").assert_fails(&["--layers is for `decoder`"]);
     run(".", "bench swarm --agents 0").assert_fails(&["agents"]);

@@ -161,6 +161,11 @@ fn the_common_rows_of_a_grown_embedding_are_compared() {
         [format!("{TABLE} grew from 50 to 53 rows; the common ones are unchanged")]
     );
     assert_eq!(report.shape_mismatch, [TABLE]);
+    let broken = grown.clone().edited(TABLE, |values| values[52 * 256] = f32::NAN);
+    assert_eq!(
+        explanations(&dna::diff(&base, &broken))[0],
+        format!("{TABLE} has NaN or Inf: 0 in a, 1 in b")
+    );
 
     let edited = grown.edited(TABLE, |values| values[49 * 256..].iter_mut().for_each(|value| *value += 2.0));
     let Finding::Resized { rows, distance, .. } = dna::diff(&edited, &base).findings[0] else { panic!() };
@@ -196,6 +201,7 @@ fn a_change_of_low_rank_is_found_with_its_rank_after_rounding() {
         (8, 0.01, DType::BF16),
         (1, 0.01, DType::BF16),
         (32, 0.05, DType::BF16),
+        (64, 1e-2, DType::F32),
         (8, 1e-4, DType::F32),
         (3, 0.3, DType::F32),
     ] {
@@ -207,6 +213,15 @@ fn a_change_of_low_rank_is_found_with_its_rank_after_rounding() {
             "{rank}: {found}"
         );
     }
+}
+
+#[test]
+fn a_change_of_low_rank_is_found_in_the_outer_parts_of_a_fused_matrix() {
+    let (base, mut change) = (normal(1, [96, 1152]), normal(20, [96, 4]).dot(&normal(21, [4, 1152])) * 0.01);
+    change.slice_mut(neurula::ndarray::s![.., 384..768]).fill(0.0);
+    let [a, b] =
+        [tensor(&base), tensor(&(base + change))].map(|tensor| Tensors(vec![("qkv".into(), tensor)]));
+    assert!(matches!(dna::diff(&a, &b).findings[..], [Finding::LowRank { rank: 4, .. }]));
 }
 
 #[test]
@@ -239,6 +254,50 @@ fn a_quantised_copy_is_told_from_a_quantised_fine_tune() {
             "{dtype}"
         );
     }
+}
+
+#[test]
+fn a_small_edit_does_not_pass_for_rounding() {
+    let nudged = |amount: f32| Tensors::model().edited(QUERY, |values| values[1000] += amount);
+    for (edited, dtype) in [
+        (Tensors::model().plus(&normal(20, [160, 256]), 0.002), DType::BF16),
+        (nudged(0.05), DType::BF16),
+        (nudged(0.2), DType::Q8_0),
+        (nudged(3.0), DType::Q4_K),
+    ] {
+        assert!(!dna::diff(&Tensors::model(), &edited.stored(dtype)).is_rounding(), "{dtype}");
+    }
+}
+
+#[test]
+fn the_arithmetic_of_a_converter_is_rounding() {
+    for family in ["gemma2", "gemma3_text", "mamba", "mamba2"] {
+        let (folder, source) =
+            (tempfile::tempdir().unwrap(), Checkpoint::open(fixture(&format!("models/{family}"))).unwrap());
+        let widened = source.tensors().into_iter().map(|(name, tensor)| {
+            let values = Vec::from_iter(tensor.to_vec().into_iter().map(|value| value * 1.001));
+            (name, Tensor::new(tensor.shape(), &values).unwrap())
+        });
+        neurula::save_tensors(&Vec::from_iter(widened), folder.path().join("model.safetensors")).unwrap();
+        std::fs::copy(fixture(&format!("models/{family}/config.json")), folder.path().join("config.json"))
+            .unwrap();
+        let (source, path) = (Checkpoint::open(&folder).unwrap(), folder.path().join("a.gguf"));
+        Conversion::default().write(&source, &path).unwrap();
+        let report = dna::diff(&source, &Checkpoint::open(path).unwrap());
+        assert!(matches!(report.findings[..], [Finding::Rounded { .. }]), "{family}: {:?}", report.findings);
+    }
+}
+
+#[test]
+fn a_folder_whose_names_have_a_wrapper_runs_as_the_plain_one() {
+    let (folder, source) = (tempfile::tempdir().unwrap(), Checkpoint::open(fixture("models/llama")).unwrap());
+    let wrapped = Tensors(source.tensors()).renamed(|name| vec![format!("module._orig_mod.{name}")]);
+    neurula::save_tensors(&wrapped.0, folder.path().join("model.safetensors")).unwrap();
+    std::fs::copy(fixture("models/llama/config.json"), folder.path().join("config.json")).unwrap();
+    let [a, b] = [source, Checkpoint::open(&folder).unwrap()]
+        .map(|model| model.blueprint(&Registry::default()).unwrap());
+    let ids = neurula::ndarray::array![[1u32, 5, 2]];
+    assert_eq!(dna::behaviour(&a, &b, ids.view(), &Hardware::default()).unwrap().outputs.changed, 0);
 }
 
 #[test]
@@ -282,15 +341,20 @@ fn figures_roll_up_by_layer_and_kind_and_patterns_choose_the_tensors() {
 }
 
 #[test]
-fn large_integers_are_compared_exactly() {
-    let [a, b] = [1i64 << 60, (1 << 60) + 1].map(|value| {
-        Tensors(vec![(
-            "step".into(),
-            Tensor::from_bytes(&[], DType::I64, value.to_le_bytes().into()).unwrap(),
-        )])
-    });
-    let total = dna::diff(&a, &b).total;
-    assert_eq!((total.changed, total.max_abs), (1, 1.0));
+fn large_integers_and_tiny_floats_are_compared_exactly() {
+    let diff = |dtype: DType, values: [[u8; 8]; 2]| {
+        let [a, b] = values.map(|bytes| {
+            Tensors(vec![("step".into(), Tensor::from_bytes(&[], dtype, bytes.into()).unwrap())])
+        });
+        dna::diff(&a, &b)
+    };
+    for dtype in [DType::I64, DType::U64] {
+        let total = diff(dtype, [1u64 << 63, (1 << 63) + 1].map(u64::to_le_bytes)).total;
+        assert_eq!((total.changed, total.max_abs), (1, 1.0));
+    }
+    for values in [[1e-172, 2e-172], [1e198, 2e198]] {
+        assert!(!diff(DType::F64, values.map(f64::to_le_bytes)).is_within(0.5));
+    }
 }
 
 #[test]

@@ -40,6 +40,10 @@ fn species_are_found_without_a_threshold_and_numbered_by_size() {
     let three = distances(&[(3, 1.0), (32, 0.1)]);
     assert_eq!(three.species(three.threshold()), Vec::from_iter((0..32).map(|member| member % 3)));
     assert_eq!(three.species(0.0), Vec::from_iter(0..32));
+    let many = distances(&[(14, 1.0), (32, 0.1)]);
+    assert_eq!(many.species(many.threshold()), Vec::from_iter((0..32).map(|member| member % 14)));
+    let cloned = distances(&[(2, 1.0), (8, 0.1)]);
+    assert_eq!(cloned.species(cloned.threshold()), Vec::from_iter((0..32).map(|member| member % 2)));
     let cloud = distances(&[(32, 1.0)]);
     assert_eq!(cloud.species(cloud.threshold()), [0; 32]);
 }

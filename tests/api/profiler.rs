@@ -8,6 +8,24 @@ use serde_json::Value;
 use crate::support::*;
 
 #[test]
+fn a_single_step_through_a_decoder_layer_takes_five_dispatches() {
+    if !has_gpu() {
+        return;
+    }
+    let (mut simulation, attention) =
+        (Simulation::new(), Attention::new(2).rope(neurula::layers::Rope::new(100.0)));
+    let layer = neurula::layers::Decoder::builder(attention, neurula::layers::FeedForward::gated(32));
+    let network = simulation.network(Network::builder(32).layer(layer), Backend::Gpu);
+    let (agent, profiler) =
+        (simulation.agent(Brain::shared(network)), simulation.world.resource::<Profiler>().clone());
+    profiler.start();
+    simulation.feed(&[agent], &random(1, 32), &mut []);
+    let profile = profiler.take().unwrap();
+    let dispatches = profile.timings().iter().filter(|timing| timing.backend == Backend::Gpu);
+    assert_eq!(dispatches.fold(0, |count, timing| count + timing.runs), 5);
+}
+
+#[test]
 fn it_counts_each_operation_of_each_layer_only_while_it_is_on() {
     for backend in backends() {
         let mut simulation = Simulation::new();
@@ -17,7 +35,7 @@ fn it_counts_each_operation_of_each_layer_only_while_it_is_on() {
             .network(Network::builder(200).layer(RmsNorm::new().named("norm")).layer(block), backend);
         let (agent, profiler) =
             (simulation.agent(Brain::shared(network)), simulation.world.resource::<Profiler>().clone());
-        let mut ticks = |count| (0..count).for_each(|_| simulation.feed(&[agent], &random(1, 200), &mut []));
+        let mut ticks = |count| (0..count).for_each(|_| simulation.feed(&[agent], &random(1, 400), &mut []));
         ticks(1);
         assert_eq!(profiler.take().unwrap().timings(), []);
 

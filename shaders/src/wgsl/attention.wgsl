@@ -1,54 +1,72 @@
 // Attention over the cache, with a running softmax so that no score matrix is built.
 //
-// A workgroup takes one query head of one row, and $LANES positions at a time. First each lane scores
-// one position; then each lane sums every $LANES-th element of the head over those positions.
+// A workgroup takes one query head of one row. Each crew of $CREW lanes takes every CREWS-th position, and shares out
+// the head's elements in fours. The crews' sums meet at the end.
 
-const ELEMENTS = ($SIZE + $LANES - 1u) / $LANES;
-
-var<workgroup> query: array<f32, $SIZE>;
-var<workgroup> shares: array<f32, $LANES>;
+fn $places(lane: u32, turn: u32) -> vec4u {
+    return (4u * turn + vec4u(0u, 1u, 2u, 3u)) * $CREW + lane % $CREW;
+}
 
 fn $run(at: At, lane: u32, head: u32) {
-    let first = head / $GROUP * $SIZE;
+    const CREWS = $LANES / $CREW;
     let end = at.position + select($remaining(at), 1u, $CAUSAL);
-    for (var i = lane; i < $SIZE; i += $LANES) {
-        query[i] = $input0(at, head * $SIZE + i) * $SCALE;
+    var query: array<vec4f, REPEATSu>;
+    var sums: array<vec4f, REPEATSu>;
+    for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
+        let places = $places(lane, turn);
+        let i = head * $SIZE + min(places, vec4u($SIZE - 1u));
+        let values = vec4f($input0(at, i.x), $input0(at, i.y), $input0(at, i.z), $input0(at, i.w));
+        query[turn] = select(vec4f(), values * $SCALE, places < vec4u($SIZE));
     }
-    workgroupBarrier();
 
     var largest = LOWEST;
     var total = 0.0;
-    var sums: array<f32, ELEMENTS>;
-    for (var start = max(end, $WINDOW) - $WINDOW; start < end; start += $LANES) {
-        let count = min($LANES, end - start);
-        var score = LOWEST;
-        if lane < count {
-            score = 0.0;
-            for (var i = 0u; i < $SIZE; i++) {
-                score += query[i] * $key(at, start + lane, first + i);
-            }
-            score = $capped(score);
+    for (var start = max(end, $WINDOW) - $WINDOW; start < end; start += CREWS) {
+        let wanted = start + lane / $CREW;
+        let position = min(wanted, end - 1u);
+        var values: array<vec4f, REPEATSu>;
+        var score = 0.0;
+        for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
+            let pairs = $four_pairs(at, position, head / $GROUP * $SIZE + min($places(lane, turn), vec4u($SIZE - 1u)));
+            score += dot(query[turn], pairs[0]);
+            values[turn] = pairs[1];
         }
-        let peak = max(largest, team_max(score, lane, $LANES));
-        let share = select(0.0, exp(score - peak), lane < count);
-        let fade = exp(largest - peak);
-        shares[lane] = share;
-        total = total * fade + team_sum(vec4f(share), lane, $LANES, 1u).x;
-        largest = peak;
+        score = $capped(team_sum(vec4f(score), lane % $CREW, $CREW, 1u).x);
+        if wanted < end {
+            let peak = max(largest, score);
+            let share = exp(score - peak);
+            let fade = exp(largest - peak);
+            total = total * fade + share;
+            largest = peak;
+            for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
+                sums[turn] = sums[turn] * fade + share * values[turn];
+            }
+        }
+    }
 
-        for (var element = 0u; element < ELEMENTS; element++) {
-            let i = first + min(element * $LANES + lane, $SIZE - 1u);
-            var sum = sums[element] * fade;
-            for (var position = 0u; position < count; position++) {
-                sum += shares[position] * $value(at, start + position, i);
+    let fade = exp(largest - team_max(largest, lane, $LANES));
+    total = team_sum(vec4f(total * fade), lane, $LANES, $CREW).x;
+    for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
+        let sum = team_sum(sums[turn] * fade, lane, $LANES, $CREW) / total;
+        let places = $places(lane, turn);
+        for (var i = 0u; i < 4u; i++) { // UNROLL
+            if lane < $CREW && places[i] < $SIZE {
+                $emit(at, head * $SIZE + places[i], sum[i]);
             }
-            sums[element] = sum;
         }
     }
-    for (var element = 0u; element < ELEMENTS; element++) {
-        let i = element * $LANES + lane;
-        if i < $SIZE {
-            $emit(at, head * $SIZE + i, sums[element] / total);
-        }
+}
+
+// Four elements of a position's keys, and of its values.
+fn $four_pairs(at: At, position: u32, i: vec4u) -> mat2x4f {
+    if $is_cached(at, position) {
+        let k = $entry(at, position) + i;
+        let v = k + $KEY_WIDTH;
+        return mat2x4f(memory[k.x], memory[k.y], memory[k.z], memory[k.w], memory[v.x], memory[v.y], memory[v.z], memory[v.w]);
     }
+    let then = later(at, position - at.position);
+    return mat2x4f(
+        vec4f($input1(then, i.x), $input1(then, i.y), $input1(then, i.z), $input1(then, i.w)),
+        vec4f($input2(then, i.x), $input2(then, i.y), $input2(then, i.z), $input2(then, i.w)),
+    );
 }

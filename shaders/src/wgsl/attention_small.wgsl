@@ -29,3 +29,17 @@ fn $run(at: At, lane: u32, block: u32) {
         $emit(at, head * $SIZE + i, sums[i] / total);
     }
 }
+
+fn $key(at: At, position: u32, i: u32) -> f32 {
+    if $is_cached(at, position) {
+        return memory[$entry(at, position) + i];
+    }
+    return $input1(later(at, position - at.position), i);
+}
+
+fn $value(at: At, position: u32, i: u32) -> f32 {
+    if $is_cached(at, position) {
+        return memory[$entry(at, position) + $KEY_WIDTH + i];
+    }
+    return $input2(later(at, position - at.position), i);
+}

@@ -16,20 +16,6 @@ fn $is_cached(at: At, position: u32) -> bool {
     return position < at.position - at.row % sequence_length();
 }
 
-fn $key(at: At, position: u32, i: u32) -> f32 {
-    if $is_cached(at, position) {
-        return memory[$entry(at, position) + i];
-    }
-    return $input1(later(at, position - at.position), i);
-}
-
-fn $value(at: At, position: u32, i: u32) -> f32 {
-    if $is_cached(at, position) {
-        return memory[$entry(at, position) + $KEY_WIDTH + i];
-    }
-    return $input2(later(at, position - at.position), i);
-}
-
 // The steps of this dispatch from `at` on.
 fn $remaining(at: At) -> u32 {
     return sequence_length() - at.row % sequence_length();

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use neurula_kernels::{Cpu, Run, Sums};
-use neurula_layers::Backend;
 use neurula_tensor::{Batch, DType, InputKind, Program, Result, Source, Stage, Tensor, Tuning, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -59,7 +58,7 @@ impl Tapped {
         let taps = Vec::from_iter(lowered.outputs.iter().map(|output| output.to_floats()));
         let all = graph.concat(&taps)?;
         let program = Arc::new(Program::compile(&graph, all, 1..graph.node_count()));
-        let backend = if config.backend == Backend::Gpu { Backend::Gpu } else { Backend::Cpu };
+        let backend = config.backend.or_cpu();
         let mut stage = hardware.stage(backend, program.clone(), Source::Shared)?;
         stage.reserve(1)?;
         program

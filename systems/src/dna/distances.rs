@@ -65,12 +65,14 @@ impl Distances {
     }
 
     /// A threshold for [`Distances::species`]: the middle of the widest range over which the species stay the same,
-    /// among those that leave at most 1 + √n of them. If none spans a factor of 2, it makes all members one species.
+    /// among those that leave at most 1 + n / 2 of them. If none spans a factor of 2, it makes all members one species. Only where there is no
+    /// other range are exact clones species of their own.
     pub fn threshold(&self) -> f32 {
         let mut lengths = Vec::from_iter(self.spanning_tree().into_iter().map(|(_, _, length)| length));
         lengths.sort_by(|a, b| b.total_cmp(a));
-        let ranges = lengths.windows(2).take(self.0.nrows().isqrt()).filter(|pair| pair[0] > 2.0 * pair[1]);
-        let widest = ranges.max_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
+        let ranges = lengths.windows(2).take(self.0.nrows() / 2).filter(|pair| pair[0] > 2.0 * pair[1]);
+        let span = |pair: &[f32]| if pair[1] > 0.0 { pair[0] / pair[1] } else { 0.0 };
+        let widest = ranges.max_by(|a, b| span(a).total_cmp(&span(b)));
         widest.map_or(lengths.first().copied().unwrap_or(0.0), |pair| pair[0].sqrt() * pair[1].sqrt())
     }
 

@@ -3,6 +3,7 @@
 //! Sizes are 1, primes, and one past a vector, a panel, a workgroup or a tile.
 
 mod breeding;
+mod bundles;
 mod case;
 mod decoding;
 mod perturbed;
@@ -217,7 +218,7 @@ fn long_loops_on_the_gpu_are_cut_into_dispatches_or_refused() {
     {
         let batch = neurula_tensor::Batch {
             slots: &[0],
-            positions: &[100_000],
+            positions: &[200_000],
             steps: 1,
             tuning: Default::default(),
         };

@@ -57,6 +57,22 @@ pub(crate) fn f8_e4m3(bits: u8) -> f64 {
     if bits < 128 { magnitude } else { -magnitude }
 }
 
+/// A sign, an exponent biased by half its range, and `MANTISSA` bits. The only NaN is where -0 would be.
+pub(crate) fn f8_fnuz<const MANTISSA: i32>(bits: u8) -> f64 {
+    let (exponent, mantissa) = (i32::from((bits & 127) >> MANTISSA), bits & ((1 << MANTISSA) - 1));
+    let digits = mantissa | u8::from(exponent > 0) << MANTISSA;
+    let magnitude = f64::from(digits) * 2f64.powi(exponent.max(1) - (64 >> MANTISSA) - MANTISSA);
+    match bits {
+        ..128 => magnitude,
+        128 => f64::NAN,
+        _ => -magnitude,
+    }
+}
+
+pub(crate) fn f8_e8m0(bits: u8) -> f64 {
+    if bits == 255 { f64::NAN } else { 2f64.powi(i32::from(bits) - 127) }
+}
+
 /// The upper half of an f16.
 pub(crate) fn f8_e5m2(bits: u8) -> f64 {
     f16::from_le_bytes([0, bits]).into()

@@ -3,14 +3,9 @@
 use std::fmt;
 
 use neurula_kernels::Sums;
-use neurula_tensor::{DType, Tensor};
 use serde::Serialize;
 
-use super::{
-    Distance, TensorDiff,
-    pair::{Pair, squared_gap},
-    rank,
-};
+use super::{Distance, TensorDiff, pair::Pair, rank, rounding};
 
 /// Something that explains a difference. It displays as a sentence.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -63,7 +58,7 @@ pub enum Finding {
         /// That number.
         factor: f64,
     },
-    /// Tensors have other dtypes, and differ by no more than that explains.
+    /// Tensors were converted, mostly to another dtype, and differ by no more than that explains.
     #[non_exhaustive]
     Rounded {
         /// Their names.
@@ -77,72 +72,28 @@ pub enum Finding {
     },
 }
 
-/// Generously, the relative L2 error of storing weights as `dtype`.
-fn rounding_error(dtype: DType) -> f64 {
-    match dtype {
-        _ if dtype.is_quantized() => (4.0 * 0.5f64.powf(dtype.bytes(256) as f64 / 32.0)).min(0.5),
-        DType::F8E5M2 => 0.125,
-        DType::F8E4M3 => 0.0625,
-        DType::BF16 => 0.5f64.powi(8),
-        DType::F16 => 0.5f64.powi(11),
-        // Rounding is a tenth of this, but the sums resolve no less.
-        DType::F32 | DType::F64 => 5e-7,
-        _ => 0.0,
-    }
-}
-
 impl TensorDiff {
-    fn rounding_error(&self) -> f64 {
-        rounding_error(self.dtypes[0]).hypot(rounding_error(self.dtypes[1]))
-    }
-
-    /// A fine-tune can be smaller than the bound on a block format's error. So the finer side is also quantised here,
-    /// in a sample, and the other side must be about as close to it as that copy.
-    pub(super) fn dtypes_explain(&self, pair: &Pair<'_>) -> bool {
-        /// Other encoders, and those that weigh by importance, have somewhat larger errors.
-        const SLACK: f64 = 1.3;
-        if self.dtypes[0] == self.dtypes[1]
-            || self.distance.changed == 0
-            || self.distance.size() > self.rounding_error()
-        {
-            return false;
-        }
-        let coarser = usize::from(rounding_error(self.dtypes[1]) > rounding_error(self.dtypes[0]));
-        let (dtype, [mut fine, mut coarse]) =
-            (self.dtypes[coarser], [1 - coarser, coarser].map(|side| pair.sample(side)));
-        fine.truncate(fine.len() / dtype.block_length() * dtype.block_length());
-        coarse.truncate(fine.len());
-        // The blocks of a transposed matrix ran the other way, and some formats have no encoder.
-        let copy = Tensor::encoded(&[fine.len()], dtype, &fine)
-            .ok()
-            .filter(|_| dtype.is_quantized() && pair.tensors[coarser].dtype() == dtype);
-        copy.is_none_or(|copy| {
-            let own_error = rounding_error(self.dtypes[1 - coarser]).powi(2) / 2.0
-                * squared_gap(&fine, &vec![0.0; fine.len()]);
-            squared_gap(&fine, &coarse) <= SLACK * SLACK * (squared_gap(&fine, &copy.to_vec()) + own_error)
-        })
-    }
-
     /// The factor that takes `a` closest to `b`, if that leaves only rounding, and little of the change.
     fn factor(&self) -> Option<f64> {
         let Sums { count, aa, bb, ab, gaps, .. } = self.sums;
         let left = gaps - (aa - ab) * ((aa - ab) / aa);
-        let is_rounding = left <= self.rounding_error().powi(2) * bb + 1e-14 * gaps;
+        let is_rounding = left <= rounding::error(self.dtypes).powi(2) * bb + 1e-14 * gaps;
         (count > 1 && is_rounding && left <= gaps / 16.0).then_some(ab / aa)
     }
 }
 
 pub fn of_tensor(diff: &TensorDiff, pair: &Pair<'_>) -> Vec<Finding> {
     let (TensorDiff { name, distance, sums, .. }, mut findings) = (diff, Vec::new());
-    if sums.skipped > 0 {
-        findings.push(Finding::NonFinite { tensor: name.clone(), counts: sums.non_finite });
+    let counts = [0, 1].map(|side| sums.non_finite[side] + pair.non_finite_beyond(side));
+    if counts != [0; 2] {
+        findings.push(Finding::NonFinite { tensor: name.clone(), counts });
     }
     if let [Some(&before), Some(&after)] = pair.tensors.map(|tensor| tensor.shape().first())
         && before != after
     {
         findings.push(Finding::Resized { tensor: name.clone(), rows: [before, after], distance: *distance });
     }
-    if sums.gaps == 0.0 || sums.skipped > 0 {
+    if sums.gaps == 0.0 || sums.skipped > 0 || diff.is_rounded {
         return findings;
     }
     let tensor = name.clone();
@@ -214,7 +165,7 @@ impl fmt::Display for Finding {
                 write!(f, "{tensor} is only rescaled, by {}", short(*factor, 6))
             }
             Self::Rounded { tensors } => {
-                write!(f, "{} within the rounding error of another dtype", several(tensors))
+                write!(f, "{} within the rounding error of a conversion", several(tensors))
             }
             Self::Frozen { tensors } => write!(f, "{} frozen", several(tensors)),
         }

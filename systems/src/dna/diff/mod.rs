@@ -7,6 +7,7 @@ mod pair;
 mod picture;
 mod rank;
 mod report;
+mod rounding;
 
 use std::collections::{HashMap, HashSet};
 
@@ -182,7 +183,7 @@ impl Comparison {
     fn examine(&self, name: &str, tensors: [&Tensor; 2]) -> (TensorDiff, Vec<Finding>) {
         let pair = Pair::new(tensors);
         let (sums, (layer, kind)) = (pair.sums(), names::split(name));
-        let mut diff = TensorDiff {
+        let diff = TensorDiff {
             name: name.to_owned(),
             layer: layer.to_owned(),
             kind,
@@ -191,9 +192,8 @@ impl Comparison {
             distance: sums.into(),
             picture: (self.has_pictures && sums.changed > 0).then(|| Picture::of(&pair, &sums)),
             sums,
-            is_rounded: false,
+            is_rounded: rounding::explains(&pair, &sums.into()),
         };
-        diff.is_rounded = diff.dtypes_explain(&pair);
         let findings = findings::of_tensor(&diff, &pair);
         (diff, findings)
     }

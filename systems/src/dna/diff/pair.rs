@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use neurula_kernels::{Cpu, Run, Sums};
+use neurula_kernels::{Cpu, Leeway, Run, Sums};
 use neurula_tensor::Tensor;
 use rayon::prelude::*;
 
@@ -48,6 +48,18 @@ impl<'a> Pair<'a> {
             |part: usize| Cpu::detect().compare(self.runs(part * PART), PART.min(self.len() - part * PART));
         let parts: Vec<_> = (0..self.len().div_ceil(PART)).into_par_iter().map(part).collect();
         parts.into_iter().fold(Sums::default(), Sums::merge)
+    }
+
+    pub fn is_within(&self, leeway: Leeway) -> bool {
+        let is_within = |part: usize| {
+            Cpu::detect().is_within(self.runs(part * PART), PART.min(self.len() - part * PART), leeway)
+        };
+        (0..self.len().div_ceil(PART)).into_par_iter().all(is_within)
+    }
+
+    /// The NaN and infinities in the rows that only this side has.
+    pub fn non_finite_beyond(&self, side: usize) -> usize {
+        Cpu::detect().compare([self.runs(self.len())[side]; 2], self.tensors[side].len() - self.len()).skipped
     }
 
     /// The same [`sample`] of either side.

@@ -21,6 +21,8 @@ const ENERGY: f64 = 0.5;
 const LEAST_CHANGED: f64 = 0.1;
 /// The fewest rows and columns among which a gap is unlikely to be chance.
 const LEAST_SIDE: usize = 16;
+/// The rows of a sample. It shows ranks of up to three quarters of them.
+const LEAST_SAMPLED: usize = 88;
 const MOST_SAMPLED: usize = 384;
 /// Products in f32 cannot tell smaller shares of the largest squared singular value apart.
 const RESOLUTION: f64 = 1e-6;
@@ -92,17 +94,20 @@ struct Change<'a> {
 }
 
 impl Change<'_> {
-    /// Evenly spaced rows, and a run of columns from the middle. Its spectrum costs less than reading the matrix.
+    /// Evenly spaced rows and runs of columns, since one part of a fused matrix may have changed alone. Its spectrum costs
+    /// less than reading the matrix.
     fn sample(&self) -> Array2<f32> {
-        let wanted = (1.1 * (self.pair.len() as f64).cbrt()).max(64.0) as usize;
-        let (height, block) =
-            (wanted.min(MOST_SAMPLED).min(self.rows).min(self.columns), self.pair.block_length());
-        let width = (3 * height).next_multiple_of(block).min(self.columns);
-        let (mut sample, first) =
-            (Array2::zeros((height, width)), (self.columns - width) / 2 / block * block);
-        for (index, mut row) in sample.rows_mut().into_iter().enumerate() {
-            let start = index * self.rows / height * self.columns + first;
-            self.pair.differences(start, self.scale, row.as_slice_mut().expect("a new array is contiguous"));
+        const RUNS: usize = 4;
+        let wanted = ((1.1 * (self.pair.len() as f64).cbrt()) as usize).clamp(LEAST_SAMPLED, MOST_SAMPLED);
+        let (height, block) = (wanted.min(self.rows).min(self.columns), self.pair.block_length());
+        let length = (3 * height).div_ceil(RUNS).next_multiple_of(block).min(self.columns);
+        let runs = (self.columns / length).min(RUNS);
+        let mut sample = Array2::zeros((height, runs * length));
+        let values = sample.as_slice_mut().expect("a new array is contiguous");
+        for (index, values) in values.chunks_mut(length).enumerate() {
+            let (row, column) =
+                (index / runs * self.rows / height, index % runs * self.columns / runs / block * block);
+            self.pair.differences(row * self.columns + column, self.scale, values);
         }
         sample
     }

@@ -33,10 +33,13 @@ impl From<Sums> for Distance {
     fn from(sums: Sums) -> Self {
         let (a, b) = (sums.aa.sqrt(), sums.bb.sqrt());
         let (cosine, relative_l2) = match (a == 0.0, b == 0.0) {
-            (true, true) => (1.0, Some(0.0)),
+            // The squares of tiny values in f64 are zero too.
+            (true, true) => (1.0, (sums.largest_gap == 0.0).then_some(0.0)),
             (true, false) => (0.0, None),
             (false, true) => (0.0, Some(1.0)),
-            (false, false) => ((sums.ab / a / b).clamp(-1.0, 1.0), Some(sums.gaps.sqrt() / a)),
+            (false, false) => {
+                ((sums.ab / a / b).clamp(-1.0, 1.0), Some(sums.gaps.sqrt().max(sums.largest_gap) / a))
+            }
         };
         let Sums { count: parameters, largest_gap: max_abs, changed, skipped: non_finite, .. } = sums;
         Self {
@@ -153,7 +156,7 @@ impl Report {
         self.is_matched() && self.tensors.iter().all(|tensor| tensor.distance.size() <= tolerance)
     }
 
-    /// Whether every tensor has a match, and the dtypes alone explain what differs.
+    /// Whether every tensor has a match, and rounding alone explains what differs.
     pub fn is_rounding(&self) -> bool {
         self.is_matched()
             && self.tensors.iter().all(|tensor| tensor.distance.changed == 0 || tensor.is_rounded)

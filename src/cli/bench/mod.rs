@@ -1,21 +1,22 @@
 //! `neurula bench`
 
-use std::{io::Write, path::PathBuf, time::Instant};
+mod timing;
+
+use std::{io::Write, path::PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use neurula::{
-    DType, Hardware, Result,
-    workloads::{DECODE_TOKENS, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Setting, Shape, Swarm, Task},
+    Backend, DType, Hardware, Result,
+    workloads::{
+        DECODE_TOKENS, Limit, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Roofline, Setting, Shape, Swarm,
+        Task,
+    },
 };
 use neurula_tensor::ensure;
 use serde_json::Value;
 
+use self::timing::{Record, Times};
 use crate::{Compute, convert, devices, print_json, profile};
-
-/// A cold GPU runs at less than half its speed.
-const WARM_UP_SECONDS: f64 = 1.0;
-/// Calls are timed in groups of about this length, which amortises the wait for a GPU.
-const SAMPLE_SECONDS: f64 = 0.02;
 
 /// Time a workload, and check its result against plain f64 loops
 #[derive(clap::Args)]
@@ -42,6 +43,9 @@ pub struct Bench {
     /// The rows of a `projection` [default: 1]
     #[arg(long, value_name = "M")]
     rows: Option<usize>,
+    /// The side of the matrices of `matmul` [default: 1024]
+    #[arg(long, value_name = "N")]
+    size: Option<usize>,
     /// The layers of a `decoder` [default: 1]
     #[arg(long, value_name = "N")]
     layers: Option<usize>,
@@ -92,6 +96,8 @@ enum Name {
     Linear,
     /// A causal attention layer over a batch of sequences
     Attention,
+    /// A·Bᵀ for two square matrices
+    Matmul,
     /// Some rows of width 2560 times a matrix with 10240 outputs
     Projection,
     /// Products and feed-forward blocks of that size, one line each
@@ -110,6 +116,8 @@ enum Name {
     Diff,
     /// The distances between all the genomes of a swarm
     Distances,
+    /// The read bandwidth and the peak arithmetic rate, which make the roofline
+    Limits,
 }
 
 fn profile_parser() -> impl TypedValueParser<Value = Profile> {
@@ -123,9 +131,11 @@ impl Bench {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         self.check_flags()?;
         let hardware = self.compute.hardware()?;
-        self.tasks()
-            .into_iter()
-            .try_for_each(|(task, key, size)| self.measure(&task, &hardware, (key, size), out))?;
+        let mut roofline = None;
+        for (task, key, size) in self.tasks() {
+            let record = self.measure(&task, &hardware, (key, size), &mut roofline)?;
+            if self.json { print_json(out, &record.json())? } else { write!(out, "{record}")? }
+        }
         self.trace.as_ref().map_or(Ok(()), |path| profile::report(&hardware.profiler().take()?, path))
     }
 
@@ -147,6 +157,7 @@ impl Bench {
             ("--shape", self.shape.is_some(), (&[Swarm], "`swarm`")),
             ("--profile", self.profile.is_some(), (&[Mamba, Linear, Attention], "a single layer")),
             ("--rows", self.rows.is_some(), (&[Projection], "`projection`")),
+            ("--size", self.size.is_some(), (&[Matmul], "`matmul`")),
             ("--layers", self.layers.is_some(), (&[Decoder], "`decoder`")),
             (
                 "--model",
@@ -158,11 +169,11 @@ impl Bench {
         for (flag, is_given, (workloads, name)) in flags {
             ensure!(!is_given || workloads.contains(&self.workload), Invalid, "{flag} is for {name}");
         }
-        let is_fixed = [Decoder, Diff, Distances].contains(&self.workload);
+        let is_fixed = [Decoder, Diff, Distances, Limits].contains(&self.workload);
         ensure!(
             !is_fixed || self.dtype.is_none(),
             Invalid,
-            "`decoder`, `diff` and `distances` have dtypes of their own"
+            "`decoder`, `diff`, `distances` and `limits` have dtypes of their own"
         );
         Ok(())
     }
@@ -171,7 +182,8 @@ impl Bench {
     fn tasks(&self) -> Vec<(Task, &'static str, Value)> {
         let usual = if self.workload == Name::Perturbed { 16 } else { 1024 };
         let (agents, profile) = (self.agents.unwrap_or(usual), self.profile.unwrap_or(PROFILES[2]));
-        let (rows, layers) = (self.rows.unwrap_or(1), self.layers.unwrap_or(1));
+        let (rows, layers, size) =
+            (self.rows.unwrap_or(1), self.layers.unwrap_or(1), self.size.unwrap_or(1024));
         let (churn, dead) = (self.churn.unwrap_or(0.0), self.dead.unwrap_or(0.0));
         let swarm = |shape| {
             let swarm = Swarm { shape, agents, churn, dead, think_every: self.think_every.unwrap_or(1) };
@@ -184,6 +196,7 @@ impl Bench {
             Name::Mamba => layer(Task::Mamba(profile)),
             Name::Linear => layer(Task::Linear(profile)),
             Name::Attention => layer(Task::Attention(profile)),
+            Name::Matmul => (Task::Matmul(size), "size", size.into()),
             Name::Projection => (Task::Projection(rows), "rows", rows.into()),
             Name::Decoder => (Task::Decoder(layers), "layers", layers.into()),
             Name::Prefill => (Task::Prefill(self.model.clone()), "tokens", PREFILL_TOKENS.into()),
@@ -192,6 +205,10 @@ impl Bench {
             Name::Perturbed => (Task::Perturbed(agents, self.model.clone()), "agents", agents.into()),
             Name::Diff => (Task::Diff, "checkpoints", 2.into()),
             Name::Distances => (Task::Distances(agents), "agents", agents.into()),
+            Name::Limits => {
+                let limits = [(Limit::Reading, "reading"), (Limit::Arithmetic, "arithmetic")];
+                return limits.map(|(limit, name)| (Task::Limit(limit), "limit", name.into())).into();
+            }
             Name::Operators => {
                 let is_wanted =
                     |name: &str| self.only.is_empty() || self.only.iter().any(|only| only == name);
@@ -203,88 +220,50 @@ impl Bench {
         }]
     }
 
+    /// `roofline` is measured for the first task, once that has warmed the device up.
     fn measure(
         &self,
         task: &Task,
         hardware: &Hardware,
-        (key, size): (&str, Value),
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        let resident = self.resident;
-        let setting = Setting {
+        size: (&'static str, Value),
+        roofline: &mut Option<(Backend, Roofline)>,
+    ) -> Result<Record> {
+        let mut setting = Setting {
             hardware: hardware.clone(),
             config: self.compute.config(),
             dtype: self.dtype.unwrap_or_default(),
-            resident,
+            resident: self.resident,
             queued: self.queued,
             late: self.late,
         };
-        let mut workload = task.prepare(setting)?;
-
-        let (most_calls, iters) = match (self.churn, key) {
+        let mut workload = task.prepare(setting.clone())?;
+        let (most_calls, iters) = match (self.churn, size.0) {
             (Some(_), _) => (1, 500),
             (None, "tokens") => (1, 5),
             _ if self.workload == Name::Perturbed => (200, 9),
             _ => (200, 25),
         };
-        let (start, mut calls) = (Instant::now(), 1);
-        while start.elapsed().as_secs_f64() < WARM_UP_SECONDS {
-            calls = ((SAMPLE_SECONDS / workload.time(calls)?) as u64).clamp(1, most_calls);
-        }
-        workload.baseline().map(|baseline| baseline.time(calls)).transpose()?;
-        let (mut samples, mut ratios) = (Vec::new(), Vec::new());
-        for _ in 0..self.iters.unwrap_or(iters) {
-            let seconds = workload.time(calls)?;
-            samples.push(seconds);
-            ratios.extend(
-                workload
-                    .baseline()
-                    .map(|baseline| baseline.time(calls))
-                    .transpose()?
-                    .map(|other| other / seconds),
-            );
-        }
-        samples.sort_by(f64::total_cmp);
-        ratios.sort_by(f64::total_cmp);
-        let ratio = ratios.get(ratios.len() / 2);
-        let percentile = |percent: usize| samples[(samples.len() * percent / 100).min(samples.len() - 1)];
-        let [least, median, p99, most] = [0, 50, 99, 100].map(percentile);
+        let times = Times::of(&mut *workload, most_calls, self.iters.unwrap_or(iters))?;
         if self.trace.is_some() {
             hardware.profiler().start();
             workload.time(1)?;
             hardware.profiler().stop();
         }
-        let error = (!self.no_validate).then(|| workload.validate()).transpose()?;
-
-        let (parameters, dtype) = workload.weights();
-        let (backend, name) = (workload.backend(), serde_json::json!(self.workload));
-        let device = devices::name(hardware, backend);
-        if self.json {
-            let mut record = serde_json::json!({
-                "workload": name, key: size,
-                "backend": backend.to_string(), "device": device, "dtype": dtype, "resident": resident,
-                "seconds": median, "min_seconds": least, "p99_seconds": p99, "max_seconds": most,
-                "parameters": parameters, "relative_error": error,
-            });
-            ratio.into_iter().for_each(|&ratio| record["relative_throughput"] = ratio.into());
-            return print_json(out, &record);
+        let (backend, load) = (workload.backend(), workload.load());
+        if self.workload != Name::Limits && roofline.is_none_or(|(measured, _)| measured != backend) {
+            setting.config.backend = backend;
+            *roofline = Some((backend, Roofline::measure(&setting)?));
         }
-        let rate = size
-            .as_f64()
-            .filter(|_| key == "tokens")
-            .map(|tokens| format!("{:.1} tokens/s, ", tokens / median))
-            .or(ratio.map(|ratio| format!("{ratio:.3} of the unperturbed throughput, ")));
-        let (size, rate) =
-            (size.as_str().map_or(format!("{size} {key}"), String::from), rate.unwrap_or_default());
-        let checked = error.map_or("not validated".to_owned(), |error| format!("relative error {error:.1e}"));
-        writeln!(out, "{} ({size}, {dtype}) on {device}", name.as_str().unwrap_or_default())?;
-        Ok(writeln!(
-            out,
-            "{rate}{:.4} ms a call (from {:.4} to {:.4}, 99% within {:.4}), {checked}",
-            median * 1e3,
-            least * 1e3,
-            most * 1e3,
-            p99 * 1e3
-        )?)
+        Ok(Record {
+            workload: serde_json::json!(self.workload),
+            size,
+            backend,
+            device: devices::name(hardware, backend),
+            resident: self.resident,
+            place: roofline.map(|(_, roofline)| roofline.place(&load, times.median())),
+            times,
+            load,
+            error: (!self.no_validate).then(|| workload.validate()).transpose()?,
+        })
     }
 }

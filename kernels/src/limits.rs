@@ -1,0 +1,68 @@
+//! Work that takes the processor to its limits: reading memory, and multiplying in registers.
+
+use fearless_simd::{Level, dispatch, prelude::*};
+use neurula_tensor::{Exercise, Limit, Result};
+use rayon::prelude::*;
+
+use crate::{
+    aligned::Aligned,
+    vector::{LANES, Vector, splat},
+};
+
+/// Far more than the last cache holds.
+const NUMBERS: usize = 128 << 20;
+const PART: usize = 1 << 18;
+/// Places that a thread reads from in turn, which keeps more requests under way than one does.
+const STREAMS: usize = 4;
+/// Independent sums, which fill the pipelines and fit AVX2's registers, and the turns of each.
+const CHAINS: usize = 6;
+const TURNS: usize = 1 << 22;
+
+pub fn exercise(level: Level, limit: Limit) -> Result<Exercise> {
+    if limit == Limit::Arithmetic {
+        let threads = rayon::current_num_threads();
+        let run =
+            move || Ok((0..threads).into_par_iter().map(|_| dispatch!(level, simd => count(simd))).sum());
+        let steps = (threads * CHAINS * LANES * TURNS) as f64;
+        return Ok(Exercise { amount: 2.0 * steps, expected: steps, run: Box::new(run) });
+    }
+    let mut memory = Aligned::zeroed(NUMBERS)?;
+    memory.prefer_huge_pages();
+    memory.values_mut().par_chunks_mut(PART).for_each(|part| part.fill(1.0));
+    let run = move || {
+        Ok(memory.values()[..NUMBERS]
+            .par_chunks(PART)
+            .map(|part| dispatch!(level, simd => sum(simd, part)))
+            .sum())
+    };
+    Ok(Exercise { amount: 4.0 * NUMBERS as f64, expected: NUMBERS as f64, run: Box::new(run) })
+}
+
+#[inline(always)]
+fn sum<S: Simd>(simd: S, values: &[f32]) -> f64 {
+    let (vectors, mut sums) = (values.as_chunks::<LANES>().0, [splat(simd, 0.0); STREAMS]);
+    for index in 0..PART / LANES / STREAMS {
+        for (stream, sum) in sums.iter_mut().enumerate() {
+            *sum += Vector::load_array_ref(simd, &vectors[stream * (PART / LANES / STREAMS) + index]);
+        }
+    }
+    total(sums)
+}
+
+/// Counts the turns of each lane by multiply-adds.
+#[inline(always)]
+fn count<S: Simd>(simd: S) -> f64 {
+    let (one, mut sums) =
+        (splat(simd, std::hint::black_box(1.0)), std::hint::black_box([splat(simd, 0.0); CHAINS]));
+    for _ in 0..TURNS {
+        for sum in &mut sums {
+            *sum = sum.mul_add(one, one);
+        }
+    }
+    total(sums)
+}
+
+#[inline(always)]
+fn total<S: Simd, const N: usize>(sums: [Vector<S>; N]) -> f64 {
+    sums.iter().flat_map(|sum| sum.to_array()).map(f64::from).sum()
+}

@@ -1,0 +1,63 @@
+//! The steps that share a dispatch on the GPU when one or two agents take a single step.
+#![cfg(feature = "gpu")]
+
+use neurula_kernels::Cpu;
+use neurula_shaders::Gpu;
+use neurula_tensor::{Activation, DType, InputKind, Norm, Result, Rotation, Scoring, Source, Value};
+
+use crate::case::*;
+
+fn projection(b: &mut Builder, x: Value, outputs: usize, has_bias: bool) -> Result<Value> {
+    let (weight, bias) = (b.parameter(&[outputs, x.width()]), has_bias.then(|| b.parameter(&[outputs])));
+    b.graph.linear(x, weight, bias)
+}
+
+fn norm(b: &mut Builder, x: Value) -> Result<Value> {
+    let (weight, bias) = (b.parameter(&[x.width()]), b.parameter(&[x.width()]));
+    b.graph.norm(x, Norm::layer(0.01).weight(weight).bias(bias))
+}
+
+/// Its window wraps round within the ticks. Its heads are as wide as it is, so that buffers invite reuse.
+fn decoder(width: usize, dtype: DType, agents: usize) -> Case {
+    let case = Case::new(InputKind::Features(width), dtype, |b, x| {
+        let (normal, rotation) = (norm(b, x)?, Rotation::new(&[1.0, 0.1, 0.01]).head(width / 2));
+        let q = projection(b, normal, width, true)?;
+        b.dtype = DType::F16;
+        let k = projection(b, normal, width / 2, false)?;
+        b.dtype = dtype;
+        let v = projection(b, normal, width / 2, true)?;
+        let parts = [b.graph.rope(q, &rotation)?, b.graph.rope(k, &rotation)?, v];
+        let mixed = b.graph.attention(parts, Scoring::new(width / 2).scale(0.01).window(4))?;
+        let attended = projection(b, mixed, width, true)?;
+        let x = b.graph.add(x, attended)?;
+        let (normal, pair) = (norm(b, x)?, [0; 2].map(|_| b.parameter(&[width, width])));
+        let hidden = b.graph.gated(normal, pair, Activation::Silu)?;
+        let fed = projection(b, hidden, width, false)?;
+        b.graph.add(fed, x)
+    });
+    Case { agents, ticks: vec![1, 1, 2, 1, 1], ..case }
+}
+
+fn check(case: Case) {
+    case.check_sources(&BACKENDS[Cpu::instruction_sets().len()..], &[Source::Shared]);
+}
+
+#[test]
+fn a_decoder_layer_matches_between_ticks_that_are_not_bundled() {
+    check(decoder(134, DType::F32, 2));
+    let Ok(gpu) = Gpu::open() else { return };
+    decoder(64, DType::Q4_0, 1).check_on(&[("unrolled GPU".into(), Box::new(gpu.with_unrolling()))]);
+}
+
+#[test]
+fn an_intermediate_that_is_needed_later_is_still_stored() {
+    let case = Case::numbers(20, |b, x| {
+        let (normal, turned) = (norm(b, x)?, b.graph.rope(x, &Rotation::new(&[1.0, 0.1]))?);
+        let mixed = b.graph.attention([turned, x, x], Scoring::new(4))?;
+        let other = norm(b, mixed)?;
+        let y = projection(b, other, 20, false)?;
+        let sum = b.graph.add(y, normal)?;
+        b.graph.concat(&[sum, y, other, turned])
+    });
+    check(Case { agents: 1, ticks: vec![1, 1], ..case });
+}
