@@ -1,7 +1,8 @@
 //! `x·W` for a matrix whose rows are its inputs: each row of it is scaled and added to the output.
 //!
 //! The matrix is read as it lies, so a row that meets only zeros is never touched. A few rows at a time are
-//! decoded to `f32`, and pass over a block of outputs that stays in registers.
+//! decoded to `f32`, and pass over a block of outputs that stays in registers. A single output row takes quantised ones
+//! with no buffer between.
 
 use std::ops::Range;
 
@@ -12,7 +13,8 @@ use crate::{
     product::BLOCK_ROWS,
     quantized::{format, with_format},
     tile::Tile,
-    vector::{Element, Half, LANES, LINE, Vector, load, prefetch, splat, store, with_element},
+    unpack::unpack,
+    vector::{Element, LANES, Vector, load, prefetch, splat, store, with_element},
     window::{Rows, Window},
 };
 
@@ -22,6 +24,9 @@ const BUFFER: usize = 4096;
 pub const NARROW: usize = 256;
 /// The same for few rows, where long reads from memory matter more.
 pub const WIDE: usize = 4 * NARROW;
+
+/// The inputs whose zeros are sorted out at a time.
+const INPUTS: usize = 2048;
 
 /// A row-major matrix.
 #[derive(Clone, Copy)]
@@ -89,32 +94,92 @@ fn accumulate(
     skips_zeros: bool,
     output: &mut Window<'_>,
 ) {
+    let mut live = [0; INPUTS];
+    for first in (0..x.width).step_by(INPUTS) {
+        let mut count = 0;
+        // A branch on each input would often be guessed wrong.
+        for k in first..x.width.min(first + INPUTS) {
+            live[count] = k as u32;
+            count += usize::from(
+                (0..output.height()).fold(!skips_zeros, |is_live, row| is_live | (x.row(row)[k] != 0.0)),
+            );
+        }
+        if output.height() == 1 && matrix.dtype.is_quantized() {
+            with_format!(matrix.dtype, F => dispatch!(level, simd => {
+                add_blocks::<_, F>(simd, x.row(0), &live[..count], matrix, columns.clone(), output.row(0));
+            }));
+        } else {
+            add_decoded(level, x, &live[..count], matrix, columns.clone(), output);
+        }
+    }
+}
+
+/// Gives the same bits as [`add_decoded`].
+#[inline(always)]
+fn add_blocks<S: Simd, const F: usize>(
+    simd: S,
+    x: &[f32],
+    live: &[u32],
+    matrix: Plain<'_>,
+    columns: Range<usize>,
+    y: &mut [f32],
+) {
+    /// The rows that pass over the outputs together.
+    const ROWS: usize = 8;
+    let format = const { format(F) };
+    let [pitch, start, length] =
+        [matrix.columns, columns.start, columns.len()].map(|count| count / format.length * format.size);
+    let segment = |k: u32| &matrix.bytes[k as usize * pitch + start..][..length];
+    for (index, picked) in live.chunks(ROWS).enumerate() {
+        let mut rows = [(&[][..], 0.0, std::ptr::null()); ROWS];
+        for (row, &k) in picked.iter().enumerate() {
+            rows[row] = (
+                segment(k),
+                x[k as usize],
+                segment(*live.get((index + 1) * ROWS + row).unwrap_or(&k)).as_ptr(),
+            );
+        }
+        for (block, y) in y.chunks_exact_mut(format.length).enumerate() {
+            for (pair, y) in y.as_chunks_mut::<{ 2 * RUN }>().0.iter_mut().enumerate() {
+                let mut sums = [load(simd, y, 0), load(simd, y, RUN)];
+                for &(bytes, x, next) in &rows[..picked.len()] {
+                    prefetch(
+                        next.wrapping_add(block * format.size + pair * format.size * 2 * RUN / format.length),
+                    );
+                    let block = &bytes[block * format.size..][..format.size];
+                    sums[0] = unpack::<S, F>(simd, block, 2 * pair).mul_add(x, sums[0]);
+                    sums[1] = unpack::<S, F>(simd, block, 2 * pair + 1).mul_add(x, sums[1]);
+                }
+                store(sums[0], y, 0);
+                store(sums[1], y, RUN);
+            }
+        }
+    }
+}
+
+fn add_decoded(
+    level: Level,
+    x: Rows<'_>,
+    live: &[u32],
+    matrix: Plain<'_>,
+    columns: Range<usize>,
+    output: &mut Window<'_>,
+) {
     let (height, dtype) = (output.height(), matrix.dtype);
     let span = if height > 2 * BLOCK_ROWS { NARROW } else { WIDE };
-    let (mut buffer, mut picked) = ([0.0; BUFFER], [0; BUFFER / NARROW]);
+    let mut buffer = [0.0; BUFFER];
     for first in columns.clone().step_by(span) {
         let count = span.min(columns.end - first);
         let segment =
-            |k: usize| &matrix.bytes[dtype.bytes(k * matrix.columns + first)..][..dtype.bytes(count)];
-        let live = (0..x.width).filter(|&k| !skips_zeros || (0..height).any(|row| x.row(row)[k] != 0.0));
-        let mut ahead = live.clone().skip((4096 / dtype.bytes(count)).clamp(1, 8));
-        let mut live = live.peekable();
-        while live.peek().is_some() {
-            let mut taken = 0;
-            for (values, k) in buffer.chunks_exact_mut(span).zip(&mut live) {
-                let next = ahead.next().map_or(&[][..], segment);
-                next.chunks(LINE).for_each(|line| prefetch(line.as_ptr()));
+            |k: u32| &matrix.bytes[dtype.bytes(k as usize * matrix.columns + first)..][..dtype.bytes(count)];
+        for (index, picked) in live.chunks(BUFFER / span).enumerate() {
+            let mut next = [std::ptr::null(); BUFFER / NARROW];
+            for (row, (values, &k)) in buffer.chunks_exact_mut(span).zip(picked).enumerate() {
                 decode(level, dtype, segment(k), &mut values[..count.next_multiple_of(LANES)]);
-                (picked[taken], taken) = (k, taken + 1);
+                next[row] = segment(*live.get((index + 1) * (BUFFER / span) + row).unwrap_or(&k)).as_ptr();
             }
-            let pass = Pass {
-                x,
-                picked: &picked[..taken],
-                buffer: &buffer,
-                span,
-                count,
-                target: first - columns.start,
-            };
+            let (pace, target) = (dtype.bytes(NARROW), first - columns.start);
+            let pass = Pass { x, picked, buffer: &buffer, next, pace, span, count, target };
             dispatch!(level, simd => for row in (0..height).step_by(BLOCK_ROWS) {
                 match height - row {
                     1 => pass.run::<_, 1>(simd, row, output),
@@ -148,14 +213,7 @@ fn decode_blocks<S: Simd, const F: usize>(simd: S, bytes: &[u8], values: &mut [f
     let format = const { format(F) };
     for (block, values) in bytes.chunks_exact(format.size).zip(values.chunks_exact_mut(format.length)) {
         for (run, values) in values.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
-            let (levels, scale, offset) = format.run(
-                block,
-                run,
-                #[inline(always)]
-                |bits| Half::widen(simd, bytemuck::cast_slice(&[bits; LANES]))[0],
-            );
-            let levels = Vector::from_fn(simd, |lane| f32::from(levels[lane]));
-            levels.mul_add(scale, offset).store_array(values);
+            unpack::<S, F>(simd, block, run).store_array(values);
         }
     }
 }
@@ -163,7 +221,10 @@ fn decode_blocks<S: Simd, const F: usize>(simd: S, bytes: &[u8], values: &mut [f
 /// Some decoded rows of the matrix, `span` apart in the buffer.
 struct Pass<'a> {
     x: Rows<'a>,
-    picked: &'a [usize],
+    picked: &'a [u32],
+    /// The rows that are fetched meanwhile, and their bytes for [`NARROW`] columns.
+    next: [*const u8; BUFFER / NARROW],
+    pace: usize,
     buffer: &'a [f32; BUFFER],
     span: usize,
     /// The columns, and the first of them in the output.
@@ -177,7 +238,7 @@ impl Pass<'_> {
     fn run<S: Simd, const ROWS: usize>(&self, simd: S, row: usize, output: &mut Window<'_>) {
         let mut factors = [[0.0; ROWS]; BUFFER / NARROW];
         for (factors, &k) in factors.iter_mut().zip(self.picked) {
-            (0..ROWS).for_each(|r| factors[r] = self.x.row(row + r)[k]);
+            (0..ROWS).for_each(|r| factors[r] = self.x.row(row + r)[k as usize]);
         }
         for column in (0..self.count).step_by(LANES) {
             let mut sums = [splat(simd, 0.0); ROWS];
@@ -185,6 +246,7 @@ impl Pass<'_> {
                 sums[r] = load(simd, output.row(row + r), self.target + column);
             }
             for (index, factors) in factors[..self.picked.len()].iter().enumerate() {
+                prefetch(self.next[index].wrapping_add(column * self.pace / NARROW));
                 let weights = load(simd, &self.buffer[index * self.span + column..][..LANES], 0);
                 for r in 0..ROWS {
                     sums[r] = weights.mul_add(factors[r], sums[r]);

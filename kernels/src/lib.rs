@@ -28,6 +28,7 @@ mod stage;
 mod store;
 mod stream;
 mod tile;
+mod unpack;
 mod vector;
 mod window;
 

@@ -14,16 +14,16 @@ const NUMBERS: usize = 128 << 20;
 const PART: usize = 1 << 18;
 /// Places that a thread reads from in turn, which keeps more requests under way than one does.
 const STREAMS: usize = 4;
-/// Independent sums, which fill the pipelines and fit AVX2's registers, and the turns of each.
-const CHAINS: usize = 6;
-const TURNS: usize = 1 << 22;
+/// The multiply-adds of whole vectors that each thread does.
+const STEPS: usize = 6 << 22;
 
 pub fn exercise(level: Level, limit: Limit) -> Result<Exercise> {
     if limit == Limit::Arithmetic {
         let threads = rayon::current_num_threads();
-        let run =
-            move || Ok((0..threads).into_par_iter().map(|_| dispatch!(level, simd => count(simd))).sum());
-        let steps = (threads * CHAINS * LANES * TURNS) as f64;
+        let run = move || {
+            Ok((0..threads).into_par_iter().map(|_| dispatch!(level, simd => count_in_chains(simd))).sum())
+        };
+        let steps = (threads * LANES * STEPS) as f64;
         return Ok(Exercise { amount: 2.0 * steps, expected: steps, run: Box::new(run) });
     }
     let mut memory = Aligned::zeroed(NUMBERS)?;
@@ -49,12 +49,18 @@ fn sum<S: Simd>(simd: S, values: &[f32]) -> f64 {
     total(sums)
 }
 
+/// With enough independent sums to fill the pipelines, and no more than fit the registers.
+#[inline(always)]
+fn count_in_chains<S: Simd>(simd: S) -> f64 {
+    if S::f32s::LEN == LANES { count::<S, 12>(simd) } else { count::<S, 6>(simd) }
+}
+
 /// Counts the turns of each lane by multiply-adds.
 #[inline(always)]
-fn count<S: Simd>(simd: S) -> f64 {
+fn count<S: Simd, const CHAINS: usize>(simd: S) -> f64 {
     let (one, mut sums) =
         (splat(simd, std::hint::black_box(1.0)), std::hint::black_box([splat(simd, 0.0); CHAINS]));
-    for _ in 0..TURNS {
+    for _ in 0..STEPS / CHAINS {
         for sum in &mut sums {
             *sum = sum.mul_add(one, one);
         }

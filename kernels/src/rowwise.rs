@@ -34,6 +34,7 @@ pub fn map(map: Map, tile: &Tile<'_>, output: &mut Window<'_>) {
                 Map::Clamp(low, high) => x.clamp(low, high),
                 Map::Whole if x.abs() < INTEGERS as f32 => x.trunc(),
                 Map::Whole => f32::NAN,
+                Map::Half => nearest_half(x),
             };
         }
     }
@@ -148,4 +149,12 @@ pub fn rope<S: Simd>(simd: S, rotation: &Rotation, tile: &Tile<'_>, output: &mut
             }
         }
     }
+}
+
+/// Counts in the steps that `f16` has around `x`.
+#[inline(always)]
+fn nearest_half(x: f32) -> f32 {
+    let step = (x.to_bits() & 0x7f80_0000).max(0x3880_0000) - (10 << 23);
+    let rounded = (x * f32::from_bits(0x7f00_0000 - step)).round_ties_even() * f32::from_bits(step);
+    if rounded.abs() > 65504.0 { rounded * f32::INFINITY } else { rounded }
 }

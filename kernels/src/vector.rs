@@ -143,6 +143,25 @@ fn zero_extend<S: Simd>(simd: S, bytes: &[u8]) -> u32x16<S> {
     simd.combine_u32x8(low, high)
 }
 
+/// The first sixteen bytes, one in each lane.
+#[inline(always)]
+pub fn spread_bytes<S: Simd>(simd: S, bytes: &[u8]) -> u32x16<S> {
+    let bytes = &bytes[..LANES];
+    #[cfg(target_arch = "x86_64")]
+    if let Some(_avx512) = simd.level().as_avx512() {
+        // SAFETY: the token proves AVX-512.
+        return unsafe { _mm512_cvtepu8_epi32(bytemuck::pod_read_unaligned(bytes)) }.simd_into(simd);
+    } else if let Some(_avx2) = simd.level().as_avx2() {
+        let [low, high]: [i64; 2] = bytemuck::pod_read_unaligned(bytes);
+        // SAFETY: the token proves AVX2.
+        let (low, high) = unsafe {
+            (_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(low)), _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(high)))
+        };
+        return simd.combine_u32x8(low.simd_into(simd), high.simd_into(simd));
+    }
+    u32x16::from_fn(simd, |lane| bytes[lane].into())
+}
+
 /// Evaluates `$body` with `$element` as the [`Element`] of a weight dtype.
 macro_rules! with_element {
     ($dtype:expr, $element:ident => $body:expr) => {

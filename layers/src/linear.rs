@@ -15,13 +15,21 @@ pub struct Linear {
     outputs: usize,
     bias: bool,
     activation: Activation,
+    #[serde(default)]
+    half_inputs: bool,
     weights: Weights,
 }
 
 impl Linear {
     /// A layer with this many outputs, a bias and no activation.
     pub fn new(outputs: usize) -> Self {
-        Self { outputs, bias: true, activation: Activation::Identity, weights: Weights::default() }
+        Self {
+            outputs,
+            bias: true,
+            activation: Activation::Identity,
+            half_inputs: false,
+            weights: Weights::default(),
+        }
     }
 
     /// Sets the function applied to each output.
@@ -32,6 +40,12 @@ impl Linear {
     /// Sets whether there is a bias.
     pub fn bias(self, bias: bool) -> Self {
         Self { bias, ..self }
+    }
+
+    /// Sets whether the inputs are first rounded to `f16`, on every backend. With shared `f16` weights, a GPU can then take
+    /// a large batch to its matrix units. Sums stay `f32`.
+    pub fn half_inputs(self, half_inputs: bool) -> Self {
+        Self { half_inputs, ..self }
     }
 
     /// Uses an earlier layer's tensor, such as `embedding.weight`, as `weight`. See [`Weights::tie`].
@@ -47,6 +61,7 @@ impl Layer for Linear {
     weights_field!();
 
     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
+        let input = if self.half_inputs { scope.to_half(input)? } else { input };
         let output = scope.projection("", input, self.outputs, self.bias)?;
         scope.activate(output, self.activation)
     }

@@ -8,7 +8,7 @@ use std::{
 use neurula_tensor::{Device, Error, Exercise, Limit, Program, Result, Source, Stage, ensure};
 use wgpu::{BufferBindingType, BufferUsages};
 
-use crate::{Dispatch, GpuStage, foreign::Hazards, readback::Readback, unroll::unrolled};
+use crate::{Dispatch, GpuStage, foreign::Hazards, readback::Readback, source::completed};
 
 /// The workgroups along one dimension of a dispatch that every device allows.
 pub const MOST_WORKGROUPS: usize = 65_535;
@@ -56,24 +56,34 @@ pub struct Gpu {
     /// About how many workgroups of a tiled product keep the device busy.
     pub(crate) breadth: usize,
     pub(crate) workgroup_bytes: usize,
+    /// Whether it can run `product_halves.wgsl`.
+    pub(crate) has_matrix_units: bool,
     pipeline_layout: wgpu::PipelineLayout,
     pipelines: Arc<Mutex<HashMap<String, wgpu::ComputePipeline>>>,
 }
 
 impl Gpu {
     /// Opens the best adapter with all its limits. That may be a software one.
+    #[allow(unsafe_code, reason = "wgpu has cooperative matrices only as an experimental feature")]
     pub fn open() -> Result<Self> {
         let missing = || Error::NoGpu("wgpu found no Vulkan, Metal or DirectX 12 adapter".into());
         let adapter = adapters().into_iter().next().ok_or_else(missing)?;
-        let descriptor = wgpu::DeviceDescriptor {
+        let mut descriptor = wgpu::DeviceDescriptor {
             required_limits: adapter.limits(),
             required_features: adapter.features()
                 & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY),
             ..Default::default()
         };
+        let has_matrix_units = has_matrix_units(&adapter);
+        if has_matrix_units {
+            descriptor.required_features |= MATRIX_FEATURES;
+            // SAFETY: the one experimental feature serves one shader of ours, with a shape that the adapter lists, in
+            // uniform control flow and on workgroup memory only.
+            descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        }
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
             .map_err(|error| Error::NoGpu(format!("{} did not open: {error}", adapter.get_info().name)))?;
-        Self::new(device, queue)
+        Ok(Self { has_matrix_units, ..Self::new(device, queue)? })
     }
 
     /// Uses a device that is already open. It needs no features, and only WebGPU's default limits.
@@ -110,6 +120,7 @@ impl Gpu {
             layouts,
             limit,
             fuses: true,
+            has_matrix_units: false,
             pipeline_layout,
             pipelines,
         })
@@ -285,13 +296,9 @@ impl Gpu {
                 force_loop_bounding: hazards.loops,
                 ..Default::default()
             };
-            let exchanged = if self.subgroup > 1 { "subgroupShuffleXor(value, gap)" } else { "value" };
-            let whole = format!(
-                "{}const SUBGROUP = {}u;\nfn exchanged(value: vec4f, gap: u32) -> vec4f {{ return {exchanged}; }}\n",
-                if self.unrolls { unrolled(source) } else { source.to_owned() },
-                self.subgroup
-            );
-            let descriptor = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(whole.into()) };
+            let whole = completed(source, self.subgroup, self.unrolls);
+            let descriptor =
+                wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(whole.into()) };
             // SAFETY: a user's part has the checks that its hazards call for. The rest is assembled from our own files.
             // Every loop there counts towards a bound below 2³¹. Every index comes from the program's checked shapes
             // and from the roster, for which the stage sizes or checks its buffers; those read from data, the ids of
@@ -323,6 +330,21 @@ impl Device for Gpu {
     fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>> {
         Ok(Box::new(self.checked(|| GpuStage::new(self.clone(), program, source))?))
     }
+}
+
+const MATRIX_FEATURES: wgpu::Features =
+    wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(wgpu::Features::SHADER_F16);
+
+fn has_matrix_units(adapter: &wgpu::Adapter) -> bool {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let (info, shapes) = (adapter.get_info(), adapter.cooperative_matrix_properties());
+    adapter.features().contains(MATRIX_FEATURES)
+        && info.device_type != wgpu::DeviceType::Cpu
+        && [info.subgroup_min_size, info.subgroup_max_size] == [32; 2]
+        && adapter.limits().max_compute_workgroup_storage_size >= 40 << 10
+        && shapes.iter().any(|shape| {
+            ([shape.m_size, shape.n_size, shape.k_size], shape.ab_type, shape.cr_type) == ([16; 3], F16, F32)
+        })
 }
 
 fn checked<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -3,8 +3,8 @@
 use std::f64::consts::TAU;
 
 use neurula_tensor::{
-    Arithmetic, Heads, INTEGERS, Map, Meeting, Operation, Perturbation, Program, Rearrangement, Rotation,
-    Step,
+    Activation, Arithmetic, DType, Heads, INTEGERS, Map, Meeting, Operation, Perturbation, Program,
+    Rearrangement, Rotation, Step,
 };
 
 use crate::{bundle, packing, source::function};
@@ -38,7 +38,14 @@ impl Kernel {
         let width = step.output.width;
         let lanes = |work: usize, most: usize| team.unwrap_or(work.next_power_of_two().min(most));
         let per_element = |text: &str| Self::spread(text, width, lanes(width, 64));
-        let defined = |element: &str| per_element(&[element, include_str!("wgsl/elementwise.wgsl")].concat());
+        let is_light =
+            matches!(step.operation, Operation::Activate(_) | Operation::Combine(_) | Operation::Map(_));
+        let each = if is_light && team.is_none() && width >= 512 { 4 } else { 1 };
+        let defined = |element: &str| {
+            Self::spread(element, width.div_ceil(each), lanes(width, 64))
+                .line(include_str!("wgsl/elementwise.wgsl"))
+                .repeating(each)
+        };
         let expression = |body: &str| defined(&format!("fn $element(at: At, i: u32) -> f32 {{ {body} }}\n"));
         let row_lanes = lanes(width.div_ceil(8), 256);
         let per_row = |text: &str| Self::new(text, row_lanes, 1).turns(32 + 3 * width.div_ceil(row_lanes));
@@ -155,13 +162,16 @@ impl Kernel {
     }
 
     /// The kernels of a step in a [`Bundle`](crate::bundle::Bundle), each for a whole workgroup.
-    pub fn bundled(program: &Program, step: &Step, breadth: usize) -> Vec<Self> {
+    pub fn bundled(program: &Program, step: &Step, breadth: usize, has_norm: bool) -> Vec<Self> {
         match step.operation {
             Operation::Attention { heads, .. } => {
                 Self::attention(heads, bundle::LANES).with_cache(step, bundle::LANES)
             }
             _ if step.operation.is_linear() => {
-                let span = if step.output.width >= 64 * breadth { 8 } else { 4 };
+                // Decoding blocks is more work, so more teams share it, unless each must repeat a norm.
+                let is_quantized = program.parameters[step.parameters[0].index()].dtype.is_quantized();
+                let span = (if step.output.width >= 64 * breadth { 4 } else { 2 })
+                    * if is_quantized && !has_norm { 1 } else { 2 };
                 vec![Self::linear(step, (span, bundle::LANES))]
             }
             _ => Self::for_step(program, step, Some(bundle::LANES)),
@@ -225,6 +235,8 @@ impl Kernel {
         step.operation.is_linear().then(|| {
             let (span, lanes) = Self::linear_team(step, None);
             let blocks = step.output.width.div_ceil(4).div_ceil(span);
+            // Where there are teams enough, smaller ones spend less on adding up their eight sums.
+            let lanes = if blocks >= 256 { lanes.min(128) } else { lanes };
             let sums = |matrix: &str| include_str!("wgsl/linear_rows_sum.wgsl").replace('#', matrix);
             let is_gated = matches!(step.operation, Operation::Gated(_));
             let (more, others) = if is_gated { (sums("1"), "$row_sums1(at, group, lane)") } else { (String::new(), "array<vec4f, 8>()") };
@@ -233,7 +245,7 @@ impl Kernel {
                 .line(&format!("fn $other_sums(at: array<At, 8>, group: u32, lane: u32) -> array<vec4f, 8> {{ return {others}; }}"))
                 .count("SPAN", span)
                 .joining(step)
-                .turns(24 * (step.inputs[0].width.div_ceil(lanes / span) + 32))
+                .turns(128 * step.inputs[0].width.div_ceil(lanes / span).div_ceil(span) + 768)
         })
     }
 
@@ -254,6 +266,19 @@ impl Kernel {
                 .constant("WIDE", is_large || is_gated)
                 .joining(step)
                 .turns(26 * step.inputs[0].width.div_ceil(16) + 64 + 16 * (1 + Perturbation::MOST_RANK))
+        })
+    }
+
+    /// The kernel for matrix units, if the step at `index` is a product of `f16` weights with inputs rounded to `f16`.
+    pub fn halves(program: &Program, index: usize) -> Option<Self> {
+        let step = Some(&program.steps[index]).filter(|step| step.operation == Operation::Linear)?;
+        let writer =
+            program.steps[..index].iter().rfind(|writer| writer.output.buffer == step.inputs[0].buffer)?;
+        let is_rounded =
+            (&writer.operation, writer.activation) == (&Operation::Map(Map::Half), Activation::Identity);
+        (is_rounded && program.parameters[step.parameters[0].index()].dtype == DType::F16).then(|| Self {
+            rows: 128,
+            ..Self::new(include_str!("wgsl/product_halves.wgsl"), 256, step.output.width.div_ceil(256))
         })
     }
 
@@ -380,6 +405,7 @@ fn mapping(map: Map) -> String {
     match map {
         Map::Scale(factor) => format!("return x * {factor:e}f;"),
         Map::Clamp(low, high) => format!("{}{}return x;", bound("<", low), bound(">", high)),
+        Map::Half => "return nearest_half(x);".to_owned(),
         Map::Whole => format!("return nan_unless(abs(x) < {INTEGERS}.0, trunc(x));"),
     }
 }

@@ -93,7 +93,12 @@ impl Pass {
                 Source::Own => [None, None, None],
                 Source::Perturbed => [Kernel::tiles(step, true), Kernel::tiles(step, false), None],
                 Source::Shared => {
-                    [Kernel::tiles(step, true), Kernel::tiles(step, false), Kernel::few_rows(step)]
+                    let halves = Kernel::halves(program, index).filter(|_| gpu.has_matrix_units);
+                    [
+                        halves.or_else(|| Kernel::tiles(step, true)),
+                        Kernel::tiles(step, false),
+                        Kernel::few_rows(step),
+                    ]
                 }
             };
             passes.extend(Kernel::for_step(program, step, None).iter().map(|kernel| {

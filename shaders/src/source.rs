@@ -8,6 +8,7 @@ use crate::{
     kernel::Kernel,
     operands::{Company, Operands, Route},
     packing::{self, Packing},
+    unroll::unrolled,
 };
 
 /// The threads in a workgroup of a fused shader.
@@ -22,6 +23,17 @@ const HELD: usize = 176;
 fn prelude(packing: &Packing, main: &str) -> String {
     let noise = if packing.source == Source::Perturbed { include_str!("wgsl/perturbation.wgsl") } else { "" };
     [include_str!("wgsl/common.wgsl"), include_str!("wgsl/math.wgsl"), noise, main].concat()
+}
+
+/// A shader's text with what depends on the device.
+pub fn completed(text: &str, subgroup: u32, unrolls: bool) -> String {
+    let extensions =
+        if text.contains("coop_mat") { "enable f16; enable wgpu_cooperative_matrix; " } else { "" };
+    let exchanged = if subgroup > 1 { "subgroupShuffleXor(value, gap)" } else { "value" };
+    format!(
+        "{extensions}{}const SUBGROUP = {subgroup}u;\nfn exchanged(value: vec4f, gap: u32) -> vec4f {{ return {exchanged}; }}\n",
+        if unrolls { unrolled(text) } else { text.to_owned() },
+    )
 }
 
 /// A shader, and how many workgroups it needs.
@@ -81,7 +93,11 @@ impl Shader {
         }
         let (mut blocks, mut turns) = (0, 0);
         for (index, step) in bundle.steps.clone().zip(&program.steps[bundle.steps.clone()]) {
-            for (part, kernel) in Kernel::bundled(program, step, breadth).iter().enumerate() {
+            for (part, kernel) in
+                Kernel::bundled(program, step, breadth, bundle.steps.start < bundle.body.start)
+                    .iter()
+                    .enumerate()
+            {
                 let (operands, prefix) = (
                     Operands { program, packing, step, company: Company::Bundled(&routes) },
                     prefix(index, part),
@@ -243,4 +259,32 @@ pub fn unit(dtype: DType) -> usize {
 fn weights_binding(binding: usize, dtype: DType) -> String {
     let words = unit(dtype) / 4;
     format!("@group(1) @binding({}) var<storage, read> weights{binding}: array<vec{words}u>;\n", binding + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use neurula_tensor::{Graph, Init, InputKind};
+    use wgpu::naga::{front::wgsl, valid};
+
+    use super::*;
+
+    /// No software adapter can run it.
+    #[test]
+    fn the_shader_for_matrix_units_is_valid_and_only_for_inputs_that_were_rounded() {
+        let (mut graph, x) = Graph::new(InputKind::Features(37)).unwrap();
+        let weight = graph.declare("weight", &[37, 37], DType::F16, Init::Constant(1.0)).unwrap();
+        let rounded = graph.to_half(x).unwrap();
+        let first = graph.linear(rounded, weight, None).unwrap();
+        let second = graph.linear(first, weight, None).unwrap();
+        let program = Program::compile(&graph, second, 1..graph.node_count());
+        assert!(Kernel::halves(&program, 2).is_none());
+
+        let (packing, kernel) =
+            (Packing::new(&program, Source::Shared, false, &[]), Kernel::halves(&program, 1).unwrap());
+        let text = completed(&Shader::single(&program, &packing, &program.steps[1], &kernel).text, 32, true);
+        let module = wgsl::parse_str(&text).unwrap_or_else(|error| panic!("{}", error.emit_to_string(&text)));
+        let validity = valid::Validator::new(valid::ValidationFlags::all(), valid::Capabilities::all())
+            .validate(&module);
+        validity.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&text)));
+    }
 }

@@ -186,11 +186,12 @@ impl Task {
     }
 }
 
-/// Each row of A is the input of an agent, and B is the weight that they share.
+/// Each row of A is the input of an agent, and B is the weight that they share. In f16, both are.
 fn matmul(size: usize, setting: Setting) -> Result<Workload> {
     ensure!((1..=16_384).contains(&size), Invalid, "the size must be from 1 to 16384, not {size}");
     let weight = random_matrix(0, [size; 2], setting.dtype)?;
-    let network = Network::builder(size).layer(Linear::new(size).bias(false));
+    let network =
+        Network::builder(size).layer(Linear::new(size).bias(false).half_inputs(setting.dtype == DType::F16));
     Workload::shared(network.build_from(Fill::From(&|_| Some(weight.clone())))?, size, 1, setting)
 }
 

@@ -1,7 +1,7 @@
 //! Single products and feed-forward blocks at the size of a model with a few billion parameters.
 
 use ndarray::Array2;
-use neurula_tensor::reference;
+use neurula_tensor::{Operation, reference};
 
 use super::{EIGHT_BIT_TOLERANCE, Load, Setting, TOLERANCE, Trial, random_matrix};
 use crate::{
@@ -159,6 +159,11 @@ impl Trial for Prepared {
     }
 
     fn load(&self) -> Load {
-        Load::of(self.compiled.program(), self.inputs.len(), self.inputs.len())
+        let (program, input) = (self.compiled.program(), &self.inputs[0]);
+        let load = Load::of(program, self.inputs.len(), self.inputs.len());
+        // `x·W` need not read the rows that meet a zero.
+        let skips = program.steps[0].operation == Operation::Product;
+        let share = input.iter().filter(|&&x| x != 0.0 || !skips).count() as f64 / input.len() as f64;
+        Load { bytes: share * load.bytes, flops: share * load.flops, ..load }
     }
 }

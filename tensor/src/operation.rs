@@ -191,6 +191,8 @@ pub enum Map {
     Clamp(f32, f32),
     /// Without its fraction, or NaN if its magnitude is [`INTEGERS`] or more.
     Whole,
+    /// Rounded to the nearest `f16`.
+    Half,
 }
 
 /// Where each element of an output comes from. All four lists have an entry for each dimension.

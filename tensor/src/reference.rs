@@ -201,6 +201,7 @@ impl Run<'_> {
                 Map::Clamp(low, high) => x[i].clamp(low.into(), high.into()),
                 Map::Whole if x[i].abs() < INTEGERS as f64 => x[i].trunc(),
                 Map::Whole => f64::NAN,
+                Map::Half => half::f16::from_f32(x[i] as f32).into(),
             }),
             Operation::Rearrange(ref rearrangement) => {
                 each(&|i| source(rearrangement, i).map_or(y.get(i).copied().unwrap_or(0.0), |from| x[from]))

@@ -1,8 +1,16 @@
-// An operation that is one expression, `$element`. A thread takes one element.
+// An operation that is one expression, `$element`. A thread takes one element or, in a wide row, a few.
 
 fn $run(at: At, lane: u32, block: u32) {
-    let i = block * $LANES + lane;
-    if i < $WIDTH {
-        $emit(at, i, $element(at, i));
+    let first = block * REPEATSu * $LANES + lane;
+    var values: array<f32, REPEATSu>;
+    for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
+        if $WIDTH % (REPEATSu * $LANES) == 0u || first + turn * $LANES < $WIDTH {
+            values[turn] = $element(at, first + turn * $LANES);
+        }
+    }
+    for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
+        if first + turn * $LANES < $WIDTH {
+            $emit(at, first + turn * $LANES, values[turn]);
+        }
     }
 }

@@ -7,7 +7,12 @@
 fn $run(at: At, lane: u32, block: u32) {
     let first = 4u * (block * $SPAN + lane % $SPAN);
     let sums = $sums(at, min(first, $WIDTH - 1u) / 4u, lane);
-    if lane < $SPAN {
+    if $LANES > 32u && $LANES >= 4u * $SPAN {
+        let i = lane / $SPAN;
+        if i < 4u && first + i < $WIDTH {
+            $emit(at, first + i, $joined(sums[0][i], sums[1][i]));
+        }
+    } else if lane < $SPAN {
         for (var i = 0u; i < 4u; i++) {
             if first + i < $WIDTH {
                 $emit(at, first + i, $joined(sums[0][i], sums[1][i]));

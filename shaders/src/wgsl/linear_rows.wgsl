@@ -1,6 +1,9 @@
 // x·Wᵀ with shared weights for eight rows at once, if there are too few for tiles to fill the device. Threads
 // divide the work as in `linear.wgsl`, and each weight that they load serves all the rows.
 
+// Each thread fetches one input of all the rows for its team.
+var<workgroup> staged_rows: array<mat2x4f, WORKGROUP>;
+
 fn $run(corner: At, lane: u32, block: u32) {
     let row = corner.row * $PARTS + corner.part;
     let first = 4u * (block * $SPAN + lane % $SPAN);

@@ -9,7 +9,7 @@ fn $sum#(at: At, group: u32, lane: u32) -> vec4f {
         sum = $base#(at, group);
     }
     // The loads of a batch are under way together.
-    const BATCH = select(2u, 8u, $TERMS# == 1u);
+    const BATCH = select(1u, 8u, $TERMS# == 1u);
     const WHOLE = TURNS / PARTS / BATCH * BATCH;
     for (var turn = 0u; turn < WHOLE; turn += BATCH) {
         for (var i = 0u; i < 8u; i++) { // UNROLL

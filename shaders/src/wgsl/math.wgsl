@@ -50,6 +50,13 @@ fn softplus(x: f32) -> f32 {
     return relu(x) + 2.0 * r * (1.0 + s * (1.0 / 3.0 + s * (1.0 / 5.0 + s * high)));
 }
 
+// A conversion may round either way, so this counts in the steps that f16 has around `x`.
+fn nearest_half(x: f32) -> f32 {
+    let step = max(bitcast<u32>(x) & 0x7f800000u, 0x38800000u) - (10u << 23u);
+    let rounded = round(x * bitcast<f32>(0x7f000000u - step)) * bitcast<f32>(step);
+    return select(rounded, rounded * 3e38, abs(rounded) > 65504.0);
+}
+
 // Adds `w` times each element of `x` to a column.
 fn plus_outer(sums: mat4x4f, x: vec4f, w: vec4f) -> mat4x4f {
     return mat4x4f(fma(x.xxxx, w, sums[0]), fma(x.yyyy, w, sums[1]), fma(x.zzzz, w, sums[2]), fma(x.wwww, w, sums[3]));

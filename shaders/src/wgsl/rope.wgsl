@@ -5,16 +5,14 @@
 
 fn $element(at: At, i: u32) -> f32 {
     let within = i % $HEAD;
-    if within >= 2u * $HALF {
-        return $input0(at, i);
-    }
     let pair = within % $HALF;
     let position = $position(at);
     let units = f32(position * bitcast<i32>($WHOLE[pair])) + f32(position) * $FRACTION[pair];
     let turns = units / 4294967296.0;
     let angle = (turns - round(turns)) * 6.28318531;
-    if within < $HALF {
-        return $AMPLITUDE * ($input0(at, i) * cos(angle) - $input0(at, i + $HALF) * sin(angle));
-    }
-    return $AMPLITUDE * ($input0(at, i) * cos(angle) + $input0(at, i - $HALF) * sin(angle));
+    // With no branch, the loads of several elements are under way together.
+    let own = $input0(at, i);
+    let other = $input0(at, i - within + pair + select(0u, $HALF, within < $HALF));
+    let turned = $AMPLITUDE * (own * cos(angle) + select(other, -other, within < $HALF) * sin(angle));
+    return select(own, turned, within < 2u * $HALF);
 }

@@ -37,6 +37,26 @@ fn broadcasts_scales_clamps_and_constant_matrices_match() {
     case.check();
 }
 
+/// The spreads reach subnormal halves, and nearly the largest.
+#[test]
+fn rounding_to_half_matches() {
+    for spread in [1e-6, 1e-4, 1.0, 65_000.0] {
+        Case { spread, ..Case::numbers(67, |b, x| b.graph.to_half(x)) }.check();
+    }
+}
+
+/// Where the GPU has matrix units, the first tick is large enough to take them.
+#[test]
+fn a_product_of_halves_matches() {
+    let case = Case::new(neurula_tensor::InputKind::Features(45), neurula_tensor::DType::F16, |b, x| {
+        let (rounded, weight, bias) =
+            (b.graph.to_half(x)?, b.parameter(&[11_011, 45]), b.parameter(&[11_011]));
+        b.graph.linear(rounded, weight, Some(bias))
+    });
+    let case = Case { agents: 1, ticks: vec![259], ..case };
+    case.check_sources(&BACKENDS[BACKENDS.len() - 1..], &[neurula_tensor::Source::Shared]);
+}
+
 #[test]
 fn computed_integers_select_rows() {
     let case = Case::numbers(5 * 7, |b, x| {

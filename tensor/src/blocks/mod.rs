@@ -203,9 +203,9 @@ impl Blocks {
         Self { length: LONGEST, group, group_scales: Some(scales), ..Self::short(size, codes, levels) }
     }
 
-    /// The codes of run `run` of a block, as levels, and the scale and the offset that they share.
+    /// The scale and the offset that the elements of run `run` of a block share.
     #[inline(always)]
-    pub fn run(&self, block: &[u8], run: usize, half: impl Fn(u16) -> f32) -> ([i8; RUN], f32, f32) {
+    pub fn line(&self, block: &[u8], run: usize, half: impl Fn(u16) -> f32) -> (f32, f32) {
         let (group, half) = (if self.group == RUN { run } else { run / 2 }, |byte: usize| {
             half(u16::from_le_bytes([block[byte], block[byte + 1]]))
         });
@@ -218,9 +218,7 @@ impl Blocks {
             (Some(byte), None) => half(byte),
             (Some(byte), Some(field)) => -half(byte) * f32::from(field.read(block, group)),
         };
-        let (codes, mut levels) = (self.codes.read_run(block, RUN * run), [0; RUN]);
-        (0..RUN).for_each(|index| levels[index] = self.levels.of(codes[index]));
-        (levels, scale, offset)
+        (scale, offset)
     }
 
     /// Decodes whole blocks. Each value is exact in `f32`.
@@ -228,9 +226,9 @@ impl Blocks {
     pub fn decode<T: From<f32>>(&self, bytes: &[u8], values: &mut [T]) {
         for (block, values) in bytes.chunks_exact(self.size).zip(values.chunks_exact_mut(self.length)) {
             for (run, values) in values.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
-                let (levels, scale, offset) = self.run(block, run, |bits| f16::from_bits(bits).to_f32());
-                for (value, level) in values.iter_mut().zip(levels) {
-                    *value = (scale * f32::from(level) + offset).into();
+                let (scale, offset) = self.line(block, run, |bits| f16::from_bits(bits).to_f32());
+                for (value, code) in values.iter_mut().zip(self.codes.read_run(block, RUN * run)) {
+                    *value = (scale * f32::from(self.levels.of(code)) + offset).into();
                 }
             }
         }

@@ -41,6 +41,12 @@ impl Graph {
         self.apply(Addition::new(Operation::Map(Map::Clamp(low, high)), &[x]), x.shape())
     }
 
+    /// Each element rounded to the nearest `f16`. A GPU can take a [`Graph::linear`] of the result and a shared `f16` weight
+    /// to its matrix units, which sum in `f32`.
+    pub fn to_half(&mut self, x: Value) -> Result<Value> {
+        self.apply(Addition::new(Operation::Map(Map::Half), &[x]), x.shape())
+    }
+
     /// Each element without its fraction. One whose magnitude is 2²⁴ or more becomes NaN, as does any integer
     /// result that large.
     pub fn to_integers(&mut self, x: Value) -> Result<Value> {
