@@ -212,10 +212,13 @@ impl<'a> Frame<'a> {
 
     /// The rows and columns of a tile. One with a fixed state holds whole sequences.
     fn tile_shape(&self, step: &Step, fork: bool) -> [usize; 2] {
-        /// The rows of a product's tile, which stay in the second-level cache while the panels pass.
+        /// The rows of a product's tile, which stay in the second-level cache while the panels pass. Twice as many short
+        /// ones do.
         const PRODUCT_ROWS: usize = 3 * quantized::ROWS * BLOCK_ROWS;
         let (rows, width, steps) = (self.batch.rows(), step.output.width, self.batch.steps);
-        let product_rows = || rows.div_ceil(rows.div_ceil(PRODUCT_ROWS)).next_multiple_of(2 * BLOCK_ROWS);
+        let most =
+            if step.inputs.first().is_some_and(|x| x.width <= 512) { 2 * PRODUCT_ROWS } else { PRODUCT_ROWS };
+        let product_rows = || rows.div_ceil(rows.div_ceil(most)).next_multiple_of(2 * BLOCK_ROWS);
         let (height, span) = match step.operation {
             Operation::Linear | Operation::UnroundedLinear | Operation::Gated(_)
                 if rows > PRODUCT_ROWS || fork =>

@@ -40,6 +40,33 @@ pub fn convolution<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, ou
     let (input, weight, bias) =
         (tile.input(0).columns(&tile.columns), tile.parameter(0, agent), tile.bias(agent));
     let kept = state.height();
+    // Mamba's four taps, and the inputs under them, stay in registers.
+    if kept == 3 {
+        for column in (0..input.width).step_by(LANES) {
+            let channel = tile.columns.start + column;
+            let (mut taps, mut under) = ([splat(simd, 0.0); 4], [splat(simd, 0.0); 3]);
+            for (tap, weights) in taps.iter_mut().enumerate() {
+                *weights = weight.load(simd, channel, tap);
+            }
+            for (row, x) in under.iter_mut().enumerate() {
+                *x = load(simd, state.row(row), column);
+            }
+            let start = match bias {
+                Some(bias) => bias.load(simd, channel, 0),
+                None => splat(simd, 0.0),
+            };
+            for row in rows.clone() {
+                let (x, sum) = (load(simd, input.row(row), column), under[0].mul_add(taps[0], start));
+                let sum = under[2].mul_add(taps[2], under[1].mul_add(taps[1], sum));
+                store(x.mul_add(taps[3], sum), output.row(row), column);
+                under = [under[1], under[2], x];
+            }
+            for (row, &x) in under.iter().enumerate() {
+                store(x, state.row(row), column);
+            }
+        }
+        return;
+    }
     for step in 0..rows.len() {
         let y = output.row(rows.start + step);
         for column in (0..input.width).step_by(LANES) {

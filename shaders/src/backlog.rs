@@ -86,7 +86,7 @@ fn record_pass(
     for Dispatch { pipeline, groups, offset, workgroups: [x, y, z], .. } in dispatches {
         compute.set_pipeline(pipeline);
         // wgpu would check a group with an offset all over again.
-        let first = Some((&groups[0], offset));
+        let first = groups.first().map(|group| (group, offset));
         for (index, group) in
             (0..).zip(groups).skip(usize::from(std::mem::replace(&mut bound, first) == first))
         {

@@ -50,7 +50,7 @@ impl Bundle {
 struct Search<'a> {
     steps: &'a [Step],
     last_readers: Vec<usize>,
-    /// The numbers that workgroup memory can hold of a norm's output.
+    /// The numbers that workgroup memory can hold of a norm's output, or of a query and a key.
     room: usize,
 }
 
@@ -65,7 +65,7 @@ impl Search<'_> {
             matches!(step.operation, Operation::Rope(_)) && step.activation == Activation::Identity
         };
         let body = first + self.steps[first..].iter().take(2).take_while(is_rope).count();
-        let is_attention = matches!(self.steps.get(body)?.operation, Operation::Attention { .. });
+        let is_attention = matches!(self.steps.get(body)?.operation, Operation::Attention { heads, .. } if 2 * heads.size <= self.room);
         (is_attention && (first..body).all(|index| self.is_local(index, body + 1)))
             .then_some(Bundle { steps: first..body + 1, body: body..body + 1 })
     }

@@ -153,7 +153,7 @@ impl Kernel {
                 let attend = match team {
                     Some(lanes) => Self::spread(include_str!("wgsl/attention_small.wgsl"), heads.queries, lanes)
                         .turns(window.saturating_add(1).saturating_mul(2 * heads.size + 3)),
-                    None => Self::attention(heads, ATTENDING),
+                    None => Self::attention(heads, false),
                 };
                 return attend.with_cache(step, team.unwrap_or(64));
             }
@@ -165,14 +165,17 @@ impl Kernel {
     pub fn bundled(program: &Program, step: &Step, breadth: usize, has_norm: bool) -> Vec<Self> {
         match step.operation {
             Operation::Attention { heads, .. } => {
-                Self::attention(heads, bundle::LANES).with_cache(step, bundle::LANES)
+                Self::attention(heads, true).with_cache(step, bundle::LANES)
             }
             _ if step.operation.is_linear() => {
                 // Decoding blocks is more work, so more teams share it, unless each must repeat a norm.
                 let is_quantized = program.parameters[step.parameters[0].index()].dtype.is_quantized();
                 let span = (if step.output.width >= 64 * breadth { 4 } else { 2 })
                     * if is_quantized && !has_norm { 1 } else { 2 };
-                vec![Self::linear(step, (span, bundle::LANES))]
+                vec![Self::linear(
+                    step,
+                    (span.min(step.output.width.div_ceil(4).next_power_of_two()), bundle::LANES),
+                )]
             }
             _ => Self::for_step(program, step, Some(bundle::LANES)),
         }
@@ -188,11 +191,13 @@ impl Kernel {
             )
     }
 
-    fn attention(heads: Heads, lanes: usize) -> Self {
+    fn attention(heads: Heads, is_bundled: bool) -> Self {
+        let lanes = if is_bundled { bundle::LANES } else { ATTENDING };
         let (crew, fours) = Self::crew(heads.size, lanes);
         Self { workgroup: lanes, ..Self::new(include_str!("wgsl/attention.wgsl"), lanes, heads.queries) }
             .repeating(fours)
             .count("CREW", crew)
+            .constant("IS_BUNDLED", is_bundled)
     }
 
     /// The lanes that share a position in `attention.wgsl`, and the fours of elements that each takes.

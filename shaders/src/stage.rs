@@ -28,8 +28,8 @@ const SCRATCH_BYTES: usize = 1 << 30;
 /// The most time steps in one dispatch. Drivers stop work that runs too long.
 const MOST_STEPS: usize = 256;
 
-/// The dispatches in the first submission of a long run. Each later one has twice as many.
-const FIRST_SUBMITTED: usize = 16;
+/// The dispatches in one submission of a long run. The host takes as long over so many as the device does at the least.
+const SUBMITTED: usize = 32;
 
 const SOFTWARE: &str = "a software GPU, which cuts long loops short; use the CPU";
 
@@ -188,13 +188,12 @@ impl GpuStage {
         let mut encoder = self.gpu.encoder();
         self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
         // The device starts on the first dispatches while the host records the rest.
-        let (mut rest, mut count) = (&dispatches[..], FIRST_SUBMITTED);
-        while rest.len() > 2 * count {
-            self.gpu.record(&mut encoder, rest.split_off(..count).expect("there are more"));
-            self.gpu.queue()?.submit([std::mem::replace(&mut encoder, self.gpu.encoder()).finish()]);
-            count *= 2;
+        for (index, part) in dispatches.chunks(SUBMITTED).enumerate() {
+            if index > 0 {
+                self.gpu.queue()?.submit([std::mem::replace(&mut encoder, self.gpu.encoder()).finish()]);
+            }
+            self.gpu.record(&mut encoder, part);
         }
-        self.gpu.record(&mut encoder, rest);
         if !has_output {
             self.gpu.queue()?.submit([encoder.finish()]);
             return Ok(None);

@@ -3,20 +3,46 @@
 // A workgroup takes one query head of one row. Each crew of $CREW lanes takes every CREWS-th position, and shares out
 // the head's elements in fours. The crews' sums meet at the end.
 
+// In a bundle each input is a RoPE. One thread works out each element, since many copies of that code run slowly.
+var<workgroup> own_head: array<vec2f, select(1u, $SIZE, $IS_BUNDLED)>;  // the query and the key
+
+fn $query(at: At, head: u32, i: u32) -> f32 {
+    if $IS_BUNDLED {
+        return own_head[i].x;
+    }
+    return $input0(at, head * $SIZE + i);
+}
+
+fn $new_key(at: At, i: u32) -> f32 {
+    if $IS_BUNDLED {
+        return own_head[i % $SIZE].y;
+    }
+    return $input1(at, i);
+}
+
 fn $places(lane: u32, turn: u32) -> vec4u {
     return (4u * turn + vec4u(0u, 1u, 2u, 3u)) * $CREW + lane % $CREW;
+}
+
+fn $in_head(values: vec4f, lane: u32, turn: u32) -> vec4f {
+    return select(vec4f(), values, ($places(lane, turn) < vec4u($SIZE)) | vec4($SIZE % (4u * $CREW) == 0u));
 }
 
 fn $run(at: At, lane: u32, head: u32) {
     const CREWS = $LANES / $CREW;
     let end = at.position + select($remaining(at), 1u, $CAUSAL);
+    if $IS_BUNDLED {
+        for (var i = lane; i < $SIZE; i += $LANES) {
+            own_head[i] = vec2f($input0(at, head * $SIZE + i), $input1(at, head / $GROUP * $SIZE + i));
+        }
+        workgroupBarrier();
+    }
     var query: array<vec4f, REPEATSu>;
     var sums: array<vec4f, REPEATSu>;
     for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
-        let places = $places(lane, turn);
-        let i = head * $SIZE + min(places, vec4u($SIZE - 1u));
-        let values = vec4f($input0(at, i.x), $input0(at, i.y), $input0(at, i.z), $input0(at, i.w));
-        query[turn] = select(vec4f(), values * $SCALE, places < vec4u($SIZE));
+        let i = min($places(lane, turn), vec4u($SIZE - 1u));
+        let values = vec4f($query(at, head, i.x), $query(at, head, i.y), $query(at, head, i.z), $query(at, head, i.w));
+        query[turn] = $in_head(values * $SCALE, lane, turn);
     }
 
     var largest = LOWEST;
@@ -28,7 +54,7 @@ fn $run(at: At, lane: u32, head: u32) {
         var score = 0.0;
         for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
             let pairs = $four_pairs(at, position, head / $GROUP * $SIZE + min($places(lane, turn), vec4u($SIZE - 1u)));
-            score += dot(query[turn], pairs[0]);
+            score += dot(query[turn], $in_head(pairs[0], lane, turn));
             values[turn] = pairs[1];
         }
         score = $capped(team_sum(vec4f(score), lane % $CREW, $CREW, 1u).x);
@@ -66,7 +92,7 @@ fn $four_pairs(at: At, position: u32, i: vec4u) -> mat2x4f {
     }
     let then = later(at, position - at.position);
     return mat2x4f(
-        vec4f($input1(then, i.x), $input1(then, i.y), $input1(then, i.z), $input1(then, i.w)),
+        vec4f($new_key(then, i.x), $new_key(then, i.y), $new_key(then, i.z), $new_key(then, i.w)),
         vec4f($input2(then, i.x), $input2(then, i.y), $input2(then, i.z), $input2(then, i.w)),
     );
 }
