@@ -82,19 +82,29 @@ impl Sampling {
             shares.select_nth_unstable_by(self.top_k, likelier);
             shares.truncate(self.top_k);
         }
+        let mut sum = total(&shares);
+        if self.top_p < 1.0 {
+            // Those below this are together less than what top-p leaves out, and need no sorting.
+            let least = (sum * f64::from(1.0 - self.top_p) / shares.len() as f64).min(1.0);
+            shares.retain(|share| share.0 >= least);
+        }
         if shares.len() < logits.len() || self.top_p < 1.0 {
             shares.sort_unstable_by(likelier);
         }
         if self.top_p < 1.0 {
-            shares.truncate(passing(&shares, self.top_p) + 1);
+            shares.truncate(passing(&shares, sum * f64::from(self.top_p)) + 1);
+            sum = total(&shares);
         }
-        Ok(shares[passing(&shares, Noise::new(self.seed).uniform(step as u64))].1 as u32)
+        Ok(shares[passing(&shares, sum * f64::from(Noise::new(self.seed).uniform(step as u64)))].1 as u32)
     }
 }
 
-/// The first place at which the shares so far are more than `part` of them all.
-fn passing(shares: &[(f64, usize)], part: f32) -> usize {
-    let mut left = shares.iter().map(|share| share.0).sum::<f64>() * f64::from(part);
+fn total(shares: &[(f64, usize)]) -> f64 {
+    shares.iter().map(|share| share.0).sum()
+}
+
+/// The first place at which the shares so far are more than `left`.
+fn passing(shares: &[(f64, usize)], mut left: f64) -> usize {
     let place = shares.iter().position(|share| {
         left -= share.0;
         left < 0.0

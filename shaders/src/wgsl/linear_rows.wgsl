@@ -1,7 +1,13 @@
 // x·Wᵀ with shared weights for eight rows at once, if there are too few for tiles to fill the device. Threads
 // divide the work as in `linear.wgsl`, and each weight that they load serves all the rows.
 
-// Each thread fetches one input of all the rows for its team.
+// What a thread fetches of $LANES inputs, while the last ones are summed: its own weights, and one input of all the rows
+// for its team.
+struct Fetched {
+    weights: array<vec4f, 8>,
+    inputs: mat2x4f,
+}
+
 var<workgroup> staged_rows: array<mat2x4f, WORKGROUP>;
 
 fn $run(corner: At, lane: u32, block: u32) {

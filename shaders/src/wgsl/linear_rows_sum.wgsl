@@ -1,5 +1,15 @@
 // As `linear_sum.wgsl`, for eight rows.
 
+fn $fetch#(at: array<At, 8>, group: u32, lane: u32, first: u32) -> Fetched {
+    var fetched: Fetched;
+    for (var i = 0u; i < 8u; i++) { // UNROLL
+        let k = first + min(i, $SPAN - 1u) * ($LANES / $SPAN) + lane / $SPAN;
+        fetched.weights[i] = $parameter#(at[0], group, min(k, $DEPTH - 1u));
+        fetched.inputs[i / 4u][i % 4u] = $input0(at[i], min(first + lane, $DEPTH - 1u));
+    }
+    return fetched;
+}
+
 fn $row_sums#(at: array<At, 8>, group: u32, lane: u32) -> array<vec4f, 8> {
     const PARTS = $LANES / $SPAN;
     let part = lane / $SPAN;
@@ -11,16 +21,15 @@ fn $row_sums#(at: array<At, 8>, group: u32, lane: u32) -> array<vec4f, 8> {
             }
         }
     }
+    var next = $fetch#(at, group, lane, 0u);
     for (var first = 0u; $TERMS# == 1u && first < $DEPTH; first += $LANES) {
-        var weights: array<vec4f, 8>;
-        var inputs: array<f32, 8>;
-        for (var i = 0u; i < 8u; i++) { // UNROLL
-            weights[i] = $parameter#(at[0], group, min(first + min(i, $SPAN - 1u) * PARTS + part, $DEPTH - 1u));
-            inputs[i] = $input0(at[i], min(first + lane, $DEPTH - 1u));
+        workgroupBarrier();
+        staged_rows[thread] = next.inputs;
+        workgroupBarrier();
+        let weights = next.weights;
+        if first + $LANES < $DEPTH {
+            next = $fetch#(at, group, lane, first + $LANES);
         }
-        workgroupBarrier();
-        staged_rows[thread] = mat2x4f(inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], inputs[5], inputs[6], inputs[7]);
-        workgroupBarrier();
         for (var i = 0u; i < 8u; i++) { // UNROLL
             if i < $SPAN && ($DEPTH % $LANES == 0u || first + i * PARTS + part < $DEPTH) {
                 let x = staged_rows[thread - lane + i * PARTS + part];

@@ -24,6 +24,8 @@ pub struct Times {
 impl Times {
     /// Warms up, and takes `count` samples of up to `most_calls` each.
     pub fn of(workload: &mut dyn Trial, most_calls: u64, count: u32) -> Result<Self> {
+        // The first call may compile shaders, while the device cools.
+        workload.time(1)?;
         let (start, mut calls) = (Instant::now(), 1);
         while start.elapsed().as_secs_f64() < WARM_UP_SECONDS {
             calls = ((SAMPLE_SECONDS / workload.time(calls)?) as u64).clamp(1, most_calls);
