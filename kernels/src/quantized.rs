@@ -16,7 +16,8 @@ use neurula_tensor::{
 use crate::{
     rounding::{self, Rounded},
     tile::Tile,
-    vector::{Element, Half, LINE, Vector, prefetch, splat, store},
+    unpack::nibble_levels,
+    vector::{Element, Half, LINE, Vector, look_up, prefetch, splat, store},
     window::Window,
 };
 
@@ -85,16 +86,21 @@ fn multiply_floats<S: Simd, const F: usize>(
     x: &[f32],
     mut sums: Vector<S>,
 ) -> Vector<S> {
-    let format = const { format(F) };
+    let (format, nibbles) = (const { format(F) }, nibble_levels::<S, F>(simd));
     for (bytes, x) in panel.chunks_exact(format.size * PANEL).zip(x.chunks_exact(format.length)) {
         let block = Block { simd, format, bytes };
         for (group, x) in x.chunks_exact(format.group).enumerate() {
             let (mut partial, mut total) = ([splat(simd, 0.0); 4], 0.0);
             for (word, x) in x.as_chunks::<4>().0.iter().enumerate() {
-                let codes = block.codes(group * format.group + 4 * word);
+                let first = group * format.group + 4 * word;
                 for byte in 0..4 {
-                    let level = ((codes >> (8 * byte as u32)) & 255).cast_signed() - block.zero();
-                    partial[byte] = level.to_float::<Vector<S>>().mul_add(x[byte], partial[byte]);
+                    let level = match nibbles {
+                        Some((plane, levels)) => look_up(levels, block.lowered(plane.piece(first + byte))),
+                        None => (((block.codes(first) >> (8 * byte as u32)) & 255).cast_signed()
+                            - block.zero())
+                        .to_float(),
+                    };
+                    partial[byte] = level.mul_add(x[byte], partial[byte]);
                 }
                 total += (x[0] + x[1]) + (x[2] + x[3]);
             }

@@ -5,7 +5,7 @@ use neurula_tensor::blocks::{Field, Levels, Plane, RUN};
 
 use crate::{
     quantized::format,
-    vector::{Element, Half, LANES, Vector, splat},
+    vector::{Element, Half, LANES, Vector, look_up, splat, spread_bytes},
 };
 
 /// The values of run `run` of a block.
@@ -18,6 +18,13 @@ pub fn unpack<S: Simd, const F: usize>(simd: S, block: &[u8], run: usize) -> Vec
         #[inline(always)]
         |bits| Half::widen(simd, bytemuck::cast_slice(&[bits; LANES]))[0],
     );
+    if let Some((plane, levels)) = nibble_levels::<S, F>(simd) {
+        let piece = plane.piece(RUN * run);
+        return look_up(
+            levels.mul_add(scale, splat(simd, offset)),
+            spread_bytes(simd, &block[piece.byte..]) >> piece.shift as u32,
+        );
+    }
     let codes = match format.codes {
         Field::Whole(plane) => numbers(simd, plane, block, run),
         Field::Split(low, high) => {
@@ -36,6 +43,17 @@ pub fn unpack<S: Simd, const F: usize>(simd: S, block: &[u8], run: usize) -> Vec
     levels.to_float::<Vector<S>>().mul_add(scale, splat(simd, offset))
 }
 
+/// If the codes are one plane of four bits, and a register holds all that they can stand for: that plane and those levels.
+#[inline(always)]
+pub fn nibble_levels<S: Simd, const F: usize>(simd: S) -> Option<(Plane, Vector<S>)> {
+    let format = const { format(F) };
+    let Field::Whole(plane @ Plane { bits: 4, .. }) = format.codes else { return None };
+    if S::f32s::LEN < LANES {
+        return None;
+    }
+    Some((plane, Vector::load_array(simd, std::array::from_fn(|code| format.levels.of(code as u8).into()))))
+}
+
 #[inline(always)]
 fn numbers<S: Simd>(simd: S, plane: Plane, block: &[u8], run: usize) -> u32x16<S> {
     let piece = plane.piece(RUN * run);
@@ -43,5 +61,5 @@ fn numbers<S: Simd>(simd: S, plane: Plane, block: &[u8], run: usize) -> u32x16<S
         let bits = u16::from_le_bytes([block[piece.byte], block[piece.byte + 1]]);
         return (u32x16::splat(simd, bits.into()) >> u32x16::from_fn(simd, |lane| lane as u32)) & 1;
     }
-    (crate::vector::spread_bytes(simd, &block[piece.byte..]) >> piece.shift as u32) & u32::from(piece.mask())
+    (spread_bytes(simd, &block[piece.byte..]) >> piece.shift as u32) & u32::from(piece.mask())
 }

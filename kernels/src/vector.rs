@@ -143,6 +143,17 @@ fn zero_extend<S: Simd>(simd: S, bytes: &[u8]) -> u32x16<S> {
     simd.combine_u32x8(low, high)
 }
 
+/// The lanes of `table` that the lowest four bits of `indices` name. Only AVX-512 does this quickly.
+#[inline(always)]
+pub fn look_up<S: Simd>(table: Vector<S>, indices: u32x16<S>) -> Vector<S> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(_avx512) = table.simd.level().as_avx512() {
+        // SAFETY: the token proves AVX-512.
+        return unsafe { _mm512_permutexvar_ps(indices.into(), table.into()) }.simd_into(table.simd);
+    }
+    Vector::from_fn(table.simd, |lane| table[indices[lane] as usize % LANES])
+}
+
 /// The first sixteen bytes, one in each lane.
 #[inline(always)]
 pub fn spread_bytes<S: Simd>(simd: S, bytes: &[u8]) -> u32x16<S> {

@@ -150,8 +150,9 @@ pub enum Levels {
 }
 
 impl Levels {
+    /// That of one code.
     #[inline(always)]
-    fn of(self, code: u8) -> i8 {
+    pub fn of(self, code: u8) -> i8 {
         match self {
             Self::Minus(zero) => code.wrapping_sub(zero) as i8,
             Self::Signed => code as i8,
