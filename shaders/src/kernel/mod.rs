@@ -1,19 +1,18 @@
 //! Which shader file does each operation, and how threads are spread over it.
 
+mod attention;
+mod products;
+
 use std::f64::consts::TAU;
 
 use neurula_tensor::{
-    Activation, Arithmetic, DType, Heads, INTEGERS, Map, Meeting, Operation, Perturbation, Program,
-    Rearrangement, Rotation, Step,
+    Arithmetic, INTEGERS, Map, Meeting, Operation, Perturbation, Program, Rearrangement, Rotation, Step,
 };
 
 use crate::{bundle, packing, source::function};
 
 /// The turns that all the loops of one thread may take. Mesa's software driver ends them silently at 65,535.
 pub const MOST_TURNS: usize = 60_000;
-
-/// The lanes of attention as a shader of its own.
-const ATTENDING: usize = 64;
 
 /// One operation's WGSL, still with `$` for its prefix, and the shape of its work.
 pub struct Kernel {
@@ -43,7 +42,7 @@ impl Kernel {
         let each = if is_light && team.is_none() && width >= 512 { 4 } else { 1 };
         let defined = |element: &str| {
             Self::spread(element, width.div_ceil(each), lanes(width, 64))
-                .line(include_str!("wgsl/elementwise.wgsl"))
+                .line(include_str!("../wgsl/elementwise.wgsl"))
                 .repeating(each)
         };
         let expression = |body: &str| defined(&format!("fn $element(at: At, i: u32) -> f32 {{ {body} }}\n"));
@@ -76,7 +75,7 @@ impl Kernel {
             .count("ROW", width / step.inputs[1].width),
             Operation::Project(meeting) => {
                 let (lanes, matrices) = (lanes(depth.div_ceil(16), 64), 0..packing::bound(step).len());
-                let copies: String = matrices.clone().map(|at| include_str!("wgsl/project.wgsl").replace('#', &at.to_string())).collect();
+                let copies: String = matrices.clone().map(|at| include_str!("../wgsl/project.wgsl").replace('#', &at.to_string())).collect();
                 let calls: String = matrices.clone().map(|at| format!("$project{at}(at, lane); ")).collect();
                 Self::new(&copies, lanes, 1)
                     .line(&format!("fn $run(at: At, lane: u32, block: u32) {{ {calls}}}"))
@@ -84,15 +83,15 @@ impl Kernel {
                     .turns(matrices.len() * (48 + Perturbation::MOST_RANK * (1 + depth.div_ceil(lanes))))
             }
             Operation::Position { .. } => expression("return f32(at.position);"),
-            Operation::Matmul { depth } => defined(include_str!("wgsl/matmul.wgsl"))
+            Operation::Matmul { depth } => defined(include_str!("../wgsl/matmul.wgsl"))
                 .count("TERMS", depth)
                 .count("COLUMNS", step.inputs[1].width / depth)
                 .turns(depth),
-            Operation::Route { normalized } => Self::new(include_str!("wgsl/route.wgsl"), lanes(1, 1), 1)
+            Operation::Route { normalized } => Self::new(include_str!("../wgsl/route.wgsl"), lanes(1, 1), 1)
                 .constant("NORMALIZED", normalized)
                 .turns((width / 2 + 1).saturating_mul(depth + 2)),
             Operation::ReadState => expression("return recall(at, $state(at) + i);"),
-            Operation::WriteState => defined(include_str!("wgsl/write_state.wgsl")),
+            Operation::WriteState => defined(include_str!("../wgsl/write_state.wgsl")),
             Operation::Rope(Rotation { ref frequencies, head, amplitude }) => {
                 let position = if step.inputs.len() > 1 { "$input1(at, 0u)" } else { "at.position" };
                 let units =
@@ -100,7 +99,7 @@ impl Kernel {
                 let list = |part: fn(f64) -> String| {
                     format!("array({})", units.clone().map(part).collect::<String>())
                 };
-                defined(include_str!("wgsl/rope.wgsl"))
+                defined(include_str!("../wgsl/rope.wgsl"))
                     .line(&format!("fn $position(at: At) -> i32 {{ return i32({position}); }}"))
                     .count("HEAD", head)
                     .number("AMPLITUDE", amplitude)
@@ -110,24 +109,24 @@ impl Kernel {
             }
             Operation::Product => {
                 let lanes = lanes(depth.div_ceil(16), 256);
-                Self::new(include_str!("wgsl/accumulate.wgsl"), lanes, width.div_ceil(4)).turns(depth / lanes)
+                Self::new(include_str!("../wgsl/accumulate.wgsl"), lanes, width.div_ceil(4)).turns(depth / lanes)
             }
             Operation::Linear | Operation::UnroundedLinear | Operation::Gated(_) | Operation::Experts => {
                 Self::linear(step, Self::linear_team(step, team))
             }
-            Operation::Norm { centered, epsilon, offset } => per_row(include_str!("wgsl/norm.wgsl"))
+            Operation::Norm { centered, epsilon, offset } => per_row(include_str!("../wgsl/norm.wgsl"))
                 .repeating(width.div_ceil(row_lanes))
                 .constant("CENTERED", centered)
                 .number("OFFSET", if step.parameters.is_empty() { 1.0 } else { offset })
                 .number("EPSILON", epsilon),
-            Operation::Softmax => per_row(include_str!("wgsl/softmax.wgsl")),
+            Operation::Softmax => per_row(include_str!("../wgsl/softmax.wgsl")),
             Operation::Convolution => {
                 let taps = declared().matrix()[1];
-                per_channel(include_str!("wgsl/convolution.wgsl")).count("TAPS", taps).turns(4 * taps)
+                per_channel(include_str!("../wgsl/convolution.wgsl")).count("TAPS", taps).turns(4 * taps)
             }
             Operation::Scan | Operation::HeadScan { .. } => {
                 let groups = if let Operation::HeadScan { groups } = step.operation { groups } else { 1 };
-                per_channel(include_str!("wgsl/scan.wgsl"))
+                per_channel(include_str!("../wgsl/scan.wgsl"))
                     .count("SIZE", step.inputs[2].width / groups)
                     .count("RATES", declared().matrix()[1])
                     .count("CHANNELS", width / step.inputs[1].width)
@@ -137,7 +136,7 @@ impl Kernel {
             Operation::ConvolveImage(image) => {
                 let ([channels, height, breadth], [down, across]) = (image.shape, image.output());
                 let items = (width / (down * across)).div_ceil(4) * down * across;
-                Self::spread(include_str!("wgsl/image.wgsl"), items, lanes(items, 64))
+                Self::spread(include_str!("../wgsl/image.wgsl"), items, lanes(items, 64))
                     .count("CHANNELS", channels)
                     .count("HEIGHT", height)
                     .count("BREADTH", breadth)
@@ -151,7 +150,7 @@ impl Kernel {
             }
             Operation::Attention { heads, window, .. } => {
                 let attend = match team {
-                    Some(lanes) => Self::spread(include_str!("wgsl/attention_small.wgsl"), heads.queries, lanes)
+                    Some(lanes) => Self::spread(include_str!("../wgsl/attention_small.wgsl"), heads.queries, lanes)
                         .turns(window.saturating_add(1).saturating_mul(2 * heads.size + 3)),
                     None => Self::attention(heads, false),
                 };
@@ -179,166 +178,6 @@ impl Kernel {
             }
             _ => Self::for_step(program, step, Some(bundle::LANES)),
         }
-    }
-
-    fn linear(step: &Step, (span, lanes): (usize, usize)) -> Self {
-        Self::new(include_str!("wgsl/linear.wgsl"), lanes, step.output.width.div_ceil(4).div_ceil(span))
-            .count("SPAN", span)
-            .summing(
-                step,
-                include_str!("wgsl/linear_sum.wgsl"),
-                step.inputs[0].width / (lanes / span) * 5 / 4 + 8,
-            )
-    }
-
-    fn attention(heads: Heads, is_bundled: bool) -> Self {
-        let lanes = if is_bundled { bundle::LANES } else { ATTENDING };
-        let (crew, fours) = Self::crew(heads.size, lanes);
-        Self { workgroup: lanes, ..Self::new(include_str!("wgsl/attention.wgsl"), lanes, heads.queries) }
-            .repeating(fours)
-            .count("CREW", crew)
-            .constant("IS_BUNDLED", is_bundled)
-    }
-
-    /// The lanes that share a position in `attention.wgsl`, and the fours of elements that each takes.
-    fn crew(size: usize, lanes: usize) -> (usize, usize) {
-        let crew = size.div_ceil(12).next_power_of_two().min(lanes);
-        (crew, size.div_ceil(4 * crew))
-    }
-
-    /// Completes an attention kernel, and adds the one that stores the keys and values.
-    fn with_cache(self, step: &Step, lanes: usize) -> Vec<Self> {
-        let Operation::Attention { heads, causal, window } = step.operation else {
-            unreachable!("only attention has a cache")
-        };
-        let attend = self
-            .count("SIZE", heads.size)
-            .count("GROUP", heads.queries / heads.keys)
-            .number("SCALE", heads.scale)
-            .constant("CAUSAL", causal);
-        let complete = |kernel: Self| {
-            kernel
-                .line(include_str!("wgsl/cache.wgsl"))
-                .count("KEY_WIDTH", heads.key_width())
-                .count("WINDOW", window)
-                .number("CAP", heads.cap.unwrap_or(0.0))
-        };
-        [attend, Self::spread(include_str!("wgsl/remember.wgsl"), heads.key_width(), lanes)]
-            .map(complete)
-            .into()
-    }
-
-    /// The groups of outputs that a team of `linear.wgsl` takes, and its lanes. Alone, it reads 128 bytes at a stretch
-    /// and gives each lane about 16 inputs.
-    fn linear_team(step: &Step, team: Option<usize>) -> (usize, usize) {
-        let span = step.output.width.div_ceil(4).next_power_of_two().min(team.unwrap_or(8));
-        (span, team.unwrap_or((span * step.inputs[0].width.div_ceil(16)).next_power_of_two().min(256)))
-    }
-
-    /// The kernel for a few rows of `x·Wᵀ` with shared weights, if the step is that.
-    pub fn few_rows(step: &Step) -> Option<Self> {
-        step.operation.is_linear().then(|| {
-            let (span, lanes) = Self::linear_team(step, None);
-            let blocks = step.output.width.div_ceil(4).div_ceil(span);
-            // Where there are teams enough, smaller ones spend less on adding up their eight sums.
-            let lanes = if blocks >= 256 { lanes.min(128) } else { lanes };
-            let sums = |matrix: &str| include_str!("wgsl/linear_rows_sum.wgsl").replace('#', matrix);
-            let is_gated = matches!(step.operation, Operation::Gated(_));
-            let (more, others) = if is_gated { (sums("1"), "$row_sums1(at, group, lane)") } else { (String::new(), "array<vec4f, 8>()") };
-            Self { rows: 8, ..Self::new(include_str!("wgsl/linear_rows.wgsl"), lanes, blocks) }
-                .line(&(sums("0") + &more))
-                .line(&format!("fn $other_sums(at: array<At, 8>, group: u32, lane: u32) -> array<vec4f, 8> {{ return {others}; }}"))
-                .count("SPAN", span)
-                .joining(step)
-                .turns(128 * step.inputs[0].width.div_ceil(lanes / span).div_ceil(span) + 768)
-        })
-    }
-
-    /// The kernel for small or large tiles of a product with shared weights, if the step is one.
-    pub fn tiles(step: &Step, is_large: bool) -> Option<Self> {
-        let is_gated = matches!(step.operation, Operation::Gated(_));
-        (step.operation.is_linear() || step.operation == Operation::Product).then(|| {
-            let side = |name: &str, matrix: &str| {
-                include_str!("wgsl/product_side.wgsl").replace("SIDE", name).replace('#', matrix)
-            };
-            let rows = if is_large { 128 } else { 64 };
-            let blocks = step.output.width.div_ceil(if is_gated { 64 } else { rows });
-            Self { rows, ..Self::new(include_str!("wgsl/product.wgsl"), 256, blocks) }
-                .line(&side("left", "0"))
-                .line(&side("right", if is_gated { "1" } else { "0" }))
-                .constant("TRANSPOSED", step.operation != Operation::Product)
-                .constant("TALL", is_large)
-                .constant("WIDE", is_large || is_gated)
-                .joining(step)
-                .turns(26 * step.inputs[0].width.div_ceil(16) + 64 + 16 * (1 + Perturbation::MOST_RANK))
-        })
-    }
-
-    /// The kernel for matrix units, if the step at `index` is a product of `f16` weights with inputs rounded to `f16`.
-    pub fn halves(program: &Program, index: usize) -> Option<Self> {
-        let step = Some(&program.steps[index]).filter(|step| step.operation == Operation::Linear)?;
-        let writer =
-            program.steps[..index].iter().rfind(|writer| writer.output.buffer == step.inputs[0].buffer)?;
-        let is_rounded =
-            (&writer.operation, writer.activation) == (&Operation::Map(Map::Half), Activation::Identity);
-        (is_rounded && program.parameters[step.parameters[0].index()].dtype == DType::F16).then(|| Self {
-            rows: 128,
-            ..Self::new(include_str!("wgsl/product_halves.wgsl"), 256, step.output.width.div_ceil(256))
-        })
-    }
-
-    /// Adds `$GATED`, and `$joined`, which makes an output from the sums of the step's one or two matrices.
-    fn joining(self, step: &Step) -> Self {
-        let output = match step.operation {
-            Operation::Gated(activation) => format!("{}(first) * second", function(activation)),
-            _ => "first".to_owned(),
-        };
-        self.constant("GATED", matches!(step.operation, Operation::Gated(_)))
-            .line(&format!("fn $joined(first: f32, second: f32) -> f32 {{ return {output}; }}"))
-    }
-
-    /// Adds a copy of `sum`, which takes `turns`, for each of the step's matrices, and `$sums`.
-    fn summing(self, step: &Step, sum: &str, turns: usize) -> Self {
-        let turns = turns + if step.projection.is_some() { Perturbation::MOST_RANK } else { 0 };
-        let (kernel, second) = match step.operation {
-            Operation::Gated(_) => {
-                (self.line(&sum.replace('#', "1")).turns(turns + 24), "$sum1(at, group, lane)")
-            }
-            _ => (self, "vec4f()"),
-        };
-        kernel.line(&sum.replace('#', "0")).turns(turns).joining(step).line(&format!(
-            "fn $sums(at: At, group: u32, lane: u32) -> mat2x4f {{ return mat2x4f($sum0(at, group, lane), {second}); }}"
-        ))
-    }
-
-    /// A linear step whose thread keeps its weights in registers from one time step to the next, if they take no
-    /// more than `room` of them, which this then lessens. `$hold` loads them.
-    pub fn holding(step: &Step, lanes: usize, room: &mut usize) -> Option<Self> {
-        let groups = step.output.width.div_ceil(4);
-        let is_plain = step.operation == Operation::Linear && step.parts == 1 && step.projection.is_none();
-        let span = (is_plain && groups <= lanes).then(|| groups.next_power_of_two())?;
-        let (parts, turns) = (lanes / span, step.inputs[0].width.div_ceil(lanes / span));
-        *room = room.checked_sub(4 * (turns + 1))?;
-        let lines = |line: &dyn Fn(usize, &str) -> String| {
-            (0..turns).map(|turn| line(turn, &format!("{}u + part", turn * parts))).collect::<String>()
-        };
-        let sum = include_str!("wgsl/held_sum.wgsl")
-            .replace("// DECLARE\n", &lines(&|turn, _| format!("var<private> $held{turn}: vec4f;\n")))
-            .replace(
-                "    // LOAD\n",
-                &lines(&|turn, k| format!("    $held{turn} = $column(at, group, {k});\n")),
-            )
-            .replace(
-                "    // ADD\n",
-                &lines(&|turn, k| format!("    sum += $input0(at, min({k}, $DEPTH - 1u)) * $held{turn};\n")),
-            );
-        Some(Self::new(include_str!("wgsl/linear.wgsl"), lanes, 1).count("SPAN", span).summing(step, &sum, 0))
-    }
-
-    /// How many positions `attention.wgsl` gets through in `turns`, for heads of this size.
-    pub fn attended_positions(size: usize, turns: usize) -> usize {
-        let (crew, fours) = Self::crew(size, ATTENDING);
-        turns.saturating_sub(64 + 32 * fours) / (2 * fours + 24) * (ATTENDING / crew)
     }
 
     fn new(text: &str, lanes: usize, blocks: usize) -> Self {

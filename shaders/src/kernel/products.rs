@@ -1,0 +1,129 @@
+//! The kernels of products with weights, for each size of batch.
+
+use neurula_tensor::{Activation, DType, Map, Operation, Perturbation, Program, Step};
+
+use super::Kernel;
+use crate::source::function;
+
+impl Kernel {
+    pub(super) fn linear(step: &Step, (span, lanes): (usize, usize)) -> Self {
+        Self::new(include_str!("../wgsl/linear.wgsl"), lanes, step.output.width.div_ceil(4).div_ceil(span))
+            .count("SPAN", span)
+            .summing(
+                step,
+                include_str!("../wgsl/linear_sum.wgsl"),
+                step.inputs[0].width / (lanes / span) * 5 / 4 + 8,
+            )
+    }
+
+    /// The groups of outputs that a team of `linear.wgsl` takes, and its lanes. Alone, it reads 128 bytes at a stretch
+    /// and gives each lane about 16 inputs.
+    pub(super) fn linear_team(step: &Step, team: Option<usize>) -> (usize, usize) {
+        let span = step.output.width.div_ceil(4).next_power_of_two().min(team.unwrap_or(8));
+        (span, team.unwrap_or((span * step.inputs[0].width.div_ceil(16)).next_power_of_two().min(256)))
+    }
+
+    /// The kernel for a few rows of `x·Wᵀ` with shared weights, if the step is that.
+    pub fn few_rows(step: &Step) -> Option<Self> {
+        step.operation.is_linear().then(|| {
+            let (span, lanes) = Self::linear_team(step, None);
+            let blocks = step.output.width.div_ceil(4).div_ceil(span);
+            // Where there are teams enough, smaller ones spend less on adding up their eight sums.
+            let lanes = if blocks >= 256 { lanes.min(128) } else { lanes };
+            let sums = |matrix: &str| include_str!("../wgsl/linear_rows_sum.wgsl").replace('#', matrix);
+            let is_gated = matches!(step.operation, Operation::Gated(_));
+            let (more, others) = if is_gated { (sums("1"), "$row_sums1(at, group, lane)") } else { (String::new(), "array<vec4f, 8>()") };
+            Self { rows: 8, ..Self::new(include_str!("../wgsl/linear_rows.wgsl"), lanes, blocks) }
+                .line(&(sums("0") + &more))
+                .line(&format!("fn $other_sums(at: array<At, 8>, group: u32, lane: u32) -> array<vec4f, 8> {{ return {others}; }}"))
+                .count("SPAN", span)
+                .joining(step)
+                .turns(128 * step.inputs[0].width.div_ceil(lanes / span).div_ceil(span) + 768)
+        })
+    }
+
+    /// The kernel for small or large tiles of a product with shared weights, if the step is one.
+    pub fn tiles(step: &Step, is_large: bool) -> Option<Self> {
+        let is_gated = matches!(step.operation, Operation::Gated(_));
+        (step.operation.is_linear() || step.operation == Operation::Product).then(|| {
+            let side = |name: &str, matrix: &str| {
+                include_str!("../wgsl/product_side.wgsl").replace("SIDE", name).replace('#', matrix)
+            };
+            let rows = if is_large { 128 } else { 64 };
+            let blocks = step.output.width.div_ceil(if is_gated { 64 } else { rows });
+            Self { rows, ..Self::new(include_str!("../wgsl/product.wgsl"), 256, blocks) }
+                .line(&side("left", "0"))
+                .line(&side("right", if is_gated { "1" } else { "0" }))
+                .constant("TRANSPOSED", step.operation != Operation::Product)
+                .constant("TALL", is_large)
+                .constant("WIDE", is_large || is_gated)
+                .joining(step)
+                .turns(26 * step.inputs[0].width.div_ceil(16) + 64 + 16 * (1 + Perturbation::MOST_RANK))
+        })
+    }
+
+    /// The kernel for matrix units, if the step at `index` is a product of `f16` weights with inputs rounded to `f16`.
+    pub fn halves(program: &Program, index: usize) -> Option<Self> {
+        let step = Some(&program.steps[index]).filter(|step| step.operation == Operation::Linear)?;
+        let writer =
+            program.steps[..index].iter().rfind(|writer| writer.output.buffer == step.inputs[0].buffer)?;
+        let is_rounded =
+            (&writer.operation, writer.activation) == (&Operation::Map(Map::Half), Activation::Identity);
+        (is_rounded && program.parameters[step.parameters[0].index()].dtype == DType::F16).then(|| Self {
+            rows: 128,
+            ..Self::new(include_str!("../wgsl/product_halves.wgsl"), 256, step.output.width.div_ceil(256))
+        })
+    }
+
+    /// A linear step whose thread keeps its weights in registers from one time step to the next, if they take no
+    /// more than `room` of them, which this then lessens. `$hold` loads them.
+    pub fn holding(step: &Step, lanes: usize, room: &mut usize) -> Option<Self> {
+        let groups = step.output.width.div_ceil(4);
+        let is_plain = step.operation == Operation::Linear && step.parts == 1 && step.projection.is_none();
+        let span = (is_plain && groups <= lanes).then(|| groups.next_power_of_two())?;
+        let (parts, turns) = (lanes / span, step.inputs[0].width.div_ceil(lanes / span));
+        *room = room.checked_sub(4 * (turns + 1))?;
+        let lines = |line: &dyn Fn(usize, &str) -> String| {
+            (0..turns).map(|turn| line(turn, &format!("{}u + part", turn * parts))).collect::<String>()
+        };
+        let sum = include_str!("../wgsl/held_sum.wgsl")
+            .replace("// DECLARE\n", &lines(&|turn, _| format!("var<private> $held{turn}: vec4f;\n")))
+            .replace(
+                "    // LOAD\n",
+                &lines(&|turn, k| format!("    $held{turn} = $column(at, group, {k});\n")),
+            )
+            .replace(
+                "    // ADD\n",
+                &lines(&|turn, k| format!("    sum += $input0(at, min({k}, $DEPTH - 1u)) * $held{turn};\n")),
+            );
+        Some(
+            Self::new(include_str!("../wgsl/linear.wgsl"), lanes, 1)
+                .count("SPAN", span)
+                .summing(step, &sum, 0),
+        )
+    }
+
+    /// Adds `$GATED`, and `$joined`, which makes an output from the sums of the step's one or two matrices.
+    fn joining(self, step: &Step) -> Self {
+        let output = match step.operation {
+            Operation::Gated(activation) => format!("{}(first) * second", function(activation)),
+            _ => "first".to_owned(),
+        };
+        self.constant("GATED", matches!(step.operation, Operation::Gated(_)))
+            .line(&format!("fn $joined(first: f32, second: f32) -> f32 {{ return {output}; }}"))
+    }
+
+    /// Adds a copy of `sum`, which takes `turns`, for each of the step's matrices, and `$sums`.
+    fn summing(self, step: &Step, sum: &str, turns: usize) -> Self {
+        let turns = turns + if step.projection.is_some() { Perturbation::MOST_RANK } else { 0 };
+        let (kernel, second) = match step.operation {
+            Operation::Gated(_) => {
+                (self.line(&sum.replace('#', "1")).turns(turns + 24), "$sum1(at, group, lane)")
+            }
+            _ => (self, "vec4f()"),
+        };
+        kernel.line(&sum.replace('#', "0")).turns(turns).joining(step).line(&format!(
+            "fn $sums(at: At, group: u32, lane: u32) -> mat2x4f {{ return mat2x4f($sum0(at, group, lane), {second}); }}"
+        ))
+    }
+}
