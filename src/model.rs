@@ -4,7 +4,7 @@ use std::{ops::Range, path::Path};
 
 use bevy_ecs::prelude::{Entity, Schedule, World};
 use ndarray::{Array2, Array3, ArrayView2, ArrayView3, Axis, s};
-use neurula_systems::Muted;
+use neurula_systems::Wanted;
 use neurula_tensor::ensure;
 
 use crate::{
@@ -84,27 +84,37 @@ impl Model {
     /// Continues the sequences of the last call, which must have been as many.
     pub fn feed(&mut self, input: impl Sequences) -> Result<Array3<f32>> {
         let (batch, steps) = self.admit(&input)?;
-        self.run(&input, batch, 0..steps)?;
+        self.run(&input, batch, 0..steps, Wanted::Outputs)?;
         Ok(self.outputs(batch, steps))
     }
 
     /// As [`Model::feed`], but returns only the last step, `[batch, outputs]`. The outputs of the others are not
     /// computed, so a long prompt takes little memory.
     pub fn feed_last(&mut self, input: impl Sequences) -> Result<Array2<f32>> {
+        let (batch, steps) = self.run_to_last(&input, Wanted::Outputs)?;
+        Ok(self.outputs(batch, steps).index_axis(Axis(1), steps - 1).to_owned())
+    }
+
+    /// Continues one sequence, and draws the next token where the logits are, unless they are not sound.
+    #[cfg(feature = "text")]
+    pub(crate) fn feed_and_draw(&mut self, ids: &[u32], draw: neurula_tensor::Draw) -> Result<Option<u32>> {
+        self.run_to_last(&ndarray::aview1(ids).insert_axis(Axis(0)), Wanted::Token(draw))?;
+        let drawn = self.world.get::<DynamicOutput>(self.agents[0]).expect("the agent ran").0[0];
+        Ok((!drawn.is_nan()).then_some(drawn as u32))
+    }
+
+    /// Computes as few outputs as it can before the last. Returns the batch size and the steps of the last tick.
+    fn run_to_last(&mut self, input: &impl Sequences, wanted: Wanted) -> Result<(usize, usize)> {
         /// The most steps in one tick.
         const PIECE: usize = 256;
-        let (batch, steps) = self.admit(&input)?;
+        let (batch, steps) = self.admit(input)?;
         ensure!(steps > 0, Invalid, "the input has no steps, so none is the last");
         let silent = if self.blueprint.is_causal() { steps - 1 } else { 0 };
-        if silent > 0 {
-            self.world.entity_mut(self.network).insert(Muted);
-            let mut pieces = (0..silent).step_by(PIECE).map(|first| first..silent.min(first + PIECE));
-            let absorbed = pieces.try_for_each(|piece| self.run(&input, batch, piece));
-            self.world.entity_mut(self.network).remove::<Muted>();
-            absorbed?;
+        for first in (0..silent).step_by(PIECE) {
+            self.run(input, batch, first..silent.min(first + PIECE), Wanted::Nothing)?;
         }
-        self.run(&input, batch, silent..steps)?;
-        Ok(self.outputs(batch, steps - silent).index_axis(Axis(1), steps - silent - 1).to_owned())
+        self.run(input, batch, silent..steps, wanted)?;
+        Ok((batch, steps - silent))
     }
 
     /// Checks that the sequences can go on with `input`, and returns its batch size and its steps.
@@ -124,7 +134,13 @@ impl Model {
         Ok((batch, steps))
     }
 
-    fn run(&mut self, input: &impl Sequences, batch: usize, steps: Range<usize>) -> Result<()> {
+    fn run(
+        &mut self,
+        input: &impl Sequences,
+        batch: usize,
+        steps: Range<usize>,
+        wanted: Wanted,
+    ) -> Result<()> {
         if batch * steps.len() == 0 {
             return Ok(());
         }
@@ -137,6 +153,7 @@ impl Model {
         for (row, &agent) in self.agents.iter().enumerate() {
             input.give(row, steps.clone(), self.world.entity_mut(agent));
         }
+        self.world.entity_mut(self.network).insert(wanted);
         self.schedule.run(&mut self.world);
         self.world.clear_trackers();
         // The only network here needs no naming.

@@ -9,6 +9,7 @@ mod blocks;
 mod breed;
 mod bundle;
 mod clear;
+mod draw;
 mod foreign;
 mod gpu;
 mod kernel;

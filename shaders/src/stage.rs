@@ -3,14 +3,15 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use neurula_tensor::{
-    Batch, Birth, Memory, Operation, Pending, Program, Recorder, Result, Rollout, Source, Stage, Tensor,
-    ensure,
+    Batch, Birth, Draw, Memory, Operation, Pending, Program, Recorder, Result, Rollout, Source, Stage,
+    Tensor, ensure,
 };
 
 use crate::{
     Dispatch, Gpu,
     breed::breed,
     bundle::{self, Bundle},
+    draw::Drawer,
     gpu::{MOST_WORKGROUPS, Uniform, uniform},
     kernel::{Kernel, MOST_TURNS},
     packing::Packing,
@@ -31,13 +32,21 @@ const MOST_STEPS: usize = 256;
 /// The dispatches in one submission of a long run. The host takes as long over so many as the device does at the least.
 const SUBMITTED: usize = 32;
 
-const SOFTWARE: &str = "a software GPU, which cuts long loops short; use the CPU";
+pub const SOFTWARE: &str = "a software GPU, which cuts long loops short; use the CPU";
 
 /// Some agents of one page at some of their steps.
 struct Chunk {
     page: usize,
     agents: usize,
     steps: usize,
+}
+
+/// What comes back from a run.
+#[derive(Clone, Copy)]
+enum Return {
+    Nothing,
+    Outputs,
+    Token(Draw),
 }
 
 /// The agents of a resident run.
@@ -72,6 +81,7 @@ pub struct GpuStage {
     /// The team size, if the program is one shader.
     lanes: Option<usize>,
     playground: Option<Playground>,
+    drawer: Option<Drawer>,
     /// Bound where a pass has no weights.
     nothing: wgpu::Buffer,
     /// Group 0, with the buffers it was made from.
@@ -126,6 +136,7 @@ impl GpuStage {
             uploads: Uploads::default(),
             lanes,
             playground: None,
+            drawer: None,
             nothing: gpu.storage("nothing", 0)?,
             common: None,
             program,
@@ -152,8 +163,9 @@ impl GpuStage {
 
     /// Starts a batch. One that is too large for a binding goes in several trips: whole agents, or parts of a
     /// long sequence.
-    fn start_trips(&mut self, batch: &Batch<'_>, input: &[f32], has_output: bool) -> Result<Vec<Readback>> {
-        let (gpu, [input_width, output_width]) = (self.gpu.clone(), self.widths(has_output));
+    fn start_trips(&mut self, batch: &Batch<'_>, input: &[f32], back: Return) -> Result<Vec<Readback>> {
+        let (gpu, [input_width, output_width]) =
+            (self.gpu.clone(), self.widths(!matches!(back, Return::Nothing)));
         let most_rows = (gpu.limit as usize / (4 * input_width.max(output_width))).max(1);
         let most_steps =
             if self.program.is_causal() { most_rows.min(batch.steps) } else { batch.steps }.max(1);
@@ -165,7 +177,7 @@ impl GpuStage {
                 let positions = if elapsed == 0 { positions } else { &resumed };
                 let trip = Batch { slots, positions, steps: most_steps.min(batch.steps - elapsed), ..*batch };
                 let input = &input[row * input_width..][..trip.rows() * input_width];
-                trips.extend(gpu.checked(|| self.start_trip(&trip, input, has_output))?);
+                trips.extend(gpu.checked(|| self.start_trip(&trip, input, back))?);
                 row += trip.rows();
             }
         }
@@ -178,13 +190,21 @@ impl GpuStage {
         [self.program.input_width, if writes { self.program.output_width } else { 0 }]
     }
 
-    fn start_trip(&mut self, batch: &Batch<'_>, input: &[f32], has_output: bool) -> Result<Option<Readback>> {
+    fn start_trip(&mut self, batch: &Batch<'_>, input: &[f32], back: Return) -> Result<Option<Readback>> {
+        let has_output = !matches!(back, Return::Nothing);
         let bytes = 4 * batch.rows() * self.widths(has_output)[1];
         self.gpu.grow(&mut self.host[0], "the input", size_of_val(input))?;
         self.gpu.grow(&mut self.host[1], "the output", bytes)?;
         let host = self.host.clone();
         self.roster.replace(&self.gpu, &self.program, batch, None)?;
-        let dispatches = self.prepare(batch, host.each_ref(), has_output)?;
+        let mut dispatches = self.prepare(batch, host.each_ref(), has_output)?;
+        let mut result = (&host[1], 0, bytes as u64);
+        if let Return::Token(draw) = back {
+            let drawer = Drawer::of(&mut self.drawer, &self.gpu, &host[1])?;
+            let last = [batch.rows() - 1, self.program.output_width];
+            dispatches.push(drawer.dispatch(&self.gpu, draw, last, &self.recorder)?);
+            result = (&drawer.drawn, 0, 4);
+        }
         let mut encoder = self.gpu.encoder();
         self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
         // The device starts on the first dispatches while the host records the rest.
@@ -199,7 +219,7 @@ impl GpuStage {
             return Ok(None);
         }
         let spare = self.spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        Readback::start(&self.gpu, encoder, &[(&host[1], 0, bytes as u64)], spare).map(Some)
+        Readback::start(&self.gpu, encoder, &[result], spare).map(Some)
     }
 
     /// Brings the device's buffers up to date for a run, and lists its dispatches.
@@ -359,11 +379,20 @@ impl Stage for GpuStage {
     }
 
     fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()> {
-        self.start_trips(batch, input, false).map(drop)
+        self.start_trips(batch, input, Return::Nothing).map(drop)
+    }
+
+    fn draw(&mut self, batch: &Batch<'_>, input: &[f32], draw: Draw, _: &mut [f32]) -> Result<Option<u32>> {
+        let mut token = u32::MAX;
+        for trip in self.start_trips(batch, input, Return::Token(draw))? {
+            let staging = trip.finish(bytemuck::bytes_of_mut(&mut token))?;
+            self.spares.lock().unwrap_or_else(PoisonError::into_inner).push(staging);
+        }
+        Ok(Some(token).filter(|&token| token != u32::MAX))
     }
 
     fn start(&mut self, batch: &Batch<'_>, input: &[f32], _: &mut [f32]) -> Result<Option<Pending>> {
-        let trips = self.start_trips(batch, input, true)?;
+        let trips = self.start_trips(batch, input, Return::Outputs)?;
         let spares = self.spares.clone();
         Ok(Some(Box::new(move |output| {
             let mut rest: &mut [u8] = bytemuck::cast_slice_mut(output);

@@ -7,7 +7,6 @@ mod sampling;
 
 use std::path::PathBuf;
 
-use ndarray::ArrayView2;
 use neurula_tensor::{Context, ensure};
 
 use self::engine::Engine;
@@ -106,10 +105,12 @@ impl Tokenizer {
         let mut generated = Vec::new();
         while generated.len() < sampling.max_tokens {
             let new = generated.last().map_or(prompt, std::slice::from_ref);
-            let logits = model
-                .feed_last(ArrayView2::from_shape((1, new.len()), new).expect("the shape is the slice's"))?;
-            let id =
-                sampling.choose(logits.as_slice().expect("a new array is contiguous"), generated.len())?;
+            let step = generated.len();
+            let id = model.feed_and_draw(new, sampling.draw(step))?.ok_or_else(|| {
+                Error::Invalid(format!(
+                    "the logits for token {step} hold NaN or infinity; the weights may be damaged"
+                ))
+            })?;
             generated.push(id);
             if self.settings.ends.contains(&id) {
                 break;

@@ -1,6 +1,6 @@
 //! Choosing the next token.
 
-use neurula_tensor::ensure;
+use neurula_tensor::{Draw, ensure};
 
 use crate::{Noise, Result};
 
@@ -31,7 +31,7 @@ impl Sampling {
         Self { temperature, ..self }
     }
 
-    /// Draws only among the `top_k` likeliest tokens.
+    /// Draws only among the `top_k` likeliest tokens, and any that tie with the last of them.
     pub fn top_k(self, top_k: usize) -> Self {
         Self { top_k, ..self }
     }
@@ -63,53 +63,11 @@ impl Sampling {
         Ok(())
     }
 
-    /// The token at `step`.
-    pub(super) fn choose(&self, logits: &[f32], step: usize) -> Result<u32> {
-        let best = (0..logits.len()).fold(0, |best, id| if logits[id] > logits[best] { id } else { best });
-        let sound = logits[best].is_finite() && !logits.iter().any(|logit| logit.is_nan());
-        ensure!(
-            sound,
-            Invalid,
-            "the logits for token {step} hold NaN or infinity; the weights may be damaged"
-        );
-        if self.temperature == 0.0 {
-            return Ok(best as u32);
-        }
-        let share = |logit: &f32| f64::from((logit - logits[best]) / self.temperature).exp();
-        let mut shares: Vec<(f64, usize)> = logits.iter().map(share).zip(0..).collect();
-        let likelier = |a: &(f64, usize), b: &(f64, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
-        if self.top_k < shares.len() {
-            shares.select_nth_unstable_by(self.top_k, likelier);
-            shares.truncate(self.top_k);
-        }
-        let mut sum = total(&shares);
-        if self.top_p < 1.0 {
-            // Those below this are together less than what top-p leaves out, and need no sorting.
-            let least = (sum * f64::from(1.0 - self.top_p) / shares.len() as f64).min(1.0);
-            shares.retain(|share| share.0 >= least);
-        }
-        if shares.len() < logits.len() || self.top_p < 1.0 {
-            shares.sort_unstable_by(likelier);
-        }
-        if self.top_p < 1.0 {
-            shares.truncate(passing(&shares, sum * f64::from(self.top_p)) + 1);
-            sum = total(&shares);
-        }
-        Ok(shares[passing(&shares, sum * f64::from(Noise::new(self.seed).uniform(step as u64)))].1 as u32)
+    /// The rule for the token at `step`.
+    pub(super) fn draw(&self, step: usize) -> Draw {
+        let Self { temperature, top_k, top_p, .. } = *self;
+        Draw { temperature, top_k, top_p, place: Noise::new(self.seed).uniform(step as u64) }
     }
-}
-
-fn total(shares: &[(f64, usize)]) -> f64 {
-    shares.iter().map(|share| share.0).sum()
-}
-
-/// The first place at which the shares so far are more than `left`.
-fn passing(shares: &[(f64, usize)], mut left: f64) -> usize {
-    let place = shares.iter().position(|share| {
-        left -= share.0;
-        left < 0.0
-    });
-    place.unwrap_or(shares.len() - 1)
 }
 
 #[cfg(test)]
@@ -122,7 +80,7 @@ mod tests {
         let (sampling, logits) =
             (Sampling::default().temperature(2.0), [0.0, 2.0 * 3f32.ln(), f32::NEG_INFINITY]);
         let mut counts = [0i32; 3];
-        (0..20_000).for_each(|step| counts[sampling.choose(&logits, step).unwrap() as usize] += 1);
+        (0..20_000).for_each(|step| counts[sampling.draw(step).choose(&logits).unwrap() as usize] += 1);
         assert!((counts[1] - 15_000).abs() < 300 && counts[2] == 0, "{counts:?}");
     }
 
@@ -137,14 +95,10 @@ mod tests {
         ];
         for (sampling, expected) in cases {
             let mut shares = [0.0f64; 4];
-            (0..10_000).for_each(|step| shares[sampling.choose(&logits, step).unwrap() as usize] += 1e-4);
+            (0..10_000)
+                .for_each(|step| shares[sampling.draw(step).choose(&logits).unwrap() as usize] += 1e-4);
             let is_close = |(a, b): (&f64, f64)| (a - b).abs() < 0.02 && (*a == 0.0) == (b == 0.0);
             assert!(shares.iter().zip(expected).all(is_close), "{sampling:?}: {shares:?}");
         }
-    }
-
-    #[test]
-    fn nan_logits_are_an_error() {
-        assert!(Sampling::default().choose(&[1.0, f32::NAN], 0).is_err());
     }
 }

@@ -2,7 +2,7 @@
 
 use neurula_tensor::{Batch, Error, Pending, Result, Tuning};
 
-use crate::{cohort::Station, plan::Plan};
+use crate::{Wanted, cohort::Station, plan::Plan};
 
 /// The agents that take the same number of steps. Its buffers are kept from tick to tick.
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Group {
         Batch { slots: &self.slots, positions: &self.positions, steps: self.steps, tuning }
     }
 
-    fn start(&mut self, plan: &Plan, stations: &mut [Station], is_muted: bool) -> Result<()> {
+    fn start(&mut self, plan: &Plan, stations: &mut [Station], wanted: Wanted) -> Result<()> {
         let Self { slots, positions, steps, input, handovers, output, pending, .. } = self;
         handovers.resize_with(stations.len() - 1, Vec::new);
         let (mut input, last) = (&*input, handovers.len());
@@ -33,14 +33,19 @@ impl Group {
             stages.zip(handovers.iter_mut().chain([output])).enumerate()
         {
             let batch = Batch { slots, positions, steps: *steps, tuning: segment.tuning };
-            if is_muted && index == last && segment.program.lasting_steps() < segment.program.steps.len() {
+            let is_all_lasting = || segment.program.lasting_steps() == segment.program.steps.len();
+            if index == last && matches!(wanted, Wanted::Nothing) && !is_all_lasting() {
                 return stage.absorb(&batch, input);
             }
             output.resize(batch.rows() * segment.program.output_width, 0.0);
-            if index == last {
-                *pending = stage.start(&batch, input, output)?;
-            } else {
+            if index < last {
                 stage.run(&batch, input, output)?;
+            } else if let Wanted::Token(draw) = wanted {
+                output[0] = stage.draw(&batch, input, draw, output)?.map_or(f32::NAN, |token| token as f32);
+                self.length = 1;
+                return Ok(());
+            } else {
+                *pending = stage.start(&batch, input, output)?;
             }
             input = output;
         }
@@ -69,8 +74,7 @@ pub struct Batches {
     entries: Vec<Entry>,
     /// Whether the outputs are due in the next tick.
     pub is_late: bool,
-    /// Whether nobody wants them.
-    pub is_muted: bool,
+    pub wanted: Wanted,
     /// The width of one step of output.
     width: usize,
 }
@@ -183,7 +187,7 @@ impl Batches {
             if plan.uses_positions {
                 look_up(positions, &group.slots, &mut group.positions);
             }
-            group.start(plan, stations, self.is_muted)?;
+            group.start(plan, stations, self.wanted)?;
             if plan.uses_positions {
                 advance(positions, &group.slots, group.steps);
             }

@@ -1,7 +1,7 @@
 //! The forward system: collects inputs, runs every network, and delivers outputs.
 
 use bevy_ecs::prelude::*;
-use neurula_tensor::{Error, Source};
+use neurula_tensor::{Draw, Error, Source};
 
 use crate::{
     Faults,
@@ -19,9 +19,17 @@ use crate::{
 #[non_exhaustive]
 pub struct OneTickLate {}
 
-/// On a network: its agents' state advances, but their outputs need not be computed.
-#[derive(Component)]
-pub struct Muted;
+/// On a network: what becomes of its agents' outputs.
+#[derive(Component, Clone, Copy, Default)]
+pub enum Wanted {
+    /// They are delivered.
+    #[default]
+    Outputs,
+    /// They need not be computed, but the state advances.
+    Nothing,
+    /// The network's one agent gets a token drawn from its last step, or NaN if the logits are not sound.
+    Token(Draw),
+}
 
 pub fn forward(world: &mut World) -> Result {
     let mut ports = std::mem::take(&mut *world.resource_mut::<Ports>());
@@ -29,10 +37,10 @@ pub fn forward(world: &mut World) -> Result {
     let ran = Runtime::scope(world, |world, runtime| {
         for engine in runtime.engines.iter_mut().flatten() {
             let is_late = world.get::<OneTickLate>(engine.network).is_some();
-            let is_muted = world.get::<Muted>(engine.network).is_some();
+            let wanted = world.get::<Wanted>(engine.network).copied().unwrap_or_default();
             for cohort in &mut engine.cohorts {
                 cohort.begin_tick(!engine.resident, is_late);
-                cohort.batches.is_muted = is_muted;
+                cohort.batches.wanted = wanted;
             }
         }
         #[cfg(feature = "gpu")]

@@ -37,7 +37,7 @@ pub use arena::Arena;
 pub use brain::Brain;
 pub use dispatch::Placement;
 pub use fault::{Fault, Faults};
-pub use forward::{Muted, OneTickLate};
+pub use forward::{OneTickLate, Wanted};
 pub use hardware::Hardware;
 pub use heredity::{Crossover, Mutation};
 pub use lineage::Lineage;

@@ -2,7 +2,7 @@
 
 use std::{any::Any, ops::Range, sync::Arc};
 
-use crate::{Birth, Program, Recorder, Result, Tensor};
+use crate::{Birth, Draw, Program, Recorder, Result, Tensor};
 
 /// Where an agent's weights come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,6 +159,19 @@ pub trait Stage: Any + Send + Sync {
     /// Runs only the [lasting steps](Program::lasting_steps), which must not be all of them. That advances
     /// the agents' state, and gives no output.
     fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()>;
+
+    /// Runs a batch that is not empty, and draws a token from its last row of outputs. `room` has the size of all the
+    /// outputs, and may be left as it is.
+    fn draw(
+        &mut self,
+        batch: &Batch<'_>,
+        input: &[f32],
+        draw: Draw,
+        room: &mut [f32],
+    ) -> Result<Option<u32>> {
+        self.run(batch, input, room)?;
+        Ok(draw.choose(&room[room.len() - room.len() / batch.rows()..]))
+    }
 
     /// Has `game` play the agents in the first slots, in ranges that suit the device.
     fn play(&mut self, agents: usize, tuning: Tuning, game: &Game<'_>) -> Result<()> {

@@ -8,6 +8,7 @@ mod activation;
 mod birth;
 pub mod blocks;
 mod device;
+mod draw;
 mod dtype;
 mod error;
 mod graph;
@@ -25,6 +26,7 @@ pub use birth::{Birth, Inheritance, Mix};
 pub use device::{
     Batch, Device, Exercise, Game, Limit, Memory, Pending, Rollout, Source, Stage, Think, Tuning,
 };
+pub use draw::Draw;
 pub use dtype::DType;
 pub use error::{Context, Error, Place, Result};
 pub use graph::{Graph, InputKind, MAX_WIDTH, Norm, Value};

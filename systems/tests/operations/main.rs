@@ -6,6 +6,7 @@ mod breeding;
 mod bundles;
 mod case;
 mod decoding;
+mod drawing;
 mod perturbed;
 mod products;
 mod shapes;
