@@ -64,6 +64,8 @@ pub use neurula_systems::{
     Seat, ThinkEvery, Timing, Tokens, install, reset_state,
 };
 pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Perturbation, Place, Result, Tensor};
+pub use rayon;
+pub use serde;
 #[cfg(feature = "gpu")]
 pub use wgpu;
 

@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path};
 use bevy_ecs::prelude::{Entity, Schedule, World};
 use ndarray::{Array2, Array3, ArrayView2, ArrayView3, Axis, s};
 use neurula_systems::Wanted;
-use neurula_tensor::ensure;
+use neurula_tensor::{ensure, memory};
 
 use crate::{
     Backend, Blueprint, Brain, Checkpoint, DynamicInput, DynamicOutput, Error, ExecConfig, Faults, Hardware,
@@ -34,6 +34,8 @@ pub struct Model {
     /// The steps that the agents have taken since they were last reset.
     steps: usize,
 }
+
+neurula_tensor::debug_fields!(Model: steps);
 
 impl Model {
     /// Runs `blueprint` on the default [`Hardware`].
@@ -84,6 +86,9 @@ impl Model {
     /// Continues the sequences of the last call, which must have been as many.
     pub fn feed(&mut self, input: impl Sequences) -> Result<Array3<f32>> {
         let (batch, steps) = self.admit(&input)?;
+        // The runtime, the components and the array each hold them.
+        let bytes = (batch * steps).saturating_mul(12 * self.blueprint.outputs());
+        memory::require(bytes, format_args!("the outputs of {batch} sequences of {steps} steps"))?;
         self.run(&input, batch, 0..steps, Wanted::Outputs)?;
         Ok(self.outputs(batch, steps))
     }
@@ -157,10 +162,14 @@ impl Model {
         self.schedule.run(&mut self.world);
         self.world.clear_trackers();
         // The only network here needs no naming.
-        self.world.resource::<Faults>().check().map_err(|error| match error {
+        let ran = self.world.resource::<Faults>().check().map_err(|error| match error {
             Error::At { inner, .. } => *inner,
             other => other,
-        })?;
+        });
+        if ran.as_ref().is_err_and(|error| matches!(error.cause(), Error::Lost(_))) {
+            self.reset();
+        }
+        ran?;
         self.steps += steps.len();
         Ok(())
     }

@@ -10,10 +10,20 @@ use crate::{Hardware, install};
 
 /// Runs every agent once each time a schedule runs. Order your systems around
 /// [`NeuralSystems::Forward`](crate::NeuralSystems).
+///
+/// ```
+/// use neurula::{bevy_app::prelude::*, prelude::*};
+///
+/// let hardware = Hardware::default().threads(2)?.without_gpu();
+/// App::new().add_plugins(NeuralPlugin::new(Update).hardware(hardware)).update();
+/// # Ok::<(), neurula::Error>(())
+/// ```
 pub struct NeuralPlugin {
     schedule: InternedScheduleLabel,
     hardware: Hardware,
 }
+
+neurula_tensor::debug_fields!(NeuralPlugin: schedule);
 
 impl NeuralPlugin {
     /// Ticks in `schedule`, such as `FixedUpdate`.

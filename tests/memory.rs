@@ -39,7 +39,7 @@ struct Zoo {
 }
 
 impl Zoo {
-    fn new(config: ExecConfig) -> Self {
+    fn new(config: ExecConfig, agents: usize) -> Self {
         let (mut world, mut schedule) = (World::new(), Schedule::default());
         // The multi-threaded executor allocates for its tasks.
         schedule.set_executor(neurula::bevy_ecs::schedule::SingleThreadedExecutor::new());
@@ -63,7 +63,7 @@ impl Zoo {
                 .spawn((Brain::random(networks[key % 2], key as u64), Input([0.5; 8]), Output([0.0; 2])))
                 .id()
         };
-        let agents = (0..400).map(spawn).collect();
+        let agents = (0..agents).map(spawn).collect();
         Self { world, schedule, agents }
     }
 
@@ -88,12 +88,12 @@ impl Zoo {
 #[test]
 fn a_steady_tick_allocates_nothing_and_memory_stays_level_under_churn() {
     let config = ExecConfig::pinned(Backend::Cpu);
-    let mut zoo = Zoo::new(config.multi_core(false));
+    let mut zoo = Zoo::new(config.multi_core(false), 400);
     assert!(zoo.allocations(12, 0) > 0);
     assert_eq!(zoo.allocations(126, 0), 0);
 
     // rayon's queue for work from outside takes a new block for every 63 entries.
-    let mut zoo = Zoo::new(config);
+    let mut zoo = Zoo::new(config, 400);
     zoo.allocations(12, 0);
     assert!(zoo.allocations(126, 0) <= 2);
 
@@ -101,4 +101,18 @@ fn a_steady_tick_allocates_nothing_and_memory_stays_level_under_churn() {
     let level = BYTES.load(Relaxed);
     zoo.allocations(500, 20);
     assert!(BYTES.load(Relaxed) < level + 10_000, "{level} bytes grew to {}", BYTES.load(Relaxed));
+}
+
+/// Run it alone: `cargo test --release --test memory -- --ignored --nocapture`.
+#[test]
+#[ignore = "it takes minutes"]
+fn memory_stays_level_for_a_million_ticks() {
+    let mut zoo = Zoo::new(ExecConfig::pinned(Backend::Cpu), 64);
+    let mut tenth = || {
+        zoo.allocations(100_000, 3);
+        BYTES.load(Relaxed)
+    };
+    let levels = [(); 10].map(|()| tenth());
+    println!("bytes after each 100,000 ticks: {levels:?}");
+    assert!(levels.iter().all(|level| level.abs_diff(levels[0]) < 10_000));
 }

@@ -1,6 +1,6 @@
 //! Buffers that start on a cache line.
 
-use neurula_tensor::{Error, Result};
+use neurula_tensor::{Result, memory};
 
 use crate::vector::LINE;
 
@@ -13,9 +13,9 @@ pub struct Aligned {
 }
 
 impl Aligned {
-    pub fn zeroed(length: usize) -> Result<Self> {
-        let values: Vec<f32> = bytemuck::try_zeroed_vec(length + LINE / 4)
-            .map_err(|()| Error::Device(format!("out of memory: {} more bytes are needed", 4 * length)))?;
+    pub fn zeroed(length: usize, what: &str) -> Result<Self> {
+        let values: Vec<f32> =
+            bytemuck::try_zeroed_vec(length + LINE / 4).map_err(|()| memory::refused(4 * length, what))?;
         let start = values.as_ptr().addr().wrapping_neg() % LINE / 4;
         Ok(Self { values, start })
     }
@@ -40,7 +40,7 @@ impl Aligned {
     /// Makes room for `length` values, and may forget the old ones.
     pub fn reserve(&mut self, length: usize) -> Result<()> {
         if self.values().len() < length {
-            *self = Self::zeroed(length)?;
+            *self = Self::zeroed(length, "the intermediates")?;
         }
         Ok(())
     }

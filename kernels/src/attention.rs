@@ -3,10 +3,7 @@
 //! A tick's own keys and values are read from its inputs, and join the cache only afterwards. A cache with
 //! a window can therefore be a ring of just that length, however many steps a tick has.
 
-use std::{
-    ops::Range,
-    sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
-};
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use neurula_tensor::Heads;
@@ -17,21 +14,6 @@ use crate::{
     vector::{LANES, load, splat, store},
     window::{Rows, Window},
 };
-
-/// One agent's keys and values, `[position % window, keys then values]`. Its lock is never contended for
-/// writing; it lets threads that own different agents share the list of caches.
-#[derive(Default)]
-pub struct Cache(RwLock<Vec<f32>>);
-
-impl Cache {
-    pub fn read(&self) -> RwLockReadGuard<'_, Vec<f32>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn write(&self) -> RwLockWriteGuard<'_, Vec<f32>> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// Adds the tile's keys and values to its agents' caches. The tile holds whole sequences.
 pub fn remember(window: usize, tile: &Tile<'_>) {
@@ -137,5 +119,7 @@ fn attend_head<S: Simd>(
             store(sum, result, column);
         }
     }
+    // If every score is -∞, the result stays zeros.
+    let total = if total == 0.0 { 1.0 } else { total };
     result.iter_mut().for_each(|value| *value /= total);
 }

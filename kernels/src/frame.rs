@@ -10,7 +10,8 @@ use rayon::prelude::*;
 use crate::{
     accumulate,
     aligned::Aligned,
-    attention::{self, Cache},
+    attention,
+    caches::Cache,
     product::{BLOCK_COLUMNS, BLOCK_ROWS},
     quantized,
     rounding::{self, Rounded},
@@ -57,6 +58,8 @@ impl Workspace {
         if rows <= self.rows {
             return Ok(());
         }
+        let bytes = program.scratch.iter().sum::<usize>().saturating_mul(4 * rows);
+        neurula_tensor::memory::require(bytes, format_args!("the intermediates of {rows} steps at once"))?;
         self.scratch.resize_with(program.scratch.len(), Aligned::default);
         self.scratch
             .iter_mut()

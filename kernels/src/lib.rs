@@ -10,6 +10,7 @@ mod accumulate;
 mod aligned;
 mod attention;
 mod breed;
+mod caches;
 mod compare;
 mod frame;
 mod image;

@@ -26,7 +26,7 @@ pub fn exercise(level: Level, limit: Limit) -> Result<Exercise> {
         let steps = (threads * LANES * STEPS) as f64;
         return Ok(Exercise { amount: 2.0 * steps, expected: steps, run: Box::new(run) });
     }
-    let mut memory = Aligned::zeroed(NUMBERS)?;
+    let mut memory = Aligned::zeroed(NUMBERS, "a measurement of the memory")?;
     memory.prefer_huge_pages();
     memory.values_mut().par_chunks_mut(PART).for_each(|part| part.fill(1.0));
     let run = move || {

@@ -78,10 +78,10 @@ pub fn tanh<S: Simd>(x: Vector<S>) -> Vector<S> {
     clamp(above * x / below, 1.0)
 }
 
-/// `scale · sigmoid(x)`
+/// `scale · sigmoid(x)`. It is 0 where `exp` stops growing, or a huge `scale` would show through.
 #[inline(always)]
 fn gate<S: Simd>(scale: Vector<S>, x: Vector<S>) -> Vector<S> {
-    scale / (exp(-x) + 1.0)
+    x.simd_lt(-88.0).select(splat(x.simd, 0.0), scale / (exp(-x) + 1.0))
 }
 
 #[inline(always)]
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn activations_keep_their_stated_error_and_pass_nan_on() {
         let inputs: Vec<f32> =
-            (-30_000..30_000).map(|i| i as f32 * 1e-3).chain([-1e30, 1e30, 1e-20]).collect();
+            (-30_000..30_000).map(|i| i as f32 * 1e-3).chain([-3e38, -1e30, 1e30, 3e38, 1e-20]).collect();
         for cpu in Cpu::instruction_sets() {
             for &activation in Activation::ALL {
                 let mut values = [&inputs[..], &[f32::NAN]].concat();

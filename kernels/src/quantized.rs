@@ -42,6 +42,7 @@ macro_rules! with_format {
     };
 }
 pub(crate) use with_format;
+const _: () = assert!(DType::QUANTIZED.len() == 12, "`with_format!` must list the place of every format");
 
 pub const fn format(index: usize) -> &'static Blocks {
     DType::QUANTIZED[index].blocks().expect("every quantised dtype is described")

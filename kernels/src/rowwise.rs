@@ -124,7 +124,7 @@ pub fn softmax<S: Simd>(simd: S, tile: &Tile<'_>, output: &mut Window<'_>) {
 /// Angles are in `f64`, so they stay exact however long an agent lives.
 #[inline(always)]
 pub fn rope<S: Simd>(simd: S, rotation: &Rotation, tile: &Tile<'_>, output: &mut Window<'_>) {
-    let &Rotation { ref frequencies, head, amplitude } = rotation;
+    let &Rotation { ref frequencies, head, amplitude, .. } = rotation;
     let (input, half) = (tile.input(0), frequencies.len());
     for row in 0..output.height() {
         let (x, y) = (input.row(row), output.row(row));

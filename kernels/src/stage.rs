@@ -9,13 +9,13 @@ use std::sync::{
 use fearless_simd::{Level, dispatch};
 use neurula_tensor::{
     Batch, Birth, Game, Memory, Operation, Pending, Perturbation, Program, Recorder, Result, Source, Stage,
-    State, Step, Tensor, Tuning,
+    State, Step, Tensor, Tuning, memory,
 };
 use rayon::prelude::*;
 
 use crate::{
-    attention::Cache,
     breed,
+    caches::Caches,
     frame::{Frame, Shared, Workspace},
     order::Order,
     product,
@@ -46,7 +46,7 @@ pub struct CpuStage {
     states: Vec<f32>,
     state_offsets: Vec<usize>,
     state_length: usize,
-    caches: Vec<Vec<Cache>>,
+    caches: Caches,
     capacity: usize,
     /// The work of one row, as the bytes of weights that would take as long.
     row_bytes: usize,
@@ -77,7 +77,7 @@ macro_rules! shared {
             states: Canvas::new(&mut $stage.states),
             state_offsets: &$stage.state_offsets,
             state_length: $stage.state_length,
-            caches: &$stage.caches,
+            caches: &$stage.caches.by_state,
             recorder: $stage.recorder.if_on(),
         }
     };
@@ -88,7 +88,7 @@ impl CpuStage {
         let program = if source == Source::Perturbed { Arc::new(program.perturbed()?) } else { program };
         let store = Store::new(&program, source, dispatch!(level, simd => product::panel(simd)))?;
         let (state_offsets, state_length) = program.state_layout(false);
-        let caches = program.states.iter().map(|_| Vec::new()).collect();
+        let caches = Caches::new(&program);
         let (states, capacity, order, desks) = Default::default();
         let unweighted = |step: &Step| match step.operation {
             Operation::Matmul { depth } => step.output.stride * depth,
@@ -120,16 +120,20 @@ impl CpuStage {
     /// The agents in a block, and the threads that take whole blocks through the program. With one such
     /// thread, the steps fork instead.
     fn blocks(&self, batch: &Batch<'_>, threads: usize) -> (usize, usize) {
-        let agents = batch.slots.len();
+        let (agents, steps) = (batch.slots.len(), self.steps_at_once(batch));
         let row_bytes = 4 * self.program.scratch.iter().sum::<usize>().max(1);
         let small = !self.store.is_shared() || self.store.genome_bytes <= SMALL_NETWORK_BYTES;
         if small && agents >= threads {
             let fitting = (SMALL_BLOCK_BYTES / row_bytes).clamp(product::BLOCK_ROWS, 256);
             let rows = if batch.tuning.tile_size == 0 { fitting } else { batch.tuning.tile_size };
-            (rows.div_ceil(batch.steps).min(agents.div_ceil(threads)), threads)
+            (rows.div_ceil(steps).min(agents.div_ceil(threads)), threads)
         } else {
-            ((LARGE_BLOCK_BYTES / row_bytes / batch.steps).clamp(1, agents), 1)
+            ((LARGE_BLOCK_BYTES / row_bytes / steps).clamp(1, agents), 1)
         }
+    }
+
+    fn steps_at_once(&self, batch: &Batch<'_>) -> usize {
+        if self.program.is_recurrent() { 1 } else { batch.steps }
     }
 
     fn fixed_state(&mut self, slot: u32, index: usize, length: usize) -> &mut [f32] {
@@ -149,15 +153,14 @@ impl Stage for CpuStage {
 
     fn reserve(&mut self, slots: usize) -> Result<()> {
         if slots > self.capacity {
+            let states = (slots - self.capacity).saturating_mul(4 * self.state_length);
+            let what = format_args!("the genomes and state of {slots} agents");
+            memory::require(self.store.lack(slots).saturating_add(states), what)?;
             self.store.reserve(slots)?;
-            self.capacity = slots;
+            memory::resize(&mut self.states, slots * self.state_length, what)?;
             self.perturbations.iter_mut().for_each(|all| all.resize(slots * Perturbation::LENGTH, 0.0));
-            self.states.resize(slots * self.state_length, 0.0);
-            for (index, _) in
-                self.program.used_states().filter(|(_, state)| matches!(state, State::Cache { .. }))
-            {
-                self.caches[index].resize_with(slots, Cache::default);
-            }
+            self.caches.reserve(slots);
+            self.capacity = slots;
         }
         Ok(())
     }
@@ -195,7 +198,7 @@ impl Stage for CpuStage {
                         self.fixed_state(slot, index, length).copy_from_slice(&memory[index])
                     }
                     State::Cache { .. } => {
-                        self.caches[index][slot as usize].write().clone_from(&memory[index])
+                        self.caches.by_state[index][slot as usize].write().clone_from(&memory[index])
                     }
                 }
             }
@@ -208,9 +211,9 @@ impl Stage for CpuStage {
             for ((&slot, &position), memory) in slots.iter().zip(positions).zip(&mut *memories) {
                 memory[index] = match state {
                     State::Fixed(length) => self.fixed_state(slot, index, length).to_vec(),
-                    State::Cache { .. } => {
-                        self.caches[index][slot as usize].read()[..state.length(position as usize)].to_vec()
-                    }
+                    State::Cache { .. } => self.caches.by_state[index][slot as usize].read()
+                        [..state.length(position as usize)]
+                        .to_vec(),
                 };
             }
         }
@@ -223,6 +226,10 @@ impl Stage for CpuStage {
 
     fn start(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<Option<Pending>> {
         self.run_steps(self.program.steps.len(), batch, input, output).map(|()| None)
+    }
+
+    fn make_room(&mut self, batch: &Batch<'_>) -> Result<()> {
+        self.caches.make_room(batch)
     }
 
     fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()> {
@@ -279,10 +286,11 @@ impl CpuStage {
         if batch.rows() == 0 {
             return Ok(());
         }
+        self.caches.make_room(batch)?;
         let output_width = if count == self.program.steps.len() { self.program.output_width } else { 0 };
         let threads = if self.wants_threads(batch) { rayon::current_num_threads() } else { 1 };
         let (agents, workers) = self.blocks(batch, threads);
-        let (program, rows) = (&*self.program, agents * batch.steps);
+        let (program, rows, at_once) = (&*self.program, agents * batch.steps, self.steps_at_once(batch));
         let tuning = Tuning { multi_core: workers < threads, ..batch.tuning };
         let (batch, indices) = self.order.sort(Batch { tuning, ..*batch }, self.capacity);
         self.desks.resize_with(workers.max(self.desks.len()), Desk::default);
@@ -292,7 +300,7 @@ impl CpuStage {
                 input.reserve((rows * program.input_width).saturating_sub(input.len()));
                 output.reserve((rows * output_width).saturating_sub(output.len()));
             }
-            workspace.reserve(program, rows)?;
+            workspace.reserve(program, agents * at_once)?;
         }
 
         let shared = shared!(self, count);

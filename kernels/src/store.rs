@@ -12,7 +12,7 @@
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use fearless_simd::Simd;
-use neurula_tensor::{DType, Operation, Parameter, Program, Result, Source, Tensor, blocks::PANEL};
+use neurula_tensor::{DType, Operation, Parameter, Program, Result, Source, Tensor, blocks::PANEL, memory};
 use rayon::prelude::*;
 
 use crate::{
@@ -205,6 +205,7 @@ impl Store {
         let (plain, pages) = (vec![None; packings.len()], Vec::new());
         let mut store = Self { source, packings, plain, pages, page_shift, page_bytes, genome_bytes };
         if source == Source::Shared {
+            memory::require(page_bytes, "the packed weights")?;
             store.reserve(1)?;
         }
         Ok(store)
@@ -215,10 +216,16 @@ impl Store {
         self.source == Source::Shared
     }
 
+    /// The bytes that a pool lacks for `slots`.
+    pub fn lack(&self, slots: usize) -> usize {
+        let pages = if self.is_shared() { 0 } else { slots.div_ceil(1 << self.page_shift) };
+        pages.saturating_sub(self.pages.len()).saturating_mul(self.page_bytes)
+    }
+
     pub fn reserve(&mut self, slots: usize) -> Result<()> {
         let slots = if self.is_shared() { 1 } else { slots };
         while self.pages.len() << self.page_shift < slots {
-            let mut page = Aligned::zeroed(self.page_bytes / 4)?;
+            let mut page = Aligned::zeroed(self.page_bytes / 4, "the weights")?;
             if slots * self.genome_bytes >= HUGE_BYTES {
                 page.prefer_huge_pages();
             }
@@ -263,6 +270,7 @@ impl Store {
     /// Borrows the pool for a function that says where a parameter lies in a slot. Threads can then work on
     /// different slots of one page.
     pub fn places(&mut self) -> impl Fn(usize, u32) -> *mut [u8] + Sync {
+        assert!(!self.is_shared(), "only own genomes have a place for each slot");
         let start = |page: &mut Aligned| AtomicPtr::new(page.values_mut().as_mut_ptr().cast::<u8>());
         let (starts, store): (Vec<_>, &Self) = (self.pages.iter_mut().map(start).collect(), self);
         move |parameter, slot| {

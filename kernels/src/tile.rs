@@ -11,7 +11,8 @@ use neurula_tensor::{
 use crate::{
     accumulate,
     aligned::Aligned,
-    attention::{self, Cache},
+    attention,
+    caches::Cache,
     frame::Frame,
     image, math, moves, perturb, product, quantized,
     recurrent::{self, Sequence},

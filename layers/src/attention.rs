@@ -158,7 +158,7 @@ impl Layer for Attention {
             let rotation = rope.rotation(size)?;
             (parts[0], parts[1]) = (scope.rope(parts[0], &rotation)?, scope.rope(parts[1], &rotation)?);
         }
-        let scoring = Scoring::new(size).causal(self.causal).window(self.window).cap(self.soft_cap);
+        let scoring = Scoring::new(size).causal(self.causal).window(self.window).soft_cap(self.soft_cap);
         let mixed = scope.attention(parts, self.scale.map_or(scoring, |scale| scoring.scale(scale)))?;
         scope.projection("o_proj.", mixed, width, self.output_bias)
     }

@@ -160,12 +160,12 @@ impl Block {
     }
 
     /// Spawns this layer, and those nested in it, as the last part of `parent`: a network or a layer.
-    pub fn spawn(self, world: &mut World, parent: Entity) -> Entity {
+    pub fn spawn_in(self, world: &mut World, parent: Entity) -> Entity {
         let mut entity = world.spawn((self.config, Name::new(self.name), LayerOf(parent)));
         self.layer.insert(&mut entity);
         let entity = entity.id();
         for block in self.nested {
-            block.spawn(world, entity);
+            block.spawn_in(world, entity);
         }
         entity
     }

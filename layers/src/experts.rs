@@ -1,13 +1,15 @@
 //! The sparse mixture of experts.
 
 use bevy_ecs::component::Component;
-use neurula_tensor::{Activation, Result, Value};
+use neurula_tensor::{Activation, Result, Value, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::{Layer, RmsNorm, Scope, Weights, layer::weights_field};
 
 /// The tensor that scores the experts. A choice can flip on a small error, so it is never quantised unasked.
 pub(crate) const ROUTER: &str = "gate.weight";
+/// The largest models have a few hundred.
+const MOST_EXPERTS: usize = 4096;
 
 /// A mixture of gated feed-forward blocks, of which each step runs only those that a router scores highest.
 /// It is as wide as its input.
@@ -57,6 +59,12 @@ impl Layer for Experts {
 
     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
         let (&Self { chosen, inner, .. }, width) = (self, input.width());
+        ensure!(
+            self.experts <= MOST_EXPERTS,
+            Unsupported,
+            "{} experts are over the limit of {MOST_EXPERTS}",
+            self.experts
+        );
         let router = scope.matrix(ROUTER, [self.experts, width])?;
         let scores = scope.linear(input, router, None)?;
         let (ids, shares) = scope.route(scores, chosen, self.normalized)?;

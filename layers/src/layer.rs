@@ -10,6 +10,29 @@ use crate::{Block, ExecConfig, Scope, Weights};
 ///
 /// An implementation gets both backends, shared and own weights, the genome and saving. To load a file
 /// that uses it, add it to a [`Registry`](crate::Registry).
+///
+/// ```
+/// # use {bevy_ecs::prelude::Component, neurula_layers::*, neurula_tensor::{Result, Value}};
+/// /// `x · gate(x)`
+/// #[derive(Component, Clone, Default, serde::Serialize, serde::Deserialize)]
+/// struct SelfGate {
+///     weights: Weights,
+/// }
+///
+/// impl Layer for SelfGate {
+///     const KIND: &'static str = "self_gate";
+///
+///     fn weights(&self) -> &Weights { &self.weights }
+///     fn weights_mut(&mut self) -> &mut Weights { &mut self.weights }
+///
+///     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
+///         let gate = scope.projection("gate.", input, input.width(), true)?;
+///         scope.multiply(input, gate)
+///     }
+/// }
+///
+/// let registry = Registry::default().with::<SelfGate>();
+/// ```
 pub trait Layer: Component<Mutability = Mutable> + Clone + Serialize + DeserializeOwned {
     /// The name of this kind in saved files. It must never change.
     const KIND: &'static str;
@@ -26,9 +49,7 @@ pub trait Layer: Component<Mutability = Mutable> + Clone + Serialize + Deseriali
 
     /// Stores the weights as `dtype`, as by [`Weights::convert`]. If that fails, so does building the network.
     fn dtype(mut self, dtype: DType) -> Self {
-        if self.weights_mut().convert(dtype).is_err() {
-            self.weights_mut().dtype = dtype;
-        }
+        self.weights_mut().refusal = self.weights_mut().convert(dtype).err();
         self
     }
 

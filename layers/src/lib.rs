@@ -1,4 +1,4 @@
-//! The layer components of neurula, one file for each kind.
+//! The layer components of neurula, a file for each kind or pair of close kinds.
 //!
 //! A [`Layer`] declares its parameters, its state and its graph in one method, and knows no backend.
 //! This crate is internal: depend on `neurula`.
@@ -38,7 +38,7 @@ pub use feed_forward::FeedForward;
 pub use gated_recurrent::{Gru, Lstm};
 pub use layer::Layer;
 pub use linear::Linear;
-pub use lower::{Fill, Lowered, Scope};
+pub use lower::{Fill, Lowered, MOST_NESTING, Scope};
 pub use mamba::Mamba;
 pub use mamba2::Mamba2;
 pub use norm::{LayerNorm, RmsNorm};

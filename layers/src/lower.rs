@@ -7,9 +7,13 @@ use std::{
 
 use neurula_tensor::{
     Context, DType, Error, Graph, Init, InputKind, Noise, ParameterId, Place, Result, Tensor, Value, ensure,
+    memory,
 };
 
 use crate::{Block, Weights};
+
+/// How deep layers can be nested. The JSON of a saved network could not be read back from about twice that.
+pub const MOST_NESTING: usize = 32;
 
 /// Where a tensor comes from when a layer needs it and does not hold it.
 #[derive(Clone, Copy)]
@@ -37,6 +41,9 @@ pub struct Lowered {
     pub holders: Vec<usize>,
     /// Each layer's name, and the parameters that it and those nested in it hold.
     pub layers: Vec<(String, Range<usize>)>,
+    /// The parameters that are still to be drawn.
+    blanks: Vec<usize>,
+    depth: usize,
 }
 
 impl Lowered {
@@ -44,11 +51,37 @@ impl Lowered {
     pub fn new(input: InputKind, blocks: &mut [Block], fill: Fill<'_>) -> Result<Self> {
         ensure!(!blocks.is_empty(), Invalid, "a network needs at least one layer");
         let (graph, output) = Graph::new(input)?;
-        let (outputs, tensors, holders, layers) = Default::default();
-        let mut lowered = Self { graph, output, outputs, tensors, owners: vec![0], holders, layers };
+        let (outputs, tensors, holders, layers, blanks, depth) = Default::default();
+        let mut lowered =
+            Self { graph, output, outputs, tensors, owners: vec![0], holders, layers, blanks, depth };
         lowered.output = lowered.chain(blocks, "", fill, output)?;
         lowered.graph.finish(lowered.output)?;
+        if let Fill::Random(noise) = fill {
+            lowered.draw(blocks, noise)?;
+        }
         Ok(lowered)
+    }
+
+    /// Comes last, so that a network that is wrong or too large is refused before it takes time or memory.
+    fn draw(&mut self, blocks: &mut [Block], noise: Noise) -> Result<()> {
+        let blanks = std::mem::take(&mut self.blanks);
+        let tensors = blanks.iter().map(|&index| &self.tensors[index]);
+        let longest = tensors.clone().map(Tensor::len).max().unwrap_or(0);
+        memory::require(tensors.map(Tensor::size).sum::<usize>() + 4 * longest, "the network's weights")?;
+        let mut drawn = vec![Vec::new(); self.layers.len()];
+        blanks.into_iter().for_each(|index| drawn[self.holders[index]].push(index));
+        let mut drawn = drawn.into_iter();
+        Block::visit(blocks, &mut |layer, weights| {
+            for index in drawn.next().unwrap_or_default() {
+                let parameter = &self.graph.parameters()[index];
+                let mut values = vec![0.0; parameter.genes.len()];
+                parameter.draw(noise, &mut values);
+                self.tensors[index] = Tensor::encoded(&parameter.shape, parameter.dtype, &values)
+                    .at(|| Place::Layer(layer.to_owned()))?;
+                weights.insert(&parameter.name[layer.len() + 1..], self.tensors[index].clone());
+            }
+            Ok(())
+        })
     }
 
     fn chain(
@@ -73,7 +106,7 @@ impl Lowered {
 
     fn block(&mut self, block: &mut Block, fill: Fill<'_>, input: Value) -> Result<Value> {
         let (index, weights) = (self.layers.len(), block.layer.tensors().clone());
-        weights.dtype.require_weight()?;
+        weights.refusal.clone().map_or(Ok(()), Err)?;
         self.layers.push((block.name.clone(), self.tensors.len()..0));
         let nested = Some(&mut block.nested[..]);
         let unused = weights.names().map(String::from).collect();
@@ -113,6 +146,8 @@ pub struct Scope<'a> {
     fill: Fill<'a>,
 }
 
+neurula_tensor::debug_fields!(Scope<'_>: name);
+
 impl Scope<'_> {
     /// Declares the layer's tensor called `name`.
     pub fn parameter(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
@@ -146,12 +181,12 @@ impl Scope<'_> {
                     .ok_or_else(|| Error::Missing(format!("tensor `{full_name}` is missing")))?;
                 (declare(graph, found.dtype())?, found)
             }
-            (None, Fill::Random(noise)) => {
-                let id = declare(graph, self.weights.dtype_for(name, shape))?;
-                let parameter = &graph.parameters()[id.index()];
-                let mut values = vec![0.0; parameter.genes.len()];
-                parameter.draw(noise, &mut values);
-                (id, Tensor::encoded(shape, parameter.dtype, &values)?)
+            (None, Fill::Random(_)) => {
+                let dtype = self.weights.dtype_for(name, shape);
+                let id = declare(graph, dtype)?;
+                self.lowered.blanks.push(id.index());
+                let size = dtype.bytes(shape.iter().product());
+                (id, Tensor::derived(shape, dtype, move || vec![0; size]))
             }
         };
         if self.weights.frozen {
@@ -186,7 +221,15 @@ impl Scope<'_> {
             .ok_or_else(|| Error::Invalid("nested layers can be lowered only once".into()))?;
         let input = self.reshape(input, &[input.width()])?;
         self.claim_nodes();
-        self.lowered.chain(blocks, &format!("{}.", self.name), self.fill, input)
+        ensure!(
+            self.lowered.depth < MOST_NESTING,
+            Unsupported,
+            "layers can be nested at most {MOST_NESTING} deep"
+        );
+        self.lowered.depth += 1;
+        let output = self.lowered.chain(blocks, &format!("{}.", self.name), self.fill, input);
+        self.lowered.depth -= 1;
+        output
     }
 
     fn claim_nodes(&mut self) {

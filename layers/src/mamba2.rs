@@ -72,7 +72,12 @@ impl Mamba2 {
 
     /// Keeps the step size between `least` and `most`, which may be infinite.
     pub fn step_limits(self, least: f32, most: f32) -> Self {
-        Self { least_step: least, most_step: (most != f32::INFINITY).then_some(most), ..self }
+        // A step is never negative, and JSON has no infinity.
+        Self {
+            least_step: least.clamp(0.0, f32::MAX),
+            most_step: (most != f32::INFINITY).then_some(most),
+            ..self
+        }
     }
 
     /// Sets the epsilon of the gated norm. The default is 1e-5.

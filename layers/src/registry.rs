@@ -25,7 +25,10 @@ pub struct Description {
 impl Description {
     /// Describes `block` and the layers nested in it.
     pub fn of(block: &Block) -> Result<Self> {
-        let options = block.layer.options().map_err(bad_options).at(|| Place::Layer(block.name.clone()))?;
+        let mut options =
+            block.layer.options().map_err(bad_options).at(|| Place::Layer(block.name.clone()))?;
+        // Another crate in the build may have turned on serde_json's `preserve_order`.
+        options.sort_all_objects();
         let layers = block.nested.iter().map(Self::of).collect::<Result<_>>()?;
         Ok(Self { kind: block.kind().to_owned(), name: block.name.clone(), options, layers })
     }

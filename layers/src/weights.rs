@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use neurula_tensor::{Context, DType, Place, Result, Tensor, ensure};
+use neurula_tensor::{Context, DType, Error, Place, Result, Tensor, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::experts::ROUTER;
@@ -16,7 +16,10 @@ use crate::experts::ROUTER;
 #[serde(deny_unknown_fields)]
 pub struct Weights {
     #[serde(skip)]
-    pub(crate) dtype: DType,
+    dtype: DType,
+    /// Why [`Layer::dtype`](crate::Layer::dtype) failed, for when the network is built.
+    #[serde(skip)]
+    pub(crate) refusal: Option<Error>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) ties: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -45,8 +48,10 @@ impl Weights {
     /// It is an error if the layer has matrices and none is like that.
     pub fn convert(&mut self, dtype: DType) -> Result<()> {
         dtype.require_weight()?;
-        let mut converted = Self { dtype, ..self.clone() };
-        for (name, tensor) in converted.tensors.iter_mut().filter(|(name, t)| takes(name, t.shape(), dtype)) {
+        let mut converted = Self { dtype, refusal: None, ..self.clone() };
+        for (name, tensor) in
+            converted.tensors.iter_mut().filter(|(name, t)| self.takes(name, t.shape(), dtype))
+        {
             *tensor = tensor.to_dtype(dtype).at(|| Place::Tensor(name.clone()))?;
         }
         converted.require_blocks()?;
@@ -74,15 +79,16 @@ impl Weights {
     /// The dtype of a tensor that is drawn at random.
     pub(crate) fn dtype_for(&self, name: &str, shape: &[usize]) -> DType {
         let dtype = if self.dtype.is_quantized() { self.dtype } else { self.dtype() };
-        if takes(name, shape, dtype) { dtype } else { DType::F32 }
+        if self.takes(name, shape, dtype) { dtype } else { DType::F32 }
     }
 
     /// Fails if a block format was asked for, and fits none of the matrices.
     pub(crate) fn require_blocks(&self) -> Result<()> {
-        let (dtype, matrices) = (self.dtype, || self.iter().filter(|(name, t)| is_matrix(name, t.shape())));
+        let (dtype, matrices) =
+            (self.dtype, || self.iter().filter(|(name, t)| self.is_matrix(name, t.shape())));
         if let Some((name, tensor)) = matrices().next().filter(|_| dtype.is_quantized()) {
             ensure!(
-                matrices().any(|(name, tensor)| takes(name, tensor.shape(), dtype)),
+                matrices().any(|(name, tensor)| self.takes(name, tensor.shape(), dtype)),
                 Invalid,
                 "{dtype} needs rows that are whole blocks of {}, but `{name}` has shape {:?}",
                 dtype.block_length(),
@@ -140,13 +146,15 @@ impl Weights {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
-}
 
-fn is_matrix(name: &str, shape: &[usize]) -> bool {
-    shape.len() == 2 && name.contains("weight") && name != ROUTER
-}
+    fn is_matrix(&self, name: &str, shape: &[usize]) -> bool {
+        let is_weight = name.contains("weight") || name.ends_with(&*self.renamed("weight"));
+        shape.len() == 2 && is_weight && name != self.renamed(ROUTER)
+    }
 
-/// Whether a layer of `dtype` stores this tensor in it.
-fn takes(name: &str, shape: &[usize], dtype: DType) -> bool {
-    !dtype.is_quantized() || (is_matrix(name, shape) && shape[1].is_multiple_of(dtype.block_length()))
+    /// Whether a layer of `dtype` stores this tensor in it.
+    fn takes(&self, name: &str, shape: &[usize], dtype: DType) -> bool {
+        !dtype.is_quantized()
+            || (self.is_matrix(name, shape) && shape[1].is_multiple_of(dtype.block_length()))
+    }
 }

@@ -1,7 +1,7 @@
 //! Dispatches that wait to be submitted together.
 //!
-//! A submission takes about 20 µs, which is more than a tick of a few thousand small agents. Everything
-//! that uses the queue gets it from [`Gpu::queue`], so that nothing overtakes the backlog.
+//! A submission takes about 20 µs, which is more than a tick of a few thousand small agents. Whatever
+//! must come after the backlog gets the queue from [`Gpu::queue`].
 
 use std::sync::PoisonError;
 
@@ -45,9 +45,10 @@ impl Gpu {
         if backlog.is_empty() {
             return Ok(());
         }
+        let dispatches = std::mem::take(&mut *backlog);
         self.checked(|| {
             let mut encoder = self.encoder();
-            self.record(&mut encoder, &std::mem::take(&mut *backlog));
+            self.record(&mut encoder, &dispatches);
             self.raw_queue.submit([encoder.finish()]);
             Ok(())
         })

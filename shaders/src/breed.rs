@@ -4,7 +4,8 @@ use neurula_tensor::{Birth, DType, Inheritance, Mix, Program, Result};
 
 use crate::{
     Dispatch, Gpu,
-    gpu::{MOST_WORKGROUPS, Uniform, uniform},
+    buffers::{Uniform, uniform},
+    gpu::MOST_WORKGROUPS,
     packing,
     pool::Pool,
 };

@@ -2,10 +2,7 @@
 
 use neurula_tensor::Result;
 
-use crate::{
-    Dispatch, Gpu,
-    gpu::{MOST_WORKGROUPS, uniform},
-};
+use crate::{Dispatch, Gpu, buffers::uniform, gpu::MOST_WORKGROUPS};
 
 impl Gpu {
     /// Adds the zeroing of `rows`, each of `width` numbers, to the backlog.

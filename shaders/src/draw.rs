@@ -2,7 +2,7 @@
 
 use neurula_tensor::{Draw, Recorder, Result, Work, ensure};
 
-use crate::{Dispatch, Gpu, gpu::uniform, kernel::MOST_TURNS, stage::SOFTWARE};
+use crate::{Dispatch, Gpu, buffers::uniform, kernel::MOST_TURNS, stage::SOFTWARE};
 
 /// The threads of `draw.wgsl`, and the most times that each goes over its tokens.
 const THREADS: usize = 256;

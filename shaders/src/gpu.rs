@@ -1,24 +1,20 @@
-//! The device: finding it, compiling for it, and moving bytes to and from it.
+//! Finding and opening the device.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
-use neurula_tensor::{Device, Error, Exercise, Limit, Program, Result, Source, Stage, ensure};
-use wgpu::{BufferBindingType, BufferUsages};
+use neurula_tensor::{Device, Error, Exercise, Limit, Program, Result, Source, Stage};
+use wgpu::BufferBindingType;
 
-use crate::{Dispatch, GpuStage, foreign::Hazards, readback::Readback, source::completed};
+use crate::{
+    Dispatch, GpuStage,
+    health::{Canary, scoped},
+};
 
 /// The workgroups along one dimension of a dispatch that every device allows.
 pub const MOST_WORKGROUPS: usize = 65_535;
-
-/// The numbers that one dispatch is told, padded to the alignment of a dynamic offset.
-pub type Uniform = [u32; 64];
-
-pub fn uniform(fields: &[usize]) -> Uniform {
-    std::array::from_fn(|index| fields.get(index).map_or(0, |&field| field as u32))
-}
 
 /// The adapters of this machine, best first. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` narrow the list.
 pub fn adapters() -> Vec<wgpu::Adapter> {
@@ -43,6 +39,7 @@ pub fn adapters() -> Vec<wgpu::Adapter> {
 pub struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) raw_queue: wgpu::Queue,
+    pub(crate) canary: Canary,
     pub(crate) backlog: Arc<Mutex<Vec<Dispatch>>>,
     /// Group 0 is the same for a whole run; group 1 holds one step's state and weights, and the perturbations.
     pub(crate) layouts: [wgpu::BindGroupLayout; 2],
@@ -50,16 +47,16 @@ pub struct Gpu {
     pub(crate) limit: u64,
     pub(crate) fuses: bool,
     /// The neighbouring threads that can exchange values.
-    subgroup: u32,
+    pub(crate) subgroup: u32,
     /// A software adapter gains nothing from it, and takes long over the longer shaders.
-    unrolls: bool,
+    pub(crate) unrolls: bool,
     /// About how many workgroups of a tiled product keep the device busy.
     pub(crate) breadth: usize,
     pub(crate) workgroup_bytes: usize,
     /// Whether it can run `product_halves.wgsl`.
     pub(crate) has_matrix_units: bool,
-    pipeline_layout: wgpu::PipelineLayout,
-    pipelines: Arc<Mutex<HashMap<String, wgpu::ComputePipeline>>>,
+    pub(crate) pipeline_layout: wgpu::PipelineLayout,
+    pub(crate) pipelines: Arc<Mutex<HashMap<String, wgpu::ComputePipeline>>>,
 }
 
 impl Gpu {
@@ -89,7 +86,7 @@ impl Gpu {
     /// Uses a device that is already open. It needs no features, and only WebGPU's default limits.
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         let [read, write] = [true, false].map(|read_only| BufferBindingType::Storage { read_only });
-        let (layouts, pipeline_layout) = checked(&device, || {
+        let (layouts, pipeline_layout) = scoped(&device, || {
             let layouts = [
                 bind_group_layout(&device, &[BufferBindingType::Uniform, read, read, write, write]),
                 bind_group_layout(&device, &[write, read, read, read]),
@@ -114,6 +111,7 @@ impl Gpu {
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             unrolls: !is_software,
             breadth: if is_software { 4 } else { 128 },
+            canary: Canary::new(&device)?,
             device,
             raw_queue: queue,
             backlog,
@@ -159,166 +157,7 @@ impl Gpu {
     /// Blocks until everything submitted, and the backlog, has finished.
     pub fn wait(&self) -> Result<()> {
         self.submit()?;
-        self.device.poll(wgpu::PollType::wait_indefinitely()).map(drop).map_err(failure)
-    }
-
-    /// A zeroed storage buffer for `what`, which can also be copied to and from.
-    pub fn storage(&self, what: &str, bytes: u64) -> Result<wgpu::Buffer> {
-        let limit = self.limit;
-        ensure!(
-            bytes <= limit,
-            Device,
-            "{what} would take {bytes} bytes, but this GPU binds at most {limit}"
-        );
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        self.buffer(what, bytes.max(16), usage)
-    }
-
-    /// `buffer` if it has `bytes`, or else a larger one that starts with its contents.
-    pub fn extend(&self, buffer: &wgpu::Buffer, what: &str, bytes: u64) -> Result<wgpu::Buffer> {
-        if buffer.size() >= bytes {
-            return Ok(buffer.clone());
-        }
-        self.checked(|| self.regrow(what, self.roomy(buffer, bytes), buffer, [[0, 0, buffer.size()]]))
-    }
-
-    /// The size for a successor of `buffer` that must hold `bytes`.
-    fn roomy(&self, buffer: &wgpu::Buffer, bytes: u64) -> u64 {
-        (2 * buffer.size()).min(self.limit).max(bytes)
-    }
-
-    /// Replaces a storage buffer that is smaller than `bytes`, without keeping what it holds.
-    pub(crate) fn grow(&self, buffer: &mut wgpu::Buffer, what: &str, bytes: usize) -> Result<()> {
-        if buffer.size() < bytes as u64 {
-            *buffer = self.storage(what, self.roomy(buffer, bytes as u64))?;
-        }
-        Ok(())
-    }
-
-    /// One that the host can write starts mapped.
-    pub(crate) fn buffer(&self, what: &str, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
-        let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
-        let descriptor = wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation };
-        self.checked(|| Ok(self.device.create_buffer(&descriptor))).map_err(|error| {
-            Error::Device(format!("{size} bytes for {what} could not be allocated: {error}"))
-        })
-    }
-
-    /// A new buffer of `bytes` that starts with the `kept` rows of `old`, each given as its offset
-    /// there, its offset here and its length.
-    pub(crate) fn regrow(
-        &self,
-        what: &str,
-        bytes: u64,
-        old: &wgpu::Buffer,
-        kept: impl IntoIterator<Item = [u64; 3]>,
-    ) -> Result<wgpu::Buffer> {
-        let new = self.storage(what, bytes)?;
-        let mut encoder = self.encoder();
-        for [from, to, length] in kept.into_iter().filter(|[.., length]| *length > 0) {
-            encoder.copy_buffer_to_buffer(old, from, &new, to, length);
-        }
-        self.queue()?.submit([encoder.finish()]);
-        Ok(new)
-    }
-
-    /// Reads byte ranges of buffers, each given as its offset and length, and returns them end to end.
-    pub fn read(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Vec<u8>> {
-        let total: u64 = ranges.iter().map(|range| range.2).sum();
-        let mut bytes = vec![0; total as usize];
-        if total > 0 {
-            let encoder = self.encoder();
-            self.checked(|| Readback::start(self, encoder, ranges, None))?.finish(&mut bytes)?;
-        }
-        Ok(bytes)
-    }
-
-    /// A buffer for this many [`Uniform`]s.
-    pub(crate) fn uniforms(&self, count: usize) -> Result<wgpu::Buffer> {
-        let bytes = (count * size_of::<Uniform>()) as u64;
-        self.buffer("the dispatches", bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)
-    }
-
-    /// Puts `uniforms` in `buffer`, or in a larger one, unless they are what was `sent` last.
-    pub(crate) fn send_uniforms(
-        &self,
-        buffer: &mut wgpu::Buffer,
-        sent: &mut Vec<Uniform>,
-        uniforms: Vec<Uniform>,
-    ) -> Result<()> {
-        if uniforms != *sent {
-            if buffer.size() < size_of_val(&uniforms[..]) as u64 {
-                *buffer = self.uniforms(uniforms.len())?;
-            }
-            self.queue()?.write_buffer(buffer, 0, bytemuck::cast_slice(uniforms.as_flattened()));
-            *sent = uniforms;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn encoder(&self) -> wgpu::CommandEncoder {
-        self.device.create_command_encoder(&Default::default())
-    }
-
-    /// Runs `work`, and returns wgpu's complaints about it, which would otherwise panic.
-    pub(crate) fn checked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        checked(&self.device, work)
-    }
-
-    /// Binds whole storage buffers, and one [`Uniform`] of a uniform buffer.
-    pub(crate) fn bind(&self, group: usize, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
-        let entries = (0..).zip(buffers).map(|(binding, &buffer)| {
-            let is_uniform = buffer.usage().contains(BufferUsages::UNIFORM);
-            let size = wgpu::BufferSize::new(size_of::<Uniform>() as u64).filter(|_| is_uniform);
-            let resource = wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: 0, size });
-            wgpu::BindGroupEntry { binding, resource }
-        });
-        let entries: Vec<_> = entries.collect();
-        let layout = &self.layouts[group];
-        self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
-    }
-
-    /// Compiles `source` the first time it is seen.
-    pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
-        self.compile(source, Hazards::default())
-    }
-
-    /// The same for a source with a part that a user wrote.
-    #[allow(unsafe_code, reason = "loop counters and clamped indices make a Mamba shader 2.5 times slower")]
-    pub(crate) fn compile(&self, source: &str, hazards: Hazards) -> Result<wgpu::ComputePipeline> {
-        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(pipeline) = pipelines.get(source) {
-            return Ok(pipeline.clone());
-        }
-        let pipeline = self.checked(|| {
-            let checks = wgpu::ShaderRuntimeChecks {
-                bounds_checks: hazards.indexes || self.is_software(),
-                force_loop_bounding: hazards.loops,
-                ..Default::default()
-            };
-            let whole = completed(source, self.subgroup, self.unrolls);
-            let descriptor =
-                wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(whole.into()) };
-            // SAFETY: a user's part has the checks that its hazards call for. The rest is assembled from our own files.
-            // Every loop there counts towards a bound below 2³¹. Every index comes from the program's checked shapes
-            // and from the roster, for which the stage sizes or checks its buffers; those read from data, the ids of
-            // rows and experts, are clamped. A software adapter runs in this process's memory, and keeps its checks
-            // all the same.
-            let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
-            Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: None,
-                layout: Some(&self.pipeline_layout),
-                module: &module,
-                entry_point: None,
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    zero_initialize_workgroup_memory: false,
-                    ..Default::default()
-                },
-                cache: None,
-            }))
-        })?;
-        pipelines.insert(source.to_owned(), pipeline.clone());
-        Ok(pipeline)
+        self.poll(None)
     }
 }
 
@@ -345,21 +184,6 @@ fn has_matrix_units(adapter: &wgpu::Adapter) -> bool {
         && shapes.iter().any(|shape| {
             ([shape.m_size, shape.n_size, shape.k_size], shape.ab_type, shape.cr_type) == ([16; 3], F16, F32)
         })
-}
-
-fn checked<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-    let scopes = [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
-    let result = work();
-    let mut first = None;
-    for scope in scopes.into_iter().rev() {
-        first = first.or(pollster::block_on(scope.pop()));
-    }
-    first.map_or(result, |error| Err(failure(error)))
-}
-
-pub fn failure(error: impl std::fmt::Display) -> Error {
-    Error::Device(format!("the GPU failed: {error}"))
 }
 
 fn bind_group_layout(device: &wgpu::Device, types: &[BufferBindingType]) -> wgpu::BindGroupLayout {

@@ -1,17 +1,20 @@
 //! The GPU backend of neurula: WGSL compute shaders on wgpu.
 //!
 //! Each operation is written once, in `wgsl/`. A small network becomes one shader that calls them all
-//! in turn; a large one gets a shader for each. Weights and state stay on the device, and a run is one
-//! submission. This crate is internal: depend on `neurula`.
+//! in turn; a large one gets a shader for each. Weights and state stay on the device.
+//! This crate is internal: depend on `neurula`.
 
 mod backlog;
 mod blocks;
 mod breed;
+mod buffers;
 mod bundle;
 mod clear;
+mod compile;
 mod draw;
 mod foreign;
 mod gpu;
+mod health;
 mod kernel;
 mod limits;
 mod operands;

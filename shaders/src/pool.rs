@@ -121,7 +121,8 @@ impl Pool {
         // Room to spare, unless that is more than a binding holds.
         let spare = std::iter::successors(Some(positions.max(16)), |spare| (*spare > 0).then_some(spare / 2));
         let capacity = spare.map(|spare| positions + spare).find(fits).unwrap_or(positions);
-        self.resize(index, page.slots, capacity)
+        let slots = page.slots;
+        self.gpu.clone().checked(|| self.resize(index, slots, capacity))
     }
 
     /// Replaces the buffers that must grow. If one cannot, the page stays as it was.
@@ -176,8 +177,7 @@ impl Pool {
             packed.resize(packing::padded_bytes(parameter), 0);
             packed.extend(bytemuck::bytes_of(&tag));
         }
-        self.gpu.queue()?.write_buffer(&self.pages[0].banks[bank], offset as u64, &packed);
-        Ok(())
+        self.gpu.write(&self.pages[0].banks[bank], offset as u64, &packed)
     }
 
     /// Neighbouring slots of a page go in one copy.
@@ -187,11 +187,7 @@ impl Pool {
             let (page, first) = self.locate(run[0]);
             if self.packing.source == Source::Perturbed {
                 let numbers = bytemuck::cast_slice(&genomes[done * length..][..run.len() * length]);
-                self.gpu.queue()?.write_buffer(
-                    &page.perturbations,
-                    (first * PERTURBATION_BYTES) as u64,
-                    numbers,
-                );
+                self.gpu.write(&page.perturbations, (first * PERTURBATION_BYTES) as u64, numbers)?;
             }
             for (bank, buffer) in
                 self.packing.banks.iter().zip(&page.banks).filter(|_| self.packing.source == Source::Own)
@@ -207,7 +203,7 @@ impl Pool {
                         packing::pack(parameter, &plain, &mut packed[self.packing.places[index].1..]);
                     }
                 }
-                self.gpu.queue()?.write_buffer(buffer, (first * bank.bytes) as u64, &packed);
+                self.gpu.write(buffer, (first * bank.bytes) as u64, &packed)?;
             }
             done += run.len();
         }
@@ -262,7 +258,7 @@ impl Pool {
                     self.reserve_positions(slot as usize / self.page_slots, memory[index].len() / width)?;
                 }
                 let (buffer, offset) = self.state(slot, index);
-                self.gpu.queue()?.write_buffer(buffer, offset, bytemuck::cast_slice(&memory[index]));
+                self.gpu.write(buffer, offset, bytemuck::cast_slice(&memory[index]))?;
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use neurula_tensor::Result;
 
-use crate::{Gpu, gpu::failure};
+use crate::{Gpu, health::failure};
 
 /// Bytes on their way to the host.
 pub struct Readback {
@@ -46,9 +46,7 @@ impl Readback {
         self.gpu.checked(|| {
             // Another thread that polls the device may be the one that runs the callback.
             let mapped = loop {
-                let wait =
-                    wgpu::PollType::Wait { submission_index: Some(self.submission.clone()), timeout: None };
-                self.gpu.device.poll(wait).map_err(failure)?;
+                self.gpu.poll(Some(self.submission.clone()))?;
                 if let Some(mapped) = self.mapped.get() {
                     break mapped;
                 }

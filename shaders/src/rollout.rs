@@ -4,7 +4,8 @@ use neurula_tensor::{Program, Recorder, Result, Rollout, Work, ensure};
 
 use crate::{
     Dispatch, Gpu,
-    gpu::{MOST_WORKGROUPS, Uniform, uniform},
+    buffers::{Uniform, uniform},
+    gpu::MOST_WORKGROUPS,
     kernel::MOST_TURNS,
     pool::Pool,
     readback::Readback,

@@ -10,9 +10,10 @@ use neurula_tensor::{
 use crate::{
     Dispatch, Gpu,
     breed::breed,
+    buffers::{Uniform, uniform},
     bundle::{self, Bundle},
     draw::Drawer,
-    gpu::{MOST_WORKGROUPS, Uniform, uniform},
+    gpu::MOST_WORKGROUPS,
     kernel::{Kernel, MOST_TURNS},
     packing::Packing,
     passes::Pass,
@@ -164,6 +165,7 @@ impl GpuStage {
     /// Starts a batch. One that is too large for a binding goes in several trips: whole agents, or parts of a
     /// long sequence.
     fn start_trips(&mut self, batch: &Batch<'_>, input: &[f32], back: Return) -> Result<Vec<Readback>> {
+        self.make_room(batch)?;
         let (gpu, [input_width, output_width]) =
             (self.gpu.clone(), self.widths(!matches!(back, Return::Nothing)));
         let most_rows = (gpu.limit as usize / (4 * input_width.max(output_width))).max(1);
@@ -376,6 +378,11 @@ impl Stage for GpuStage {
                 .play(&self.gpu, &self.pool, (&self.nothing, &self.recorder), rollout, records)
                 .map(|()| true)
         })
+    }
+
+    fn make_room(&mut self, batch: &Batch<'_>) -> Result<()> {
+        self.require_bounded_loops(batch)?;
+        self.pool.reserve_batch(batch)
     }
 
     fn absorb(&mut self, batch: &Batch<'_>, input: &[f32]) -> Result<()> {

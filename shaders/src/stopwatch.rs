@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use neurula_tensor::{Error, Recorder, Span, Track, Work};
 use wgpu::BufferUsages;
 
-use crate::{Gpu, gpu::failure};
+use crate::{Gpu, health::failure};
 
 /// The most dispatches that one stopwatch times.
 pub const MOST_TIMED: usize = wgpu::QUERY_SET_MAX_QUERIES as usize / 2;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use neurula_tensor::Result;
 
-use crate::{Gpu, gpu::failure};
+use crate::{Gpu, health::failure};
 
 /// The buffers that the device has done with, mapped for writing.
 #[derive(Default)]

@@ -8,6 +8,9 @@ use crate::table::{self, grouped};
 
 /// Write a model as GGUF or safetensors, with its architecture and tokenizer
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  neurula convert HuggingFaceTB/SmolLM2-135M-Instruct smollm2.gguf --dtype q4_k_m
+  neurula convert smollm2.gguf smollm2.safetensors --dtype bf16")]
 pub struct Convert {
     /// A Hugging Face folder, a hub id, or a .gguf or .safetensors file
     model: PathBuf,

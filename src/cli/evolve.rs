@@ -2,6 +2,7 @@
 
 use std::{fs::DirEntry, io::Write, path::PathBuf, time::Instant};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use neurula::{
     Result,
@@ -12,6 +13,10 @@ use crate::{Compute, experiment_file::ExperimentFile, table::printable};
 
 /// Evolve a champion for a task
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  neurula evolve cartpole
+  neurula evolve pendulum --strategy cma --out swing
+  neurula evolve pendulum --strategy cma --out swing --resume --generations 500")]
 pub struct Evolve {
     /// cartpole, cartpole-blind, acrobot, mountain-car, pendulum, or an experiment's .toml file
     task: PathBuf,
@@ -25,7 +30,7 @@ pub struct Evolve {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     generations: Option<u64>,
     /// Use this strategy, with its default options, in place of the experiment's
-    #[arg(long, value_name = "NAME", ignore_case = true)]
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = methods())]
     strategy: Option<Method>,
     /// Go on with the run in --out if there is one, or else with the latest under runs/
     #[arg(long)]
@@ -34,10 +39,14 @@ pub struct Evolve {
     compute: Compute,
 }
 
+fn methods() -> impl TypedValueParser<Value = Method> {
+    PossibleValuesParser::new(Method::ALL.iter().map(|method| method.name())).try_map(|name| name.parse())
+}
+
 impl Evolve {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let (started, mut file) = (Instant::now(), ExperimentFile::open(&self.task)?);
-        if let Some(method) = self.strategy.filter(|&method| method != file.strategy.method()) {
+        if let Some(method) = self.strategy {
             file.strategy = Settings::new(method);
         }
         if let Some(generations) = self.generations {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use neurula::{
-    Activation, Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Result,
+    Activation, Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result,
     evolution::{self, Budget, Dataset, Environment, Settings, Task, Text},
     layers::{self, Block, Registry},
     read_text,
@@ -19,7 +19,7 @@ const VERSION: i64 = 1;
 const BYTES: usize = 256;
 
 /// The experiments that have a name.
-pub const BUILT_IN: [(&str, &str); 5] = [
+pub const BUILT_IN: &[(&str, &str)] = &[
     ("cartpole", include_str!("../../examples/experiments/cartpole.toml")),
     ("cartpole-blind", include_str!("../../examples/experiments/cartpole-blind.toml")),
     ("acrobot", include_str!("../../examples/experiments/acrobot.toml")),
@@ -128,8 +128,8 @@ impl ExperimentFile {
             Some((_, text)) => (*text).to_owned(),
             None if source.exists() || source.extension().is_some() => read_text(source)?,
             None => {
-                let names = BUILT_IN.map(|entry| entry.0);
-                let (hint, names) = (misspelling::hint(&name, names), names.join(", "));
+                let names = Vec::from_iter(BUILT_IN.iter().map(|entry| entry.0));
+                let (hint, names) = (misspelling::hint(&name, names.clone()), names.join(", "));
                 return Err(Error::Missing(format!(
                     "`{name}` is neither a file nor one of the tasks {names}{hint}"
                 )));
@@ -237,8 +237,22 @@ impl ExperimentFile {
             let table =
                 LayerTable::deserialize(layer.get_ref().clone()).map_err(|error| refusal(error.message()))?;
             network = network.layer(table.block(outputs));
-            network.clone().build().map_err(|error| refusal(&error.cause().to_string()))?;
         }
-        network.build()
+        network.build().map_err(|error| {
+            // A layer here is called by its position.
+            let position = match &error {
+                Error::At { place: Place::Layer(name), .. } => {
+                    name.split('.').next().and_then(|first| first.parse().ok())
+                }
+                _ => None,
+            };
+            let start =
+                position.and_then(|position: usize| layers.get(position)).map(|layer| layer.span().start);
+            misspelling::located(
+                text,
+                start.or(misspelling::find(text, 0, "layers")).unwrap_or(0),
+                &error.cause().to_string(),
+            )
+        })
     }
 }

@@ -13,6 +13,8 @@ use crate::{Compute, inputs::Inputs};
 
 /// Run a model on a file of inputs
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  neurula forward swing/best.safetensors --input in.safetensors --output out.safetensors")]
 pub struct Forward {
     /// A Hugging Face folder, a hub id, a .gguf file, or a .safetensors file that neurula wrote
     model: PathBuf,

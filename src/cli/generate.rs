@@ -11,6 +11,9 @@ use crate::{Compute, print_json};
 
 /// Continue a prompt with a language model
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  neurula generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"The capital of France is\"
+  neurula generate smollm2.gguf --chat --prompt \"What is gravity?\" --temperature 0.7 --max-tokens 100")]
 pub struct Generate {
     /// A Hugging Face folder, a hub id, a .gguf file, or a .safetensors file from `convert`
     model: PathBuf,
@@ -63,6 +66,10 @@ impl Generate {
             out.write_all(piece.as_bytes())?;
             Ok(out.flush()?)
         })?;
+        if let Some(most) = model.blueprint().context().filter(|&most| prompt.len() + tokens.len() > most) {
+            writeln!(std::io::stderr(), "warning: the text ends because the model has only {most} positions")
+                .ok();
+        }
         if self.json {
             print_json(out, &serde_json::json!({ "prompt_tokens": prompt, "tokens": tokens, "text": text }))
         } else {

@@ -16,10 +16,7 @@ pub enum Inputs {
 impl Inputs {
     /// Opens the file, which must not be the `output`.
     pub fn open(path: &Path, output: Option<&Path>) -> Result<Checkpoint> {
-        if !path.is_file() {
-            return Err(Error::Missing("no such file".into())).in_file(path);
-        }
-        let file = Checkpoint::open(path)?;
+        let file = Checkpoint::open_file(path)?;
         output.into_iter().try_for_each(|output| file.require_apart(output).in_file(output))?;
         Ok(file)
     }

@@ -13,6 +13,9 @@ use crate::table::{self, grouped};
 
 /// Show a model's architecture and tensors, without reading its weights
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  neurula inspect HuggingFaceTB/SmolLM2-135M-Instruct
+  neurula inspect smollm2.gguf --stored --json")]
 pub struct Inspect {
     /// A .safetensors or .gguf file, a Hugging Face folder or a hub id
     model: PathBuf,

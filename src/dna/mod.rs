@@ -13,7 +13,10 @@
 
 mod page;
 
-pub use neurula_systems::dna::*;
+pub use neurula_systems::dna::{
+    Behaviour, Comparison, Distance, Distances, Divergence, Diversity, Entry, Finding, Genome, Group, Layout,
+    Parameters, Picture, Population, Report, TensorDiff, compare, diff, flatten, layout, restore,
+};
 use neurula_tensor::ensure;
 
 pub use self::page::Page;

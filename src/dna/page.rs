@@ -16,6 +16,8 @@ pub struct Page<'a> {
     behaviour: Option<&'a Behaviour>,
 }
 
+neurula_tensor::debug_fields!(Page<'_>);
+
 impl<'a> Page<'a> {
     /// `a` and `b` say what was compared.
     pub fn new(report: &'a Report, a: &'a str, b: &'a str) -> Self {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bytemuck::cast_slice_mut;
-use neurula_tensor::{Context, ensure};
+use neurula_tensor::{Context, ensure, require_version};
 use serde_json::{Value, json};
 
 use super::{Generation, Numbers, Space, Strategy};
@@ -40,16 +40,11 @@ pub struct Stored {
 
 impl Stored {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = Checkpoint::open(path)?;
-        let read = || {
+        let file = Checkpoint::open_file(path)?;
+        let read = || -> Result<_> {
             let mut entry: Value = serde_json::from_str(&file.metadata().require::<String>(KEY)?)
                 .map_err(|error| Error::Format(format!("it is damaged: {error}")))?;
-            let version = &entry["version"];
-            ensure!(
-                *version == VERSION,
-                Unsupported,
-                "it has format version {version}, and this neurula reads {VERSION}; upgrade neurula"
-            );
+            require_version("it", entry["version"].as_u64().unwrap_or(0), VERSION)?;
             Ok((entry["experiment"].take(), entry[CHECKSUM].take()))
         };
         let (identity, checksum) = read().in_file(path)?;
@@ -61,10 +56,7 @@ impl Stored {
     }
 
     fn bytes(&self, name: &str) -> Result<&[u8]> {
-        self.file
-            .tensor(name)
-            .map(Tensor::bytes)
-            .ok_or_else(|| Error::Missing(format!("tensor `{name}` is missing")))
+        self.file.require(name).map(Tensor::bytes)
     }
 }
 
@@ -72,6 +64,11 @@ impl Progress {
     pub fn new(strategy: Box<dyn Strategy>, space: &Space, sums: usize) -> Self {
         let (sums, champion) = (vec![0.0; sums], space.start().to_vec());
         Self { strategy, champion_sums: sums.clone(), sums, champion, record: f64::NAN, history: Vec::new() }
+    }
+
+    /// A tie goes to the contender, which has had more training.
+    pub fn is_beaten_by(&self, score: f64) -> bool {
+        score >= self.record || self.record.is_nan()
     }
 
     /// All but the history.
@@ -93,6 +90,7 @@ impl Progress {
         .collect()
     }
 
+    /// Of the state, without the history's rows, which would take longer in each generation.
     pub fn hash(&mut self, identity: &Value) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(identity.to_string().as_bytes());
@@ -101,9 +99,16 @@ impl Progress {
         hasher.finalize()
     }
 
+    fn checksum(&mut self, identity: &Value, history: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.hash(identity));
+        hasher.update(history);
+        hasher.finalize()
+    }
+
     pub fn save(&mut self, identity: &Value, path: &Path) -> Result<()> {
         let row = |at: &Generation| [at.best, at.mean, at.champion, at.diversity, at.failures as f64];
-        let history = self.history.iter().flat_map(row).flat_map(f64::to_le_bytes).collect();
+        let history: Vec<_> = self.history.iter().flat_map(row).flat_map(f64::to_le_bytes).collect();
+        let checksum = self.checksum(identity, &history);
         let mut tensors = vec![(
             HISTORY.to_owned(),
             Tensor::from_bytes(&[self.history.len(), COLUMNS], DType::F64, history)?,
@@ -111,10 +116,8 @@ impl Progress {
         for (name, dtype, bytes) in self.arrays() {
             tensors.push((name, Tensor::from_bytes(&[bytes.len() / dtype.bytes(1)], dtype, bytes.to_vec())?));
         }
-        let (mut metadata, entry) = (
-            Metadata::default(),
-            json!({ "version": VERSION, "experiment": identity, CHECKSUM: self.hash(identity) }),
-        );
+        let (mut metadata, entry) =
+            (Metadata::default(), json!({ "version": VERSION, "experiment": identity, CHECKSUM: checksum }));
         metadata.set(KEY, Entry::Text(entry.to_string()));
         tensor_file::write(&metadata, &Vec::from_iter(tensors.into_iter().map(Outgoing::unchanged)), path)
     }
@@ -137,7 +140,8 @@ impl Progress {
             Generation { number, best, mean, champion, diversity, failures: failures as usize }
         };
         self.history = (1..).zip(values.as_chunks().0).map(generation).collect();
-        ensure!(stored.checksum == self.hash(identity), Format, "it is damaged: its checksum is wrong");
+        let checksum = self.checksum(identity, stored.bytes(HISTORY)?);
+        ensure!(stored.checksum == checksum, Format, "it is damaged: its checksum is wrong");
         Ok(())
     }
 }

@@ -22,6 +22,8 @@ pub struct Cluster {
     universe: Option<mpi::environment::Universe>,
 }
 
+neurula_tensor::debug_fields!(Cluster: rank, others);
+
 impl Cluster {
     /// All the processes that `mpirun` started with this one, if it did. Call it once, on the thread that runs the
     /// experiments. More than one process needs the `mpi` feature.

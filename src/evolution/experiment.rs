@@ -16,7 +16,7 @@ use crate::{Backend, Blueprint, Hardware, Result};
 const MOST_EPISODES: u64 = 1 << 20;
 
 /// How much an experiment measures, and when it ends.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Budget {
@@ -53,6 +53,31 @@ impl Budget {
         }
     }
 
+    /// Sets [`target`](field@Self::target).
+    pub fn target(self, target: f64) -> Self {
+        Self { target: Some(target), ..self }
+    }
+
+    /// Sets [`episodes`](field@Self::episodes).
+    pub fn episodes(self, episodes: usize) -> Self {
+        Self { episodes, ..self }
+    }
+
+    /// Sets [`trials`](field@Self::trials).
+    pub fn trials(self, trials: usize) -> Self {
+        Self { trials, ..self }
+    }
+
+    /// Sets [`trial_interval`](field@Self::trial_interval).
+    pub fn trial_interval(self, trial_interval: u64) -> Self {
+        Self { trial_interval, ..self }
+    }
+
+    /// Sets [`checkpoint_seconds`](field@Self::checkpoint_seconds).
+    pub fn checkpoint_seconds(self, checkpoint_seconds: u64) -> Self {
+        Self { checkpoint_seconds, ..self }
+    }
+
     /// Fails if a value is out of range.
     pub fn check(&self) -> Result<()> {
         for (name, value, most) in [
@@ -69,7 +94,7 @@ impl Budget {
 }
 
 /// The raw fitnesses of one generation.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Generation {
     /// Counted from 1.
@@ -108,13 +133,38 @@ pub struct Outcome {
 
 type Build<'a> = Box<dyn Fn(&Space, u64) -> Result<Box<dyn Strategy>> + 'a>;
 
+/// The strategy of an experiment, before it is made.
+pub(super) enum Choice<'a> {
+    BuiltIn(Settings),
+    Custom(String, Build<'a>),
+}
+
+impl Choice<'_> {
+    /// What a checkpoint says about it.
+    pub fn identity(&self) -> Value {
+        match self {
+            Self::BuiltIn(settings) => json!(settings),
+            Self::Custom(name, _) => json!({ "method": name }),
+        }
+    }
+
+    /// `genome` is the length of a whole one, and `ranks` share the members.
+    pub fn build(&self, space: &Space, seed: u64, genome: usize, ranks: usize) -> Result<Box<dyn Strategy>> {
+        match self {
+            Self::BuiltIn(settings) => {
+                settings.require_memory(space, genome, ranks).and_then(|()| settings.build(space, seed))
+            }
+            Self::Custom(_, build) => build(space, seed),
+        }
+    }
+}
+
 /// A network, a task and a strategy. The same ones with the same seed give the same files, byte for byte, on one
 /// backend and instruction set: with any number of threads or ranks, and however often the run is resumed.
 pub struct Experiment<'a> {
     pub(super) network: Blueprint,
     pub(super) task: &'a dyn Task,
-    /// What a checkpoint says about the strategy, and how to make it.
-    pub(super) strategy: (Value, Build<'a>),
+    pub(super) strategy: Choice<'a>,
     pub(super) budget: Budget,
     pub(super) seed: u64,
     pub(super) backend: Backend,
@@ -125,9 +175,7 @@ pub struct Experiment<'a> {
     on_generation: Box<dyn Fn(&Generation) + 'a>,
 }
 
-fn built_in<'a>(settings: Settings) -> (Value, Build<'a>) {
-    (json!(settings), Box::new(move |space, seed| settings.build(space, seed)))
-}
+neurula_tensor::debug_fields!(Experiment<'_>: budget, seed, backend);
 
 impl<'a> Experiment<'a> {
     /// Evolves the layers of `network` that are not [frozen](Blueprint::freeze), from their current values. If
@@ -136,7 +184,7 @@ impl<'a> Experiment<'a> {
         Self {
             network,
             task,
-            strategy: built_in(Settings::default()),
+            strategy: Choice::BuiltIn(Settings::default()),
             budget: Budget::default(),
             seed: 0,
             backend: Backend::Auto,
@@ -150,7 +198,7 @@ impl<'a> Experiment<'a> {
 
     /// Sets a built-in strategy. The default is the genetic algorithm.
     pub fn strategy(self, settings: Settings) -> Self {
-        Self { strategy: built_in(settings), ..self }
+        Self { strategy: Choice::BuiltIn(settings), ..self }
     }
 
     /// Sets a strategy of your own, which `build` makes from a space and a seed. A run is not resumed under another
@@ -160,7 +208,7 @@ impl<'a> Experiment<'a> {
         name: &str,
         build: impl Fn(&Space, u64) -> Result<Box<dyn Strategy>> + 'a,
     ) -> Self {
-        Self { strategy: (json!({ "method": name }), Box::new(build)), ..self }
+        Self { strategy: Choice::Custom(name.to_owned(), Box::new(build)), ..self }
     }
 
     /// Sets the budget.

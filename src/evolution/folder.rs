@@ -87,7 +87,6 @@ impl Folder {
         if self.saved == generations {
             return Ok(());
         }
-        self.saved = generations;
         run.progress.save(&run.identity, &self.path.join(CHECKPOINT))?;
         let champion = run.champion()?;
         crate::save(&champion, self.path.join(CHAMPION))?;
@@ -99,6 +98,8 @@ impl Folder {
             write!(file, "generation,best,mean,champion,diversity,failures,backend\n{metrics}")
         })?;
         let page = report::page(run, &champion)?;
-        write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()))
+        write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()))?;
+        self.saved = generations;
+        Ok(())
     }
 }

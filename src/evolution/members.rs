@@ -1,4 +1,4 @@
-//! The members of a generation on a device, and the tasks that measure them.
+//! The members of a generation on a device.
 
 use std::ops::Range;
 
@@ -6,71 +6,10 @@ use neurula_systems::Arena;
 use neurula_tensor::{Source, ensure};
 use rayon::prelude::*;
 
-use super::{Environment, Line, Scores, Space, Strategy, environment::Match, normalizing, space::zeros};
-use crate::{Backend, Blueprint, Hardware, InputKind, Noise, Result};
-
-/// A way of measuring networks. A simulator implements [`Environment`] instead.
-pub trait Task: Sync {
-    /// It names the task in checkpoints and reports. A run is not resumed under another name, so it should tell
-    /// variants and data apart.
-    fn name(&self) -> String;
-
-    /// Fails if `network` does not fit the task.
-    fn check(&self, network: &Blueprint) -> Result<()>;
-
-    /// A score for each member. It must not depend on which other members are there. An error ends the run.
-    fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores>;
-
-    /// An episode of the one member, for the report.
-    fn replay(&self, _champion: &mut Members, _noise: Noise) -> Result<Vec<Frame>> {
-        Ok(Vec::new())
-    }
-}
-
-/// What members are measured on. All get the same, so that luck favours none.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Episodes {
-    /// How many episodes, samples or windows of text.
-    pub count: usize,
-    /// The source of their starts.
-    pub noise: Noise,
-    /// A task with limited data keeps a part of it for each purpose.
-    pub purpose: Purpose,
-}
-
-/// Why members are measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    /// To tell the strategy.
-    Training,
-    /// To choose the champion.
-    Trial,
-    /// To report how good that is.
-    Verdict,
-}
-
-impl Episodes {
-    /// For training.
-    pub fn new(count: usize, noise: Noise) -> Self {
-        Self { count, noise, purpose: Purpose::Training }
-    }
-
-    /// As many as `count` says, from `0..end`, with replacement.
-    pub fn choose(self, end: usize) -> impl Iterator<Item = usize> {
-        (0..self.count as u64).map(move |episode| (self.noise.bits(episode) % end.max(1) as u64) as usize)
-    }
-}
-
-/// A step of a replay.
-#[derive(Clone, Debug, serde::Serialize)]
-#[non_exhaustive]
-pub struct Frame {
-    /// The picture.
-    pub lines: Vec<Line>,
-    /// What the network gave.
-    pub outputs: Vec<f32>,
-}
+use super::{
+    Environment, Episodes, Scores, Space, Strategy, Task, normalizing, rollout::Match, space::zeros,
+};
+use crate::{Backend, Blueprint, Hardware, InputKind, Result};
 
 /// Networks of one architecture, ready to be measured together.
 pub struct Members {
@@ -86,6 +25,8 @@ pub struct Members {
     records: Vec<f32>,
     hardware: Hardware,
 }
+
+neurula_tensor::debug_fields!(Members: count);
 
 impl Members {
     /// `network` alone. It runs on the GPU if `backend` says so, and otherwise on the CPU.

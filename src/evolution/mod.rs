@@ -25,17 +25,20 @@ mod folder;
 mod members;
 mod normalizing;
 mod report;
+mod rollout;
 mod run;
 mod space;
 mod strategies;
+mod task;
 mod tasks;
 
 pub use self::{
     cluster::{Cluster, stop_signal},
     environment::{Environment, Line, Step},
     experiment::{Budget, Experiment, Generation, Outcome},
-    members::{Episodes, Frame, Members, Purpose, Task},
+    members::Members,
     space::Space,
     strategies::{Method, Numbers, Scores, Settings, Strategy},
+    task::{Episodes, Frame, Purpose, Task},
     tasks::{Acrobot, BlindCartPole, CartPole, Dataset, MountainCar, Pendulum, Text},
 };

@@ -46,17 +46,18 @@ impl<'a> Run<'a> {
             pinned => pinned,
         };
         let space = Space::of(network)?;
-        let (strategy, start) =
-            ((experiment.strategy.1)(&space, *seed)?, space.network(network, space.start())?);
+        let strategy = experiment.strategy.build(&space, *seed, network.layout().len(), cluster.size())?;
+        let start = space.network(network, space.start())?;
         let (size, ranks) = (strategy.size(), cluster.size());
         ensure!(size >= ranks, Invalid, "a population of {size} is too small for {ranks} ranks");
         let mut members = Members::for_strategy(&*strategy, &start, backend, hardware)?;
         members.watched = normalizing::length(network);
-        let identity = json!({
-            "task": task.name(), "strategy": experiment.strategy.0, "seed": seed, "backend": backend.to_string(),
+        let mut identity = json!({
+            "task": task.name(), "strategy": experiment.strategy.identity(), "seed": seed, "backend": backend.to_string(),
             "episodes": budget.episodes, "trials": budget.trials, "trial_interval": budget.trial_interval,
             "layout": format!("{:016x}", network.layout().hash()), "network": fingerprint(network)?,
         });
+        identity.sort_all_objects();
         let (judged, progress) =
             (Members::one(&start, backend, hardware)?, Progress::new(strategy, &space, members.watched));
         let mut run =
@@ -106,7 +107,8 @@ impl<'a> Run<'a> {
     pub fn champion(&mut self) -> Result<Blueprint> {
         if !(self.progress.history.len() as u64).is_multiple_of(self.experiment.budget.trial_interval) {
             let contender = self.network(&self.progress.strategy.best(), &self.progress.sums)?;
-            if self.judge(&contender, Purpose::Trial)? > self.progress.record {
+            let score = self.judge(&contender, Purpose::Trial)?;
+            if self.progress.is_beaten_by(score) {
                 return Ok(contender);
             }
         }
@@ -195,8 +197,8 @@ impl<'a> Run<'a> {
     fn try_contender(&mut self) -> Result<()> {
         let values = self.progress.strategy.best();
         let score = self.judge(&self.network(&values, &self.progress.sums)?, Purpose::Trial)?;
-        let Progress { record, champion, champion_sums, sums, .. } = &mut self.progress;
-        if score >= *record || record.is_nan() {
+        if self.progress.is_beaten_by(score) {
+            let Progress { record, champion, champion_sums, sums, .. } = &mut self.progress;
             (*record, *champion, *champion_sums) = (score, values, sums.clone());
         }
         Ok(())
@@ -204,8 +206,8 @@ impl<'a> Run<'a> {
 
     pub fn replay(&mut self, champion: &Blueprint) -> Result<Vec<Frame>> {
         self.judged.hold(champion, 1, &[])?;
-        let noise = self.noise(REPLAY);
-        self.experiment.task.replay(&mut self.judged, noise)
+        let episode = Episodes { count: 1, noise: self.noise(REPLAY), purpose: Purpose::Verdict };
+        self.experiment.task.replay(&mut self.judged, episode)
     }
 
     pub fn outcome(&mut self) -> Result<Outcome> {

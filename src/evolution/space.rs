@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use neurula_tensor::{Init, Parameter, ensure};
+use neurula_tensor::{Init, Parameter, ensure, memory};
 
 use crate::{Blueprint, DType, Result, Tensor, dna::Parameters};
 
@@ -41,6 +41,11 @@ impl Space {
 
     /// A network's tensors in the order of its genome, without frozen layers and a normaliser's statistics.
     pub fn of(network: &Blueprint) -> Result<Self> {
+        let learned = network.parameters().iter().filter(|parameter| parameter.is_learned());
+        memory::require(
+            learned.map(|parameter| 4 * parameter.genes.len()).sum(),
+            "the weights that evolve, in f32,",
+        )?;
         let (mut space, tensors) = (Self { start: Vec::new(), parts: Vec::new() }, network.tensors());
         for (index, parameter) in network.parameters().iter().enumerate().filter(|entry| entry.1.is_learned())
         {
@@ -88,14 +93,7 @@ impl Space {
     }
 }
 
-/// `rows` times `columns` zeros, or an error if the memory is refused.
+/// `rows` times `columns` zeros, unless there is no memory for them.
 pub(super) fn zeros<T: Clone + Default>(rows: usize, columns: usize) -> Result<Vec<T>> {
-    let (mut values, length) = (Vec::new(), rows.saturating_mul(columns));
-    ensure!(
-        values.try_reserve_exact(length).is_ok(),
-        Invalid,
-        "there is no memory for {rows} members of {columns} numbers; the low-rank strategy stores no member"
-    );
-    values.resize(length, T::default());
-    Ok(values)
+    memory::zeros(rows.saturating_mul(columns), format_args!("{rows} members of {columns} numbers"))
 }

@@ -32,6 +32,18 @@ const IN_MEMORY: &str = "the model in memory";
 ///
 /// A GGUF of a known family shows the names, shapes and values of its Hugging Face folder.
 /// [`Checkpoint::stored`] has them as they are in the file.
+///
+/// ```
+/// use neurula::{Checkpoint, layers::Registry, prelude::*};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("brain.safetensors");
+/// neurula::save(&Network::builder(4).layer(Linear::new(2).named("head")).build()?, &path)?;
+/// let checkpoint = Checkpoint::open(&path)?;
+/// assert_eq!(checkpoint.tensor("head.weight").unwrap().shape(), [2, 4]);
+/// assert_eq!(checkpoint.blueprint(&Registry::default())?.outputs(), 2);
+/// # Ok::<(), neurula::Error>(())
+/// ```
 pub struct Checkpoint {
     pub(super) source: PathBuf,
     pub(super) stored: TensorFile,
@@ -39,6 +51,8 @@ pub struct Checkpoint {
     translated: Option<Tensors>,
     pub(super) architecture: Architecture,
 }
+
+neurula_tensor::debug_fields!(Checkpoint: source);
 
 pub enum Architecture {
     /// A plain file of tensors, or a GGUF of another family.
@@ -57,10 +71,19 @@ impl Checkpoint {
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
         let source = source.as_ref();
         if source.is_file() {
-            Self::of_asset(Asset::open(source)?, &Folder::Local(source.with_file_name("")))
+            Self::open_file(source)
         } else {
             Self::of_folder(source, Folder::open(source)?)
         }
+    }
+
+    /// Opens a safetensors file or any part of a GGUF. It never asks the hub.
+    pub fn open_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        if !path.is_file() {
+            return Err(Error::Missing("no such file".into())).in_file(path);
+        }
+        Self::of_asset(Asset::open(path)?, &Folder::Local(path.with_file_name("")))
     }
 
     /// Takes over the bytes of one safetensors or GGUF file, such as a `Vec` or those of `include_bytes!`.
@@ -133,6 +156,10 @@ impl Checkpoint {
     /// The tensor called `name`. In a GGUF, that is its Hugging Face name or else the stored one.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.shown().get(name).or_else(|| self.stored.tensors.get(name))
+    }
+
+    pub(crate) fn require(&self, name: &str) -> Result<&Tensor> {
+        self.tensor(name).ok_or_else(|| Error::Missing(format!("tensor `{name}` is missing")))
     }
 
     /// The tensors exactly as the files hold them, sorted by name.

@@ -145,9 +145,17 @@ impl Conversion {
             let vocabulary = Vocabulary::of_gguf(model.metadata()).in_file(model.source())?;
             files.extend(vocabulary.map(|vocabulary| (vocabulary::FILE.into(), vocabulary.to_json())));
         }
-        let mut metadata = if files.is_empty() { Metadata::default() } else { Saved::with_files(files)? };
+        // A model's GGUF has its metadata in those files now.
+        let mut metadata = match model.architecture {
+            Architecture::Gguf(_) => Metadata::default(),
+            _ if model.stored.is_gguf => model.metadata().portable(),
+            _ => model.metadata().clone(),
+        };
+        if !files.is_empty() {
+            metadata.0.extend(Saved::with_files(files)?.0);
+        }
         // transformers looks for this.
-        metadata.set("format", Entry::Text("pt".into()));
+        metadata.0.entry("format".into()).or_insert(Entry::Text("pt".into()));
         Ok((metadata, model.tensors().into_iter().map(|pair| self.plain(pair)).collect()))
     }
 
@@ -156,7 +164,7 @@ impl Conversion {
             Architecture::Folder(_) => (&self.translate(model)?, true),
             other => (&model.stored, matches!(other, Architecture::Gguf(_))),
         };
-        let mut metadata = if file.is_gguf { file.metadata.clone() } else { Metadata::default() };
+        let mut metadata = if file.is_gguf { file.metadata.clone() } else { file.metadata.portable() };
         metadata.0.entry(gguf::ARCHITECTURE.into()).or_insert(Entry::Text(PLAIN.into()));
         let recipe = Recipe::new(self.dtype, is_model && !self.uniform, file);
         let plan = |(name, tensor): (String, Tensor)| {

@@ -69,12 +69,49 @@ impl Folder {
     }
 
     pub fn require(&self, name: &str) -> Result<Asset> {
-        self.find(name)?.ok_or_else(|| Error::Missing(format!("{name} is missing")))
+        self.find(name)?.ok_or_else(|| Error::Missing(format!("{name} is missing{}", self.hint(name))))
+    }
+
+    /// What may explain that a file is missing, as the end of a sentence.
+    fn hint(&self, name: &str) -> String {
+        match self {
+            Self::Local(folder) => {
+                let (path, paths) = (folder.join(name), listing(folder));
+                let is_alike =
+                    |other: &PathBuf| *other != path && other.as_os_str().eq_ignore_ascii_case(&path);
+                let renamed = paths
+                    .iter()
+                    .find(|other| is_alike(other))
+                    .map(|other| format!("; rename {}", other.display()));
+                let broken = path.is_symlink().then(|| "; it is a link that leads nowhere".to_owned());
+                let gguf = paths.iter().filter(|path| name == WEIGHTS && names_gguf(path)).min();
+                renamed
+                    .or(broken)
+                    .or(gguf.map(|path| format!("; try {}", path.display())))
+                    .unwrap_or_default()
+            }
+            #[cfg(feature = "hub")]
+            Self::Hub(_) if super::hub::is_offline() => {
+                "; it is not in the hub's cache, and HF_HUB_OFFLINE is set".into()
+            }
+            _ => String::new(),
+        }
+    }
+
+    /// Whether it is known to have shards, without asking the hub.
+    fn has_cached_shards(&self) -> bool {
+        match self {
+            #[cfg(feature = "hub")]
+            Self::Hub(repository) => repository.is_cached(INDEX) && !repository.is_cached(WEIGHTS),
+            _ => false,
+        }
     }
 
     /// The tensors of the one file or of all the shards. `source` names the folder in errors.
     pub fn weights(&self, source: &Path) -> Result<TensorFile> {
-        if let Some(asset) = self.find(WEIGHTS).in_file(source)? {
+        if !self.has_cached_shards()
+            && let Some(asset) = self.find(WEIGHTS).in_file(source)?
+        {
             return TensorFile::read(&asset);
         }
         let index =
@@ -101,15 +138,15 @@ impl Folder {
     }
 
     fn no_weights(&self) -> Error {
-        let mut cause = format!("the weights are missing: there is no {WEIGHTS} and no {INDEX}");
-        if let Self::Local(folder) = self {
-            let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-            cause.extend(
-                paths.filter(|path| names_gguf(path)).min().map(|path| format!("; try {}", path.display())),
-            );
-        }
-        Error::Missing(cause)
+        Error::Missing(format!(
+            "the weights are missing: there is no {WEIGHTS} and no {INDEX}{}",
+            self.hint(WEIGHTS)
+        ))
     }
+}
+
+fn listing(folder: &Path) -> Vec<PathBuf> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 /// Anything that looks more like a mistyped path is not sent to the hub.

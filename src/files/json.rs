@@ -7,11 +7,13 @@ use serde_json::{Map, Value};
 use super::Asset;
 
 impl Asset {
-    /// Reads UTF-8 or UTF-16 text, with or without a byte-order mark.
+    /// Reads UTF-8 or UTF-16 text, with or without a byte-order mark. Lines end in `\n`, however they were saved.
     pub fn text(&self) -> Result<String> {
         let (bytes, path) = (self.bytes(), &self.path);
         let utf16 = |unit: fn([u8; 2]) -> u16| {
-            String::from_utf16(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
+            String::from_utf16(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
+                .ok()
+                .filter(|text| bytes.len().is_multiple_of(2) && !text.contains('\0'))
         };
         let text = match bytes[..] {
             [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
@@ -20,7 +22,7 @@ impl Asset {
         };
         let text =
             text.ok_or_else(|| Error::Format("it is not UTF-8 or UTF-16 text".into())).in_file(path)?;
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
     }
 }
 
@@ -58,6 +60,9 @@ impl Json {
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        if let Some(other) = self.0.keys().find(|other| *other != key && other.eq_ignore_ascii_case(key)) {
+            return Err(Error::Format(format!("`{other}` must be spelt `{key}`")));
+        }
         let value = self.0.get(key).filter(|value| !value.is_null());
         value
             .map(|value| T::deserialize(value).map_err(|error| Error::Format(format!("`{key}`: {error}"))))

@@ -42,7 +42,7 @@ pub use self::{
 /// What the name of a file that is being written starts with.
 pub const TEMPORARY: &str = ".neurula-";
 
-/// A file of UTF-8 or UTF-16 text, without its byte-order mark.
+/// A file of UTF-8 or UTF-16 text, without its byte-order mark, and with `\n` for each `\r\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     Asset::open(path)?.text()
 }
@@ -89,6 +89,10 @@ pub fn write_atomically<E: Into<Error>>(
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
         let mut file = builder.prefix(TEMPORARY).tempfile_in(folder)?;
         write(&mut file).map_err(Into::into)?;
+        if let Ok(existing) = path.metadata() {
+            // Some file systems have none.
+            file.as_file().set_permissions(existing.permissions()).ok();
+        }
         file.as_file().sync_all()?;
         file.persist(&path).map(drop).map_err(|error| error.error.into())
     };

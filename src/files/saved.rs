@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use neurula_layers::{Description, Registry};
 use neurula_systems::{Blueprint, NetworkBuilder, dna::Parameters};
-use neurula_tensor::{Error, InputKind, Result, SharedBytes, ensure};
+use neurula_tensor::{Error, InputKind, Result, SharedBytes, require_version};
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Metadata, Outgoing, gguf, tensor_file};
@@ -71,11 +71,7 @@ impl Saved {
             version: u32,
         }
         let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
-        ensure!(
-            version == VERSION,
-            Unsupported,
-            "it has format version {version}, and this neurula reads {VERSION}; upgrade neurula"
-        );
+        require_version("it", version.into(), VERSION)?;
         let Self { input, layers, .. } = serde_json::from_str(text).map_err(damaged)?;
         layers
             .iter()

@@ -10,7 +10,7 @@ use bevy_ecs::{entity::EntityHashMap, prelude::*};
 use bincode::{config, error::EncodeError, serde::borrow_decode_from_slice};
 use neurula_layers::{ExecConfig, Registry};
 use neurula_systems::snapshot::{self, Sink, Tape};
-use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
+use neurula_tensor::{Context, Error, Result, SharedBytes, require_version};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const MAGIC: &[u8; 12] = b"neurula-snap";
@@ -50,6 +50,8 @@ pub struct Snapshot {
     registry: Registry,
     config: Option<ExecConfig>,
 }
+
+neurula_tensor::debug_fields!(Snapshot: path);
 
 /// What [`Snapshot::restore`] made.
 #[derive(Debug)]
@@ -106,12 +108,7 @@ impl Snapshot {
             whole.strip_prefix(MAGIC).ok_or_else(|| Error::Format("it is not a neurula snapshot".into()))?;
         let damaged = || Error::Format("the snapshot is damaged or cut short: its checksum is wrong".into());
         let (version, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
-        let version = u32::from_le_bytes(*version);
-        ensure!(
-            version == VERSION,
-            Unsupported,
-            "the snapshot has format version {version}, and this neurula reads {VERSION}; upgrade neurula"
-        );
+        require_version("the snapshot", u32::from_le_bytes(*version).into(), VERSION)?;
         let checksum = crc32fast::hash(&whole[..whole.len() - 4]).to_le_bytes();
         if !rest.ends_with(&checksum) {
             return Err(damaged());
@@ -145,12 +142,6 @@ impl Snapshot {
         });
         let restored = restored.map(|(entities, data)| Restored { entities, data });
         self.path.iter().fold(restored, Context::in_file)
-    }
-}
-
-impl std::fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Snapshot({} bytes)", (*self.bytes).as_ref().len())
     }
 }
 

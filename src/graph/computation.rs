@@ -171,6 +171,8 @@ pub struct Compiled {
     bounds: Vec<(Range<usize>, usize)>,
 }
 
+neurula_tensor::debug_fields!(Compiled);
+
 impl Compiled {
     /// Where it runs.
     pub fn backend(&self) -> Backend {

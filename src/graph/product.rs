@@ -28,6 +28,8 @@ pub struct Product {
     runner: Option<Standalone>,
 }
 
+neurula_tensor::debug_fields!(Product);
+
 impl Product {
     /// `x·Wᵀ`, as [`Graph::linear`](super::Graph::linear).
     pub fn linear(weight: &Tensor) -> Result<Self> {

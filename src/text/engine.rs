@@ -15,8 +15,8 @@ pub enum Engine {
     Pieces(Pieces),
 }
 
-/// Takes one id after another, and gives the text as soon as it is whole characters.
-pub type Decoder<'a> = Box<dyn FnMut(u32) -> Result<Option<String>> + 'a>;
+/// Takes one id after another, and gives the text as soon as it is whole characters. `None` gets what is left.
+pub type Decoder<'a> = Box<dyn FnMut(Option<u32>) -> Result<Option<String>> + 'a>;
 
 impl Engine {
     pub fn of_json(text: &str) -> Result<Self> {
@@ -91,9 +91,9 @@ impl Engine {
                 let (mut ids, mut context, mut shown) = (Vec::new(), 0, 0);
                 let decode = |ids: &[u32]| tokenizer.decode(ids, true).map_err(failure);
                 Box::new(move |id| {
-                    ids.push(id);
+                    ids.extend(id);
                     let new: String = decode(&ids)?.chars().skip(shown).collect();
-                    if new.is_empty() || new.ends_with(char::REPLACEMENT_CHARACTER) {
+                    if new.is_empty() || (id.is_some() && new.ends_with(char::REPLACEMENT_CHARACTER)) {
                         return Ok(None);
                     }
                     ids.drain(..context);
@@ -104,10 +104,11 @@ impl Engine {
             Self::Pieces(pieces) => {
                 let mut pending = Vec::new();
                 Box::new(move |id| {
-                    pending.extend(pieces.bytes(id));
+                    pending.extend(id.into_iter().flat_map(|id| pieces.bytes(id)));
                     let is_whole =
                         str::from_utf8(&pending).err().is_none_or(|error| error.error_len().is_some());
-                    Ok(is_whole.then(|| String::from_utf8_lossy(&std::mem::take(&mut pending)).into_owned()))
+                    let is_due = !pending.is_empty() && (is_whole || id.is_none());
+                    Ok(is_due.then(|| String::from_utf8_lossy(&std::mem::take(&mut pending)).into_owned()))
                 })
             }
         }

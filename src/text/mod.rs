@@ -31,6 +31,16 @@ const END_TEXTS: [&str; 7] = [
 ];
 
 /// A model's tokenizer, with its end tokens and its chat template.
+///
+/// ```no_run
+/// use neurula::{Checkpoint, Model, text::{Sampling, Tokenizer}};
+///
+/// let source = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/// let (mut model, tokenizer) = (Model::load(source)?, Tokenizer::of(&Checkpoint::open(source)?)?);
+/// let prompt = tokenizer.encode("The capital of France is")?;
+/// tokenizer.generate(&mut model, &prompt, &Sampling::default(), |text| Ok(print!("{text}")))?;
+/// # Ok::<(), neurula::Error>(())
+/// ```
 pub struct Tokenizer {
     source: PathBuf,
     engine: Engine,
@@ -38,6 +48,8 @@ pub struct Tokenizer {
     /// What goes before and after a text, besides what the engine adds.
     frame: [Option<u32>; 2],
 }
+
+neurula_tensor::debug_fields!(Tokenizer: source);
 
 impl Tokenizer {
     /// Reads a GGUF's own tokenizer, or a folder's tokenizer.json and the configs beside it.
@@ -86,8 +98,8 @@ impl Tokenizer {
         self.engine.encode(&text.in_file(&self.source)?, false)
     }
 
-    /// Continues `prompt`, and returns the new ids, with the end token if one came. `on_text` gets the text
-    /// as it is made, and can stop it with an error.
+    /// Continues `prompt`, and returns the new ids, with the end token if one came. It also ends when the model has no
+    /// more [positions](crate::Blueprint::context). `on_text` gets the text as it is made, and can stop it with an error.
     pub fn generate(
         &self,
         model: &mut Model,
@@ -99,11 +111,14 @@ impl Tokenizer {
         sampling.check()?;
         // A token's text can depend on those before it, so the decoder sees the prompt too.
         let mut decode = self.engine.decoder();
-        prompt.iter().try_for_each(|&id| decode(id).map(drop))?;
+        prompt.iter().try_for_each(|&id| decode(Some(id)).map(drop))?;
 
         model.reset();
         let mut generated = Vec::new();
-        while generated.len() < sampling.max_tokens {
+        // The last token is never fed. A prompt that is too long fails when it is.
+        let room =
+            model.blueprint().context().map_or(usize::MAX, |most| most.saturating_sub(prompt.len()) + 1);
+        while generated.len() < sampling.max_tokens.min(room) {
             let new = generated.last().map_or(prompt, std::slice::from_ref);
             let step = generated.len();
             let id = model.feed_and_draw(new, sampling.draw(step))?.ok_or_else(|| {
@@ -115,10 +130,9 @@ impl Tokenizer {
             if self.settings.ends.contains(&id) {
                 break;
             }
-            if let Some(text) = decode(id)? {
-                on_text(&text)?;
-            }
+            decode(Some(id))?.iter().try_for_each(|text| on_text(text))?;
         }
+        decode(None)?.iter().try_for_each(|text| on_text(text))?;
         Ok(generated)
     }
 }

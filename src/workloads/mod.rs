@@ -1,4 +1,4 @@
-//! The workloads of `neurula bench` and `cargo bench`. They use the public API and the real schedule.
+//! The workloads of `neurula bench` and `cargo bench`. They take the same paths as a user's program.
 
 mod comparing;
 mod evolution;

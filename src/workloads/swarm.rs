@@ -1,14 +1,17 @@
 //! Populations in which every agent has a genome of its own.
 
 use bevy_ecs::prelude::{Entity, World};
-use neurula_tensor::ensure;
+use neurula_tensor::{ensure, memory};
 
 use super::{Setting, Workload};
 use crate::{
     Activation::Tanh,
-    Blueprint, Brain, Input, Network, Noise, Output, Result, ThinkEvery,
+    Backend, Blueprint, Brain, Input, Network, Noise, Output, Result, ThinkEvery,
     layers::{Attention, Block, Gru, Linear, Mamba},
 };
+
+/// About what an agent takes besides its genome: its components, and its entries in the runtime's lists.
+const AGENT_BYTES: usize = 700;
 
 /// The network of a swarm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +94,11 @@ impl Swarm {
                 world.spawn((brain, input, Output([0.0; OUT]))).id()
             },
         };
-        let mut workload = Workload::empty(network.convert(setting.dtype)?, 1, setting);
+        let network = network.convert(setting.dtype)?;
+        let genome =
+            if setting.config.backend == Backend::Gpu { 0 } else { network.program().weight_bytes() };
+        memory::require(self.agents * (AGENT_BYTES + genome), format_args!("{} agents", self.agents))?;
+        let mut workload = Workload::empty(network, 1, setting);
         workload.output = |world, agent| Some(&world.get::<Output<OUT>>(agent)?.0);
         for index in 0..self.agents {
             let agent = self.add(&mut workload, spawn, index, |network| Brain::random(network, index as u64));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use neurula_layers::Backend;
-use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Stage, Tuning, ensure};
+use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Stage, Tuning, memory};
 
 use crate::{Blueprint, Hardware};
 
@@ -69,15 +69,10 @@ impl Arena {
         let (slots, positions) = (Vec::from_iter(0..members as u32), vec![0; members]);
         let steps = sequence.len() / self.program.input_width;
         let batch = Batch { slots: &slots, positions: &positions, steps, tuning: self.tuning };
-        let (mut input, mut output) = (Vec::new(), Vec::new());
-        let [inputs, outputs] = [sequence.len() * members, batch.rows() * self.program.output_width];
-        ensure!(
-            input.try_reserve_exact(inputs).and(output.try_reserve_exact(outputs)).is_ok(),
-            Invalid,
-            "there is no memory for {steps} steps of {members} members"
-        );
-        (0..members).for_each(|_| input.extend_from_slice(sequence));
-        output.resize(outputs, 0.0);
+        let what = format_args!("{steps} steps of {members} members");
+        memory::require(4 * batch.rows() * (self.program.input_width + self.program.output_width), what)?;
+        let (input, mut output) =
+            (sequence.repeat(members), vec![0.0; batch.rows() * self.program.output_width]);
         self.hardware.enter(|| self.stage.run(&batch, &input, &mut output))?;
         Ok(output)
     }

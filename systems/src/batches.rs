@@ -1,6 +1,6 @@
 //! One tick's inputs and outputs for a cohort, grouped by sequence length.
 
-use neurula_tensor::{Batch, Error, Pending, Result, Tuning};
+use neurula_tensor::{Batch, Error, Pending, Result, Tuning, memory};
 
 use crate::{Wanted, cohort::Station, plan::Plan};
 
@@ -27,6 +27,10 @@ impl Group {
     fn start(&mut self, plan: &Plan, stations: &mut [Station], wanted: Wanted) -> Result<()> {
         let Self { slots, positions, steps, input, handovers, output, pending, .. } = self;
         handovers.resize_with(stations.len() - 1, Vec::new);
+        if stations.len() > 1 {
+            let batch = Batch { slots, positions, steps: *steps, tuning: Tuning::default() };
+            stations.iter_mut().try_for_each(|station| station.stage.make_room(&batch))?;
+        }
         let (mut input, last) = (&*input, handovers.len());
         let stages = stations.iter_mut().map(|station| &mut station.stage).zip(&plan.segments);
         for (index, ((stage, segment), output)) in
@@ -37,7 +41,8 @@ impl Group {
             if index == last && matches!(wanted, Wanted::Nothing) && !is_all_lasting() {
                 return stage.absorb(&batch, input);
             }
-            output.resize(batch.rows() * segment.program.output_width, 0.0);
+            let length = batch.rows() * segment.program.output_width;
+            memory::resize(output, length, format_args!("the outputs of {} steps", batch.rows()))?;
             if index < last {
                 stage.run(&batch, input, output)?;
             } else if let Wanted::Token(draw) = wanted {
@@ -241,10 +246,12 @@ pub fn look_up(positions: &[u32], slots: &[u32], found: &mut [u32]) {
     found.iter_mut().zip(slots).for_each(|(position, &slot)| *position = positions[slot as usize]);
 }
 
-/// The count stops well short of wrapping round to 0, which would clear the state.
+/// An agent's count of steps stops here, well short of wrapping round to 0, which would clear its state.
+pub const MOST_STEPS: usize = i32::MAX as usize;
+
 pub fn advance(positions: &mut [u32], slots: &[u32], steps: usize) {
     for &slot in slots {
         let position = &mut positions[slot as usize];
-        *position = (*position as usize + steps).min(i32::MAX as usize) as u32;
+        *position = (*position as usize + steps).min(MOST_STEPS) as u32;
     }
 }

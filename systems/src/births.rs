@@ -147,7 +147,7 @@ impl Ward {
             );
         }
         ensure!(world.get::<Seat>(agent).is_some(), Missing, "its `Seat` was removed; give it a new brain");
-        ensure!(!brain.is_spent(), Missing, "its brain's genome went to an earlier agent; make a new brain");
+        brain.require_fresh()?;
 
         let (mut parents, mut count) = ([None; 2], 0);
         if let Origin::Child(entities, crossover) = brain.origin {

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use bevy_ecs::prelude::*;
-use neurula_tensor::{Perturbation, Source};
+use neurula_tensor::{Perturbation, Result, Source, ensure};
 
 use crate::{
     Crossover, Mutation, Seat,
@@ -19,6 +19,18 @@ use crate::{
 /// A brain is a recipe. The agent is born at the next [`NeuralSystems::Births`](crate::NeuralSystems), and
 /// its genome and state then live in the network's pool until the brain is removed or replaced. They do
 /// not follow a brain that is moved to another entity: use [`Brain::child_of`] for that.
+///
+/// ```
+/// # use {bevy_ecs::prelude::*, neurula_layers::*, neurula_systems::*};
+/// let (mut world, mut schedule) = (World::new(), Schedule::default());
+/// install(&mut world, &mut schedule, Hardware::default());
+/// let network = Network::builder(2).layer(Linear::new(1)).build()?.spawn_in(&mut world);
+/// let [mother, father] = [1, 2].map(|key| world.spawn(Brain::random(network, key)).id());
+/// let child = world.spawn(Brain::crossed(mother, father, Crossover::Uniform).mutated(0.05)).id();
+/// schedule.run(&mut world);
+/// assert_eq!(world.get::<Lineage>(child).unwrap().parents(), [1, 2]);
+/// # Ok::<(), neurula_tensor::Error>(())
+/// ```
 #[derive(Component, Debug)]
 #[component(immutable, on_insert = announce_birth, on_discard = announce_death)]
 #[require(Seat = Seat(None))]
@@ -28,6 +40,7 @@ pub struct Brain {
     pub(crate) key: Option<u64>,
     pub(crate) mutation: Option<Mutation>,
     spent: AtomicBool,
+    lost: AtomicBool,
 }
 
 /// Where a new agent's weights come from.
@@ -46,7 +59,7 @@ pub(crate) enum Origin {
 impl Brain {
     fn new(network: Option<Entity>, origin: Origin) -> Self {
         let network = network.map_or_else(OnceLock::new, OnceLock::from);
-        Self { network, origin, key: None, mutation: None, spent: AtomicBool::new(false) }
+        Self { network, origin, key: None, mutation: None, spent: false.into(), lost: false.into() }
     }
 
     /// An agent that runs on the layers' weights. It has its own state, and no genome of its own.
@@ -136,8 +149,20 @@ impl Brain {
         self.spent.store(self.source() == Source::Own, Relaxed);
     }
 
-    pub(crate) fn is_spent(&self) -> bool {
-        self.spent.load(Relaxed)
+    /// Records that the genome went with its GPU.
+    pub(crate) fn lose(&self) {
+        self.lost.store(true, Relaxed);
+    }
+
+    /// Fails if no agent can be born from it any more.
+    pub(crate) fn require_fresh(&self) -> Result<()> {
+        ensure!(!self.lost.load(Relaxed), Lost, "its genome was lost with the GPU; give it a new brain");
+        ensure!(
+            !self.spent.load(Relaxed),
+            Missing,
+            "its brain's genome went to an earlier agent; make a new brain"
+        );
+        Ok(())
     }
 
     /// Calls `use_genome` with the given genome, if the brain was made from one.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bevy_ecs::entity::Entity;
+use bevy_ecs::{entity::Entity, world::World};
 use neurula_layers::Backend;
 use neurula_tensor::{Context, Memory, Place, Program, Result, Source, Stage};
 
@@ -37,13 +37,6 @@ pub struct Station {
     versions: Vec<u64>,
 }
 
-/// What becomes of a segment in a new plan.
-pub enum Successor {
-    /// The station at this index still serves.
-    Kept(usize),
-    New(Station),
-}
-
 pub struct Cohort {
     pub source: Source,
     /// One for each segment of the plan, from the first birth on.
@@ -67,6 +60,12 @@ impl Cohort {
 
     pub fn occupant(&self, slot: u32) -> &Occupant {
         self.occupants[slot as usize].as_ref().expect("the slot is taken")
+    }
+
+    /// Whether the occupant of `slot` still sits there. The dead keep their slots until the next tick.
+    pub fn is_alive(&self, world: &World, engine: u32, slot: u32) -> bool {
+        let seat = crate::births::seat(world, self.occupant(slot).agent);
+        seat.is_some_and(|seat| (seat.engine, seat.source, seat.slot) == (engine, self.source, slot))
     }
 
     /// The slots in use, in ascending order.
@@ -192,26 +191,38 @@ impl Cohort {
         Ok(Station { stage, versions: vec![0; program.parameters.len()], program, backend })
     }
 
-    /// Builds the stations that a new plan needs, with every agent's genome and state. Changes nothing.
-    pub fn prepare(&mut self, plan: &Plan, hardware: &Hardware) -> Result<Vec<Successor>> {
+    /// The programs of its stations on the GPU.
+    pub fn on_gpu(&self) -> impl Iterator<Item = &Program> {
+        self.stations
+            .iter()
+            .filter(|station| station.backend == Backend::Gpu)
+            .map(|station| &*station.program)
+    }
+
+    /// Puts empty stations on the CPU in their place.
+    pub fn leave_gpu(&mut self, hardware: &Hardware) -> Result<()> {
+        for station in self.stations.iter_mut().filter(|station| station.backend == Backend::Gpu) {
+            let mut stage = hardware.stage(Backend::Cpu, station.program.clone(), self.source)?;
+            stage.reserve(self.slots.end)?;
+            (station.stage, station.backend) = (stage, Backend::Cpu);
+            station.versions.fill(0);
+        }
+        Ok(())
+    }
+
+    /// For each segment of a new plan, a station with every agent's genome and state, unless the one there still
+    /// serves. Changes nothing.
+    pub fn prepare(&mut self, plan: &Plan, hardware: &Hardware) -> Result<Vec<Option<Station>>> {
         let mut successors = Vec::new();
         if self.slots.in_use() == 0 {
             return Ok(successors);
         }
         for (index, segment) in plan.segments.iter().enumerate() {
             let serves = |old: &Station| old.backend == segment.backend && old.program == segment.program;
-            successors.push(match self.stations.get(index).filter(|old| serves(old)) {
-                Some(_) => Successor::Kept(index),
-                None => Successor::New(self.station(segment, hardware)?),
-            });
+            let is_needed = !self.stations.get(index).is_some_and(serves);
+            successors.push(is_needed.then(|| self.station(segment, hardware)).transpose()?);
         }
-        let mut fresh: Vec<_> =
-            successors
-                .iter_mut()
-                .filter_map(|successor| {
-                    if let Successor::New(station) = successor { Some(&mut station.stage) } else { None }
-                })
-                .collect();
+        let mut fresh = Vec::from_iter(successors.iter_mut().flatten().map(|station| &mut station.stage));
         if !fresh.is_empty() {
             self.copy_agents(plan.whole(), &mut fresh)?;
         }
@@ -237,12 +248,9 @@ impl Cohort {
     }
 
     /// Switches to the stations from [`Cohort::prepare`].
-    pub fn adopt(&mut self, successors: Vec<Successor>) {
+    pub fn adopt(&mut self, successors: Vec<Option<Station>>) {
         self.census.touched = None;
-        let mut old: Vec<_> = self.stations.drain(..).map(Some).collect();
-        self.stations.extend(successors.into_iter().filter_map(|successor| match successor {
-            Successor::Kept(index) => old[index].take(),
-            Successor::New(station) => Some(station),
-        }));
+        let mut old = std::mem::take(&mut self.stations).into_iter();
+        self.stations.extend(successors.into_iter().filter_map(|successor| successor.or(old.next())));
     }
 }

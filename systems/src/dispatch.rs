@@ -10,6 +10,7 @@ use crate::{
     births,
     cost::{Load, Rates},
     runtime::{Engine, Runtime},
+    salvage::salvage,
     tree,
 };
 
@@ -62,6 +63,7 @@ pub fn place_layers(world: &mut World) -> Result<()> {
 pub fn place_expecting(world: &mut World, newcomers: Option<(Entity, [usize; 3])>) -> Result<()> {
     let moves = Runtime::scope(world, |world, runtime| {
         runtime.follow_networks(world);
+        salvage(world, runtime);
         for engine in runtime.engines.iter_mut().flatten() {
             engine.expected =
                 newcomers.filter(|(network, _)| *network == engine.network).map_or([0; 3], |new| new.1);
@@ -128,14 +130,14 @@ fn choose(
     }
     // A tick in which nobody thought says nothing about the next.
     let is_idle = engine.expected == [0; 3] && engine.cohorts.iter().all(|cohort| cohort.batches.is_empty());
-    if let Some(current) = current.filter(|current| is_idle && !current.pinned && !engine.has_overflowed) {
+    if let Some(current) = current.filter(|current| is_idle && !current.pinned && !engine.shuns_gpu) {
         return current.backend;
     }
     let favourite = match asked.backend {
         Backend::Auto => current.map_or(Backend::Cpu, |placement| placement.backend),
         backend => backend,
     };
-    if engine.has_overflowed {
+    if engine.shuns_gpu {
         return Backend::Cpu;
     }
     Rates::choose(hardware, &load(world, engine), favourite, asked.multi_core)

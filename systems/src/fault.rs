@@ -16,15 +16,16 @@ pub struct Fault {
 /// The faults of the latest tick.
 ///
 /// A faulty network or agent keeps its weights, its state and its last output, and the others carry on.
-/// It is listed on every tick until it is mended, and logged through `tracing` on the first.
-#[derive(Resource, Default)]
+/// It is listed on every tick until it is mended, and logged through `tracing` on the first. A lost GPU is the
+/// exception: one tick lists what went with it.
+#[derive(Resource, Debug, Default)]
 pub struct Faults {
     current: Vec<Fault>,
     previous: EntityHashSet,
 }
 
 impl Faults {
-    /// The faults, those of networks first.
+    /// The faults, in the order in which they were found.
     pub fn iter(&self) -> impl Iterator<Item = &Fault> {
         self.current.iter()
     }

@@ -84,6 +84,7 @@ fn start(Runtime { hardware, engines, .. }: &mut Runtime, faults: &mut Vec<(Enti
                     && let Err(error) =
                         cohort.batches.start(plan, &mut cohort.stations, &mut cohort.positions)
                 {
+                    engine.note_failure(&error);
                     faults.push((engine.network, error));
                 }
             }

@@ -14,7 +14,7 @@ use crate::{Profiler, cost::Rates};
 /// What neurula may run on.
 ///
 /// The default uses rayon's global pool, and opens the best GPU the first time one is worth having.
-/// Every default `Hardware` of a process shares that GPU.
+/// Every default `Hardware` of a process shares that GPU. If it is lost, one that is made afterwards opens it again.
 #[derive(Clone)]
 pub struct Hardware {
     cpu: Cpu,
@@ -25,9 +25,11 @@ pub struct Hardware {
     pub(crate) recorder: Recorder,
 }
 
+neurula_tensor::debug_fields!(Hardware: pool);
+
 #[derive(Clone)]
 enum GpuChoice {
-    Best,
+    Best(Unopened),
     None,
     #[cfg(feature = "gpu")]
     Given(Gpu),
@@ -39,7 +41,10 @@ impl Default for Hardware {
         Self {
             cpu: Cpu::detect(),
             pool: None,
-            gpu: GpuChoice::Best,
+            #[cfg(feature = "gpu")]
+            gpu: GpuChoice::Best(best()),
+            #[cfg(not(feature = "gpu"))]
+            gpu: GpuChoice::Best(()),
             rates: RATES.get_or_init(Arc::default).clone(),
             recorder: Recorder::default(),
         }
@@ -114,12 +119,16 @@ impl Hardware {
         if !self.has_real_gpu() {
             return None;
         }
-        let measure = |backend| {
-            let rates = self.enter(|| Rates::measure(self.device(backend)?, multi_core));
-            rates.inspect_err(|error| tracing::warn!("unpinned networks stay on the CPU: {error}")).ok()
+        // Not `get_or_init`: a thread that waits for the pool runs other jobs, which may ask for the same rates.
+        let known = |index: usize, backend| {
+            if self.rates[index].get().is_none() {
+                let rates = self.enter(|| Rates::measure(self.device(backend)?, multi_core));
+                let warn = |error: &Error| tracing::warn!("unpinned networks stay on the CPU: {error}");
+                self.rates[index].set(rates.inspect_err(warn).ok()).ok();
+            }
+            *self.rates[index].get()?
         };
-        let cpu = self.rates[usize::from(multi_core)].get_or_init(|| measure(Backend::Cpu));
-        Some([(*cpu)?, (*self.rates[2].get_or_init(|| measure(Backend::Gpu)))?])
+        Some([known(usize::from(multi_core), Backend::Cpu)?, known(2, Backend::Gpu)?])
     }
 
     pub(crate) fn stage(
@@ -140,8 +149,19 @@ impl Hardware {
 
 const SWITCHED_OFF: &str = "this world's `Hardware` is without one";
 
+/// A GPU that is opened when it is first needed.
 #[cfg(feature = "gpu")]
-static BEST: OnceLock<Result<Gpu>> = OnceLock::new();
+type Unopened = Arc<OnceLock<Result<Gpu>>>;
+#[cfg(not(feature = "gpu"))]
+type Unopened = ();
+
+#[cfg(feature = "gpu")]
+fn best() -> Unopened {
+    static BEST: std::sync::Mutex<Option<Unopened>> = std::sync::Mutex::new(None);
+    let mut best = BEST.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    best.take_if(|best| matches!(best.get(), Some(Ok(gpu)) if gpu.probe().is_err()));
+    best.get_or_insert_default().clone()
+}
 
 #[cfg(feature = "gpu")]
 impl Hardware {
@@ -168,21 +188,27 @@ impl Hardware {
     }
 
     pub(crate) fn gpu(&self) -> Result<&Gpu> {
-        match &self.gpu {
-            GpuChoice::Best => BEST.get_or_init(Gpu::open).as_ref().map_err(Clone::clone),
-            GpuChoice::None => Err(Error::NoGpu(SWITCHED_OFF.into())),
-            GpuChoice::Given(gpu) => Ok(gpu),
-        }
+        let gpu = match &self.gpu {
+            GpuChoice::Best(best) => best.get_or_init(Gpu::open).as_ref().map_err(Clone::clone)?,
+            GpuChoice::None => return Err(Error::NoGpu(SWITCHED_OFF.into())),
+            GpuChoice::Given(gpu) => gpu,
+        };
+        gpu.require_alive().map(|()| gpu)
     }
 
     /// The GPU, if it needs no opening.
     pub(crate) fn open_gpu(&self) -> Option<&Gpu> {
-        let is_closed = matches!(self.gpu, GpuChoice::Best) && BEST.get().is_none();
+        let is_closed = matches!(&self.gpu, GpuChoice::Best(best) if best.get().is_none());
         if is_closed { None } else { self.gpu().ok() }
     }
 
     pub(crate) fn has_real_gpu(&self) -> bool {
         self.gpu().is_ok_and(|gpu| !gpu.is_software())
+    }
+
+    /// Unless it `asks` the device, this is as of the last submission.
+    pub(crate) fn gpu_is_lost(&self, asks: bool) -> bool {
+        matches!(self.gpu().and_then(|gpu| if asks { gpu.probe() } else { Ok(()) }), Err(Error::Lost(_)))
     }
 }
 
@@ -190,12 +216,16 @@ impl Hardware {
 impl Hardware {
     fn gpu(&self) -> Result<&dyn Device> {
         Err(Error::NoGpu(match self.gpu {
-            GpuChoice::Best => "neurula was built without its `gpu` feature".into(),
+            GpuChoice::Best(()) => "neurula was built without its `gpu` feature".into(),
             GpuChoice::None => SWITCHED_OFF.into(),
         }))
     }
 
     pub(crate) fn has_real_gpu(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn gpu_is_lost(&self, _: bool) -> bool {
         false
     }
 }

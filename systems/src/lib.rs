@@ -25,6 +25,7 @@ mod profiler;
 #[cfg(feature = "gpu")]
 mod resident;
 mod runtime;
+mod salvage;
 pub mod snapshot;
 mod standalone;
 mod transfer;

@@ -96,6 +96,14 @@ impl NetworkBuilder {
 }
 
 /// A checked network with its weights, outside any world. Clones share the weights.
+///
+/// ```
+/// # use {neurula_layers::*, neurula_systems::*, neurula_tensor::DType};
+/// let blueprint = Network::builder(8).layer(Gru::new(4).named("memory")).layer(Linear::new(2)).build()?;
+/// let half = blueprint.freeze(&["memory"])?.convert(DType::F16)?;
+/// assert_eq!((half.outputs(), half.layout().len()), (2, 178));
+/// # Ok::<(), neurula_tensor::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Blueprint {
     pub(crate) parts: NetworkBuilder,
@@ -142,7 +150,7 @@ impl Blueprint {
         let network = entity.insert((Network { input, seed }, config)).id();
         let world = entity.into_world_mut();
         for block in blocks {
-            block.spawn(world, network);
+            block.spawn_in(world, network);
         }
     }
 

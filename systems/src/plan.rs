@@ -4,11 +4,12 @@ use std::{ops::Range, sync::Arc};
 
 use bevy_ecs::{change_detection::Tick, prelude::*};
 use neurula_layers::{Backend, Kind, Lowered};
-use neurula_tensor::{Context, InputKind, Noise, Place, Program, Result, Tensor, Tuning, ensure};
+use neurula_tensor::{Context, Error, InputKind, Noise, Place, Program, Result, Tensor, Tuning, ensure};
 
 use crate::{
     Blueprint, Faults, Hardware, Network, Placement,
     agent::Roll,
+    batches::MOST_STEPS,
     cohort::Cohort,
     dna::Layout,
     runtime::{Engine, Runtime},
@@ -78,6 +79,7 @@ impl Plan {
         if segments.is_empty() {
             segments.push(segment(0, 1..1));
         }
+        let counts_steps = segments.iter().any(|segment| segment.program.counts_steps());
         let layout = Arc::new(Layout::of(&graph));
         Self {
             species: Noise::new(layout.hash()).fork(world.get(network).map_or(0, Network::seed)),
@@ -91,7 +93,7 @@ impl Plan {
             input: graph.input(),
             vocabulary: graph.vocabulary().unwrap_or(0),
             outputs: output.width(),
-            context: graph.context(),
+            context: graph.context().or(counts_steps.then_some(MOST_STEPS)),
         }
     }
 
@@ -147,9 +149,9 @@ impl Plan {
 pub fn plan(world: &mut World) -> bevy_ecs::error::Result {
     replan_changed(world)?;
     Runtime::scope(world, |world, runtime| {
-        for engine in runtime.engines.iter().flatten() {
-            if let Some(error) = &engine.halted {
-                Faults::report(world, engine.network, error.clone());
+        for engine in runtime.engines.iter_mut().flatten() {
+            for error in engine.loss.take().into_iter().chain(engine.halted.clone()) {
+                Faults::report(world, engine.network, error);
             }
         }
     })?;
@@ -167,8 +169,11 @@ pub fn replan_changed(world: &mut World) -> Result<()> {
 }
 
 fn replan_if_changed(world: &mut World, index: u32, engine: &mut Engine, hardware: &Hardware) {
-    // An edit that was refused because of the agents is tried again once they have died.
-    if !(has_changed(world, engine) || (engine.halted.is_some() && has_only_dead(world, index, engine))) {
+    // Memory may have been freed since, and an edit that was refused because of the agents is fine once they have died.
+    let may_pass = engine.halted.as_ref().is_some_and(|error| {
+        matches!(error.cause(), Error::Memory(_) | Error::Device(_)) || has_only_dead(world, index, engine)
+    });
+    if !may_pass && !has_changed(world, engine) {
         if let Some((_, seen)) = &mut engine.seen {
             *seen = world.increment_change_tick();
         }

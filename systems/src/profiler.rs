@@ -18,7 +18,7 @@ use crate::Hardware;
 ///
 /// It starts switched off, and then costs a run one look at a flag. While it is on, each dispatch on the GPU is
 /// a pass of its own, which adds a few microseconds to each.
-#[derive(Resource, Clone)]
+#[derive(Resource, Clone, Debug)]
 pub struct Profiler(pub(crate) Hardware);
 
 impl Profiler {

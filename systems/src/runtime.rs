@@ -45,6 +45,8 @@ pub struct Engine {
     pub plan: Option<Plan>,
     /// Why the layers as they are now cannot run. While this is set, nothing does.
     pub halted: Option<Error>,
+    /// What a lost GPU took, until a tick has reported it.
+    pub loss: Option<Error>,
     /// The layer entities, and the time, of the last attempt to plan.
     pub seen: Option<(Vec<Entity>, Tick)>,
     /// Indexed by [`Source`].
@@ -53,8 +55,8 @@ pub struct Engine {
     pub litters: Litters,
     /// The agents of each source that wait to be born, as counted by dispatch.
     pub expected: [usize; 3],
-    /// Whether a device has had no room for it, after which dispatch no longer picks the GPU.
-    pub has_overflowed: bool,
+    /// Whether the GPU has failed it, after which dispatch no longer picks that.
+    pub shuns_gpu: bool,
     /// Whether inputs and outputs stay on the GPU.
     pub resident: bool,
     /// Whether the resident buffers fit this tick's agents.
@@ -68,17 +70,18 @@ pub struct Engine {
 impl Engine {
     fn new(network: Entity) -> Self {
         let cohorts = Source::ALL.map(Cohort::new);
-        let (plan, halted, seen, rows, litters, expected, has_overflowed, resident) = Default::default();
+        let (plan, halted, loss, seen, rows, litters, expected, shuns_gpu, resident) = Default::default();
         Self {
             network,
             plan,
             halted,
+            loss,
             seen,
             cohorts,
             rows,
             litters,
             expected,
-            has_overflowed,
+            shuns_gpu,
             resident,
             #[cfg(feature = "gpu")]
             has_buffers: false,
@@ -100,7 +103,7 @@ impl Engine {
     }
 
     pub fn note_failure(&mut self, error: &Error) {
-        self.has_overflowed |= matches!(error.cause(), Error::Device(_));
+        self.shuns_gpu |= matches!(error.cause(), Error::Device(_));
     }
 
     pub fn vacate(&mut self, seat: Taken) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use neurula_layers::{Backend, ExecConfig};
-use neurula_tensor::{Batch, Program, Result, Source, Stage, Tensor, Tuning};
+use neurula_tensor::{Batch, Program, Result, Source, Stage, Tensor, Tuning, memory};
 
 use crate::{
     Hardware,
@@ -33,10 +33,19 @@ impl Standalone {
             _ => Rates::choose(hardware, &load(&program), Backend::Cpu, config.multi_core),
         };
         let program = Arc::new(program);
-        let mut stage = hardware.stage(backend, program.clone(), Source::Shared)?;
-        stage.reserve(1)?;
-        hardware.enter(|| {
-            program.used_parameters().try_for_each(|(index, _)| stage.set_weights(index, &tensors[index]))
+        let load = |backend| -> Result<_> {
+            let mut stage = hardware.stage(backend, program.clone(), Source::Shared)?;
+            stage.reserve(1)?;
+            let mut weights = program.used_parameters();
+            weights.try_for_each(|(index, _)| stage.set_weights(index, &tensors[index]))?;
+            Ok((stage, backend))
+        };
+        let (stage, backend) = hardware.enter(|| match load(backend) {
+            Err(error) if backend == Backend::Gpu && !config.pinned => {
+                tracing::warn!("an unpinned computation stays on the CPU: {error}");
+                load(Backend::Cpu)
+            }
+            loaded => loaded,
         })?;
         let tuning = Tuning { multi_core: config.multi_core, tile_size: config.tile_size };
         Ok(Self { stage, program, hardware: hardware.clone(), tuning, backend })
@@ -56,7 +65,7 @@ impl Standalone {
     pub fn run(&mut self, input: &[f32]) -> Result<Vec<f32>> {
         let steps = input.len() / self.program.input_width;
         let batch = Batch { slots: &[0], positions: &[0], steps, tuning: self.tuning };
-        let mut output = vec![0.0; steps * self.program.output_width];
+        let mut output = memory::zeros(steps * self.program.output_width, "the outputs")?;
         let threaded = self.stage.wants_threads(&batch);
         let mut run = || self.stage.run(&batch, input, &mut output);
         if threaded { self.hardware.enter(run) } else { run() }?;

@@ -1,11 +1,8 @@
 //! The tree of layer entities under a network.
 
 use bevy_ecs::prelude::*;
-use neurula_layers::{Block, Kind, Layers, Weights};
+use neurula_layers::{Block, Kind, Layers, MOST_NESTING, Weights};
 use neurula_tensor::{Result, ensure};
-
-/// Nesting past this is taken for a loop in the layers' relationships.
-const MAX_DEPTH: usize = 32;
 
 fn layers_of(world: &World, entity: Entity) -> &[Entity] {
     world.get::<Layers>(entity).map_or(&[], |layers| layers)
@@ -21,7 +18,8 @@ pub fn walk<T: Copy>(world: &World, network: Entity, top: T, visit: &mut impl Fn
         depth: usize,
         visit: &mut impl FnMut(Entity, T) -> T,
     ) {
-        for &layer in layers_of(world, parent).iter().filter(|_| depth <= MAX_DEPTH) {
+        // The layers' relationships could form a loop.
+        for &layer in layers_of(world, parent).iter().filter(|_| depth <= MOST_NESTING) {
             let below = visit(layer, above);
             descend(world, layer, below, depth + 1, visit);
         }
@@ -35,8 +33,8 @@ pub fn read(world: &World, network: Entity) -> Result<Vec<Block>> {
 }
 
 fn read_blocks(world: &World, parent: Entity, depth: usize) -> Result<Vec<Block>> {
-    ensure!(depth <= MAX_DEPTH, Unsupported, "layers are nested more than {MAX_DEPTH} deep");
     let read = |&layer: &Entity| {
+        ensure!(depth <= MOST_NESTING, Unsupported, "layers can be nested at most {MOST_NESTING} deep");
         let block = Block::read(world.entity(layer))?;
         Ok(read_blocks(world, layer, depth + 1)?.into_iter().fold(block, Block::layer))
     };

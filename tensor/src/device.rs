@@ -152,6 +152,10 @@ pub trait Stage: Any + Send + Sync {
         false
     }
 
+    /// Grows the caches for `batch`. A run does so by itself, but when several stages run in turn, one that has no room
+    /// must say so before the others have advanced.
+    fn make_room(&mut self, batch: &Batch<'_>) -> Result<()>;
+
     /// Starts the program and advances the agents' state. Either `output` is written, or the result says
     /// how to get it later.
     fn start(&mut self, batch: &Batch<'_>, input: &[f32], output: &mut [f32]) -> Result<Option<Pending>>;

@@ -51,6 +51,12 @@ pub enum Error {
     /// The work does not fit a device, or the device failed.
     #[error("{0}")]
     Device(String),
+    /// The work would take more of the host's memory than there is.
+    #[error("{0}")]
+    Memory(String),
+    /// The GPU was reset or destroyed.
+    #[error("{0}")]
+    Lost(String),
     /// The operating system or the network refused.
     #[error("{0}")]
     Io(Arc<io::Error>),
@@ -108,6 +114,16 @@ impl fmt::Display for Place {
             Self::Agent(name) => write!(f, "agent {name}"),
         }
     }
+}
+
+/// Fails unless `what`, a file or a value, has the one version of its format that there is.
+pub fn require_version(what: &str, found: u64, known: u32) -> Result<()> {
+    crate::ensure!(
+        found == u64::from(known),
+        Unsupported,
+        "{what} has format version {found}, and this neurula reads {known}; upgrade neurula"
+    );
+    Ok(())
 }
 
 /// Adds a [`Place`] to the error of a result.

@@ -12,6 +12,7 @@ mod draw;
 mod dtype;
 mod error;
 mod graph;
+pub mod memory;
 mod noise;
 mod operation;
 mod parameter;
@@ -28,7 +29,7 @@ pub use device::{
 };
 pub use draw::Draw;
 pub use dtype::DType;
-pub use error::{Context, Error, Place, Result};
+pub use error::{Context, Error, Place, Result, require_version};
 pub use graph::{Graph, InputKind, MAX_WIDTH, Norm, Value};
 pub use noise::Noise;
 pub use operation::{
@@ -40,3 +41,15 @@ pub use perturbation::{Perturbation, Stream};
 pub use program::{Buffer, Program, Step, View};
 pub use recorder::{Recorder, Recording, Span, Track, Work};
 pub use tensor::{SharedBytes, Tensor, element_count};
+
+/// Implements `Debug` with the given fields, for a type whose others are large or have nothing to show.
+#[macro_export]
+macro_rules! debug_fields {
+    ($name:ident $(<$lifetime:lifetime>)? $(: $($field:ident),+)?) => {
+        impl std::fmt::Debug for $name $(<$lifetime>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)) $($(.field(stringify!($field), &self.$field))+)? .finish_non_exhaustive()
+            }
+        }
+    };
+}

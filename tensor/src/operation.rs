@@ -211,6 +211,7 @@ pub struct Rearrangement {
 /// How rotary position embedding turns each head. Element `i` pairs with element `i + frequencies.len()`,
 /// and those after the last pair stay as they are.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Rotation {
     /// Radians per position, for each pair.
     #[doc(hidden)]
@@ -270,7 +271,7 @@ impl Scoring {
     }
 
     /// Replaces each scaled score `s` by `cap · tanh(s / cap)`.
-    pub fn cap(self, cap: impl Into<Option<f32>>) -> Self {
+    pub fn soft_cap(self, cap: impl Into<Option<f32>>) -> Self {
         Self { cap: cap.into(), ..self }
     }
 }

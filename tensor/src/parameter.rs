@@ -10,6 +10,7 @@ pub struct ParameterId(pub(crate) usize);
 
 impl ParameterId {
     /// The parameter's position among those of its graph.
+    #[doc(hidden)]
     pub fn index(self) -> usize {
         self.0
     }
@@ -60,7 +61,7 @@ pub struct Parameter {
 impl Parameter {
     /// The shape as a matrix: the first dimension by all the others.
     ///
-    /// Backends store that matrix transposed. Rows are outputs or channels in every operation, so the
+    /// Backends mostly store that matrix transposed. Rows are outputs or channels in every operation, so the
     /// lanes of a vector and neighbouring GPU threads then read neighbouring elements.
     pub fn matrix(&self) -> [usize; 2] {
         [self.shape[0], self.genes.len() / self.shape[0]]

@@ -42,6 +42,7 @@ impl Stream {
 
 impl Perturbation {
     /// The highest rank.
+    #[doc(hidden)]
     pub const MOST_RANK: usize = 8;
     /// The numbers that a backend keeps for an agent.
     #[doc(hidden)]

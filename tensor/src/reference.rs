@@ -54,7 +54,7 @@ pub fn relative_l2(expected: &[f64], actual: &[f32]) -> f64 {
 pub fn activate(activation: Activation, x: f64) -> f64 {
     match activation {
         Activation::Identity => x,
-        Activation::Relu => x.max(0.0),
+        Activation::Relu => x.clamp(0.0, f64::INFINITY),
         Activation::Tanh => x.tanh(),
         Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         Activation::Silu => x / (1.0 + (-x).exp()),

@@ -14,6 +14,8 @@ use rayon::prelude::*;
 
 use crate::{DType, Error, Result, ensure};
 
+const LARGEST_HALF: f32 = half::f16::MAX.to_f32_const();
+
 /// Bytes that tensors can share, such as a mapped file.
 pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -68,7 +70,7 @@ impl Tensor {
     }
 
     /// A tensor of `values` rounded to `dtype`, one of [`DType::WEIGHTS`], or quantised to one of
-    /// [`DType::QUANTIZED`].
+    /// [`DType::QUANTIZED`]. In f16, a finite value stops at the largest finite one.
     pub fn encoded(shape: &[usize], dtype: DType, values: &[f32]) -> Result<Self> {
         /// The values that one thread quantises at a time.
         const PART: usize = 1 << 14;
@@ -78,7 +80,7 @@ impl Tensor {
         ensure!(count == element_count(shape)?, Invalid, "{count} values do not fill the shape {shape:?}");
         let mut bytes = vec![0; dtype.bytes(count)];
         if dtype.is_quantized() {
-            if let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > 65504.0) {
+            if let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > LARGEST_HALF) {
                 return Err(Error::Invalid(format!("{value} cannot be quantised: {dtype} has f16 scales")));
             }
             let parts = values.par_chunks(PART).zip(bytes.par_chunks_mut(dtype.bytes(PART)));
@@ -235,6 +237,7 @@ impl Tensor {
     }
 
     /// Equal for two handles only if they hold the same values. It is not kept across processes.
+    #[doc(hidden)]
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -246,7 +249,8 @@ impl Tensor {
         values
     }
 
-    /// This tensor rounded or quantised to `dtype`, as by [`Tensor::encoded`].
+    /// This tensor rounded or quantised to `dtype`, as by [`Tensor::encoded`]. A number that is too large for it is an
+    /// error.
     ///
     /// ```
     /// # use neurula_tensor::{DType, Tensor};
@@ -255,7 +259,15 @@ impl Tensor {
     /// # Ok::<(), neurula_tensor::Error>(())
     /// ```
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
-        if dtype == self.dtype { Ok(self.clone()) } else { Self::encoded(&self.shape, dtype, &self.to_vec()) }
+        if dtype == self.dtype {
+            return Ok(self.clone());
+        }
+        let values = self.to_vec();
+        let overflows = |value: &&f32| value.is_finite() && value.abs() > LARGEST_HALF;
+        match (dtype == DType::F16).then(|| values.iter().find(overflows)).flatten() {
+            Some(value) => Err(Error::Invalid(format!("{value} is too large for f16; bf16 has room for it"))),
+            None => Self::encoded(&self.shape, dtype, &values),
+        }
     }
 
     /// Changes the elements, which are then rounded to the tensor's dtype.

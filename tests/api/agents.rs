@@ -134,7 +134,7 @@ fn the_next_tick_sees_an_edit_and_own_genomes_do_not() {
         simulation.tick();
         assert_eq!(simulation.output(agents[0]), [0.0]);
 
-        Block::from(Softmax::new()).spawn(&mut simulation.world, network);
+        Block::from(Softmax::new()).spawn_in(&mut simulation.world, network);
         simulation.tick();
         assert_eq!(agents.map(|agent| simulation.output(agent)), [[1.0], [1.0]]);
     }

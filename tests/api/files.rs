@@ -24,7 +24,7 @@ fn logits(source: impl AsRef<Path>) -> Vec<f32> {
 
 #[track_caller]
 fn assert_refused(source: impl AsRef<Path>, words: &[&str]) {
-    assert_mentions(Model::load(source).err().expect("it loaded"), words);
+    assert_mentions(Model::load(source).unwrap_err(), words);
 }
 
 #[test]
@@ -156,4 +156,20 @@ fn shards_load_as_one_model_and_must_lie_in_its_folder() {
         write_index(&map).unwrap();
         assert_refused(&folder, &["index.json", cause]);
     }
+}
+
+#[test]
+fn converting_plain_tensors_keeps_the_text_of_their_metadata() {
+    let header = r#"{"__metadata__":{"licence":"MIT"},"w":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}"#;
+    let bytes = [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), &[0; 4]].concat();
+    let (folder, mut file) = (tempfile::tempdir().unwrap(), neurula::Checkpoint::from_bytes(bytes).unwrap());
+    for name in ["a.safetensors", "b.gguf", "c.safetensors"] {
+        neurula::Conversion::default().write(&file, folder.path().join(name)).unwrap();
+        file = neurula::Checkpoint::open_file(folder.path().join(name)).unwrap();
+        assert_eq!(file.metadata().require::<String>("licence").unwrap(), "MIT");
+    }
+    assert_mentions(
+        neurula::evolution::Dataset::open("data/train", 0.1).unwrap_err(),
+        &["data/train: no such file"],
+    );
 }

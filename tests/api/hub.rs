@@ -4,67 +4,162 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
+
+use tempfile::TempDir;
 
 use crate::{
     command_line::{Outcome, command},
     support::fixture,
 };
 
-/// Serves the llama fixture as `tiny/llama`, and as `tiny/cut` with every download cut short.
-fn serve() -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            let path = head[0].split(' ').nth(1).unwrap();
-            let body = match path.split('/').collect::<Vec<_>>()[1..] {
-                ["api", "models", "tiny", "llama" | "cut"] => Some(br#"{"sha": "abc123"}"#.to_vec()),
-                ["tiny", _, "resolve", "abc123", name] => {
-                    fs::read(fixture(&format!("models/llama/{name}"))).ok()
-                }
-                _ => None,
-            };
-            let (status, body) =
-                body.map_or((if path.contains("gated") { 401 } else { 404 }, Vec::new()), |body| (200, body));
-            write!(
-                stream,
-                "HTTP/1.1 {status} X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
-                body.len()
-            )
-            .unwrap();
-            stream
-                .write_all(&body[..if path.starts_with("/tiny/cut") { body.len() / 2 } else { body.len() }])
-                .unwrap();
+const TOKEN: &str = "hf_test";
+
+/// A status, more headers, and the body.
+type Answer = (u16, String, Vec<u8>);
+
+/// Every model is the llama fixture, and its name says how the server behaves.
+fn answer(head: &[String], count: usize) -> Answer {
+    let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
+    let refusal = |status, code: &str| (status, format!("X-Error-Code: {code}\r\n"), Vec::new());
+    let (model, file) = match head[0].split([' ', '/']).collect::<Vec<_>>()[2..] {
+        ["api", "models", "tiny", model, ..] => (model, None),
+        ["tiny", model, "resolve", "abc123", file, ..] => (model, Some(file)),
+        _ => return refusal(404, "RepoNotFound"),
+    };
+    let from = header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
+    let file = match (model, file) {
+        ("private", _) => return refusal(401, "RepoNotFound"),
+        ("busy", _) if count.is_multiple_of(2) => return refusal(503, "Busy"),
+        (_, None) => return (200, String::new(), br#"{"sha": "abc123"}"#.to_vec()),
+        ("gated", _) if header("authorization: bearer ") != Some(TOKEN) => return refusal(403, "GatedRepo"),
+        ("withdrawn", _) if from > 0 => return refusal(404, "EntryNotFound"),
+        ("sharded", Some("model.safetensors")) => return refusal(404, "EntryNotFound"),
+        ("sharded", Some("model.safetensors.index.json")) => {
+            return (200, String::new(), br#"{"weight_map": {"model.norm.weight": "shard"}}"#.to_vec());
         }
-    });
-    endpoint
+        ("sharded", Some("shard")) => "model.safetensors",
+        (_, Some(file)) => file,
+    };
+    match fs::read(fixture(&format!("models/llama/{file}"))) {
+        Ok(body) if from > 0 && model != "rangeless" => (
+            206,
+            format!("Content-Range: bytes {from}-{}/{}\r\n", body.len() - 1, body.len()),
+            body[from..].to_vec(),
+        ),
+        Ok(body) => (200, String::new(), body),
+        Err(_) => refusal(404, "EntryNotFound"),
+    }
+}
+
+struct Hub {
+    home: TempDir,
+    endpoint: String,
+    requests: Arc<AtomicUsize>,
+}
+
+impl Hub {
+    fn new() -> Self {
+        let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<AtomicUsize>::default());
+        let (endpoint, counted) = (format!("http://{}", listener.local_addr().unwrap()), requests.clone());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines =
+                    BufReader::new(&stream).lines().map_while(Result::ok).map(|line| line.to_lowercase());
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let count = counted.fetch_add(1, Relaxed);
+                let (status, headers, body) = answer(&head, count);
+                let sent = match head[0].split('/').nth(2) {
+                    Some("dropping" | "withdrawn") => 2000,
+                    Some("rangeless") => 4000 * count,
+                    _ => usize::MAX,
+                };
+                let length = body.len();
+                write!(
+                    stream,
+                    "HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
+                )
+                .ok();
+                stream.write_all(&body[..sent.min(length)]).ok();
+            }
+        });
+        Self { home: tempfile::tempdir().unwrap(), endpoint, requests }
+    }
+
+    /// Succeeds if `id` is the very model that was served.
+    fn diff(&self, id: &str, variables: &[(&str, &str)]) -> Outcome {
+        let mut command = command(&self.home, &format!("diff {id} @models/llama"));
+        command.env_clear().env("HF_HOME", self.home.path()).env("HF_ENDPOINT", &self.endpoint);
+        Outcome::of(command.envs(variables.iter().copied()))
+    }
+
+    fn cache(&self, model: &str) -> PathBuf {
+        self.home.path().join(format!("hub/models--tiny--{model}"))
+    }
+}
+
+const OFFLINE: &[(&str, &str)] = &[("HF_HUB_OFFLINE", "1")];
+
+#[test]
+fn a_model_is_downloaded_once_and_then_needs_no_hub() {
+    let hub = Hub::new();
+    hub.diff("tiny/llama", OFFLINE).assert_fails(&["tiny/llama", "no such file", "HF_HUB_OFFLINE"]);
+    assert_eq!(hub.requests.load(Relaxed), 0);
+    for id in ["tiny/llama", "tiny/sharded"] {
+        hub.diff(id, &[]).success();
+    }
+    assert!(hub.cache("llama").join("snapshots/abc123/model.safetensors").is_file());
+
+    // Python's library leaves no note of the files that a model lacks, unless it has asked for them.
+    fs::remove_dir_all(hub.cache("sharded").join(".no_exist")).unwrap();
+    let before = hub.requests.load(Relaxed);
+    for (id, variables) in [("tiny/llama", OFFLINE), ("tiny/sharded", OFFLINE), ("tiny/sharded", &[])] {
+        hub.diff(id, variables).success();
+    }
+    assert_eq!(hub.requests.load(Relaxed), before);
+    fs::remove_file(hub.cache("sharded").join("snapshots/abc123/shard")).unwrap();
+    hub.diff("tiny/sharded", OFFLINE).assert_fails(&["shard is missing", "HF_HUB_OFFLINE"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn the_links_in_a_cache_are_followed() {
+    let hub = Hub::new();
+    hub.diff("tiny/sharded", &[]).success();
+    let [shard, blob] = ["snapshots/abc123/shard", "blob"].map(|name| hub.cache("sharded").join(name));
+    fs::rename(&shard, blob).and_then(|()| std::os::unix::fs::symlink("../../blob", &shard)).unwrap();
+    hub.diff("tiny/sharded", OFFLINE).success();
+    hub.diff("hub/models--tiny--sharded/snapshots/abc123", OFFLINE).success();
 }
 
 #[test]
-fn a_hub_id_is_downloaded_once_and_whole_or_not_at_all() {
-    let (home, endpoint) = (tempfile::tempdir().unwrap(), serve());
-    let diff = |id: &str, offline: &str| {
-        let mut command = command(&home, &format!("diff {id} @models/llama"));
-        command
-            .env_clear()
-            .env("HF_HOME", home.path())
-            .env("HF_ENDPOINT", &endpoint)
-            .env("HF_HUB_OFFLINE", offline);
-        Outcome::of(&mut command)
-    };
-    diff("tiny/llama", "1").assert_fails(&["tiny/llama", "HF_HUB_OFFLINE"]);
-    diff("tiny/llama", "0").success();
-    diff("tiny/llama", "1").success();
-    assert!(home.path().join("hub/models--tiny--llama/snapshots/abc123/model.safetensors").is_file());
+fn a_download_survives_dropped_connections_and_a_busy_hub_or_leaves_nothing() {
+    for id in ["tiny/dropping", "tiny/rangeless", "tiny/busy"] {
+        let hub = Hub::new();
+        hub.diff(id, &[]).success();
+        assert!(hub.requests.load(Relaxed) >= 4, "{id}");
+    }
+    let hub = Hub::new();
+    hub.diff("tiny/withdrawn", &[]).assert_fails(&["tiny/withdrawn", "model.safetensors", "no longer"]);
+    assert_eq!(fs::read_dir(hub.cache("withdrawn").join("snapshots/abc123")).unwrap().count(), 0);
+}
 
-    diff("tiny/absent", "0").assert_fails(&["tiny/absent", "no such model"]);
-    diff("tiny/gated", "0").assert_fails(&["tiny/gated", "HF_TOKEN"]);
-    diff("tiny/cut", "0").assert_fails(&["tiny/cut", "model.safetensors"]);
-    assert_eq!(fs::read_dir(home.path().join("hub/models--tiny--cut/snapshots/abc123")).unwrap().count(), 0);
+#[test]
+fn a_gated_or_missing_model_is_explained_and_a_mistyped_path_stays_a_path() {
+    let hub = Hub::new();
+    for path in ["./tiny/llama", "tiny/llama.gguf", "tiny/llama/more", "llama"] {
+        hub.diff(path, &[]).assert_fails(&[&format!("{path}: no such file or folder\n")]);
+    }
+    assert_eq!(hub.requests.load(Relaxed), 0);
+    hub.diff("other/absent", &[]).assert_fails(&["other/absent: no such file or folder", "no such model"]);
+    hub.diff("tiny/private", &[]).assert_fails(&["no such file or folder", "private", "set HF_TOKEN"]);
+    hub.diff("tiny/gated", &[]).assert_fails(&["tiny/gated", "accept its terms", "set HF_TOKEN"]);
+    hub.diff("tiny/gated", &[("HF_TOKEN", "hf_other")])
+        .assert_fails(&["gated", "an HF_TOKEN that may read it"]);
+    hub.diff("tiny/gated", &[("HF_TOKEN", TOKEN)]).success();
 }

@@ -172,3 +172,19 @@ fn a_network_that_cannot_be_built_names_the_layer_and_the_cause() {
         &["begin with an Embedding"],
     );
 }
+
+#[test]
+fn a_dtype_that_cannot_hold_the_weights_fails_the_build() {
+    let mut layer = Linear::new(1).bias(false);
+    layer.weights_mut().insert("weight", neurula::Tensor::new(&[1, 1], &[1e6]).unwrap());
+    assert_mentions(
+        Network::builder(1).layer(layer.dtype(DType::F16)).build().unwrap_err(),
+        &["weight", "f16"],
+    );
+}
+
+#[test]
+fn a_convolution_knows_the_shape_of_its_output() {
+    // Each side is (length + 2 · padding - dilation · (kernel - 1) - 1) / stride + 1.
+    assert_eq!(Conv2d::new([3, 9, 6], 5, 3).stride(2).padding(1).dilation(2).output_shape(), [5, 4, 2]);
+}

@@ -1,10 +1,15 @@
 //! neurula as its users see it. One binary, because each takes long to link.
 
+#[cfg(all(feature = "cli", unix))]
+mod accidents;
 mod agents;
 mod breeding;
 #[cfg(feature = "cli")]
 mod command_line;
+#[path = "../compatibility/mod.rs"]
+mod compatibility;
 mod custom_layer;
+mod damage;
 mod diff;
 #[cfg(feature = "cli")]
 mod diff_command;
@@ -16,14 +21,19 @@ mod experiments;
 mod families;
 mod files;
 mod gguf;
+#[cfg(feature = "gpu")]
+mod gpu_faults;
 mod graph;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod hub;
 mod layers;
+mod limits;
 mod living;
 mod population;
 mod profiler;
+mod properties;
 mod quantized;
+mod readers;
 #[cfg(feature = "gpu")]
 mod resident;
 mod snapshots;

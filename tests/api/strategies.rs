@@ -147,3 +147,11 @@ fn bad_settings_are_refused_at_once() {
         assert_mentions(settings.build(&space, 0).err().unwrap(), words);
     }
 }
+
+#[test]
+fn a_method_has_the_name_that_files_give_it() {
+    for &method in Method::ALL {
+        assert_eq!(serde_json::json!(method), method.name());
+        assert_eq!(method.name().to_uppercase().parse::<Method>().unwrap(), method);
+    }
+}

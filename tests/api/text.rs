@@ -4,6 +4,7 @@ use std::fs;
 
 use neurula::{
     Checkpoint, Conversion, Tensor,
+    layers::PositionEmbedding,
     ndarray::Array2,
     prelude::*,
     text::{Sampling, Tokenizer},
@@ -42,6 +43,20 @@ fn sentencepiece_matches_its_own_package_and_streams_whole_characters() {
     let ids = [tokenizer.encode("the脳").unwrap(), vec![2]].concat();
     assert_eq!(tokenizer.encode_chat("the脳").unwrap(), ids);
     assert_eq!(recite(&tokenizer, &ids), (vec![" the".to_owned(), "脳".to_owned()], ids[1..].to_vec()));
+
+    let cut = [&ids[..ids.len() - 2], &[2]].concat();
+    assert_eq!(recite(&tokenizer, &cut).0, [" the", "\u{fffd}"]);
+}
+
+#[test]
+fn a_text_ends_where_the_model_has_no_more_positions() {
+    let tokenizer = Tokenizer::of(&Checkpoint::open(fixture("gguf/pieces.gguf")).unwrap()).unwrap();
+    let network = Network::token_builder().layer(Embedding::new(340, 340)).layer(PositionEmbedding::new(6));
+    let mut model = Model::new(network.build().unwrap());
+    let mut generate =
+        |prompt: &[u32]| tokenizer.generate(&mut model, prompt, &Sampling::default(), |_| Ok(()));
+    assert_eq!(generate(&[9; 4]).unwrap().len(), 3);
+    assert_mentions(generate(&[9; 7]).unwrap_err(), &["6 positions"]);
 }
 
 /// The mamba fixture with an embedding that is large enough for the tokenizer, and some rows to spare.

@@ -92,7 +92,7 @@ impl Kernel {
                 .turns((width / 2 + 1).saturating_mul(depth + 2)),
             Operation::ReadState => expression("return recall(at, $state(at) + i);"),
             Operation::WriteState => defined(include_str!("../wgsl/write_state.wgsl")),
-            Operation::Rope(Rotation { ref frequencies, head, amplitude }) => {
+            Operation::Rope(Rotation { ref frequencies, head, amplitude, .. }) => {
                 let position = if step.inputs.len() > 1 { "$input1(at, 0u)" } else { "at.position" };
                 let units =
                     frequencies.iter().map(|frequency| (frequency / TAU).rem_euclid(1.0) * 2f64.powi(32));

@@ -72,6 +72,8 @@ fn $run(at: At, lane: u32, head: u32) {
 
     let fade = exp(largest - team_max(largest, lane, $LANES));
     total = team_sum(vec4f(total * fade), lane, $LANES, $CREW).x;
+    // If every score is -∞, the result is zeros.
+    total = select(total, 1.0, total == 0.0);
     for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
         let sum = team_sum(sums[turn] * fade, lane, $LANES, $CREW) / total;
         let places = $places(lane, turn);

@@ -25,6 +25,8 @@ fn $run(at: At, lane: u32, block: u32) {
         total = total * fade + share;
         largest = peak;
     }
+    // If every score is -∞, the result is zeros.
+    total = select(total, 1.0, total == 0.0);
     for (var i = 0u; i < $SIZE; i++) {
         $emit(at, head * $SIZE + i, sums[i] / total);
     }

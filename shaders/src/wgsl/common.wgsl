@@ -16,7 +16,7 @@
 //   $state(at)                       where the agent's fixed state starts in `memory`
 //   $cache(at)                       the same for its attention cache
 //
-// `gpu.rs` defines:
+// `source.rs` defines:
 //   SUBGROUP                         the neighbouring threads that can exchange values, which may be 1
 //   exchanged(value, gap)            the value of the thread whose number differs in the bit `gap`
 

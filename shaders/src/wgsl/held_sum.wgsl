@@ -1,4 +1,4 @@
-// As `linear_sum.wgsl`, for weights that a thread has loaded once. `kernel.rs` writes a line for each of its
+// As `linear_sum.wgsl`, for weights that a thread has loaded once. `kernel/` writes a line for each of its
 // inputs at the three marks, because only variables with names of their own are sure to be registers.
 
 var<private> $held_base: vec4f;

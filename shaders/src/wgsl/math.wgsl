@@ -20,8 +20,9 @@ fn stable_tanh(x: f32) -> f32 {
     return select(1.0 - 2.0 / (bounded_exp(2.0 * x) + 1.0), near_zero, s < 0.0625);
 }
 
+// It is 0 past the bound, or a huge factor of it would show through.
 fn sigmoid(x: f32) -> f32 {
-    return 1.0 / (1.0 + bounded_exp(-x));
+    return select(1.0 / (1.0 + bounded_exp(-x)), 0.0, x < -80.0);
 }
 
 fn silu(x: f32) -> f32 {

@@ -6,13 +6,13 @@ use std::{io::Write, path::PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use neurula::{
-    Backend, DType, Hardware, Result,
+    Backend, Checkpoint, DType, Hardware, Result,
     workloads::{
         DECODE_TOKENS, Limit, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Roofline, Setting, Shape, Swarm,
         Task,
     },
 };
-use neurula_tensor::ensure;
+use neurula_tensor::{Context, ensure};
 use serde_json::Value;
 
 use self::timing::{Record, Times};
@@ -20,6 +20,9 @@ use crate::{Compute, convert, devices, print_json, profile};
 
 /// Time a workload, and check its result against plain f64 loops
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  neurula bench swarm --agents 1024
+  neurula bench decode --model smollm2.gguf --trace trace.json")]
 pub struct Bench {
     workload: Name,
     /// The population [default: 1024, or 16 for `perturbed`]
@@ -130,6 +133,9 @@ fn profile_parser() -> impl TypedValueParser<Value = Profile> {
 impl Bench {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         self.check_flags()?;
+        if let Some((model, trace)) = self.model.as_ref().zip(self.trace.as_ref()) {
+            Checkpoint::open(model)?.require_apart(trace).in_file(trace)?;
+        }
         let hardware = self.compute.hardware()?;
         let mut roofline = None;
         for (task, key, size) in self.tasks() {

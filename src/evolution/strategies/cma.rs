@@ -10,7 +10,7 @@ use super::{Draws, Numbers, Scores, Strategy, ranks};
 use crate::{Result, evolution::Space};
 
 /// The most dimensions of a full covariance. With its factor it then takes 1 GiB.
-const MOST_DIMENSIONS: usize = 8192;
+pub const MOST_DIMENSIONS: usize = 8192;
 
 pub struct Cma {
     draws: Draws,
@@ -69,7 +69,7 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 impl Cma {
-    pub fn new(space: &Space, draws: Draws, size: Option<usize>, sigma: f64, is_full: bool) -> Result<Self> {
+    pub fn new(space: &Space, draws: Draws, size: usize, sigma: f64, is_full: bool) -> Result<Self> {
         let n = space.start().len();
         ensure!(
             !is_full || n <= MOST_DIMENSIONS,
@@ -83,7 +83,7 @@ impl Cma {
         };
         Ok(Self {
             draws,
-            rates: Rates::new(n as f64, size.unwrap_or(4 + (3.0 * (n as f64).ln()) as usize), is_full),
+            rates: Rates::new(n as f64, size, is_full),
             center: space.start().iter().map(|&value| value.into()).collect(),
             sigma,
             paths: [vec![0.0; n], vec![0.0; n]],
@@ -232,4 +232,8 @@ impl Strategy for Cma {
             ("factor", Numbers::F64(&mut self.factor)),
         ]
     }
+}
+
+pub fn usual_size(dimensions: usize) -> usize {
+    4 + (3.0 * (dimensions as f64).ln()) as usize
 }

@@ -1,26 +1,27 @@
 //! The built-in strategies and their options.
 
-use neurula_tensor::ensure;
+use neurula_tensor::{ensure, memory};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Draws, Strategy,
     climber::{Adam, Climber},
-    cma::Cma,
+    cma::{self, Cma},
     genetic::Genetic,
     low_rank::LowRank,
     map_elites::MapElites,
     open_es::OpenEs,
     pgpe::Pgpe,
 };
-use crate::{Noise, Perturbation, Result, evolution::Space};
+use crate::{Error, Noise, Perturbation, Result, evolution::Space};
 
 const MOST_MEMBERS: usize = 1 << 24;
+const USUAL_MEMBERS: usize = 128;
+const USUAL_CELLS: usize = 16;
 const MOST_CELLS: usize = 128;
 
 /// A built-in strategy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Method {
@@ -39,6 +40,33 @@ pub enum Method {
     MapElites,
     /// OpenES with low-rank noise on shared weights, for large networks
     LowRank,
+}
+
+impl Method {
+    /// Every built-in strategy.
+    pub const ALL: &[Self] = &[
+        Self::Genetic,
+        Self::OpenEs,
+        Self::Pgpe,
+        Self::Cma,
+        Self::CmaDiagonal,
+        Self::MapElites,
+        Self::LowRank,
+    ];
+
+    /// As experiment files spell it.
+    pub fn name(self) -> &'static str {
+        ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank"][self as usize]
+    }
+}
+
+impl std::str::FromStr for Method {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.iter().find(|method| method.name().eq_ignore_ascii_case(name));
+        found.copied().ok_or_else(|| Error::Invalid(format!("there is no strategy `{name}`")))
+    }
 }
 
 macro_rules! settings {
@@ -108,11 +136,10 @@ impl Settings {
     pub fn check(&self) -> Result<()> {
         let (stray, method) = (self.stray_option(), serde_json::json!(self.method));
         ensure!(stray.is_none(), Invalid, "`{}` is not an option of {method}", stray.unwrap_or_default());
-        let size = self.population.unwrap_or(128);
-        let parents = self.parents.unwrap_or(size.div_ceil(8));
+        let size = self.population.unwrap_or(USUAL_MEMBERS);
         for (name, value, least, most) in [
             ("population", Some(size), 2, MOST_MEMBERS),
-            ("parents", Some(parents), 1, size),
+            ("parents", self.parents, 1, size),
             ("elites", self.elites, 0, size.saturating_sub(1)),
             ("rank", self.rank, 1, Perturbation::MOST_RANK),
             ("cells", self.cells, 1, MOST_CELLS),
@@ -149,10 +176,45 @@ impl Settings {
         Ok(())
     }
 
+    /// The members of a generation in `space`.
+    fn size(&self, space: &Space) -> usize {
+        let is_cma = matches!(self.method, Method::Cma | Method::CmaDiagonal);
+        self.population.unwrap_or(if is_cma { cma::usual_size(space.start().len()) } else { USUAL_MEMBERS })
+    }
+
+    /// The numbers that the strategy keeps, in f32.
+    fn numbers(&self, space: &Space) -> usize {
+        let (size, dimensions) = (self.size(space), space.start().len());
+        dimensions.saturating_mul(match self.method {
+            Method::Genetic => size + 1,
+            Method::MapElites => self.cells.unwrap_or(USUAL_CELLS).pow(2) + 1,
+            // One with too many dimensions is refused with better advice.
+            Method::Cma if dimensions <= cma::MOST_DIMENSIONS => 4 * (size + dimensions) + 10,
+            Method::Cma | Method::CmaDiagonal => 4 * size + 10,
+            Method::OpenEs | Method::Pgpe | Method::LowRank => 5,
+        })
+    }
+
+    /// Fails unless one of `ranks` has the memory for an experiment on `space`, whose genomes are this long.
+    pub(crate) fn require_memory(&self, space: &Space, genome: usize, ranks: usize) -> Result<()> {
+        /// A member's scores, ranks and messages.
+        const MEMBER_BYTES: usize = 200;
+        self.check()?;
+        let (size, stores) = (self.size(space), self.method != Method::LowRank);
+        // A checkpoint copies the strategy's state, and genomes are made on the host before the device has them.
+        let genomes = if stores { size.div_ceil(ranks).saturating_mul(genome) } else { 0 };
+        let numbers = self.numbers(space).saturating_add(genomes);
+        let aside = if stores { ", which `low-rank` would not store," } else { "" };
+        let what = format_args!("{size} members of {genome} numbers{aside}");
+        memory::require(numbers.saturating_mul(8).saturating_add(size * MEMBER_BYTES), what)
+    }
+
     /// The strategy at its first generation.
     pub fn build(&self, space: &Space, seed: u64) -> Result<Box<dyn Strategy>> {
         self.check()?;
-        let (size, sigma) = (self.population.unwrap_or(128), self.sigma.unwrap_or(0.1));
+        let bytes = self.numbers(space).saturating_mul(4);
+        memory::require(bytes, format_args!("the strategy's state for {} dimensions", space.start().len()))?;
+        let (size, sigma) = (self.size(space), self.sigma.unwrap_or(0.1));
         let (draws, spread) = (Draws { seed: Noise::new(seed), generation: 0 }, self.spread.unwrap_or(sigma));
         let climber = || Climber {
             draws,
@@ -179,11 +241,14 @@ impl Settings {
                 rate: self.sigma_rate.unwrap_or(0.1) as f32,
             }),
             Method::Cma | Method::CmaDiagonal => {
-                Box::new(Cma::new(space, draws, self.population, sigma, self.method == Method::Cma)?)
+                Box::new(Cma::new(space, draws, size, sigma, self.method == Method::Cma)?)
             }
-            Method::MapElites => {
-                Box::new(MapElites::new(space, draws, [size, self.cells.unwrap_or(16)], [sigma, spread])?)
-            }
+            Method::MapElites => Box::new(MapElites::new(
+                space,
+                draws,
+                [size, self.cells.unwrap_or(USUAL_CELLS)],
+                [sigma, spread],
+            )?),
             Method::LowRank => Box::new(LowRank {
                 climber: climber(),
                 parts: space.parts.clone(),

@@ -15,7 +15,7 @@ const MOST_SPINS: [f64; 2] = [4.0 * PI, 9.0 * PI];
 /// Gymnasium's Acrobot-v1. It shows the cosine and sine of both joints and their speeds. The largest of three
 /// outputs gives the elbow a torque of -1, 0 or 1, and every step costs 1 until the tip is high enough. Its
 /// descriptors are the last angles.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Acrobot;
 
 /// The equations of motion for links of length, mass and inertia 1, with the mass in the middle.

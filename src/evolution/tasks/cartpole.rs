@@ -17,11 +17,11 @@ const FALLEN: f64 = 12f64.to_radians();
 
 /// Gymnasium's CartPole-v1. It shows the cart's position and speed and the pole's angle and speed. The larger of
 /// two outputs pushes left or right, and every step earns 1. Its descriptors are the last position and angle.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct CartPole;
 
 /// A [`CartPole`] that shows only the position and the angle, and so needs memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct BlindCartPole;
 
 macro_rules! cartpole {

@@ -11,6 +11,7 @@ use crate::{
 };
 
 /// Samples with the outputs that they should give. An episode is one sample, and the fitness is minus the loss.
+#[derive(Clone)]
 pub struct Dataset {
     inputs: Vec<f32>,
     targets: Vec<f32>,
@@ -20,6 +21,8 @@ pub struct Dataset {
     /// By purpose.
     parts: [Range<usize>; 3],
 }
+
+neurula_tensor::debug_fields!(Dataset: features, outputs, parts);
 
 impl Dataset {
     /// `input` is `[samples, features]`, or `[samples, steps, features]` with only the last step judged. `target`
@@ -64,11 +67,10 @@ impl Dataset {
 
     /// From the tensors `input` and `target` of a file.
     pub fn open(path: impl AsRef<Path>, held_out: f64) -> Result<Self> {
-        let file = Checkpoint::open(&path)?;
-        let tensor = |name: &str| {
-            file.tensor(name).ok_or_else(|| Error::Missing(format!("tensor `{name}` is missing")))
-        };
-        tensor("input").and_then(|input| Self::new(input, tensor("target")?, held_out)).in_file(path)
+        let file = Checkpoint::open_file(&path)?;
+        file.require("input")
+            .and_then(|input| Self::new(input, file.require("target")?, held_out))
+            .in_file(path)
     }
 
     /// The numbers in a step of the input.

@@ -15,7 +15,7 @@ const GOAL: f64 = 0.45;
 
 /// Gymnasium's MountainCarContinuous-v0. It shows the position and the speed. The output, clipped to ±1, is the
 /// force, which costs a tenth of its square; the goal earns 100. Its descriptors are how far left and right it got.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct MountainCar;
 
 fn along_track(position: f64) -> f32 {

@@ -15,7 +15,7 @@ const STEPS: usize = 200;
 
 /// Gymnasium's Pendulum-v1. It shows the cosine and sine of the angle from upright, and its speed. The output,
 /// clipped to ±2, is the torque. Its descriptors are the last angle and the mean size of the torque.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Pendulum;
 
 pub fn state(angle: f64, spin: f64) -> [f64; 5] {

@@ -12,12 +12,15 @@ use crate::{
 
 /// The loss of a language model. An episode is a window of the text, read from a clean state, and the fitness is
 /// minus the loss in nats for each token.
+#[derive(Clone)]
 pub struct Text {
     tokens: Vec<u32>,
     window: usize,
     /// By purpose.
     parts: [Range<usize>; 3],
 }
+
+neurula_tensor::debug_fields!(Text: window, parts);
 
 impl Text {
     /// A member predicts `window` tokens in an episode. The share `held_out` at the end is kept from training.

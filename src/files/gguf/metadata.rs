@@ -87,6 +87,13 @@ impl Metadata {
         if let Entry::List((_, items)) = self.0.get(key)? { Some(items.len()) } else { None }
     }
 
+    /// The entries that mean the same in the other format: text, unless GGUF has a use of its own for the key.
+    pub(crate) fn portable(&self) -> Self {
+        let is_reserved = |key: &str| ["general.", "split."].iter().any(|start| key.starts_with(start));
+        let texts = self.0.iter().filter(|(key, entry)| matches!(entry, Entry::Text(_)) && !is_reserved(key));
+        Self(texts.map(|(key, entry)| (key.clone(), entry.clone())).collect())
+    }
+
     pub(crate) fn set(&mut self, key: impl Into<String>, entry: Entry) {
         self.0.insert(key.into(), entry);
     }

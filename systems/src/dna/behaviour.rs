@@ -7,7 +7,10 @@ use neurula_tensor::{Batch, DType, InputKind, Program, Result, Source, Stage, Te
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{Group, diff::names};
+use super::{
+    Distance,
+    {Group, diff::names},
+};
 use crate::{Blueprint, Hardware};
 
 /// The numbers that a network gives at a time, for all its layers.
@@ -25,7 +28,7 @@ pub struct Behaviour {
     /// The distance between the outputs of the outermost layers with the same name and width, in the order of `a`.
     pub layers: Vec<Group>,
     /// The same for the networks' outputs. If one has more, as with a larger vocabulary, those are left out.
-    pub outputs: super::Distance,
+    pub outputs: Distance,
     /// If the networks take tokens.
     pub divergence: Option<Divergence>,
 }
@@ -131,10 +134,10 @@ impl Behaviour {
                 }
             }
             divergence.agreement /= steps as f64;
-            let outputs = sums.pop().expect("the outputs were added").into();
+            let outputs = Distance::of(sums.pop().expect("the outputs were added"));
             let group = |(sums, [layer, _]): (Sums, &[usize; 2])| Group {
                 name: networks[0].layers()[*layer].name().to_owned(),
-                distance: sums.into(),
+                distance: Distance::of(sums),
             };
             let layers = sums.into_iter().zip(&pairs).map(group).collect();
             Ok(Self { steps, layers, outputs, divergence: takes_tokens.then_some(divergence) })

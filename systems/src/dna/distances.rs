@@ -6,7 +6,7 @@
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use neurula_kernels::{Cpu, Run};
-use neurula_tensor::{DType, Error, Result};
+use neurula_tensor::{DType, Result, memory};
 use rayon::prelude::*;
 
 /// The rounding error of a product is up to 3e-6 of `|x|² + |y|²`. A squared distance below this share is in doubt.
@@ -36,7 +36,8 @@ impl Distances {
             for part in std::iter::once(Ok(matrix)).chain(parts) {
                 squares.zip_mut_with(&part?, |sum, &distance| *sum += f64::from(distance).powi(2));
             }
-            matrix = squares.mapv(|square| square.sqrt() as f32);
+            matrix = zeros([members.nrows(); 2], "the distances")?;
+            matrix.zip_mut_with(&squares, |distance, square| *distance = square.sqrt() as f32);
         }
         mirror(&mut matrix);
         Ok(Self(matrix))
@@ -94,9 +95,10 @@ impl Distances {
 }
 
 pub fn zeros<T: bytemuck::Zeroable>([rows, columns]: [usize; 2], what: &str) -> Result<Array2<T>> {
-    let values = rows.checked_mul(columns).and_then(|count| bytemuck::try_zeroed_vec(count).ok());
-    let values = values
-        .ok_or_else(|| Error::Invalid(format!("there is no memory for {what}, {rows} by {columns}")))?;
+    let (count, what) = (rows.saturating_mul(columns), format_args!("{what}, {rows} by {columns},"));
+    let bytes = count.saturating_mul(size_of::<T>());
+    memory::require(bytes, what)?;
+    let values = bytemuck::try_zeroed_vec(count).map_err(|()| memory::refused(bytes, what))?;
     Ok(Array2::from_shape_vec((rows, columns), values).expect("they fill the shape"))
 }
 
@@ -128,6 +130,7 @@ fn upper(members: ArrayView2<'_, f32>, depth: usize) -> Result<Array2<f32>> {
             .filter(|&(other, &distance)| distance == UNKNOWN && !is_taken[other]);
         let crowd = Vec::from_iter(std::iter::once(leader).chain(near.map(|(other, _)| other)));
         if crowd.len() >= CROWD {
+            memory::require(4 * crowd.len() * members.ncols(), "a copy of the members that are alike")?;
             let inner = upper(members.select(Axis(0), &crowd).view(), depth - 1)?;
             for (index, (&member, row)) in crowd.iter().zip(inner.rows()).enumerate() {
                 is_taken[member] = true;

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, ops::Range, sync::Arc};
 
-use neurula_tensor::{Error, Graph, Result, Tensor, element_count, ensure};
+use neurula_tensor::{Error, Graph, Result, Tensor, element_count, require_version};
 use serde::{Deserialize, Serialize};
 
 use super::Parameters;
@@ -168,11 +168,7 @@ impl TryFrom<Stored> for Genome {
     type Error = Error;
 
     fn try_from(Stored { version, tensors, values }: Stored) -> Result<Self> {
-        ensure!(
-            version == VERSION,
-            Unsupported,
-            "the genome has format version {version}; this neurula reads {VERSION}"
-        );
+        require_version("the genome", version.into(), VERSION)?;
         let mut layout = Layout(Vec::new());
         for (name, shape) in tensors {
             let range = layout.len()..layout.len().saturating_add(element_count(&shape)?);

@@ -20,12 +20,15 @@ use crate::{births, cohort, fault, runtime::Runtime};
 /// assert_eq!(distances.species(0.01), [0, 1, 0]);
 /// # Ok::<(), neurula_tensor::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Population {
     /// Each tensor's name and length.
     tensors: Vec<(String, usize)>,
     values: Array2<f32>,
     agents: Vec<Entity>,
 }
+
+neurula_tensor::debug_fields!(Population: tensors);
 
 /// How much the members of a [`Population`] differ in one layer.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -80,20 +83,14 @@ impl Population {
         births::hasten(world)?;
         let population = Runtime::scope(world, |world, runtime| {
             let engine = *runtime.by_network.get(&network).ok_or_else(no_members)?;
-            Self::read(world, &mut runtime.engine(engine).cohorts[Source::Own as usize], &layout)
+            Self::read(world, engine, &mut runtime.engine(engine).cohorts[Source::Own as usize], &layout)
         })?;
         population.and_then(Self::require_finite).map_err(|error| error.at(fault::place(world, network)))
     }
 
-    fn read(world: &World, cohort: &mut cohort::Cohort, layout: &Layout) -> Result<Self> {
+    fn read(world: &World, engine: u32, cohort: &mut cohort::Cohort, layout: &Layout) -> Result<Self> {
         let mut slots = cohort.taken();
-        // The dead keep their slots until the next tick.
-        slots.retain(|&slot| {
-            let seat = world.get::<crate::Seat>(cohort.occupant(slot).agent).and_then(|seat| seat.0);
-            seat.is_some_and(|seat| {
-                (seat.source, seat.slot, seat.row) == (Source::Own, slot, cohort.occupant(slot).row)
-            })
-        });
+        slots.retain(|&slot| cohort.is_alive(world, engine, slot));
         slots.sort_by_key(|&slot| cohort.occupant(slot).lineage.id());
         let tensors = layout.entries().iter().map(|entry| (entry.name.clone(), entry.range.len()));
         let mut population = Self::zeros(tensors.collect(), slots.len())?;

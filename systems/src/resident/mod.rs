@@ -106,8 +106,7 @@ impl Resident {
         let fill = |what, bytes: &[u8]| {
             ensure!(bytes.len().is_multiple_of(4), Format, "{what} does not hold whole numbers");
             let buffer = gpu.storage(what, bytes.len() as u64)?;
-            gpu.queue()?.write_buffer(&buffer, 0, bytes);
-            Ok(buffer)
+            gpu.write(&buffer, 0, bytes).map(|()| buffer)
         };
         let buffers =
             [fill("the resident input", input.as_ref())?, fill("the resident output", output.as_ref())?];
@@ -141,11 +140,4 @@ impl Resident {
     }
 }
 
-impl std::fmt::Debug for Resident {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Resident")
-            .field("steps", &self.steps)
-            .field("buffers", &self.buffers)
-            .finish_non_exhaustive()
-    }
-}
+neurula_tensor::debug_fields!(Resident: steps, buffers);

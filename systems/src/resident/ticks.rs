@@ -25,11 +25,14 @@ pub(crate) fn provide_buffers(world: &mut World, runtime: &mut Runtime, faults: 
         else {
             continue;
         };
-        let provided = require_gpu(plan).and_then(|()| {
-            resident.provide(runtime.hardware.gpu()?, plan, engine.rows.end, &engine.stale_rows)
+        let provided = runtime.hardware.gpu().and_then(|gpu| {
+            require_gpu(plan)?;
+            resident.provide(gpu, plan, engine.rows.end, &engine.stale_rows)
         });
-        engine.stale_rows.clear();
         engine.has_buffers = provided.is_ok();
+        if engine.has_buffers {
+            engine.stale_rows.clear();
+        }
         faults.extend(provided.err().map(|error| (engine.network, error)));
     }
 }

@@ -19,7 +19,12 @@ pub fn save(world: &mut World, sink: &mut impl Sink) -> Result<()> {
     let refusal = births::hasten(world)?.into_iter().next();
     Runtime::scope(world, |world, Runtime { tick, engines, .. }| {
         for engine in engines.iter().flatten() {
-            engine.halted.clone().map_or(Ok(()), Err).at(|| fault::place(world, engine.network))?;
+            engine
+                .loss
+                .clone()
+                .or(engine.halted.clone())
+                .map_or(Ok(()), Err)
+                .at(|| fault::place(world, engine.network))?;
         }
         if let Some((agent, error)) = refusal {
             return Err(error.at(fault::place(world, agent)));
@@ -111,8 +116,7 @@ fn save_agents(
             let (&Occupant { agent, row, lineage }, steps) =
                 (cohort.occupant(slot), cohort.positions[slot as usize]);
             let memory = (steps > 0).then(|| memories.next()).flatten().unwrap_or_default();
-            let lives =
-                births::seat(world, agent).is_some_and(|seat| (seat.engine, seat.row) == (engine, row));
+            let lives = cohort.is_alive(world, engine, slot);
             let late_output =
                 cohort.batches.outputs(slot, std::iter::empty()).filter(|_| cohort.batches.is_late);
             sink.put(&AgentRecord {

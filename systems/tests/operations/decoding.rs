@@ -23,7 +23,7 @@ fn rope_at_given_positions_matches() {
 #[test]
 fn scaled_and_capped_attention_matches() {
     for window in [None, Some(3)] {
-        let scoring = Scoring::new(5).scale(1.7).cap(1.5).window(window);
+        let scoring = Scoring::new(5).scale(1.7).soft_cap(1.5).window(window);
         let case = Case::numbers(20, |b, x| {
             b.graph.attention([x.slice(0, 10)?, x.slice(10, 5)?, x.slice(15, 5)?], scoring)
         });

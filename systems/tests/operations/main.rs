@@ -7,6 +7,7 @@ mod bundles;
 mod case;
 mod decoding;
 mod drawing;
+mod hazards;
 mod perturbed;
 mod products;
 mod shapes;

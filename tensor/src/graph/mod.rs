@@ -18,6 +18,8 @@ use crate::{DType, Error, Init, Operation, Parameter, ParameterId, Result, State
 
 /// The most elements in a value.
 pub const MAX_WIDTH: usize = 1 << 28;
+/// The largest mixtures of experts have about 70,000.
+const MOST_PARAMETERS: usize = 1 << 17;
 
 /// What a network takes at each time step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,6 +131,7 @@ impl Graph {
             "`{name}` of shape {shape:?} has over 2^31 elements"
         );
         let id = ParameterId(self.parameters.len());
+        ensure!(id.0 < MOST_PARAMETERS, Unsupported, "a network can have at most {MOST_PARAMETERS} tensors");
         let first = *self.by_name.entry(name.to_owned()).or_insert(id);
         ensure!(first == id, Invalid, "two tensors are called `{name}`; name the layers apart");
         let start = self.parameters.last().map_or(0, |last| last.genes.end);

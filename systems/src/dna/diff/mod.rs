@@ -169,7 +169,7 @@ impl Comparison {
         Report {
             layers: Group::all(&tensors, |name| names::split(name).0.to_owned()),
             kinds: Group::all(&tensors, |name| names::split(name).1),
-            total: tensors.iter().map(|tensor| tensor.sums).fold(Sums::default(), Sums::merge).into(),
+            total: Distance::of(tensors.iter().map(|tensor| tensor.sums).fold(Sums::default(), Sums::merge)),
             findings: findings::arrange(findings, &tensors),
             ignored: Vec::new(),
             tensors,
@@ -189,10 +189,10 @@ impl Comparison {
             kind,
             shape: pair.shape.clone(),
             dtypes: tensors.map(Tensor::origin),
-            distance: sums.into(),
+            distance: Distance::of(sums),
             picture: (self.has_pictures && sums.changed > 0).then(|| Picture::of(&pair, &sums)),
             sums,
-            is_rounded: rounding::explains(&pair, &sums.into()),
+            is_rounded: rounding::explains(&pair, &Distance::of(sums)),
         };
         let findings = findings::of_tensor(&diff, &pair);
         (diff, findings)

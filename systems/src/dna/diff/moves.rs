@@ -42,7 +42,7 @@ pub fn find(sides: [&Side; 2], compared: &[TensorDiff]) -> Vec<Finding> {
     let find = |(&(stack, _, number), target): (&(&str, usize, &str), &Layer<'_>)| {
         let stayed =
             target.keys().filter_map(|rest| in_place.get(&*format!("{stack}{number}.{rest}")).copied());
-        let stayed = stayed.reduce(Sums::merge).map_or(f64::INFINITY, |sums| Distance::from(sums).size());
+        let stayed = stayed.reduce(Sums::merge).map_or(f64::INFINITY, |sums| Distance::of(sums).size());
         let (&largest, &tensor) =
             target.iter().max_by_key(|(_, tensor)| tensor.len()).filter(|_| stayed > STAYED)?;
         // A constant tensor, such as a new norm's, could have come from anywhere.
@@ -64,7 +64,7 @@ pub fn find(sides: [&Side; 2], compared: &[TensorDiff]) -> Vec<Finding> {
             return None;
         }
         let sums = origin.values().zip(target.values()).map(|(a, b)| Pair::new([a, b]).sums());
-        let distance = Distance::from(sums.fold(Sums::default(), Sums::merge));
+        let distance = Distance::of(sums.fold(Sums::default(), Sums::merge));
         (distance.size() < CLOSE * stayed.min(1.0)).then(|| Finding::Moved {
             from: format!("{stack}{from}"),
             to: format!("{stack}{number}"),

@@ -29,8 +29,8 @@ pub struct Distance {
     has_skipped_a_change: bool,
 }
 
-impl From<Sums> for Distance {
-    fn from(sums: Sums) -> Self {
+impl Distance {
+    pub(crate) fn of(sums: Sums) -> Self {
         let (a, b) = (sums.aa.sqrt(), sums.bb.sqrt());
         let (cosine, relative_l2) = match (a == 0.0, b == 0.0) {
             // The squares of tiny values in f64 are zero too.
@@ -110,7 +110,7 @@ impl Group {
             });
             groups[place].1 = groups[place].1.merge(tensor.sums);
         }
-        groups.into_iter().map(|(name, sums)| Self { name, distance: sums.into() }).collect()
+        groups.into_iter().map(|(name, sums)| Self { name, distance: Distance::of(sums) }).collect()
     }
 }
 

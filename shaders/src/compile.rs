@@ -1,0 +1,52 @@
+//! From WGSL to pipelines.
+
+use std::sync::PoisonError;
+
+use neurula_tensor::Result;
+
+use crate::{Gpu, foreign::Hazards, source::completed};
+
+impl Gpu {
+    /// Compiles `source` the first time it is seen.
+    pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
+        self.compile(source, Hazards::default())
+    }
+
+    /// The same for a source with a part that a user wrote.
+    #[allow(unsafe_code, reason = "loop counters and clamped indices make a Mamba shader 2.5 times slower")]
+    pub(crate) fn compile(&self, source: &str, hazards: Hazards) -> Result<wgpu::ComputePipeline> {
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pipeline) = pipelines.get(source) {
+            return Ok(pipeline.clone());
+        }
+        let pipeline = self.checked(|| {
+            let checks = wgpu::ShaderRuntimeChecks {
+                bounds_checks: hazards.indexes || self.is_software(),
+                force_loop_bounding: hazards.loops,
+                ..Default::default()
+            };
+            let whole = completed(source, self.subgroup, self.unrolls);
+            let descriptor =
+                wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(whole.into()) };
+            // SAFETY: a user's part has the checks that its hazards call for. The rest is assembled from our own files.
+            // Every loop there counts towards a bound below 2³¹. Every index comes from the program's checked shapes
+            // and from the roster, for which the stage sizes or checks its buffers; those read from data, the ids of
+            // rows and experts, are clamped. A software adapter runs in this process's memory, and keeps its checks
+            // all the same.
+            let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
+            Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: None,
+                layout: Some(&self.pipeline_layout),
+                module: &module,
+                entry_point: None,
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: false,
+                    ..Default::default()
+                },
+                cache: None,
+            }))
+        })?;
+        pipelines.insert(source.to_owned(), pipeline.clone());
+        Ok(pipeline)
+    }
+}

@@ -1,0 +1,83 @@
+//! Refusing what the machine has no memory for, before any of it is allocated.
+//!
+//! An operating system grants more than it has, and ends the process when that is written. A failed allocation is
+//! therefore too late a sign.
+
+use std::fmt::Display;
+
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use crate::{Error, Result};
+
+/// Less than this is granted without asking the system.
+const TRIFLE: usize = 16 << 20;
+
+/// Fails unless `bytes` more fit in the machine, in its container and in the address space. `what` needs them.
+pub fn require(bytes: usize, what: impl Display) -> Result<()> {
+    if bytes < TRIFLE {
+        return Ok(());
+    }
+    match available().filter(|&available| bytes as u64 > available) {
+        Some(available) => Err(refusal(bytes, what, &format!("only {} is available", size(available)))),
+        None if is_granted(bytes.saturating_add(TRIFLE)) => Ok(()),
+        None => Err(refused(bytes, what)),
+    }
+}
+
+/// As [`Vec::resize`] with zeros, unless there is no memory for `what`.
+#[inline]
+pub fn resize<T: Clone + Default>(values: &mut Vec<T>, length: usize, what: impl Display) -> Result<()> {
+    if length > values.capacity() {
+        let more = length - values.len();
+        let bytes = more.saturating_mul(size_of::<T>());
+        require(bytes, &what)?;
+        values
+            .try_reserve(more)
+            .or_else(|_| values.try_reserve_exact(more))
+            .map_err(|_| refused(bytes, what))?;
+    }
+    values.resize(length, T::default());
+    Ok(())
+}
+
+/// This many zeros, unless there is no memory for `what`.
+pub fn zeros<T: Clone + Default>(length: usize, what: impl Display) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    resize(&mut values, length, what).map(|()| values)
+}
+
+/// The error for an allocation that has failed.
+pub fn refused(bytes: usize, what: impl Display) -> Error {
+    refusal(bytes, what, "this process may not have so much more")
+}
+
+fn refusal(bytes: usize, what: impl Display, cause: &str) -> Error {
+    Error::Memory(format!("{what} would take {} of memory, but {cause}", size(bytes as u64)))
+}
+
+fn size(bytes: u64) -> String {
+    if bytes < 1_000_000_000 {
+        format!("{:.1} MB", bytes as f64 / 1e6)
+    } else {
+        format!("{:.1} GB", bytes as f64 / 1e9)
+    }
+}
+
+/// It touches no page, so it finds only a limit on the address space.
+fn is_granted(bytes: usize) -> bool {
+    let mut probe = Vec::<u8>::new();
+    let granted = probe.try_reserve_exact(bytes).is_ok();
+    std::hint::black_box(&probe);
+    granted
+}
+
+fn available() -> Option<u64> {
+    let system =
+        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
+    let system = system.ok().filter(|system| system.total_memory() > 0)?;
+    // Other systems compress memory, and grow their swap as they need it.
+    let machine = if cfg!(target_os = "linux") { system.available_memory() } else { system.total_memory() };
+    // The files that a container has cached would give way.
+    let container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    Some(machine.min(container.unwrap_or(u64::MAX)) + system.free_swap())
+}

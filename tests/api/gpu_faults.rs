@@ -1,0 +1,189 @@
+//! A GPU that is lost, that is too small, or that is given a broken shader.
+
+use neurula::{
+    Error, Noise, Perturbation, Resident, Snapshot,
+    bevy_ecs::prelude::*,
+    evolution::{Environment, Episodes, Members, Step},
+    ndarray::Array3,
+    prelude::*,
+    wgpu,
+};
+
+use crate::support::*;
+
+/// A device of the test's own, with no features, and buffers of at most `bytes`.
+fn borrowed(bytes: u64) -> Option<(wgpu::Device, Hardware)> {
+    let required_limits =
+        wgpu::Limits { max_buffer_size: bytes, max_storage_buffer_binding_size: bytes, ..Default::default() };
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let request = has_gpu().then(|| Hardware::adapters()[0].request_device(&descriptor))?;
+    let (device, queue) = pollster::block_on(request).unwrap();
+    Some((device.clone(), Hardware::default().with_wgpu(device, queue).unwrap()))
+}
+
+fn remembering() -> neurula::NetworkBuilder {
+    Network::builder(3).layer(Gru::new(2).named("memory"))
+}
+
+#[test]
+fn a_lost_gpu_says_what_it_took_and_the_rest_carries_on_on_the_cpu() {
+    let Some((device, hardware)) = borrowed(1 << 24) else { return };
+    let (mut simulation, input) = (Simulation::on(hardware), random(1, 3));
+    let network = simulation.network(remembering(), Backend::Gpu);
+    let bystanders = simulation.network(remembering(), Backend::Cpu);
+    let brains = [
+        Brain::shared(network),
+        Brain::perturbed(network, Perturbation::new(Noise::new(1), 0.3)),
+        Brain::random(bystanders, 1),
+        Brain::random(network, 2),
+        Brain::random(network, 3),
+    ];
+    let agents @ [shared, perturbed, bystander, owner, dying] = brains.map(|brain| simulation.agent(brain));
+    let mut histories = [const { Vec::new() }; 5];
+    simulation.feed(&agents, &input, &mut histories);
+
+    device.destroy();
+    simulation.world.despawn(dying);
+    let faults = simulation.try_tick();
+    assert_eq!(Vec::from_iter(faults.iter().map(|fault| fault.0)), [network, network, owner]);
+    assert_mentions(&faults[0].1, &["GPU was lost", "genomes of 1 agents", "state of 2"]);
+    assert_mentions(&faults[1].1, &["memory", "GPU was lost"]);
+    assert_mentions(&faults[2].1, &["genome was lost", "new brain"]);
+    histories[2].extend(simulation.output(bystander));
+    simulation.assert_matches(bystander, &input.repeat(2), &histories[2]);
+
+    simulation.world.entity_mut(network).insert(ExecConfig::preferring(Backend::Gpu));
+    simulation.world.entity_mut(owner).insert(Brain::random(network, 4));
+    simulation.tick();
+    assert_eq!(simulation.placement("memory").backend, Backend::Cpu);
+    for agent in [shared, perturbed, owner] {
+        let output = simulation.output(agent);
+        simulation.assert_matches(agent, &input, &output);
+    }
+}
+
+#[test]
+fn genomes_and_state_on_the_cpu_outlive_the_gpu_of_a_layer_that_holds_none() {
+    let Some((device, hardware)) = borrowed(1 << 24) else { return };
+    let (mut simulation, input, mut history) = (Simulation::on(hardware), random(1, 6), [Vec::new()]);
+    let last = Softmax::new().named("last").config(ExecConfig::pinned(Backend::Gpu));
+    let network = simulation.network(remembering().layer(last), Backend::Cpu);
+    let agent = simulation.agent(Brain::random(network, 1));
+    simulation.feed(&[agent], &input[..3], &mut history);
+    device.destroy();
+    simulation.configure("last", ExecConfig::default());
+    simulation.feed(&[agent], &input[3..], &mut history);
+    simulation.assert_matches(agent, &input, &history[0]);
+}
+
+#[test]
+fn work_that_is_under_way_on_a_lost_gpu_is_an_error() {
+    let Some((device, hardware)) = borrowed(1 << 24) else { return };
+    let blueprint = remembering().config(ExecConfig::pinned(Backend::Gpu)).build().unwrap();
+    let (mut model, input) = (Model::with_hardware(blueprint, hardware.clone()), Array3::ones((1, 2, 3)));
+    model.forward(input.view()).unwrap();
+    let mut simulation = Simulation::on(hardware.clone());
+    let [late, resident] = [(); 2].map(|()| simulation.network(remembering(), Backend::Gpu));
+    simulation.world.entity_mut(late).insert(OneTickLate::default());
+    simulation.world.entity_mut(resident).insert(Resident::default().ticks_per_submission(8));
+    let agents = [late, resident].map(|network| simulation.agent(Brain::shared(network)));
+    simulation.feed(&agents, &[0.5; 3], &mut []);
+
+    device.destroy();
+    let is_lost = |error: Error| matches!(error.cause(), Error::Lost(_));
+    assert!(is_lost(simulation.world.get::<Resident>(resident).unwrap().read_output().unwrap_err()));
+    assert!(is_lost(hardware.wait_for_gpu().unwrap_err()));
+    let faulty = Vec::from_iter(simulation.try_tick().into_iter().map(|fault| fault.0));
+    assert!(faulty.contains(&late) && faulty.contains(&resident) && simulation.output(agents[0]).is_empty());
+
+    assert!(is_lost(model.feed(input.view()).unwrap_err()));
+    model.set_config(ExecConfig::default());
+    let output = model.feed(input.view()).unwrap();
+    assert_close(&model.blueprint().reference(&[1.0; 6]), output.as_slice().unwrap(), "from a clean state");
+}
+
+#[test]
+fn a_cache_that_outgrows_the_gpu_is_an_error_and_goes_on_whole_on_the_cpu() {
+    let Some((_, hardware)) = borrowed(4096) else { return };
+    let (mut simulation, input, mut history) = (Simulation::on(hardware), random(1, 8 * 80), [Vec::new()]);
+    // Its state must not advance in the tick that fails.
+    let first = Gru::new(8).config(ExecConfig::pinned(Backend::Cpu));
+    let network = simulation.network(Network::builder(8).layer(first).layer(Attention::new(1)), Backend::Gpu);
+    let agent = simulation.agent(Brain::random(network, 1));
+    simulation.feed(&[agent], &input[..8 * 40], &mut history);
+
+    simulation.give(agent, &input[8 * 40..]);
+    assert_mentions(&simulation.try_tick()[0].1, &["attention cache of 80 positions", "at most 4096"]);
+    simulation.world.entity_mut(network).insert(ExecConfig::preferring(Backend::Gpu));
+    simulation.feed(&[agent], &input[8 * 40..], &mut history);
+    simulation.assert_matches(agent, &input, &history[0]);
+}
+
+#[test]
+fn a_tensor_larger_than_a_binding_is_refused_by_name() {
+    let Some((_, hardware)) = borrowed(4096) else { return };
+    let mut simulation = Simulation::on(hardware);
+    let network =
+        simulation.network(Network::builder(64).layer(Linear::new(600).named("wide")), Backend::Gpu);
+    let agent: Entity = simulation.agent(Brain::shared(network));
+    assert_mentions(&simulation.try_tick()[0].1, &["wide", "at most 4096"]);
+    simulation.world.entity_mut(network).insert(ExecConfig::default());
+    simulation.feed(&[agent], &random(1, 64), &mut []);
+    assert_eq!(simulation.output(agent).len(), 600);
+}
+
+#[test]
+fn a_snapshot_does_not_hide_that_the_gpu_was_lost() {
+    let Some((device, hardware)) = borrowed(1 << 24) else { return };
+    let mut simulation = Simulation::on(hardware);
+    let network = simulation.network(remembering(), Backend::Gpu);
+    let agent = simulation.agent(Brain::shared(network));
+    simulation.feed(&[agent], &[0.5; 3], &mut []);
+    device.destroy();
+    simulation.world.entity_mut(network).insert(ExecConfig::default());
+    let save = |simulation: &mut Simulation| Snapshot::write(&mut simulation.world, std::io::sink(), &());
+    assert_mentions(save(&mut simulation).unwrap_err(), &["GPU was lost", "state of 1"]);
+    assert_mentions(&simulation.try_tick()[0].1, &["GPU was lost", "state of 1"]);
+    save(&mut simulation).unwrap();
+}
+
+#[test]
+fn a_broken_task_shader_is_an_error_that_shows_the_line() {
+    struct Broken;
+    impl Environment for Broken {
+        type State = ();
+        fn name(&self) -> String {
+            "broken".into()
+        }
+        fn observations(&self) -> usize {
+            1
+        }
+        fn actions(&self) -> usize {
+            1
+        }
+        fn steps(&self) -> usize {
+            1
+        }
+        fn start(&self, _: Noise) -> neurula::Result<()> {
+            Ok(())
+        }
+        fn observe(&self, _: &(), _: &mut [f32]) {}
+        fn act(&self, _: &mut (), _: &[f32]) -> neurula::Result<Step> {
+            Ok(Step::new(0.0, true))
+        }
+        fn shader(&self) -> Option<&str> {
+            Some("fn observe(state: State) -> Observation { return misspelt; }")
+        }
+        fn numbers(&self, _: &()) -> Vec<f32> {
+            vec![0.0]
+        }
+    }
+    let Some((_, hardware)) = borrowed(1 << 24) else { return };
+    let network = Network::builder(1).layer(Linear::new(1)).build().unwrap();
+    let mut members = Members::one(&network, Backend::Gpu, &hardware).unwrap();
+    assert_mentions(
+        members.play(&Broken, Episodes::new(1, Noise::new(1))).unwrap_err(),
+        &["return misspelt"],
+    );
+    assert_eq!(members.forward(&[1.0]).unwrap().len(), 1);
+}
