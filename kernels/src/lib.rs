@@ -23,6 +23,7 @@ mod product;
 mod quantized;
 mod recurrent;
 mod rounding;
+mod route;
 mod rowwise;
 mod spectrum;
 mod stage;

@@ -2,6 +2,7 @@
 
 mod gpt2;
 mod mamba;
+mod rope;
 mod spelling;
 mod transformer;
 pub mod translation;
@@ -38,7 +39,7 @@ pub struct Family {
     keys: &'static [&'static [Key]],
 }
 
-const FAMILIES: [&Family; 11] = [
+const FAMILIES: &[&Family] = &[
     &transformer::LLAMA,
     &transformer::MISTRAL,
     &transformer::MIXTRAL,
@@ -78,7 +79,7 @@ impl Family {
             (name, config) = (transformer::GEMMA3.name.into(), config.require("text_config")?);
             config.set("model_type", name.as_str());
         }
-        let Some(family) = FAMILIES.into_iter().find(|family| family.name == name) else {
+        let Some(family) = FAMILIES.iter().copied().find(|family| family.name == name) else {
             return Err(unsupported(&name, |family| family.name));
         };
         let mut config = Json::literal(family.defaults).overlaid(&config);
@@ -93,7 +94,7 @@ impl Family {
 }
 
 fn unsupported(architecture: &str, name: fn(&Family) -> &'static str) -> Error {
-    let mut known = FAMILIES.map(name).to_vec();
+    let mut known = Vec::from_iter(FAMILIES.iter().copied().map(name));
     known.dedup();
     let known = known.join(", ");
     Error::Unsupported(format!(
@@ -110,7 +111,7 @@ pub fn is_copied_head(name: &str, tensors: &Tensors) -> bool {
     let Some(head) = tensors.get(name).filter(|_| name.ends_with("lm_head.weight")) else { return false };
     let table =
         |family: &Family| tensors.get(&format!("{}{}.weight", family.prefix(tensors), family.embedding));
-    FAMILIES.into_iter().find_map(table).is_some_and(|table| table.contents() == head.contents())
+    FAMILIES.iter().copied().find_map(table).is_some_and(|table| table.contents() == head.contents())
 }
 
 /// The layers that `config` describes, without their tensors. Those that no layer needs are taken out.

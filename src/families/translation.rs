@@ -51,7 +51,7 @@ pub fn family(metadata: &Metadata) -> Result<Option<&'static Family>> {
     Ok(match metadata.get::<String>(ARCHITECTURE)?.as_deref() {
         Some("llama") if has("llama.expert_count") => Some(&transformer::MIXTRAL),
         Some("llama") if has("llama.attention.sliding_window") => Some(&transformer::MISTRAL),
-        name => FAMILIES.into_iter().find(|family| Some(family.gguf) == name),
+        name => FAMILIES.iter().copied().find(|family| Some(family.gguf) == name),
     })
 }
 
@@ -213,7 +213,7 @@ pub fn to_gguf(config: &Json, network: &Blueprint) -> Result<(TensorFile, Bluepr
     );
     let mut values = Value::from(config.clone());
     if ["llama3", "factors"].map(Value::from).contains(&values["rope_scaling"]["rope_type"]) {
-        let factors = transformer::rope(&config)?.slowing(config.require("head_dim")?)?;
+        let factors = super::rope::of(&config)?.slowing(config.require("head_dim")?)?;
         let factors: Vec<_> = factors.into_iter().map(|factor| factor as f32).collect();
         file.tensors.insert(FACTORS.into(), Tensor::new(&[factors.len()], &factors)?);
         config.set("rope_scaling", json!({ "rope_type": "factors", "factors": factors }));

@@ -7,26 +7,10 @@ use std::{
 
 use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
 
-use super::{Json, TensorFile, tensor_file::names_gguf};
+use super::{Asset, Json, TensorFile, tensor_file::names_gguf};
 
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-
-/// The bytes of a file, and what errors call it.
-pub struct Asset {
-    pub path: PathBuf,
-    pub bytes: SharedBytes,
-}
-
-impl Asset {
-    pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), bytes: super::map(path).in_file(path)? })
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        (*self.bytes).as_ref()
-    }
-}
 
 pub enum Folder {
     Local(PathBuf),

@@ -6,26 +6,6 @@ use serde_json::{Map, Value};
 
 use super::Asset;
 
-impl Asset {
-    /// Reads UTF-8 or UTF-16 text, with or without a byte-order mark. Lines end in `\n`, however they were saved.
-    pub fn text(&self) -> Result<String> {
-        let (bytes, path) = (self.bytes(), &self.path);
-        let utf16 = |unit: fn([u8; 2]) -> u16| {
-            String::from_utf16(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
-                .ok()
-                .filter(|text| bytes.len().is_multiple_of(2) && !text.contains('\0'))
-        };
-        let text = match bytes[..] {
-            [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
-            _ => String::from_utf8(bytes.to_vec()).ok(),
-        };
-        let text =
-            text.ok_or_else(|| Error::Format("it is not UTF-8 or UTF-16 text".into())).in_file(path)?;
-        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-    }
-}
-
 /// A JSON object whose errors name the key. A key that is `null` counts as absent.
 #[derive(Clone, Debug, Default, serde::Deserialize)]
 pub struct Json(Map<String, Value>);

@@ -1,5 +1,6 @@
 //! Reading and writing models.
 
+mod asset;
 mod checkpoint;
 mod convert;
 mod folder;
@@ -26,9 +27,9 @@ use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
 
 use self::tensor_file::impostor;
 pub use self::{
+    asset::Asset,
     checkpoint::Checkpoint,
     convert::{Conversion, Converted},
-    folder::Asset,
     gguf::{Entry, Metadata},
     json::Json,
     pretokenizer::Pretokenizer,

@@ -3,20 +3,15 @@
 use std::sync::Arc;
 
 use neurula_layers::Backend;
-use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Stage, Tuning, memory};
+use neurula_tensor::{Batch, Game, InputKind, Program, Result, Rollout, Source, Tuning, memory};
 
-use crate::{Blueprint, Hardware};
+use crate::{Blueprint, Hardware, station::Station};
 
 /// A network's program with a slot for each member.
 pub struct Arena {
-    stage: Box<dyn Stage>,
-    program: Arc<Program>,
-    source: Source,
-    backend: Backend,
+    station: Station,
     hardware: Hardware,
     tuning: Tuning,
-    /// Of each shared tensor that the stage holds.
-    versions: Vec<u64>,
 }
 
 impl Arena {
@@ -30,11 +25,7 @@ impl Arena {
         let (program, config) =
             (Arc::new(Program::compile(&graph, output, 1..graph.node_count())), network.parts.config);
         Ok(Self {
-            stage: hardware.stage(backend, program.clone(), source)?,
-            versions: vec![0; program.parameters.len()],
-            program,
-            source,
-            backend,
+            station: Station::new(hardware, backend, program, source, 0)?,
             hardware: hardware.clone(),
             tuning: Tuning { multi_core: config.multi_core, tile_size: config.tile_size },
         })
@@ -42,24 +33,18 @@ impl Arena {
 
     /// Whether [`Arena::roll_out`] is worth trying.
     pub fn is_on_gpu(&self) -> bool {
-        self.backend == Backend::Gpu
+        self.station.backend == Backend::Gpu
     }
 
     /// Takes the shared weights of `network`, and the members' genomes or perturbations end to end.
     pub fn load(&mut self, network: &Blueprint, members: usize, genomes: &[f32]) -> Result<()> {
         self.hardware.enter(|| {
-            self.stage.reserve(members)?;
-            for (index, _) in self.program.used_parameters().filter(|_| self.source != Source::Own) {
-                let tensor = &network.lowered.tensors[index];
-                if self.versions[index] != tensor.version() {
-                    self.stage.set_weights(index, tensor)?;
-                    self.versions[index] = tensor.version();
-                }
-            }
+            self.station.stage.reserve(members)?;
+            self.station.update(&network.lowered.tensors)?;
             if genomes.is_empty() {
                 Ok(())
             } else {
-                self.stage.write_genomes(&Vec::from_iter(0..members as u32), genomes)
+                self.station.stage.write_genomes(&Vec::from_iter(0..members as u32), genomes)
             }
         })
     }
@@ -67,25 +52,28 @@ impl Arena {
     /// Every member's outputs for one sequence, from a clean state.
     pub fn run(&mut self, members: usize, sequence: &[f32]) -> Result<Vec<f32>> {
         let (slots, positions) = (Vec::from_iter(0..members as u32), vec![0; members]);
-        let steps = sequence.len() / self.program.input_width;
+        let steps = sequence.len() / self.station.program.input_width;
         let batch = Batch { slots: &slots, positions: &positions, steps, tuning: self.tuning };
         let what = format_args!("{steps} steps of {members} members");
-        memory::require(4 * batch.rows() * (self.program.input_width + self.program.output_width), what)?;
+        memory::require(
+            4 * batch.rows() * (self.station.program.input_width + self.station.program.output_width),
+            what,
+        )?;
         let (input, mut output) =
-            (sequence.repeat(members), vec![0.0; batch.rows() * self.program.output_width]);
-        self.hardware.enter(|| self.stage.run(&batch, &input, &mut output))?;
+            (sequence.repeat(members), vec![0.0; batch.rows() * self.station.program.output_width]);
+        self.hardware.enter(|| self.station.stage.run(&batch, &input, &mut output))?;
         Ok(output)
     }
 
-    /// See [`Stage::play`].
+    /// See [`Stage::play`](neurula_tensor::Stage::play).
     pub fn play(&mut self, members: usize, game: &Game<'_>) -> Result<()> {
-        self.stage.reserve(members)?;
-        self.hardware.enter(|| self.stage.play(members, self.tuning, game))
+        self.station.stage.reserve(members)?;
+        self.hardware.enter(|| self.station.stage.play(members, self.tuning, game))
     }
 
-    /// See [`Stage::roll_out`].
+    /// See [`Stage::roll_out`](neurula_tensor::Stage::roll_out).
     pub fn roll_out(&mut self, rollout: &Rollout<'_>, records: &mut [f32]) -> Result<bool> {
-        self.stage.reserve(rollout.agents)?;
-        self.stage.roll_out(rollout, records)
+        self.station.stage.reserve(rollout.agents)?;
+        self.station.stage.roll_out(rollout, records)
     }
 }

@@ -2,7 +2,7 @@
 
 use neurula_tensor::{Batch, Error, Pending, Result, Tuning, memory};
 
-use crate::{Wanted, cohort::Station, plan::Plan};
+use crate::{Wanted, plan::Plan, station::Station};
 
 /// The agents that take the same number of steps. Its buffers are kept from tick to tick.
 #[derive(Default)]

@@ -1,7 +1,5 @@
 //! The agents of one network whose weights come from one source, and the stages that run them.
 
-use std::sync::Arc;
-
 use bevy_ecs::{entity::Entity, world::World};
 use neurula_layers::Backend;
 use neurula_tensor::{Context, Memory, Place, Program, Result, Source, Stage};
@@ -13,6 +11,7 @@ use crate::{
     census::Census,
     plan::{Plan, Segment},
     runtime::Numbers,
+    station::Station,
 };
 
 /// How many agents pass through the host at a time, when each takes this many numbers.
@@ -26,15 +25,6 @@ pub struct Occupant {
     /// In the resident buffers.
     pub row: u32,
     pub lineage: Lineage,
-}
-
-/// A segment of the plan on its backend.
-pub struct Station {
-    pub stage: Box<dyn Stage>,
-    program: Arc<Program>,
-    backend: Backend,
-    /// The version of each shared tensor that the stage holds.
-    versions: Vec<u64>,
 }
 
 pub struct Cohort {
@@ -160,35 +150,17 @@ impl Cohort {
 
     /// Packs the shared tensors that the stages do not hold yet, and no others.
     pub fn update_weights(&mut self, plan: &Plan, hardware: &Hardware) -> Result<()> {
-        let stale = |station: &Station| {
-            station
-                .program
-                .used_parameters()
-                .any(|(index, _)| station.versions[index] != plan.tensors[index].version())
-        };
-        if self.source == Source::Own || !self.stations.iter().any(stale) {
+        if self.source == Source::Own
+            || self.stations.iter().all(|at| at.stale(&plan.tensors).next().is_none())
+        {
             return Ok(());
         }
-        hardware.enter(|| {
-            for Station { stage, program, versions, .. } in &mut self.stations {
-                for (index, _) in program.used_parameters() {
-                    let tensor = &plan.tensors[index];
-                    if versions[index] != tensor.version() {
-                        stage.set_weights(index, tensor)?;
-                        versions[index] = tensor.version();
-                    }
-                }
-            }
-            Ok(())
-        })
+        hardware.enter(|| self.stations.iter_mut().try_for_each(|station| station.update(&plan.tensors)))
     }
 
     fn station(&self, segment: &Segment, hardware: &Hardware) -> Result<Station> {
-        let (program, backend) = (segment.program.clone(), segment.backend);
-        let stage = hardware.stage(backend, program.clone(), self.source);
-        let stage = stage.and_then(|mut stage| stage.reserve(self.slots.end).map(|()| stage));
-        let stage = stage.at(|| Place::Layer(segment.layer.clone()))?;
-        Ok(Station { stage, versions: vec![0; program.parameters.len()], program, backend })
+        Station::new(hardware, segment.backend, segment.program.clone(), self.source, self.slots.end)
+            .at(|| Place::Layer(segment.layer.clone()))
     }
 
     /// The programs of its stations on the GPU.
@@ -202,10 +174,8 @@ impl Cohort {
     /// Puts empty stations on the CPU in their place.
     pub fn leave_gpu(&mut self, hardware: &Hardware) -> Result<()> {
         for station in self.stations.iter_mut().filter(|station| station.backend == Backend::Gpu) {
-            let mut stage = hardware.stage(Backend::Cpu, station.program.clone(), self.source)?;
-            stage.reserve(self.slots.end)?;
-            (station.stage, station.backend) = (stage, Backend::Cpu);
-            station.versions.fill(0);
+            *station =
+                Station::new(hardware, Backend::Cpu, station.program.clone(), self.source, self.slots.end)?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use neurula_kernels::Cpu;
 use neurula_layers::Backend;
 #[cfg(feature = "gpu")]
 use neurula_shaders::Gpu;
-use neurula_tensor::{Device, Error, Exercise, Limit, Program, Recorder, Result, Source, Stage, ensure};
+use neurula_tensor::{Device, Error, Exercise, Limit, Recorder, Result, ensure};
 use rayon::ThreadPool;
 
 use crate::{Profiler, cost::Rates};
@@ -129,17 +129,6 @@ impl Hardware {
             *self.rates[index].get()?
         };
         Some([known(usize::from(multi_core), Backend::Cpu)?, known(2, Backend::Gpu)?])
-    }
-
-    pub(crate) fn stage(
-        &self,
-        backend: Backend,
-        program: Arc<Program>,
-        source: Source,
-    ) -> Result<Box<dyn Stage>> {
-        let mut stage = self.device(backend)?.stage(program, source)?;
-        stage.report_to(self.recorder.clone());
-        Ok(stage)
     }
 
     pub(crate) fn device(&self, backend: Backend) -> Result<&dyn Device> {

@@ -28,6 +28,7 @@ mod runtime;
 mod salvage;
 pub mod snapshot;
 mod standalone;
+mod station;
 mod transfer;
 mod tree;
 

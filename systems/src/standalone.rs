@@ -3,20 +3,19 @@
 use std::sync::Arc;
 
 use neurula_layers::{Backend, ExecConfig};
-use neurula_tensor::{Batch, Program, Result, Source, Stage, Tensor, Tuning, memory};
+use neurula_tensor::{Batch, Program, Result, Tensor, Tuning, memory};
 
 use crate::{
     Hardware,
     cost::{Load, Rates},
+    station::Station,
 };
 
 /// A program on a device, with its weights.
 pub struct Standalone {
-    stage: Box<dyn Stage>,
-    program: Arc<Program>,
+    station: Station,
     hardware: Hardware,
     tuning: Tuning,
-    backend: Backend,
 }
 
 impl Standalone {
@@ -33,14 +32,8 @@ impl Standalone {
             _ => Rates::choose(hardware, &load(&program), Backend::Cpu, config.multi_core),
         };
         let program = Arc::new(program);
-        let load = |backend| -> Result<_> {
-            let mut stage = hardware.stage(backend, program.clone(), Source::Shared)?;
-            stage.reserve(1)?;
-            let mut weights = program.used_parameters();
-            weights.try_for_each(|(index, _)| stage.set_weights(index, &tensors[index]))?;
-            Ok((stage, backend))
-        };
-        let (stage, backend) = hardware.enter(|| match load(backend) {
+        let load = |backend| Station::shared(hardware, backend, program.clone(), tensors);
+        let station = hardware.enter(|| match load(backend) {
             Err(error) if backend == Backend::Gpu && !config.pinned => {
                 tracing::warn!("an unpinned computation stays on the CPU: {error}");
                 load(Backend::Cpu)
@@ -48,26 +41,26 @@ impl Standalone {
             loaded => loaded,
         })?;
         let tuning = Tuning { multi_core: config.multi_core, tile_size: config.tile_size };
-        Ok(Self { stage, program, hardware: hardware.clone(), tuning, backend })
+        Ok(Self { station, hardware: hardware.clone(), tuning })
     }
 
     /// What it runs.
     pub fn program(&self) -> &Program {
-        &self.program
+        &self.station.program
     }
 
     /// Where it runs.
     pub fn backend(&self) -> Backend {
-        self.backend
+        self.station.backend
     }
 
     /// The output for each row of `input`.
     pub fn run(&mut self, input: &[f32]) -> Result<Vec<f32>> {
-        let steps = input.len() / self.program.input_width;
+        let steps = input.len() / self.station.program.input_width;
         let batch = Batch { slots: &[0], positions: &[0], steps, tuning: self.tuning };
-        let mut output = memory::zeros(steps * self.program.output_width, "the outputs")?;
-        let threaded = self.stage.wants_threads(&batch);
-        let mut run = || self.stage.run(&batch, input, &mut output);
+        let mut output = memory::zeros(steps * self.station.program.output_width, "the outputs")?;
+        let threaded = self.station.stage.wants_threads(&batch);
+        let mut run = || self.station.stage.run(&batch, input, &mut output);
         if threaded { self.hardware.enter(run) } else { run() }?;
         Ok(output)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use neurula_kernels::{Cpu, Run, Sums};
-use neurula_tensor::{Batch, DType, InputKind, Program, Result, Source, Stage, Tensor, Tuning, ensure};
+use neurula_tensor::{Batch, DType, InputKind, Program, Result, Tensor, Tuning, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -11,7 +11,7 @@ use super::{
     Distance,
     {Group, diff::names},
 };
-use crate::{Blueprint, Hardware};
+use crate::{Blueprint, Hardware, station::Station};
 
 /// The numbers that a network gives at a time, for all its layers.
 const PIECE: usize = 1 << 23;
@@ -47,7 +47,7 @@ pub struct Divergence {
 
 /// A network that gives the outputs of its outermost layers side by side.
 struct Tapped {
-    stage: Box<dyn Stage>,
+    station: Station,
     tuning: Tuning,
     /// Where each layer's outputs start, and where the last one's end.
     bounds: Vec<usize>,
@@ -61,16 +61,11 @@ impl Tapped {
         let taps = Vec::from_iter(lowered.outputs.iter().map(|output| output.to_floats()));
         let all = graph.concat(&taps)?;
         let program = Arc::new(Program::compile(&graph, all, 1..graph.node_count()));
-        let backend = config.backend.or_cpu();
-        let mut stage = hardware.stage(backend, program.clone(), Source::Shared)?;
-        stage.reserve(1)?;
-        program
-            .used_parameters()
-            .try_for_each(|(index, _)| stage.set_weights(index, &lowered.tensors[index]))?;
+        let station = Station::shared(hardware, config.backend.or_cpu(), program, &lowered.tensors)?;
         let mut bounds = vec![0];
         taps.iter().for_each(|tap| bounds.push(bounds[bounds.len() - 1] + tap.width()));
         let tuning = Tuning { multi_core: config.multi_core, tile_size: config.tile_size };
-        Ok(Self { stage, tuning, bounds, output: Vec::new() })
+        Ok(Self { station, tuning, bounds, output: Vec::new() })
     }
 
     fn width(&self) -> usize {
@@ -80,7 +75,7 @@ impl Tapped {
     fn run(&mut self, position: usize, steps: usize, input: &[f32]) -> Result<()> {
         self.output.resize(steps * self.width(), 0.0);
         let batch = Batch { slots: &[0], positions: &[position as u32], steps, tuning: self.tuning };
-        self.stage.run(&batch, input, &mut self.output)
+        self.station.stage.run(&batch, input, &mut self.output)
     }
 
     fn layer(&self, layer: usize, step: usize) -> &[f32] {
