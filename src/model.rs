@@ -159,19 +159,27 @@ impl Model {
             input.give(row, steps.clone(), self.world.entity_mut(agent));
         }
         self.world.entity_mut(self.network).insert(wanted);
-        self.schedule.run(&mut self.world);
-        self.world.clear_trackers();
-        // The only network here needs no naming.
-        let ran = self.world.resource::<Faults>().check().map_err(|error| match error {
-            Error::At { inner, .. } => *inner,
-            other => other,
-        });
+        let mut ran = self.tick();
+        // The next tick moves a network that the GPU has no room for, unless it is pinned.
+        if ran.as_ref().is_err_and(|error| matches!(error.cause(), Error::Device(_))) {
+            ran = self.tick();
+        }
         if ran.as_ref().is_err_and(|error| matches!(error.cause(), Error::Lost(_))) {
             self.reset();
         }
         ran?;
         self.steps += steps.len();
         Ok(())
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        self.schedule.run(&mut self.world);
+        self.world.clear_trackers();
+        // The only network here needs no naming.
+        self.world.resource::<Faults>().check().map_err(|error| match error {
+            Error::At { inner, .. } => *inner,
+            other => other,
+        })
     }
 
     fn outputs(&self, batch: usize, steps: usize) -> Array3<f32> {

@@ -6,7 +6,12 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use neurula::{bevy_ecs::prelude::*, prelude::*};
+use neurula::{
+    Noise,
+    bevy_ecs::prelude::*,
+    evolution::{Episodes, Members, Pendulum},
+    prelude::*,
+};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -101,6 +106,13 @@ fn a_steady_tick_allocates_nothing_and_memory_stays_level_under_churn() {
     let level = BYTES.load(Relaxed);
     zoo.allocations(500, 20);
     assert!(BYTES.load(Relaxed) < level + 10_000, "{level} bytes grew to {}", BYTES.load(Relaxed));
+
+    // An episode fills a cache of 400 kB, which a population has no room to keep for each member.
+    let network = Network::builder(3).layer(Attention::new(1).head_size(256)).layer(Linear::new(1));
+    let mut member = Members::one(&network.build().unwrap(), Backend::Cpu, &Hardware::default()).unwrap();
+    let level = BYTES.load(Relaxed);
+    member.play(&Pendulum, Episodes::new(1, Noise::new(1))).unwrap();
+    assert!(BYTES.load(Relaxed) < level + 100_000);
 }
 
 /// Run it alone: `cargo test --release --test memory -- --ignored --nocapture`.

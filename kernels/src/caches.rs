@@ -1,6 +1,12 @@
 //! The attention caches of a stage's agents.
 
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::{
+    ops::Range,
+    sync::{
+        PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use neurula_tensor::{Batch, Program, Result, State, memory};
 
@@ -24,8 +30,8 @@ pub struct Caches {
     pub by_state: Vec<Vec<Cache>>,
     /// The states that are caches, with their indices.
     kinds: Vec<(usize, State)>,
-    /// By slot: the steps that its caches have room for.
-    rooms: Vec<usize>,
+    /// By slot: the steps that its caches have room for. Only the thread that has the agent changes it.
+    rooms: Vec<AtomicUsize>,
 }
 
 impl Caches {
@@ -37,12 +43,12 @@ impl Caches {
     pub fn reserve(&mut self, slots: usize) {
         for &(index, _) in &self.kinds {
             self.by_state[index].resize_with(slots, Cache::default);
-            self.rooms.resize(slots, 0);
+            self.rooms.resize_with(slots, AtomicUsize::default);
         }
     }
 
     /// Allocates what the kernels will need for `batch`, so that none of them can run out of memory halfway.
-    pub fn make_room(&mut self, batch: &Batch<'_>) -> Result<()> {
+    pub fn make_room(&self, batch: &Batch<'_>) -> Result<()> {
         if self.kinds.is_empty() {
             return Ok(());
         }
@@ -55,25 +61,35 @@ impl Caches {
             |steps| self.kinds.iter().map(|(_, kind)| 4 * kind.length(steps)).sum::<usize>(),
             |end| end + end / 4 + 16,
         );
-        let cramped = ends.clone().filter(|&(slot, end)| end > self.rooms[slot]);
+        let room = |slot: usize| self.rooms[slot].load(Relaxed);
+        let cramped = ends.filter(|&(slot, end)| end > room(slot));
         let lack = cramped
-            .map(|(slot, end)| bytes(roomy(end)) - bytes(self.rooms[slot]))
+            .clone()
+            .map(|(slot, end)| bytes(roomy(end)) - bytes(room(slot)))
             .fold(0, usize::saturating_add);
         let what = format_args!(
             "the attention caches of {} agents, which `Attention::window` can bound,",
             batch.slots.len()
         );
         memory::require(lack, what)?;
-        for (slot, end) in ends {
-            if end > self.rooms[slot] {
-                for &(index, kind) in &self.kinds {
-                    let mut cache = self.by_state[index][slot].write();
-                    let more = kind.length(roomy(end)).saturating_sub(cache.len());
-                    cache.try_reserve_exact(more).map_err(|_| memory::refused(lack, what))?;
-                }
-                self.rooms[slot] = roomy(end);
+        for (slot, end) in cramped {
+            for &(index, kind) in &self.kinds {
+                let mut cache = self.by_state[index][slot].write();
+                let more = kind.length(roomy(end)).saturating_sub(cache.len());
+                cache.try_reserve_exact(more).map_err(|_| memory::refused(lack, what))?;
             }
+            self.rooms[slot].store(roomy(end), Relaxed);
         }
         Ok(())
+    }
+
+    /// Frees the caches of agents whose next step is their first.
+    pub fn release(&self, slots: Range<usize>) {
+        for &(index, _) in &self.kinds {
+            for slot in slots.clone() {
+                *self.by_state[index][slot].write() = Vec::new();
+                self.rooms[slot].store(0, Relaxed);
+            }
+        }
     }
 }

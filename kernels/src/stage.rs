@@ -246,7 +246,7 @@ impl Stage for CpuStage {
             0 => fitting.min(PLAYING_AGENTS).min(agents.div_ceil(threads)).max(1),
             size => size.min(agents.max(1)),
         };
-        let program = &*self.program;
+        let (program, caches) = (&*self.program, &self.caches);
         let shared = shared!(self, program.steps.len());
         let taken = AtomicUsize::new(0);
         let work = |Desk { workspace, .. }: &mut Desk| {
@@ -262,10 +262,12 @@ impl Stage for CpuStage {
                         slots.is_sorted_by(|a, b| a < b) && is_own(slots.first()) && is_own(slots.last())
                     );
                     let batch = Batch { slots, positions, steps: 1, tuning: Tuning::default() };
+                    caches.make_room(&batch)?;
                     // SAFETY: the slots differ, and lie in a block that no other thread has.
                     unsafe { Frame::run(&shared, batch, workspace, input, output) };
                     Ok(())
                 })?;
+                caches.release(block);
             }
             Ok(())
         };

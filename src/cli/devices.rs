@@ -9,6 +9,9 @@ use crate::{print_json, table};
 
 /// List the processor and the GPUs. Of the GPUs, the first is used
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  neurula devices
+  neurula devices --json")]
 pub struct Devices {
     /// Print one JSON object
     #[arg(long)]

@@ -19,21 +19,23 @@ impl Asset {
         (*self.bytes).as_ref()
     }
 
-    /// Reads UTF-8 or UTF-16 text, with or without a byte-order mark. Lines end in `\n`, however they were saved.
+    /// Reads UTF-8, or UTF-16 that starts with a byte-order mark or a Latin letter. Lines end in `\n`, however they
+    /// were saved.
     pub fn text(&self) -> Result<String> {
         let (bytes, path) = (self.bytes(), &self.path);
         let utf16 = |unit: fn([u8; 2]) -> u16| {
             String::from_utf16(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
                 .ok()
-                .filter(|text| bytes.len().is_multiple_of(2) && !text.contains('\0'))
+                .filter(|_| bytes.len().is_multiple_of(2))
         };
         let text = match bytes[..] {
             [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
             [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
             _ => String::from_utf8(bytes.to_vec()).ok(),
         };
-        let text =
-            text.ok_or_else(|| Error::Format("it is not UTF-8 or UTF-16 text".into())).in_file(path)?;
+        // Zeros are the sign of a wrong guess.
+        let unknown = || Error::Format("it is neither UTF-8 text nor UTF-16 with a byte-order mark".into());
+        let text = text.filter(|text| !text.contains('\0')).ok_or_else(unknown).in_file(path)?;
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
     }
 }

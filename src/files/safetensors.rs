@@ -53,6 +53,7 @@ pub fn read(storage: &SharedBytes) -> Result<TensorFile> {
 fn explain(bytes: &[u8], error: &SafeTensorError) -> String {
     impostor(bytes).unwrap_or_else(|| match error {
         _ if bytes.get(8).is_some_and(|&first| first != b'{') => "it is not a safetensors file".to_owned(),
+        SafeTensorError::HeaderTooLarge => "its header is damaged, or over the limit of 100 MB".to_owned(),
         SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
             format!("it is truncated: it ends after {} bytes, inside its header", bytes.len())
         }

@@ -177,7 +177,7 @@ pub trait Stage: Any + Send + Sync {
         Ok(draw.choose(&room[room.len() - room.len() / batch.rows()..]))
     }
 
-    /// Has `game` play the agents in the first slots, in ranges that suit the device.
+    /// Has `game` play the agents in the first slots, in ranges that suit the device. Their state does not outlast it.
     fn play(&mut self, agents: usize, tuning: Tuning, game: &Game<'_>) -> Result<()> {
         game(0..agents, &mut |slots, positions, input, output| {
             self.run(&Batch { slots, positions, steps: 1, tuning }, input, output)

@@ -88,6 +88,9 @@ fn older_spellings_other_encodings_and_bare_infinity_change_nothing() {
         fs::write(&path, bytes).unwrap();
         assert_eq!(logits(&folder), expected);
     }
+    // These bytes are sound UTF-8 too.
+    fs::write(&path, Vec::from_iter("Привет, мир".encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    assert_refused(&folder, &["config.json", "byte-order mark"]);
 }
 
 #[test]
@@ -116,8 +119,9 @@ fn a_damaged_file_is_refused_with_the_cause() {
     let folder = llama(|_| ());
     let path = folder.path().join("model.safetensors");
     let whole = fs::read(&path).unwrap();
-    let cases: [(&[u8], &str); 7] = [
+    let cases: [(&[u8], &str); 8] = [
         (b"", "empty"),
+        (b"\0\0\0\x10\0\0\0\0{}", "100 MB"),
         (&whole[..40], "truncated"),
         (&whole[..whole.len() - 1], "truncated"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),

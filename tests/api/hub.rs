@@ -80,9 +80,10 @@ impl Hub {
                     _ => usize::MAX,
                 };
                 let length = body.len();
+                let field = if head[0].contains("endless/resolve") { "X-Length" } else { "Content-Length" };
                 write!(
                     stream,
-                    "HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
+                    "HTTP/1.1 {status} X\r\n{headers}{field}: {length}\r\nConnection: close\r\n\r\n"
                 )
                 .ok();
                 stream.write_all(&body[..sent.min(length)]).ok();
@@ -146,6 +147,7 @@ fn a_download_survives_dropped_connections_and_a_busy_hub_or_leaves_nothing() {
     }
     let hub = Hub::new();
     hub.diff("tiny/withdrawn", &[]).assert_fails(&["tiny/withdrawn", "model.safetensors", "no longer"]);
+    hub.diff("tiny/endless", &[]).assert_fails(&["without its length"]);
     assert_eq!(fs::read_dir(hub.cache("withdrawn").join("snapshots/abc123")).unwrap().count(), 0);
 }
 

@@ -83,7 +83,11 @@ impl<'a> Cursor<'a> {
     /// A tensor's shape, dtype and offset. The file lists dimensions innermost first.
     fn tensor(&mut self) -> Result<(Vec<usize>, DType, usize)> {
         let rank = self.number::<u32>()? as usize;
-        ensure!(rank <= MOST_DIMENSIONS, Format, "the header is damaged: it gives {rank} dimensions");
+        ensure!(
+            rank <= MOST_DIMENSIONS,
+            Format,
+            "it has {rank} dimensions, over the limit of {MOST_DIMENSIONS}"
+        );
         let mut shape = (0..rank).map(|_| self.size()).collect::<Result<Vec<_>>>()?;
         shape.reverse();
         let id: u32 = self.number()?;

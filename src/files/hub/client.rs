@@ -7,7 +7,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use neurula_tensor::{Error, Result};
+use neurula_tensor::{Error, Result, ensure};
 use ureq::{
     Agent, Body,
     http::Response,
@@ -47,6 +47,13 @@ impl Download {
 
     /// Writes it all to `file`, with a progress bar called `name` if stderr is a terminal.
     pub fn copy(self, name: &str, file: &mut dyn Write) -> Result<()> {
+        ensure!(
+            self.response.body().content_length().is_some()
+                || !header(&self.response, "transfer-encoding").is_empty(),
+            Format,
+            "{} sends it without its length, so a broken download would pass for a whole one",
+            endpoint()
+        );
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
         let bar = self.response.body().content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
         let bar = bar.with_style(style.expect("the template is sound")).with_message(name.to_owned());
@@ -97,7 +104,7 @@ fn append(mut body: impl Read, skipped: u64, file: &mut dyn Write, bar: &Progres
         file.write_all(&buffer[..length]).map_err(|error| Setback::Final(error.into()))?;
         bar.inc(length as u64);
     }
-    // A body of unknown length ends with its connection, whole or not.
+    // A later part may come without a length, and then ends with its connection, whole or not.
     match bar.length() {
         Some(length) if length != bar.position() => Err(broken(io::ErrorKind::UnexpectedEof.into())),
         _ => Ok(()),
