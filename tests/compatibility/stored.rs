@@ -4,7 +4,7 @@
 use std::{collections::HashMap, fs, path::PathBuf};
 
 use neurula::{
-    Checkpoint, Result, Snapshot,
+    Result, Snapshot,
     bevy_ecs::prelude::*,
     ndarray::{Array3, array},
     prelude::*,
@@ -97,7 +97,7 @@ fn runs_of_every_strategy_resume() -> Result<()> {
         let output = command.output()?;
         assert!(output.status.success(), "{strategy}: {}", String::from_utf8_lossy(&output.stderr));
 
-        let history = Checkpoint::open(stored)?.tensor("history").unwrap().to_vec();
+        let history = neurula::Checkpoint::open(stored)?.tensor("history").unwrap().to_vec();
         let metrics = fs::read_to_string(folder.path().join("metrics.csv"))?;
         let best: Vec<f32> =
             metrics.lines().skip(1).map(|row| row.split(',').nth(1).unwrap().parse().unwrap()).collect();
