@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::{Level, prelude::*};
 use neurula_tensor::{DType, blocks::RUN};
 
 use crate::{
+    dispatch::dispatch,
     product::BLOCK_ROWS,
     quantized::{format, with_format},
     tile::Tile,

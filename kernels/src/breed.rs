@@ -1,11 +1,12 @@
 //! Crossover and mutation of packed genomes. `Birth` says how the noise is drawn.
 #![allow(unsafe_code, reason = "threads read parents and write children within one page of the pool")]
 
-use fearless_simd::{Level, dispatch, prelude::*, u32x16};
+use fearless_simd::{Level, prelude::*, u32x16};
 use neurula_tensor::{Birth, DType, Inheritance, Mix, Parameter, Program};
 use rayon::prelude::*;
 
 use crate::{
+    dispatch::dispatch,
     math::{ln, sin_turns},
     store::Store,
     vector::{LANES, Vector, prefetch, splat, store, widen},

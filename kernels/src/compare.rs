@@ -1,9 +1,12 @@
 //! The sums from which the distance between two runs of values follows, in `f64`.
 
-use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use fearless_simd::{Level, f64x8, prelude::*};
 use neurula_tensor::DType;
 
-use crate::vector::{Element, LANES, store, with_element};
+use crate::{
+    dispatch::dispatch,
+    vector::{Element, LANES, store, with_element},
+};
 
 /// The elements that are decoded at a time: whole blocks of every format.
 const BLOCK: usize = 1024;

@@ -12,6 +12,7 @@ mod attention;
 mod breed;
 mod caches;
 mod compare;
+mod dispatch;
 mod frame;
 mod image;
 mod limits;
@@ -36,10 +37,11 @@ mod window;
 
 use std::sync::{Arc, LazyLock};
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 use neurula_tensor::{Device, Exercise, Limit, Program, Result, Source, Stage, Stream};
 
 pub use crate::compare::{Leeway, Run, Sums};
+use crate::dispatch::dispatch;
 
 /// This machine's processor, with one of its instruction sets.
 #[derive(Clone, Copy, Debug)]
@@ -62,8 +64,7 @@ impl Cpu {
         let levels = [
             ("AVX-512", best.as_avx512().map(Level::Avx512)),
             ("AVX2", best.as_avx2().map(Level::Avx2)),
-            ("SSE4.2", best.as_sse4_2().map(Level::Sse4_2)),
-            ("baseline", Some(Level::baseline())),
+            ("SSE2", best.as_sse2().map(Level::Sse2)),
         ];
         #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
         let levels = [(if cfg!(target_arch = "aarch64") { "NEON" } else { "baseline" }, Some(best))];

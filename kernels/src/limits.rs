@@ -1,11 +1,12 @@
 //! Work that takes the processor to its limits: reading memory, and multiplying in registers.
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::{Level, prelude::*};
 use neurula_tensor::{Exercise, Limit, Result};
 use rayon::prelude::*;
 
 use crate::{
     aligned::Aligned,
+    dispatch::dispatch,
     vector::{LANES, Vector, splat},
 };
 

@@ -135,7 +135,7 @@ pub fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [f32]) {
 
 #[cfg(test)]
 mod tests {
-    use fearless_simd::dispatch;
+    use crate::dispatch::dispatch;
     use neurula_tensor::reference;
 
     use super::*;

@@ -5,10 +5,11 @@
 
 use std::{cell::RefCell, ops::Range};
 
-use fearless_simd::{Level, dispatch, prelude::*, u32x16};
+use fearless_simd::{Level, prelude::*, u32x16};
 use neurula_tensor::{Meeting, Perturbation, Stream};
 
 use crate::{
+    dispatch::dispatch,
     store::{Matrix, Packing},
     tile::Tile,
     vector::{LANES, Vector, load, splat, store},

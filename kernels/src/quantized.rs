@@ -7,13 +7,14 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use fearless_simd::{Level, dispatch, i16x32, i32x16, prelude::*, u8x64, u16x32, u32x16};
+use fearless_simd::{Level, i16x32, i32x16, prelude::*, u8x64, u16x32, u32x16};
 use neurula_tensor::{
     DType,
     blocks::{Blocks, Field, Levels, PANEL, Piece, Plane},
 };
 
 use crate::{
+    dispatch::dispatch,
     rounding::{self, Rounded},
     tile::Tile,
     unpack::nibble_levels,

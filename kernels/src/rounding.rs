@@ -1,9 +1,10 @@
 //! Activations rounded to 8 bits, for products with quantised weights.
 
-use fearless_simd::{Level, dispatch, i32x16, prelude::*};
+use fearless_simd::{Level, i32x16, prelude::*};
 use rayon::prelude::*;
 
 use crate::{
+    dispatch::dispatch,
     vector::{LANES, load},
     window::Rows,
 };

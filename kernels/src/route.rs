@@ -1,11 +1,10 @@
 //! Which kernel fills a tile.
 
-use fearless_simd::dispatch;
 use neurula_tensor::{Activation, Operation};
 
 use crate::{
-    accumulate, attention, image, math, moves, perturb, product, quantized, recurrent, rowwise, stream,
-    tile::Tile, window::Window,
+    accumulate, attention, dispatch::dispatch, image, math, moves, perturb, product, quantized, recurrent,
+    rowwise, stream, tile::Tile, window::Window,
 };
 
 impl Tile<'_> {

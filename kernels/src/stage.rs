@@ -6,7 +6,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 use neurula_tensor::{
     Batch, Birth, Game, Memory, Operation, Pending, Perturbation, Program, Recorder, Result, Source, Stage,
     State, Step, Tensor, Tuning, memory,
@@ -16,6 +16,7 @@ use rayon::prelude::*;
 use crate::{
     breed,
     caches::Caches,
+    dispatch::dispatch,
     frame::{Frame, Shared, Workspace},
     order::Order,
     product,

@@ -7,10 +7,11 @@
     reason = "for a small network, checking bounds for each agent takes longer than its sums"
 )]
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::{Level, prelude::*};
 use neurula_tensor::DType;
 
 use crate::{
+    dispatch::dispatch,
     math,
     product::BLOCK_COLUMNS,
     store::Page,

@@ -204,6 +204,7 @@ pub fn widen<S: Simd>(simd: S, dtype: DType, bytes: &[u8], index: usize) -> Vect
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::dispatch::dispatch;
 
     #[test]
     fn every_half_widens_exactly_on_every_instruction_set() {
@@ -215,8 +216,7 @@ mod tests {
             let mut expected = vec![0.0; bits.len()];
             dtype.decode(bytes, &mut expected);
             for start in (0..bits.len()).step_by(LANES) {
-                let actual =
-                    fearless_simd::dispatch!(cpu.level, simd => widen(simd, dtype, bytes, start).to_array());
+                let actual = dispatch!(cpu.level, simd => widen(simd, dtype, bytes, start).to_array());
                 for (a, e) in actual.iter().zip(&expected[start..]) {
                     assert!(
                         a.to_bits() == e.to_bits() || (a.is_nan() && e.is_nan()),

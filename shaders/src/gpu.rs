@@ -50,6 +50,8 @@ pub struct Gpu {
     pub(crate) subgroup: u32,
     /// A software adapter gains nothing from it, and takes long over the longer shaders.
     pub(crate) unrolls: bool,
+    /// Whether a few rows share a pass over the weights. A software adapter takes ten times as long to compile that.
+    pub(crate) groups_rows: bool,
     /// About how many workgroups of a tiled product keep the device busy.
     pub(crate) breadth: usize,
     pub(crate) workgroup_bytes: usize,
@@ -110,6 +112,7 @@ impl Gpu {
             subgroup: if has_subgroups { info.subgroup_min_size } else { 1 },
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             unrolls: !is_software,
+            groups_rows: !is_software,
             breadth: if is_software { 4 } else { 128 },
             canary: Canary::new(&device)?,
             device,
@@ -139,9 +142,14 @@ impl Gpu {
         Self { subgroup: 1, pipelines: Arc::default(), ..self }
     }
 
+    /// The same device with the kernels that a real GPU has for a few rows, for testing those on a software one.
+    pub fn with_grouped_rows(self) -> Self {
+        Self { groups_rows: true, ..self }
+    }
+
     /// The same device with the shaders of a real GPU, for testing those on a software one.
     pub fn with_unrolling(self) -> Self {
-        Self { unrolls: true, pipelines: Arc::default(), ..self }
+        Self { unrolls: true, groups_rows: true, pipelines: Arc::default(), ..self }
     }
 
     /// The wgpu device.

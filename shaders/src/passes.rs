@@ -33,6 +33,8 @@ impl Variant {
 const LARGE_TILE_BYTES: usize = 24 << 10;
 /// The most rows for which each weight is read once a row.
 const FEWEST_ROWS: usize = 2;
+/// The rows of a small tile.
+const TILE_ROWS: usize = 64;
 
 /// One dispatch of the program.
 pub struct Pass {
@@ -129,6 +131,9 @@ impl Pass {
     /// The largest tiles that are mostly full and keep the device busy.
     pub fn variant(&mut self, gpu: &Gpu, source: Source, [agents, steps]: [usize; 2]) -> &mut Variant {
         let rows = agents * steps * self.parts;
+        if !gpu.groups_rows && rows < TILE_ROWS && source != Source::Perturbed {
+            return &mut self.plain;
+        }
         let fills = |variant: &&mut Variant, least_rows: usize, least_workgroups: usize| {
             rows >= least_rows && variant.shader.workgroups(agents, steps) >= least_workgroups
         };

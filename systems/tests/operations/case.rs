@@ -23,7 +23,7 @@ fn gpus() -> Vec<Backend> {
     match neurula_shaders::Gpu::open() {
         Ok(gpu) => vec![
             ("GPU without subgroups".into(), Box::new(gpu.clone().without_subgroups())),
-            ("unfused GPU".into(), Box::new(gpu.without_fusion())),
+            ("unfused GPU".into(), Box::new(gpu.without_fusion().with_grouped_rows())),
         ],
         Err(error) => {
             assert!(std::env::var_os("CI").is_none(), "CI must test the GPU: {error}");
