@@ -109,8 +109,9 @@ impl Lowered {
         weights.refusal.clone().map_or(Ok(()), Err)?;
         self.layers.push((block.name.clone(), self.tensors.len()..0));
         let nested = Some(&mut block.nested[..]);
-        let unused = weights.names().map(String::from).collect();
-        let mut scope = Scope { lowered: self, name: &block.name, index, weights, unused, nested, fill };
+        let (drawn, unused) = (weights.drawn_dtype(), weights.names().map(String::from).collect());
+        let mut scope =
+            Scope { lowered: self, name: &block.name, index, weights, drawn, unused, nested, fill };
         let output = block.layer.lower_any(&mut scope, input)?;
         let output = scope.reshape(output, &[output.width()])?;
         scope.claim_nodes();
@@ -139,6 +140,7 @@ pub struct Scope<'a> {
     name: &'a str,
     index: usize,
     weights: Weights,
+    drawn: DType,
     /// The tensors and ties that the layer came with, and has not declared yet.
     unused: BTreeSet<String>,
     /// `None` once they have been lowered.
@@ -182,7 +184,7 @@ impl Scope<'_> {
                 (declare(graph, found.dtype())?, found)
             }
             (None, Fill::Random(_)) => {
-                let dtype = self.weights.dtype_for(name, shape);
+                let dtype = if self.weights.takes(name, shape, self.drawn) { self.drawn } else { DType::F32 };
                 let id = declare(graph, dtype)?;
                 self.lowered.blanks.push(id.index());
                 let size = dtype.bytes(shape.iter().product());

@@ -76,10 +76,9 @@ impl Weights {
         self.upright
     }
 
-    /// The dtype of a tensor that is drawn at random.
-    pub(crate) fn dtype_for(&self, name: &str, shape: &[usize]) -> DType {
-        let dtype = if self.dtype.is_quantized() { self.dtype } else { self.dtype() };
-        if self.takes(name, shape, dtype) { dtype } else { DType::F32 }
+    /// The dtype of the tensors that are drawn at random, if they can take it. This looks at every tensor.
+    pub(crate) fn drawn_dtype(&self) -> DType {
+        if self.dtype.is_quantized() { self.dtype } else { self.dtype() }
     }
 
     /// Fails if a block format was asked for, and fits none of the matrices.
@@ -153,7 +152,7 @@ impl Weights {
     }
 
     /// Whether a layer of `dtype` stores this tensor in it.
-    fn takes(&self, name: &str, shape: &[usize], dtype: DType) -> bool {
+    pub(crate) fn takes(&self, name: &str, shape: &[usize], dtype: DType) -> bool {
         !dtype.is_quantized()
             || (self.is_matrix(name, shape) && shape[1].is_multiple_of(dtype.block_length()))
     }
