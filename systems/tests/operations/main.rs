@@ -201,7 +201,10 @@ fn linear_matches_for_a_crowd_that_takes_single_steps() {
     for (outputs, dtype, packed) in [3, 16, 17, 33, 50, 131].into_iter().flat_map(|outputs| {
         DType::WEIGHTS.iter().flat_map(move |&dtype| [true, false].map(|packed| (outputs, dtype, packed)))
     }) {
-        Case { agents: 11, ticks: vec![1], packed, ..linear(5, outputs, dtype, true) }.check();
+        // The widths are those at which the processor's kernels change. For a GPU each is just another shader.
+        let count = if outputs == 33 { BACKENDS.len() } else { Cpu::instruction_sets().len() };
+        Case { agents: 11, ticks: vec![1], packed, ..linear(5, outputs, dtype, true) }
+            .check_on(&BACKENDS[..count]);
     }
     // A page of the processor's pool holds 8 of these genomes.
     Case { agents: 9, ticks: vec![1], packed: true, ..linear(700, 801, DType::F32, true) }.check();
