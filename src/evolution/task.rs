@@ -3,7 +3,7 @@
 use super::{Line, Members, Scores};
 use crate::{Blueprint, Noise, Result};
 
-/// A way of measuring networks. A simulator implements [`Environment`] instead.
+/// A way of measuring networks. A simulator implements [`Environment`](super::Environment) instead.
 pub trait Task: Sync {
     /// It names the task in checkpoints and reports. A run is not resumed under another name, so it should tell
     /// variants and data apart.
