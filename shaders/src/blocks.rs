@@ -5,7 +5,15 @@ use neurula_tensor::blocks::{Blocks, Field, Levels, Plane};
 /// The accessors of a matrix with this many columns, still with `#` for the parameter's place.
 pub fn accessors(format: &Blocks, columns: usize) -> String {
     let mut text = include_str!("wgsl/blocks.wgsl").to_owned();
+    let (zero, flip) = match format.levels {
+        Levels::Minus(zero) => (zero.into(), 0),
+        Levels::Signed => (128, 0x8080_8080),
+        Levels::Table(_) => (0, 0),
+    };
+    text += &format!("const $HAS_TABLE# = {};\n", matches!(format.levels, Levels::Table(_)));
     for (name, value) in [
+        ("ZERO", zero),
+        ("FLIP", flip),
         ("LENGTH", format.length),
         ("GROUP_LENGTH", format.group),
         ("SIZE", format.size),

@@ -10,6 +10,8 @@ use crate::{Gpu, packing};
 
 /// The threads in a workgroup, which is one team.
 pub const LANES: usize = 256;
+/// A longer copy leaves too few workgroups room to run at once. This one fits in WebGPU's 16 KiB.
+const MOST_COPIED: usize = 10 * LANES;
 
 /// A norm and the products that read it; a product and the sum or product that follows it; or attention and its RoPE.
 pub struct Bundle {
@@ -45,12 +47,25 @@ impl Bundle {
         }
         bundles
     }
+
+    /// Whether its products have no norm to put their input in workgroup memory, but gain from a copy there.
+    pub fn copies_input(&self, program: &Program) -> bool {
+        let [first, last] = [self.steps.start, self.steps.end - 1].map(|index| &program.steps[index]);
+        let input = first.inputs[0];
+        let is_read_later =
+            self.body.end < self.steps.end && last.inputs.iter().any(|other| other.buffer == input.buffer);
+        first.operation.is_linear()
+            && program.parameters[first.parameters[0].index()].dtype.is_quantized()
+            && input.start == 0
+            && input.width <= MOST_COPIED
+            && !is_read_later
+    }
 }
 
 struct Search<'a> {
     steps: &'a [Step],
     last_readers: Vec<usize>,
-    /// The numbers that workgroup memory can hold of a norm's output, or of a query and a key.
+    /// The numbers that workgroup memory can hold of a norm's output, or of a query, a key and a value.
     room: usize,
 }
 
@@ -65,7 +80,7 @@ impl Search<'_> {
             matches!(step.operation, Operation::Rope(_)) && step.activation == Activation::Identity
         };
         let body = first + self.steps[first..].iter().take(2).take_while(is_rope).count();
-        let is_attention = matches!(self.steps.get(body)?.operation, Operation::Attention { heads, .. } if 2 * heads.size <= self.room);
+        let is_attention = matches!(self.steps.get(body)?.operation, Operation::Attention { heads, .. } if 3 * heads.size <= self.room);
         (is_attention && (first..body).all(|index| self.is_local(index, body + 1)))
             .then_some(Bundle { steps: first..body + 1, body: body..body + 1 })
     }

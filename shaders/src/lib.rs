@@ -22,6 +22,7 @@ mod packing;
 mod passes;
 mod pool;
 mod readback;
+mod rehearsal;
 mod rollout;
 mod roster;
 mod source;

@@ -33,8 +33,6 @@ impl Variant {
 const LARGE_TILE_BYTES: usize = 24 << 10;
 /// The most rows for which each weight is read once a row.
 const FEWEST_ROWS: usize = 2;
-/// The rows of a small tile.
-const TILE_ROWS: usize = 64;
 
 /// One dispatch of the program.
 pub struct Pass {
@@ -99,7 +97,7 @@ impl Pass {
                     [
                         halves.or_else(|| Kernel::tiles(step, true)),
                         Kernel::tiles(step, false),
-                        Kernel::few_rows(step),
+                        Kernel::few_rows(step).filter(|_| gpu.groups_rows),
                     ]
                 }
             };
@@ -131,16 +129,14 @@ impl Pass {
     /// The largest tiles that are mostly full and keep the device busy.
     pub fn variant(&mut self, gpu: &Gpu, source: Source, [agents, steps]: [usize; 2]) -> &mut Variant {
         let rows = agents * steps * self.parts;
-        if !gpu.groups_rows && rows < TILE_ROWS && source != Source::Perturbed {
-            return &mut self.plain;
-        }
         let fills = |variant: &&mut Variant, least_rows: usize, least_workgroups: usize| {
             rows >= least_rows && variant.shader.workgroups(agents, steps) >= least_workgroups
         };
         let [large, small, few] = self.products.each_mut().map(Option::as_mut);
         let least = if few.is_some() { gpu.breadth / 2 } else { 0 };
+        let fewest = |small: &Variant| if gpu.groups_rows { 16 } else { small.shader.rows };
         (large.filter(|large| gpu.workgroup_bytes >= LARGE_TILE_BYTES && fills(large, 96, gpu.breadth)))
-            .or(small.filter(|small| source == Source::Perturbed || fills(small, 16, least)))
+            .or(small.filter(|small| source == Source::Perturbed || fills(small, fewest(small), least)))
             .or(few.filter(|_| rows > FEWEST_ROWS))
             .unwrap_or(&mut self.plain)
     }

@@ -1,6 +1,6 @@
 //! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
 
-use neurula_tensor::{Activation, DType, Operation, Program, Rollout, Source, Step};
+use neurula_tensor::{Activation, DType, Operation, Program, Rollout, Source, Step, View};
 
 use crate::{
     bundle::{self, Bundle},
@@ -41,7 +41,7 @@ pub struct Shader {
     pub text: String,
     teams_per_workgroup: usize,
     blocks: usize,
-    rows: usize,
+    pub rows: usize,
     parts: usize,
     pub whole_sequences: bool,
     /// As in [`Kernel`].
@@ -58,7 +58,7 @@ impl Shader {
     pub fn single(program: &Program, packing: &Packing, step: &Step, kernel: &Kernel) -> Self {
         let &Kernel { lanes, blocks, rows, whole_sequences, workgroup, turns, .. } = kernel;
         let mut text = prelude(packing, include_str!("wgsl/main_step.wgsl"));
-        text += &format!("const WORKGROUP = {workgroup}u;\n");
+        text += &format!("const WORKGROUP = {workgroup}u;\nconst IS_BUNDLE = false;\n");
         text += &format!("const $ROWS = {rows}u;\nconst $WHOLE_SEQUENCES = {whole_sequences};\n");
         for (binding, id) in packing::bound(step).iter().enumerate() {
             text += &weights_binding(binding, program.parameters[id.index()].dtype);
@@ -74,15 +74,23 @@ impl Shader {
         let prefix = |index: usize, part: usize| format!("step{}_{part}_", index - bundle.steps.start);
         let mut text = prelude(packing, include_str!("wgsl/main_step.wgsl"));
         text += &(weights_binding(0, DType::F32) + &weights_binding(1, DType::F16));
-        let (mut routes, mut calls) = (Vec::new(), String::new());
+        let (mut routes, mut calls, head) = (Vec::new(), String::new(), &program.steps[bundle.steps.start]);
+        let mut stage = |text: &mut String, prefix: &str, view: View| {
+            *text += &format!("var<workgroup> staged: array<f32, {}>;\n", view.width);
+            calls += &format!("    {prefix}run(at, lane, 0u);\n    workgroupBarrier();\n");
+            (view.buffer, Route::Staged)
+        };
+        if bundle.copies_input(program) {
+            let operands = Operands { program, packing, step: head, company: Company::Bundled(&[]) };
+            text += &operands.around(&Kernel::staging(head)).replace('$', "copy_");
+            routes.push(stage(&mut text, "copy_", head.inputs[0]));
+        }
         for index in bundle.steps.start..bundle.body.start {
             let (step, prefix) = (&program.steps[index], prefix(index, 0));
-            let is_norm = matches!(step.operation, Operation::Norm { .. });
-            if is_norm {
-                text += &format!("var<workgroup> staged: array<f32, {}>;\n", step.output.width);
-                calls += &format!("    {prefix}run(at, lane, 0u);\n    workgroupBarrier();\n");
-            }
-            routes.push((step.output.buffer, if is_norm { Route::Staged } else { Route::Inlined(prefix) }));
+            routes.push(match step.operation {
+                Operation::Norm { .. } => stage(&mut text, &prefix, step.output),
+                _ => (step.output.buffer, Route::Inlined(prefix)),
+            });
         }
         if bundle.body.end < bundle.steps.end {
             text += "var<private> handed: f32;\n";
@@ -91,7 +99,7 @@ impl Shader {
                 Route::Handed(prefix(bundle.body.end, 0)),
             ));
         }
-        let (mut blocks, mut turns) = (0, 0);
+        let (mut blocks, mut turns, mut early) = (0, 0, String::new());
         for (index, step) in bundle.steps.clone().zip(&program.steps[bundle.steps.clone()]) {
             for (part, kernel) in
                 Kernel::bundled(program, step, breadth, bundle.steps.start < bundle.body.start)
@@ -105,20 +113,26 @@ impl Shader {
                 text += &operands.around(kernel).replace('$', &prefix);
                 turns = kernel.turns.max(turns);
                 if bundle.body.contains(&index) {
-                    let call = format!("{prefix}run(at, lane, block - {blocks}u)");
-                    calls += &format!("    if block - {blocks}u < {prefix}BLOCKS {{ {call}; }}\n");
+                    let call = |name: &str| {
+                        format!(
+                            "    if block - {blocks}u < {prefix}BLOCKS {{ {prefix}{name}(at, lane, block - {blocks}u); }}\n"
+                        )
+                    };
+                    early.extend(kernel.starts_early.then(|| call("start_early")));
+                    calls += &call("run");
                     blocks += kernel.blocks;
                 }
             }
         }
         text += &format!(
-            "fn $run(at: At, lane: u32, block: u32) {{\n{calls}}}\nconst WORKGROUP = {}u;\n",
+            "fn $run(at: At, lane: u32, block: u32) {{\n{early}{calls}}}\nconst WORKGROUP = {}u;\n",
             bundle::LANES
         );
         text += &format!(
             "const $LANES = WORKGROUP;\nconst $BLOCKS = {blocks}u;\nconst $ROWS = 1u;\nconst $PARTS = 1u;\n"
         );
-        let text = (text + "const $WHOLE_SEQUENCES = false;\n").replace('$', "bundle_");
+        let text =
+            (text + "const $WHOLE_SEQUENCES = false;\nconst IS_BUNDLE = true;\n").replace('$', "bundle_");
         Self { text, teams_per_workgroup: 1, blocks, rows: 1, parts: 1, whole_sequences: false, turns }
     }
 

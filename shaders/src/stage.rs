@@ -19,6 +19,7 @@ use crate::{
     passes::Pass,
     pool::Pool,
     readback::Readback,
+    rehearsal::Rehearsal,
     rollout::Playground,
     roster::{Change, Roster},
     source,
@@ -29,9 +30,6 @@ use crate::{
 const SCRATCH_BYTES: usize = 1 << 30;
 /// The most time steps in one dispatch. Drivers stop work that runs too long.
 const MOST_STEPS: usize = 256;
-
-/// The dispatches in one submission of a long run. The host takes as long over so many as the device does at the least.
-const SUBMITTED: usize = 32;
 
 pub const SOFTWARE: &str = "a software GPU, which cuts long loops short; use the CPU";
 
@@ -79,6 +77,7 @@ pub struct GpuStage {
     host: [wgpu::Buffer; 2],
     spares: Arc<Mutex<Vec<wgpu::Buffer>>>,
     uploads: Uploads,
+    rehearsal: Rehearsal,
     /// The team size, if the program is one shader.
     lanes: Option<usize>,
     playground: Option<Playground>,
@@ -135,6 +134,7 @@ impl GpuStage {
             host: [gpu.storage("the input", 0)?, gpu.storage("the output", 0)?],
             spares: Arc::default(),
             uploads: Uploads::default(),
+            rehearsal: Rehearsal::default(),
             lanes,
             playground: None,
             drawer: None,
@@ -209,19 +209,15 @@ impl GpuStage {
         }
         let mut encoder = self.gpu.encoder();
         self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
-        // The device starts on the first dispatches while the host records the rest.
-        for (index, part) in dispatches.chunks(SUBMITTED).enumerate() {
-            if index > 0 {
-                self.gpu.queue()?.submit([std::mem::replace(&mut encoder, self.gpu.encoder()).finish()]);
-            }
-            self.gpu.record(&mut encoder, part);
-        }
+        let encoder = self.rehearsal.start(&self.gpu, encoder, &dispatches)?;
         if !has_output {
             self.gpu.queue()?.submit([encoder.finish()]);
             return Ok(None);
         }
         let spare = self.spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        Readback::start(&self.gpu, encoder, &[result], spare).map(Some)
+        let readback = Readback::start(&self.gpu, encoder, &[result], spare)?;
+        self.rehearsal.follow(&self.gpu, dispatches);
+        Ok(Some(readback))
     }
 
     /// Brings the device's buffers up to date for a run, and lists its dispatches.
@@ -344,6 +340,8 @@ impl Stage for GpuStage {
     }
 
     fn reserve(&mut self, slots: usize) -> Result<()> {
+        // It would keep the old buffers alive.
+        self.rehearsal = Rehearsal::default();
         self.gpu.checked(|| self.pool.reserve(slots))
     }
 

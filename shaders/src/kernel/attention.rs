@@ -15,7 +15,6 @@ impl Kernel {
         Self { workgroup: lanes, ..Self::new(include_str!("../wgsl/attention.wgsl"), lanes, heads.queries) }
             .repeating(fours)
             .count("CREW", crew)
-            .constant("IS_BUNDLED", is_bundled)
     }
 
     /// The lanes that share a position in `attention.wgsl`, and the fours of elements that each takes.

@@ -29,6 +29,8 @@ pub struct Kernel {
     pub workgroup: usize,
     /// At most the turns of a thread's loops for one block and time step. A long cache comes on top.
     pub turns: usize,
+    /// Whether it has a `$start_early`, which a bundle calls before its input is ready.
+    pub starts_early: bool,
 }
 
 impl Kernel {
@@ -166,18 +168,15 @@ impl Kernel {
             Operation::Attention { heads, .. } => {
                 Self::attention(heads, true).with_cache(step, bundle::LANES)
             }
-            _ if step.operation.is_linear() => {
-                // Decoding blocks is more work, so more teams share it, unless each must repeat a norm.
-                let is_quantized = program.parameters[step.parameters[0].index()].dtype.is_quantized();
-                let span = (if step.output.width >= 64 * breadth { 4 } else { 2 })
-                    * if is_quantized && !has_norm { 1 } else { 2 };
-                vec![Self::linear(
-                    step,
-                    (span.min(step.output.width.div_ceil(4).next_power_of_two()), bundle::LANES),
-                )]
-            }
+            _ if step.operation.is_linear() => vec![Self::bundled_linear(program, step, breadth, has_norm)],
             _ => Self::for_step(program, step, Some(bundle::LANES)),
         }
+    }
+
+    /// What copies the first input of a bundle's `step` to workgroup memory.
+    pub fn staging(step: &Step) -> Self {
+        Self::new(include_str!("../wgsl/staging.wgsl"), bundle::LANES, 1)
+            .repeating(step.inputs[0].width.div_ceil(bundle::LANES))
     }
 
     fn new(text: &str, lanes: usize, blocks: usize) -> Self {
@@ -190,6 +189,7 @@ impl Kernel {
             workgroup: lanes.max(128),
             // A sum across the team, and storing the results.
             turns: 24,
+            starts_early: false,
         }
     }
 

@@ -3,17 +3,41 @@
 use neurula_tensor::{Activation, DType, Map, Operation, Perturbation, Program, Step};
 
 use super::Kernel;
-use crate::source::function;
+use crate::{bundle, source::function};
 
 impl Kernel {
     pub(super) fn linear(step: &Step, (span, lanes): (usize, usize)) -> Self {
+        Self::row_product(step, span, lanes).summing(
+            step,
+            include_str!("../wgsl/linear_sum.wgsl"),
+            step.inputs[0].width / (lanes / span) * 5 / 4 + 8,
+        )
+    }
+
+    /// The same for a whole workgroup of a bundle.
+    pub(super) fn bundled_linear(program: &Program, step: &Step, breadth: usize, has_norm: bool) -> Self {
+        let matrices = if matches!(step.operation, Operation::Gated(_)) { 2 } else { 1 };
+        let dtypes =
+            [0, matrices - 1].map(|position| program.parameters[step.parameters[position].index()].dtype);
+        let is_quantized = dtypes[0].is_quantized() && dtypes[0] == dtypes[1];
+        // Decoding blocks is more work, so more teams share it, unless each must repeat a norm for one matrix.
+        let span = if step.output.width >= 64 * breadth { 4 } else { 2 }
+            * if is_quantized && (!has_norm || matrices == 2) { 1 } else { 2 };
+        let span = span.min(step.output.width.div_ceil(4).next_power_of_two());
+        if !is_quantized {
+            return Self::linear(step, (span, bundle::LANES));
+        }
+        Self { starts_early: true, ..Self::row_product(step, span, bundle::LANES) }
+            .line(include_str!("../wgsl/linear_blocks.wgsl"))
+            .line(&format!("fn $last_start(at: At) -> u32 {{ return $start{}(at); }}", matrices - 1))
+            .joining(step)
+            .turns(matrices * (step.inputs[0].width * span / bundle::LANES + 32))
+    }
+
+    /// `linear.wgsl`, still without its `$sums`.
+    fn row_product(step: &Step, span: usize, lanes: usize) -> Self {
         Self::new(include_str!("../wgsl/linear.wgsl"), lanes, step.output.width.div_ceil(4).div_ceil(span))
             .count("SPAN", span)
-            .summing(
-                step,
-                include_str!("../wgsl/linear_sum.wgsl"),
-                step.inputs[0].width / (lanes / span) * 5 / 4 + 8,
-            )
     }
 
     /// The groups of outputs that a team of `linear.wgsl` takes, and its lanes. Alone, it reads 128 bytes at a stretch
@@ -96,11 +120,7 @@ impl Kernel {
                 "    // ADD\n",
                 &lines(&|turn, k| format!("    sum += $input0(at, min({k}, $DEPTH - 1u)) * $held{turn};\n")),
             );
-        Some(
-            Self::new(include_str!("../wgsl/linear.wgsl"), lanes, 1)
-                .count("SPAN", span)
-                .summing(step, &sum, 0),
-        )
+        Some(Self::row_product(step, span, lanes).summing(step, &sum, 0))
     }
 
     /// Adds `$GATED`, and `$joined`, which makes an output from the sums of the step's one or two matrices.

@@ -3,21 +3,15 @@
 // A workgroup takes one query head of one row. Each crew of $CREW lanes takes every CREWS-th position, and shares out
 // the head's elements in fours. The crews' sums meet at the end.
 
-// In a bundle each input is a RoPE. One thread works out each element, since many copies of that code run slowly.
-var<workgroup> own_head: array<vec2f, select(1u, $SIZE, $IS_BUNDLED)>;  // the query and the key
+// In a bundle the query and the key are RoPEs. One thread works out each element, since many copies of that code run
+// slowly.
+var<workgroup> own_head: array<array<f32, select(1u, $SIZE, IS_BUNDLE)>, 3>;  // the query, the key and the value
 
 fn $query(at: At, head: u32, i: u32) -> f32 {
-    if $IS_BUNDLED {
-        return own_head[i].x;
+    if IS_BUNDLE {
+        return own_head[0][i];
     }
     return $input0(at, head * $SIZE + i);
-}
-
-fn $new_key(at: At, i: u32) -> f32 {
-    if $IS_BUNDLED {
-        return own_head[i % $SIZE].y;
-    }
-    return $input1(at, i);
 }
 
 fn $places(lane: u32, turn: u32) -> vec4u {
@@ -31,9 +25,13 @@ fn $in_head(values: vec4f, lane: u32, turn: u32) -> vec4f {
 fn $run(at: At, lane: u32, head: u32) {
     const CREWS = $LANES / $CREW;
     let end = at.position + select($remaining(at), 1u, $CAUSAL);
-    if $IS_BUNDLED {
+    if IS_BUNDLE {
         for (var i = lane; i < $SIZE; i += $LANES) {
-            own_head[i] = vec2f($input0(at, head * $SIZE + i), $input1(at, head / $GROUP * $SIZE + i));
+            let k = head / $GROUP * $SIZE + i;
+            let three = vec3f($input0(at, head * $SIZE + i), $input1(at, k), $input2(at, k));
+            own_head[0][i] = three.x;
+            own_head[1][i] = three.y;
+            own_head[2][i] = three.z;
         }
         workgroupBarrier();
     }
@@ -53,7 +51,7 @@ fn $run(at: At, lane: u32, head: u32) {
         var values: array<vec4f, REPEATSu>;
         var score = 0.0;
         for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
-            let pairs = $four_pairs(at, position, head / $GROUP * $SIZE + min($places(lane, turn), vec4u($SIZE - 1u)));
+            let pairs = $four_pairs(at, position, head / $GROUP, min($places(lane, turn), vec4u($SIZE - 1u)));
             score += dot(query[turn], $in_head(pairs[0], lane, turn));
             values[turn] = pairs[1];
         }
@@ -76,25 +74,36 @@ fn $run(at: At, lane: u32, head: u32) {
     total = select(total, 1.0, total == 0.0);
     for (var turn = 0u; turn < REPEATSu; turn++) { // UNROLL
         let sum = team_sum(sums[turn] * fade, lane, $LANES, $CREW) / total;
-        let places = $places(lane, turn);
-        for (var i = 0u; i < 4u; i++) { // UNROLL
-            if lane < $CREW && places[i] < $SIZE {
-                $emit(at, head * $SIZE + places[i], sum[i]);
+        for (var i = lane / $CREW; i < 4u; i += CREWS) {
+            let place = (4u * turn + i) * $CREW + lane % $CREW;
+            if place < $SIZE {
+                $emit(at, head * $SIZE + place, element_of(sum, i));
+            }
+            if CREWS >= 4u {
+                break;
             }
         }
     }
 }
 
-// Four elements of a position's keys, and of its values.
-fn $four_pairs(at: At, position: u32, i: vec4u) -> mat2x4f {
+// Four elements of a position's key, and of its value.
+fn $four_pairs(at: At, position: u32, head: u32, within: vec4u) -> mat2x4f {
+    let i = head * $SIZE + within;
     if $is_cached(at, position) {
         let k = $entry(at, position) + i;
         let v = k + $KEY_WIDTH;
         return mat2x4f(memory[k.x], memory[k.y], memory[k.z], memory[k.w], memory[v.x], memory[v.y], memory[v.z], memory[v.w]);
     }
+    if IS_BUNDLE {
+        return mat2x4f($own_four(1u, within), $own_four(2u, within));
+    }
     let then = later(at, position - at.position);
     return mat2x4f(
-        vec4f($new_key(then, i.x), $new_key(then, i.y), $new_key(then, i.z), $new_key(then, i.w)),
+        vec4f($input1(then, i.x), $input1(then, i.y), $input1(then, i.z), $input1(then, i.w)),
         vec4f($input2(then, i.x), $input2(then, i.y), $input2(then, i.z), $input2(then, i.w)),
     );
+}
+
+fn $own_four(which: u32, i: vec4u) -> vec4f {
+    return vec4f(own_head[which][i.x], own_head[which][i.y], own_head[which][i.z], own_head[which][i.w]);
 }

@@ -6,6 +6,7 @@
 //   $codes#(block, i)      the codes of elements i to i + 3, one in each byte
 //   $level#(codes)         what the lowest byte stands for
 //   $line#(block, group)   the scale and the offset of a group of elements
+// Unless the format has a table, a code's level is (code ^ $FLIP#) - $ZERO#.
 
 // The first word of the block that holds a column of rows 4·group to 4·group + 3.
 fn $block#(at: At, group: u32, column: u32) -> vec2u {
@@ -51,20 +52,38 @@ fn $weight#(at: At, row: u32, column: u32) -> f32 {
 
 const $TERMS# = 16u;
 
-// Sixteen terms of four outputs, which share their scale.
-fn $terms#(at: At, group: u32, turn: u32) -> vec4f {
-    let block = $block#(at, group, 16u * turn);
-    let first = 16u * turn % $LENGTH#;
+// The weights from column 16·turn on, which lies in `block`.
+fn $fetch#(block: vec2u, turn: u32) -> Sixteen {
+    let first = turn % ($LENGTH# / 16u) * 16u;
+    var codes: array<vec4u, 4>;
+    for (var i = 0u; i < 4u; i++) { // UNROLL
+        codes[i] = $codes#(block, first + 4u * i);
+    }
+    return Sixteen(codes, $line#(block, first / $GROUP_LENGTH#));
+}
+
+// Adds `x` times the bytes at bit `low`, but for their zero. One scaling of `x` saves four shifts.
+fn $plus#(sum: vec4f, x: f32, codes: vec4u, low: u32) -> vec4f {
+    if $HAS_TABLE# {
+        return fma(vec4f(x), $level#(codes >> vec4u(low)), sum);
+    }
+    return fma(vec4f(x * bitcast<f32>((127u - low) << 23u)), vec4f((codes ^ vec4u($FLIP#)) & vec4u(255u << low)), sum);
+}
+
+fn $product#(at: At, weights: Sixteen, turn: u32) -> vec4f {
     var sum = vec4f();
     var total = 0.0;
     for (var i = 0u; i < 4u; i++) { // UNROLL
-        let codes = $codes#(block, first + 4u * i);
         let k = 16u * turn + 4u * i;
         let x = vec4f($input0(at, k), $input0(at, k + 1u), $input0(at, k + 2u), $input0(at, k + 3u));
-        sum += x.x * $level#(codes) + x.y * $level#(codes >> vec4u(8u));
-        sum += x.z * $level#(codes >> vec4u(16u)) + x.w * $level#(codes >> vec4u(24u));
+        let codes = weights.codes[i];
+        sum = $plus#($plus#(sum, x.x, codes, 0u), x.y, codes, 8u);
+        sum = $plus#($plus#(sum, x.z, codes, 16u), x.w, codes, 24u);
         total += x.x + x.y + x.z + x.w;
     }
-    let line = $line#(block, first / $GROUP_LENGTH#);
-    return line[0] * sum + line[1] * total;
+    return weights.line[0] * (sum - f32($ZERO#) * total) + weights.line[1] * total;
+}
+
+fn $terms#(at: At, group: u32, turn: u32) -> vec4f {
+    return $product#(at, $fetch#($block#(at, group, 16u * turn), turn), turn);
 }

@@ -49,6 +49,12 @@ struct At {
     part: u32,
 }
 
+// Sixteen quantised weights of each of four rows, with the scale and the offset that they share.
+struct Sixteen {
+    codes: array<vec4u, 4>,
+    line: mat2x4f,
+}
+
 @group(0) @binding(0) var<uniform> run: Run;
 @group(0) @binding(1) var<storage, read> roster: array<Agent>;
 @group(0) @binding(2) var<storage, read> input: array<f32>;
@@ -107,7 +113,7 @@ fn recall(at: At, index: u32) -> f32 {
 fn team_sum(value: vec4f, lane: u32, lanes: u32, stride: u32) -> vec4f {
     var sum = value;
     let apart = max(stride, min(lanes, SUBGROUP));
-    for (var gap = stride; gap < apart; gap *= 2u) {
+    for (var gap = stride; gap < apart; gap *= 2u) { // UNROLL 7
         sum += exchanged(sum, gap);
     }
     if apart >= lanes {
@@ -123,7 +129,7 @@ fn team_sum(value: vec4f, lane: u32, lanes: u32, stride: u32) -> vec4f {
         workgroupBarrier();
     }
     sum = vec4f();
-    for (var other = 0u; other < few; other += apart) {
+    for (var other = 0u; other < few; other += apart) { // UNROLL 8
         sum += partial[thread - lane + other + lane % stride];
     }
     workgroupBarrier();
@@ -134,7 +140,7 @@ fn team_sum(value: vec4f, lane: u32, lanes: u32, stride: u32) -> vec4f {
 fn team_max(value: f32, lane: u32, lanes: u32) -> f32 {
     var largest = value;
     let apart = min(lanes, SUBGROUP);
-    for (var gap = 1u; gap < apart; gap *= 2u) {
+    for (var gap = 1u; gap < apart; gap *= 2u) { // UNROLL 7
         largest = max(largest, exchanged(vec4f(largest), gap).x);
     }
     if apart >= lanes {
@@ -149,7 +155,7 @@ fn team_max(value: f32, lane: u32, lanes: u32) -> f32 {
         }
         workgroupBarrier();
     }
-    for (var other = 0u; other < few; other += apart) {
+    for (var other = 0u; other < few; other += apart) { // UNROLL 8
         largest = max(largest, partial[thread - lane + other].x);
     }
     workgroupBarrier();

@@ -3,17 +3,20 @@
 
 @group(0) @binding(4) var<storage, read_write> scratch: array<f32>;
 
+// For `linear_blocks.wgsl`. A copy for each product of a bundle would take registers from them all.
+var<private> fetched: Sixteen;
+
 fn scratch_index(at: At, offset: u32, stride: u32) -> u32 {
-    return offset * run.agents * run.steps + at.row * stride;
+    return offset * run.agents * sequence_length() + at.row * stride;
 }
 
 fn sequence_length() -> u32 {
-    return run.steps;
+    return select(run.steps, 1u, IS_BUNDLE);
 }
 
 // Each part of a row counts as a row here.
 fn $at(row: u32) -> At {
-    let rows_per_agent = select(run.steps, 1u, $WHOLE_SEQUENCES);
+    let rows_per_agent = select(sequence_length(), 1u, $WHOLE_SEQUENCES);
     return in_part(locate(row / $PARTS / rows_per_agent, row / $PARTS % rows_per_agent), row % $PARTS);
 }
 
@@ -24,6 +27,8 @@ fn main(
     @builtin(local_invocation_index) index: u32,
 ) {
     thread = index;
-    let team = (group.y * groups.x + group.x) * (WORKGROUP / $LANES) + index / $LANES;
+    // A compiler that cannot tell that the whole workgroup takes one branch guards each exchange in it.
+    let within = select(index / $LANES, 0u, $LANES == WORKGROUP);
+    let team = (group.y * groups.x + group.x) * (WORKGROUP / $LANES) + within;
     $run($at(team / $BLOCKS * $ROWS), index % $LANES, team % $BLOCKS);
 }

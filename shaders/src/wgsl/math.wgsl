@@ -63,6 +63,12 @@ fn plus_outer(sums: mat4x4f, x: vec4f, w: vec4f) -> mat4x4f {
     return mat4x4f(fma(x.xxxx, w, sums[0]), fma(x.yyyy, w, sums[1]), fma(x.zzzz, w, sums[2]), fma(x.wwww, w, sums[3]));
 }
 
+// `four[i]` would take a branch for each element.
+fn element_of(four: vec4f, i: u32) -> f32 {
+    let two = select(four.xy, four.zw, i >= 2u);
+    return select(two.x, two.y, i % 2u == 1u);
+}
+
 fn widen_f32(words: vec4u) -> vec4f {
     return bitcast<vec4f>(words);
 }

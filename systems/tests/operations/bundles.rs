@@ -50,6 +50,27 @@ fn a_decoder_layer_matches_between_ticks_that_are_not_bundled() {
 }
 
 #[test]
+fn quantized_products_match_over_many_turns_and_a_last_that_is_not_full() {
+    let case = Case::new(InputKind::Features(2592), DType::Q8_0, |b, x| {
+        let (normal, pair) = (norm(b, x)?, [0; 2].map(|_| b.parameter(&[10, x.width()])));
+        let hidden = b.graph.gated(normal, pair, Activation::Silu)?;
+        let direct = projection(b, x, 10, true)?;
+        b.graph.multiply(direct, hidden)
+    });
+    check(Case { agents: 2, ticks: vec![1], ..case });
+}
+
+/// Runs that repeat are recorded early. Then the steps change, or the cache moves to a larger buffer.
+#[test]
+fn a_long_run_matches_when_it_repeats_and_when_it_stops_repeating() {
+    let case = Case::numbers(4, |b, x| {
+        let mixed = b.graph.attention([x, x, x], Scoring::new(4))?;
+        (0..60).try_fold(mixed, |x, _| b.graph.scale(x, 1.01))
+    });
+    check(Case { agents: 1, ticks: [&[1; 4][..], &[2], &[1; 16]].concat(), ..case });
+}
+
+#[test]
 fn an_intermediate_that_is_needed_later_is_still_stored() {
     let case = Case::numbers(20, |b, x| {
         let (normal, turned) = (norm(b, x)?, b.graph.rope(x, &Rotation::new(&[1.0, 0.1]))?);
