@@ -4,19 +4,20 @@ use std::sync::PoisonError;
 
 use neurula_tensor::Result;
 
-use crate::{Gpu, foreign::Hazards, source::completed};
+use crate::{Gpu, foreign::Foreign, source::completed};
 
 impl Gpu {
     /// Compiles `source` the first time it is seen.
     pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
-        self.compile(source, Hazards::default())
+        self.compile(source, &Foreign::default())
     }
 
-    /// The same for a source with a part that a user wrote.
+    /// The same for a source and a part that a user wrote.
     #[allow(unsafe_code, reason = "loop counters and clamped indices make a Mamba shader 2.5 times slower")]
-    pub(crate) fn compile(&self, source: &str, hazards: Hazards) -> Result<wgpu::ComputePipeline> {
+    pub(crate) fn compile(&self, source: &str, foreign: &Foreign) -> Result<wgpu::ComputePipeline> {
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(pipeline) = pipelines.get(source) {
+        let (key, hazards) = ([&foreign.text, source].concat(), foreign.hazards);
+        if let Some(pipeline) = pipelines.get(&key) {
             return Ok(pipeline.clone());
         }
         let pipeline = self.checked(|| {
@@ -25,7 +26,7 @@ impl Gpu {
                 force_loop_bounding: hazards.loops,
                 ..Default::default()
             };
-            let whole = completed(source, self.subgroup, self.unrolls);
+            let whole = foreign.joined(&completed(source, self.subgroup, self.unrolls));
             let descriptor =
                 wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(whole.into()) };
             // SAFETY: a user's part has the checks that its hazards call for. The rest is assembled from our own files.
@@ -46,7 +47,7 @@ impl Gpu {
                 cache: None,
             }))
         })?;
-        pipelines.insert(source.to_owned(), pipeline.clone());
+        pipelines.insert(key, pipeline.clone());
         Ok(pipeline)
     }
 }

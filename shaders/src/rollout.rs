@@ -45,10 +45,10 @@ impl Playground {
         {
             return Ok(kept.insert(fitting));
         }
-        let (shader, hazards) = Shader::rollout(program, &pool.packing, lanes, rollout);
+        let (shader, foreign) = Shader::rollout(program, &pool.packing, lanes, rollout);
         Ok(kept.insert(Self {
             made_for: (rollout.source.to_owned(), sizes),
-            pipeline: gpu.compile(&shader.text, hazards)?,
+            pipeline: gpu.compile(&shader.text, &foreign)?,
             shader,
             uniforms: gpu.uniforms(1)?,
             sent: Vec::new(),

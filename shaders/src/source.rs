@@ -4,7 +4,7 @@ use neurula_tensor::{Activation, DType, Operation, Program, Rollout, Source, Ste
 
 use crate::{
     bundle::{self, Bundle},
-    foreign::Hazards,
+    foreign::Foreign,
     kernel::Kernel,
     operands::{Company, Operands, Route},
     packing::{self, Packing},
@@ -147,7 +147,7 @@ impl Shader {
         packing: &Packing,
         lanes: usize,
         rollout: &Rollout<'_>,
-    ) -> (Self, Hazards) {
+    ) -> (Self, Foreign) {
         let main = include_str!("wgsl/main_rollout.wgsl");
         let mut shader = Self::whole(program, packing, [lanes, lanes.max(ROLLOUT_WORKGROUP)], main, true);
         let (inputs, intermediates) = (program.input_width, program.scratch.iter().sum::<usize>());
@@ -165,11 +165,9 @@ impl Shader {
             ("INPUT_OFFSET", intermediates),
             ("OUTPUT_OFFSET", intermediates + inputs),
         ]);
-        // The task comes first, so that errors give its own line numbers.
-        shader.text =
-            format!("{}\n{context}{}const WATCHES = {};\n", rollout.source, shader.text, rollout.watches);
+        shader.text += &format!("const WATCHES = {};\n", rollout.watches);
         shader.turns += inputs + program.output_width;
-        (shader, Hazards::of(rollout.source, &context))
+        (shader, Foreign::new(rollout.source, &context))
     }
 
     fn whole(

@@ -53,7 +53,7 @@ fn $weight#(at: At, row: u32, column: u32) -> f32 {
 const $TERMS# = 16u;
 
 // The weights from column 16·turn on, which lies in `block`.
-fn $fetch#(block: vec2u, turn: u32) -> Sixteen {
+fn $sixteen#(block: vec2u, turn: u32) -> Sixteen {
     let first = turn % ($LENGTH# / 16u) * 16u;
     var codes: array<vec4u, 4>;
     for (var i = 0u; i < 4u; i++) { // UNROLL
@@ -85,5 +85,5 @@ fn $product#(at: At, weights: Sixteen, turn: u32) -> vec4f {
 }
 
 fn $terms#(at: At, group: u32, turn: u32) -> vec4f {
-    return $product#(at, $fetch#($block#(at, group, 16u * turn), turn), turn);
+    return $product#(at, $sixteen#($block#(at, group, 16u * turn), turn), turn);
 }
