@@ -26,6 +26,8 @@ mod recurrent;
 mod rounding;
 mod route;
 mod rowwise;
+#[cfg(target_arch = "x86_64")]
+mod skylake;
 mod spectrum;
 mod stage;
 mod store;

@@ -38,9 +38,12 @@ fn product<S: Simd, E: Element>(simd: S, tile: &Tile<'_>, output: &mut Window<'_
         let (weight, bias) = (tile.parameter(0, agent), tile.bias(agent));
         let span = panel(simd);
         let mut column = tile.columns.start;
+        let first = Block { x, weight, bias, row: rows.start, column, target: 0 };
+        let [done_rows, done_columns] =
+            first.run_wider::<S, E>(simd, [rows.len(), tile.columns.len()], output);
         while column < tile.columns.end {
             let vectors = (tile.columns.end - column).min(span).div_ceil(LANES);
-            let mut row = rows.start;
+            let mut row = rows.start + if column - first.column < done_columns { done_rows } else { 0 };
             while row < rows.end {
                 let block = Block { x, weight, bias, row, column, target: column - tile.columns.start };
                 let height = (rows.end - row).min(BLOCK_ROWS);
@@ -68,6 +71,45 @@ struct Block<'a> {
 }
 
 impl Block<'_> {
+    /// Does the whole blocks from this one on, if the processor has wider vectors than `simd`, and returns the rows and
+    /// the columns that those cover. Fewer rows than two blocks' wait for memory anyway.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "no other has such vectors"))]
+    fn run_wider<S: Simd, E: Element>(
+        &self,
+        simd: S,
+        [rows, columns]: [usize; 2],
+        output: &mut Window<'_>,
+    ) -> [usize; 2] {
+        #[cfg(target_arch = "x86_64")]
+        if rows >= 2 * BLOCK_ROWS
+            && let Some(skylake) = crate::skylake::Skylake::beside(simd)
+        {
+            let [rows, columns] = [rows - rows % BLOCK_ROWS, columns - columns % BLOCK_COLUMNS];
+            for target in (0..columns).step_by(BLOCK_COLUMNS) {
+                let (mut weights, mut start) = ([&[][..]; 4], [[0.0; LANES]; 4]);
+                for (v, column) in (self.column + target..).step_by(LANES).take(4).enumerate() {
+                    weights[v] = &self.weight.bytes[self.weight.index(column, 0) * E::SIZE..];
+                    if let Some(bias) = self.bias {
+                        start[v] = bias.load(simd, column, 0).to_array();
+                    }
+                }
+                for row in (self.row..self.row + rows).step_by(BLOCK_ROWS) {
+                    let x = Rows { values: &self.x.values[row * self.x.stride..], ..self.x };
+                    for (r, sums) in skylake
+                        .block::<E>(x, weights, self.weight.pitch() * E::SIZE, start)
+                        .iter()
+                        .enumerate()
+                    {
+                        output.row(row + r)[target..][..BLOCK_COLUMNS].copy_from_slice(sums);
+                    }
+                }
+            }
+            return [rows, columns];
+        }
+        [0; 2]
+    }
+
     #[inline(always)]
     fn run_rows<S: Simd, E: Element, const VECTORS: usize>(
         &self,

@@ -76,6 +76,8 @@ pub fn store<S: Simd>(vector: Vector<S>, values: &mut [f32], start: usize) {
 
 /// A weight type, as something that widens to a vector.
 pub trait Element {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only `skylake.rs` asks"))]
+    const DTYPE: DType;
     const SIZE: usize;
 
     /// Widens the sixteen elements at the start of `bytes`.
@@ -87,6 +89,7 @@ pub struct Half;
 pub struct Brain;
 
 impl Element for Single {
+    const DTYPE: DType = DType::F32;
     const SIZE: usize = 4;
 
     #[inline(always)]
@@ -96,6 +99,7 @@ impl Element for Single {
 }
 
 impl Element for Half {
+    const DTYPE: DType = DType::F16;
     const SIZE: usize = 2;
 
     #[inline(always)]
@@ -122,6 +126,7 @@ impl Element for Half {
 }
 
 impl Element for Brain {
+    const DTYPE: DType = DType::BF16;
     const SIZE: usize = 2;
 
     #[inline(always)]

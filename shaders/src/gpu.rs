@@ -52,6 +52,8 @@ pub struct Gpu {
     pub(crate) unrolls: bool,
     /// Whether a few rows share a pass over the weights. A software adapter takes ten times as long to compile that.
     pub(crate) groups_rows: bool,
+    /// A software adapter needs the core that a waiting thread would keep.
+    pub(crate) waits_awake: bool,
     /// About how many workgroups of a tiled product keep the device busy.
     pub(crate) breadth: usize,
     pub(crate) workgroup_bytes: usize,
@@ -113,6 +115,7 @@ impl Gpu {
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             unrolls: !is_software,
             groups_rows: !is_software,
+            waits_awake: !is_software,
             breadth: if is_software { 4 } else { 128 },
             canary: Canary::new(&device)?,
             device,

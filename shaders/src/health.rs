@@ -6,11 +6,15 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use neurula_tensor::{Error, Result, ensure};
 
 use crate::Gpu;
+
+/// How long a wait keeps asking before it sleeps. A driver can wake a sleeper milliseconds late.
+const WAKEFUL: Duration = Duration::from_millis(50);
 
 /// Finds out whether a device is lost.
 ///
@@ -56,8 +60,18 @@ impl Gpu {
     /// Waits for a submission, or for them all.
     pub(crate) fn poll(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
         self.require_alive()?;
+        let start = Instant::now();
         // wgpu panics if the device is lost during the wait. A program built to abort on panics ends here.
-        let wait = || self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        let wait = || loop {
+            let timeout = (self.waits_awake && start.elapsed() < WAKEFUL).then_some(Duration::ZERO);
+            match self
+                .device
+                .poll(wgpu::PollType::Wait { submission_index: submission_index.clone(), timeout })
+            {
+                Err(wgpu::PollError::Timeout) if timeout.is_some() => std::thread::yield_now(),
+                over => break over,
+            }
+        };
         let waited = catch_unwind(AssertUnwindSafe(wait));
         self.probe()?;
         waited.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(drop).map_err(failure)

@@ -72,7 +72,8 @@ impl Shader {
     /// A bundle as one shader, in which a workgroup takes one block of one of the body's kernels.
     pub fn bundled(program: &Program, packing: &Packing, bundle: &Bundle, breadth: usize) -> Self {
         let prefix = |index: usize, part: usize| format!("step{}_{part}_", index - bundle.steps.start);
-        let mut text = prelude(packing, include_str!("wgsl/main_step.wgsl"));
+        // Sums across a team are quicker when written out, but that costs a swarm 6% of its bandwidth.
+        let mut text = prelude(packing, include_str!("wgsl/main_step.wgsl")).replace("IN A BUNDLE, ", "");
         text += &(weights_binding(0, DType::F32) + &weights_binding(1, DType::F16));
         let (mut routes, mut calls, head) = (Vec::new(), String::new(), &program.steps[bundle.steps.start]);
         let mut stage = |text: &mut String, prefix: &str, view: View| {

@@ -113,7 +113,7 @@ fn recall(at: At, index: u32) -> f32 {
 fn team_sum(value: vec4f, lane: u32, lanes: u32, stride: u32) -> vec4f {
     var sum = value;
     let apart = max(stride, min(lanes, SUBGROUP));
-    for (var gap = stride; gap < apart; gap *= 2u) { // UNROLL 7
+    for (var gap = stride; gap < apart; gap *= 2u) { // IN A BUNDLE, UNROLL 7
         sum += exchanged(sum, gap);
     }
     if apart >= lanes {
@@ -129,7 +129,7 @@ fn team_sum(value: vec4f, lane: u32, lanes: u32, stride: u32) -> vec4f {
         workgroupBarrier();
     }
     sum = vec4f();
-    for (var other = 0u; other < few; other += apart) { // UNROLL 8
+    for (var other = 0u; other < few; other += apart) { // IN A BUNDLE, UNROLL 8
         sum += partial[thread - lane + other + lane % stride];
     }
     workgroupBarrier();
@@ -140,7 +140,7 @@ fn team_sum(value: vec4f, lane: u32, lanes: u32, stride: u32) -> vec4f {
 fn team_max(value: f32, lane: u32, lanes: u32) -> f32 {
     var largest = value;
     let apart = min(lanes, SUBGROUP);
-    for (var gap = 1u; gap < apart; gap *= 2u) { // UNROLL 7
+    for (var gap = 1u; gap < apart; gap *= 2u) { // IN A BUNDLE, UNROLL 7
         largest = max(largest, exchanged(vec4f(largest), gap).x);
     }
     if apart >= lanes {
@@ -155,7 +155,7 @@ fn team_max(value: f32, lane: u32, lanes: u32) -> f32 {
         }
         workgroupBarrier();
     }
-    for (var other = 0u; other < few; other += apart) { // UNROLL 8
+    for (var other = 0u; other < few; other += apart) { // IN A BUNDLE, UNROLL 8
         largest = max(largest, partial[thread - lane + other].x);
     }
     workgroupBarrier();
