@@ -53,6 +53,10 @@ fn sum<S: Simd>(simd: S, values: &[f32]) -> f64 {
 /// With enough independent sums to fill the pipelines, and no more than fit the registers.
 #[inline(always)]
 fn count_in_chains<S: Simd>(simd: S) -> f64 {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(skylake) = crate::skylake::Skylake::beside(simd) {
+        return skylake.count(STEPS);
+    }
     if S::f32s::LEN == LANES { count::<S, 12>(simd) } else { count::<S, 6>(simd) }
 }
 

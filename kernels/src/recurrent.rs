@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 use crate::{
     math::exp,
     tile::Tile,
-    vector::{LANES, load, splat, store},
+    vector::{LANES, load, prefetch, splat, store},
     window::Window,
 };
 
@@ -30,6 +30,12 @@ pub fn write_state(tile: &Tile<'_>, mut sequence: Sequence<'_>, output: &mut Win
     let next = tile.input(0).columns(&tile.columns).row(sequence.rows.start);
     sequence.state.row(0).copy_from_slice(next);
     output.row(sequence.rows.start).copy_from_slice(next);
+}
+
+/// Asks for the vector after the one at `column`. A processor does not foresee a walk down the rows.
+#[inline(always)]
+fn fetch_beside(row: &[f32], column: usize) {
+    prefetch(row.as_ptr().wrapping_add(column + LANES).cast());
 }
 
 /// The state holds the inputs just before the sequence, so tap `k` of step `t` reads row `t + k` of the
@@ -56,6 +62,8 @@ pub fn convolution<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, ou
                 None => splat(simd, 0.0),
             };
             for row in rows.clone() {
+                fetch_beside(input.row(row), column);
+                fetch_beside(output.row(row), column);
                 let (x, sum) = (load(simd, input.row(row), column), under[0].mul_add(taps[0], start));
                 let sum = under[2].mul_add(taps[2], under[1].mul_add(taps[1], sum));
                 store(x.mul_add(taps[3], sum), output.row(row), column);
@@ -125,6 +133,9 @@ pub fn scan<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, output: &
             }
             for row in rows.clone() {
                 let (x, step) = (load(simd, signal.row(row), column), load(simd, steps.row(row), column));
+                fetch_beside(signal.row(row), column);
+                fetch_beside(steps.row(row), column);
+                fetch_beside(output.row(row), column);
                 let (b, c) = (&b.row(row)[first..][..count], &c.row(row)[first..][..count]);
                 let mut y = if first == 0 { skip * x } else { load(simd, output.row(row), column) };
                 let drive = step * x;

@@ -4,7 +4,7 @@
 //! summed in the same order as in `product.rs`, so the bits are the same.
 #![allow(unsafe_code, reason = "intrinsics, and an inner loop that checks its bounds once")]
 
-use std::{arch::x86_64::*, mem::transmute, sync::LazyLock};
+use std::{arch::x86_64::*, hint::black_box, mem::transmute, sync::LazyLock};
 
 use fearless_simd::{Level, Simd};
 use neurula_tensor::DType;
@@ -44,6 +44,22 @@ impl Skylake {
         let weights = weights.map(|bytes| bytes[..(x.width - 1) * pitch + LANES * E::SIZE].as_ptr());
         // SAFETY: `self` proves the feature, and both kinds of pointer come from slices of the lengths needed.
         unsafe { sums::<E>(inputs, weights, [x.width, pitch], start) }
+    }
+
+    /// Counts `steps` multiply-adds of whole vectors, lane by lane, as fast as the processor can.
+    pub fn count(self, steps: usize) -> f64 {
+        #[target_feature(enable = "avx512f")]
+        fn in_chains<const CHAINS: usize>(steps: usize) -> f64 {
+            let (one, mut sums) = black_box((_mm512_set1_ps(1.0), [_mm512_setzero_ps(); CHAINS]));
+            for _ in 0..steps / CHAINS {
+                for sum in &mut sums {
+                    *sum = _mm512_fmadd_ps(*sum, one, one);
+                }
+            }
+            sums.into_iter().map(|sum| f64::from(_mm512_reduce_add_ps(sum))).sum()
+        }
+        // SAFETY: `self` proves the feature.
+        unsafe { in_chains::<12>(steps) }
     }
 }
 
