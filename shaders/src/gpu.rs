@@ -150,9 +150,9 @@ impl Gpu {
         Self { groups_rows: true, ..self }
     }
 
-    /// The same device with the shaders of a real GPU, for testing those on a software one.
+    /// The same device with the shaders and the waits of a real GPU, for testing those on a software one.
     pub fn with_unrolling(self) -> Self {
-        Self { unrolls: true, groups_rows: true, pipelines: Arc::default(), ..self }
+        Self { unrolls: true, groups_rows: true, waits_awake: true, pipelines: Arc::default(), ..self }
     }
 
     /// The wgpu device.
@@ -168,7 +168,7 @@ impl Gpu {
     /// Blocks until everything submitted, and the backlog, has finished.
     pub fn wait(&self) -> Result<()> {
         self.submit()?;
-        self.poll(None)
+        self.poll(None, || false)
     }
 }
 

@@ -57,20 +57,25 @@ impl Gpu {
         self.probe().and(result)
     }
 
-    /// Waits for a submission, or for them all.
-    pub(crate) fn poll(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+    /// Waits for a submission, or for them all. `is_done` may tell of the end before the queue is empty.
+    pub(crate) fn poll(
+        &self,
+        submission_index: Option<wgpu::SubmissionIndex>,
+        is_done: impl Fn() -> bool,
+    ) -> Result<()> {
         self.require_alive()?;
         let start = Instant::now();
         // wgpu panics if the device is lost during the wait. A program built to abort on panics ends here.
-        let wait = || loop {
-            let timeout = (self.waits_awake && start.elapsed() < WAKEFUL).then_some(Duration::ZERO);
-            match self
-                .device
-                .poll(wgpu::PollType::Wait { submission_index: submission_index.clone(), timeout })
+        let wait = || {
+            // A wait that times out could trip an assertion of wgpu's, if another thread polls meanwhile.
+            while self.waits_awake
+                && start.elapsed() < WAKEFUL
+                && !self.device.poll(wgpu::PollType::Poll)?.is_queue_empty()
+                && !is_done()
             {
-                Err(wgpu::PollError::Timeout) if timeout.is_some() => std::thread::yield_now(),
-                over => break over,
+                std::thread::yield_now();
             }
+            self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None })
         };
         let waited = catch_unwind(AssertUnwindSafe(wait));
         self.probe()?;

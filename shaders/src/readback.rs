@@ -46,7 +46,7 @@ impl Readback {
         self.gpu.checked(|| {
             // Another thread that polls the device may be the one that runs the callback.
             let mapped = loop {
-                self.gpu.poll(Some(self.submission.clone()))?;
+                self.gpu.poll(Some(self.submission.clone()), || self.mapped.get().is_some())?;
                 if let Some(mapped) = self.mapped.get() {
                     break mapped;
                 }

@@ -302,7 +302,8 @@ impl GpuStage {
         self.gpu.send_uniforms(&mut self.uniform_buffer, &mut self.uniforms, uniforms)
     }
 
-    /// Remakes the bind groups whose buffers have been replaced, and returns group 0.
+    /// Remakes the bind groups whose buffers have been replaced, and returns group 0. A rehearsal would keep the old
+    /// ones alive.
     fn bind(&mut self, [input, output]: [&wgpu::Buffer; 2]) -> wgpu::BindGroup {
         for page in self.pool.pages.iter_mut().filter(|page| page.bind_groups.is_empty()) {
             let bind = |pass: &Pass| {
@@ -312,11 +313,13 @@ impl GpuStage {
                 self.gpu.bind(1, &[memory, first, second, &page.perturbations])
             };
             page.bind_groups = self.passes.iter().map(bind).collect();
+            self.rehearsal = Rehearsal::default();
         }
         let buffers = [&self.uniform_buffer, &self.roster.buffer, input, output, &self.scratch];
         if let Some((_, group)) = self.common.as_ref().filter(|(bound, _)| bound.each_ref() == buffers) {
             return group.clone();
         }
+        self.rehearsal = Rehearsal::default();
         self.common.insert((buffers.map(Clone::clone), self.gpu.bind(0, &buffers))).1.clone()
     }
 
@@ -340,8 +343,6 @@ impl Stage for GpuStage {
     }
 
     fn reserve(&mut self, slots: usize) -> Result<()> {
-        // It would keep the old buffers alive.
-        self.rehearsal = Rehearsal::default();
         self.gpu.checked(|| self.pool.reserve(slots))
     }
 

@@ -17,7 +17,7 @@ pub fn unrolled(source: &str) -> String {
         if let Ok(most) = most.trim().parse() {
             let turn = format!("{indent}if {condition} {{\n{body}{indent}{step}; }}\n");
             text += &format!("{indent}{{ var {start};\n{}{indent}}}\n", turn.repeat(most));
-        } else if let Some((name, count)) = counted(condition) {
+        } else if let Some((name, count)) = counted([start, condition, step]) {
             text.extend(
                 (0..count).map(|value| format!("{indent}{{ const {name} = {value}u;\n{body}{indent}}}\n")),
             );
@@ -35,10 +35,10 @@ fn marked(line: &str) -> Option<(&str, [&str; 3], &str)> {
     Some((indent, Vec::from_iter(clauses.split("; ")).try_into().ok()?, most))
 }
 
-/// The variable and its bound, if that is a plain number.
-fn counted(condition: &str) -> Option<(&str, u32)> {
-    let (name, bound) = condition.split_once(" < ")?;
-    Some((name, bound.strip_suffix('u')?.parse().ok()?))
+/// The variable and its bound, if it counts from 0 to a plain number.
+fn counted([start, condition, step]: [&str; 3]) -> Option<(&str, u32)> {
+    let name = start.strip_suffix(" = 0u").filter(|&name| step.strip_suffix("++") == Some(name))?;
+    Some((name, condition.strip_prefix(name)?.strip_prefix(" < ")?.strip_suffix('u')?.parse().ok()?))
 }
 
 #[cfg(test)]

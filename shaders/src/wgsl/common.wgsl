@@ -19,6 +19,7 @@
 // `source.rs` defines:
 //   SUBGROUP                         the neighbouring threads that can exchange values, which may be 1
 //   exchanged(value, gap)            the value of the thread whose number differs in the bit `gap`
+//   IS_BUNDLE                        with `main_step.wgsl`: whether several steps share the shader
 
 struct Run {
     first: u32,     // the first agent of this dispatch in `roster`
