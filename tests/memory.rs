@@ -120,6 +120,8 @@ fn a_steady_tick_allocates_nothing_and_memory_stays_level_under_churn() {
 #[ignore = "it takes minutes"]
 fn memory_stays_level_for_a_million_ticks() {
     let mut zoo = Zoo::new(ExecConfig::pinned(Backend::Cpu), 64);
+    // A parent must have lived through a tick.
+    zoo.allocations(1, 0);
     let mut tenth = || {
         zoo.allocations(100_000, 3);
         BYTES.load(Relaxed)

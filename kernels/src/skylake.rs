@@ -66,7 +66,6 @@ impl Skylake {
 /// # Safety
 /// Each of `inputs` must point to `depth` numbers, and each of `weights` to as many vectors, `pitch` bytes apart.
 #[target_feature(enable = "avx512f")]
-#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn sums<E: Element>(
     inputs: [*const f32; BLOCK_ROWS],
     weights: [*const u8; VECTORS],
