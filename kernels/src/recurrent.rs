@@ -8,8 +8,9 @@ use fearless_simd::prelude::*;
 
 use crate::{
     math::exp,
+    store::Series,
     tile::Tile,
-    vector::{LANES, load, prefetch, splat, store},
+    vector::{LANES, Lines, load, prefetch, splat, store},
     window::Window,
 };
 
@@ -62,8 +63,10 @@ pub fn convolution<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, ou
                 None => splat(simd, 0.0),
             };
             for row in rows.clone() {
-                fetch_beside(input.row(row), column);
-                fetch_beside(output.row(row), column);
+                if rows.len() > 1 {
+                    fetch_beside(input.row(row), column);
+                    fetch_beside(output.row(row), column);
+                }
                 let (x, sum) = (load(simd, input.row(row), column), under[0].mul_add(taps[0], start));
                 let sum = under[2].mul_add(taps[2], under[1].mul_add(taps[1], sum));
                 store(x.mul_add(taps[3], sum), output.row(row), column);
@@ -99,28 +102,43 @@ pub fn convolution<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, ou
     }
 }
 
-/// Takes sixteen channels through the whole sequence, with their state on the stack.
+/// Takes sixteen channels through the whole sequence, with their state on the stack. The arithmetic of a single step
+/// leaves memory idle, so it fetches the agent's `next` weights meanwhile.
 #[inline(always)]
-pub fn scan<S: Simd>(simd: S, tile: &Tile<'_>, sequence: Sequence<'_>, output: &mut Window<'_>) {
+pub fn scan<S: Simd>(
+    simd: S,
+    tile: &Tile<'_>,
+    next: Option<Series<'_>>,
+    sequence: Sequence<'_>,
+    output: &mut Window<'_>,
+) {
     /// State elements taken in one pass. A larger state takes several passes, which add up in the output.
     const GROUP: usize = 16;
     let Sequence { agent, rows, mut state } = sequence;
     let (signal, steps) = (tile.input(0).columns(&tile.columns), tile.input(1).columns(&tile.columns));
     let (b, c, a_log, d) = (tile.input(2), tile.input(3), tile.parameter(0, agent), tile.parameter(1, agent));
+    let mut coming = next.map_or(Lines::NONE, |weights| weights.lines(tile.frame.batch.slots[agent]));
     let (mut rates, mut held) = ([splat(simd, 0.0); GROUP], [splat(simd, 0.0); GROUP]);
     for column in (0..signal.width).step_by(LANES) {
         let channel = tile.columns.start + column;
         let skip = d.load(simd, channel, 0);
-        // A single step uses each rate and each element of the state once, and needs no copies of them.
+        // A single step uses each element of the state once, and needs no copy of it.
         if rows.len() == 1 {
             let row = rows.start;
             let (x, step) = (load(simd, signal.row(row), column), load(simd, steps.row(row), column));
             let (mut y, drive, back) = (skip * x, step * x, -step);
-            for (n, (&b, &c)) in b.row(row).iter().zip(c.row(row)).enumerate() {
-                let (decay, state) = (exp(back * exp(a_log.load(simd, channel, n))), state.row(n));
-                let held = decay.mul_add(load(simd, state, column), drive * b);
-                store(held, state, column);
-                y = held.mul_add(c, y);
+            for (group, (b, c)) in b.row(row).chunks(GROUP).zip(c.row(row).chunks(GROUP)).enumerate() {
+                // In one loop, too few of the long chains of two exponentials would be under way together.
+                for (n, rate) in (group * GROUP..).zip(&mut rates[..b.len()]) {
+                    *rate = back * exp(a_log.load(simd, channel, n));
+                    coming.fetch(2);
+                }
+                for ((n, &rate), (&b, &c)) in (group * GROUP..).zip(&rates).zip(b.iter().zip(c)) {
+                    let held = exp(rate).mul_add(load(simd, state.row(n), column), drive * b);
+                    store(held, state.row(n), column);
+                    y = held.mul_add(c, y);
+                    coming.fetch(2);
+                }
             }
             store(y, output.row(row), column);
             continue;

@@ -60,7 +60,8 @@ impl Tile<'_> {
                 self.each_sequence(#[inline(always)] |sequence| recurrent::convolution(simd, self, sequence, output))
             }),
             Operation::Scan => dispatch!(level, simd => {
-                self.each_sequence(#[inline(always)] |sequence| recurrent::scan(simd, self, sequence, output))
+                let next = self.next_own_matrix();
+                self.each_sequence(#[inline(always)] |sequence| recurrent::scan(simd, self, next, sequence, output))
             }),
             Operation::HeadScan { groups } => dispatch!(level, simd => {
                 self.each_sequence(#[inline(always)] |sequence| recurrent::head_scan(simd, groups, self, sequence, output))

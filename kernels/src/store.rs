@@ -17,7 +17,7 @@ use rayon::prelude::*;
 
 use crate::{
     aligned::Aligned,
-    vector::{LANES, LINE, Vector, prefetch, widen},
+    vector::{LANES, LINE, Lines, Vector, prefetch, widen},
 };
 
 /// About how large a page of the pool is.
@@ -90,6 +90,7 @@ impl<'a> Matrix<'a> {
 }
 
 /// One parameter in every slot of a pool.
+#[derive(Clone, Copy)]
 pub struct Series<'a> {
     pages: &'a [Aligned],
     page_shift: u32,
@@ -120,6 +121,11 @@ impl<'a> Series<'a> {
     #[inline(always)]
     pub fn lead(&self) -> usize {
         2048usize.div_ceil(self.slot_bytes).min(8)
+    }
+
+    #[inline(always)]
+    pub fn lines(&self, slot: u32) -> Lines {
+        Lines { next: self.page(slot).address(slot), left: self.slot_bytes / LINE }
     }
 
     #[inline(always)]

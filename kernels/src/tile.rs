@@ -142,6 +142,13 @@ impl<'a> Tile<'a> {
         if self.parameters.len() > 1 { Some(self.series(1)) } else { None }
     }
 
+    /// The weights of the next product, if it comes soon and the agents have their own.
+    pub fn next_own_matrix(&self) -> Option<Series<'a>> {
+        let shared = Some(self.frame.shared).filter(|_| !self.is_shared())?;
+        let mut soon = shared.steps.iter().skip_while(|step| !std::ptr::eq(*step, self.step)).take(4);
+        Some(shared.store.series(soon.find(|step| step.operation.is_linear())?.parameters[0].index()))
+    }
+
     /// The slot of each row, in a frame of one step.
     #[inline(always)]
     pub fn slots(&self) -> &'a [u32] {

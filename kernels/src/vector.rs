@@ -28,6 +28,24 @@ pub fn prefetch(address: *const u8) {
     }
 }
 
+/// Cache lines that are asked for a few at a time. A request for many at once waits until most have come.
+pub struct Lines {
+    pub next: *const u8,
+    pub left: usize,
+}
+
+impl Lines {
+    pub const NONE: Self = Self { next: std::ptr::null(), left: 0 };
+
+    #[inline(always)]
+    pub fn fetch(&mut self, count: usize) {
+        if self.left >= count {
+            (0..count).for_each(|line| prefetch(self.next.wrapping_add(line * LINE)));
+            (self.next, self.left) = (self.next.wrapping_add(count * LINE), self.left - count);
+        }
+    }
+}
+
 #[inline(always)]
 pub fn splat<S: Simd>(simd: S, value: f32) -> Vector<S> {
     Vector::splat(simd, value)
