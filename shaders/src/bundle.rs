@@ -8,16 +8,22 @@ use neurula_tensor::{Activation, Buffer, Operation, Program, Step};
 
 use crate::{Gpu, packing};
 
-/// The threads in a workgroup, which is one team.
+/// The threads in a workgroup that every device allows.
 pub const LANES: usize = 256;
-/// A longer copy leaves too few workgroups room to run at once. This one fits in WebGPU's 16 KiB.
-const MOST_COPIED: usize = 10 * LANES;
+/// The weights for each of the device's workgroups from which a bundle is large.
+const LARGE: usize = 1 << 16;
 
 /// A norm and the products that read it; a product and the sum or product that follows it; or attention and its RoPE.
 pub struct Bundle {
     pub steps: Range<usize>,
     /// Those that have workgroups of their own, side by side. The ones before and after them run in each.
     pub body: Range<usize>,
+    /// Whether it has quantised products, and room for their input as `digits.wgsl` writes it.
+    pub has_digits: bool,
+    /// The threads in a workgroup, which is one team.
+    pub lanes: usize,
+    /// If it is large, the groups of four outputs that a workgroup takes, so that all of them can run at once.
+    pub span: Option<usize>,
 }
 
 impl Bundle {
@@ -35,6 +41,8 @@ impl Bundle {
                 && bytes as u64 <= gpu.limit
         };
         let search = Search {
+            gpu,
+            program,
             steps: &program.steps,
             last_readers: last_readers(program),
             room: gpu.workgroup_bytes / 4 - 4 * LANES,
@@ -47,22 +55,11 @@ impl Bundle {
         }
         bundles
     }
-
-    /// Whether its products have no norm to put their input in workgroup memory, but gain from a copy there.
-    pub fn copies_input(&self, program: &Program) -> bool {
-        let [first, last] = [self.steps.start, self.steps.end - 1].map(|index| &program.steps[index]);
-        let input = first.inputs[0];
-        let is_read_later =
-            self.body.end < self.steps.end && last.inputs.iter().any(|other| other.buffer == input.buffer);
-        first.operation.is_linear()
-            && program.parameters[first.parameters[0].index()].dtype.is_quantized()
-            && input.start == 0
-            && input.width <= MOST_COPIED
-            && !is_read_later
-    }
 }
 
 struct Search<'a> {
+    gpu: &'a Gpu,
+    program: &'a Program,
     steps: &'a [Step],
     last_readers: Vec<usize>,
     /// The numbers that workgroup memory can hold of a norm's output, or of a query, a key and a value.
@@ -81,8 +78,13 @@ impl Search<'_> {
         };
         let body = first + self.steps[first..].iter().take(2).take_while(is_rope).count();
         let is_attention = matches!(self.steps.get(body)?.operation, Operation::Attention { heads, .. } if 3 * heads.size <= self.room);
-        (is_attention && (first..body).all(|index| self.is_local(index, body + 1)))
-            .then_some(Bundle { steps: first..body + 1, body: body..body + 1 })
+        (is_attention && (first..body).all(|index| self.is_local(index, body + 1))).then_some(Bundle {
+            steps: first..body + 1,
+            body: body..body + 1,
+            has_digits: false,
+            lanes: LANES,
+            span: None,
+        })
     }
 
     fn products(&self, first: usize) -> Option<Bundle> {
@@ -102,8 +104,30 @@ impl Search<'_> {
         };
         let steps =
             first..body.end + usize::from(body.len() == 1 && self.steps.get(body.end).is_some_and(is_ending));
-        (steps.len() > 1 && (!has_norm || self.is_local(first, steps.end))).then_some(Bundle { steps, body })
+        let products = &self.steps[body.clone()];
+        // Sixteen numbers take fourteen words as digits.
+        let needed = input.width / 16 * 14 + usize::from(has_norm) * input.width;
+        let has_digits = products.iter().any(|step| is_quantized(self.program, step)) && needed <= self.room;
+        let outputs: usize = products.iter().map(|step| step.output.width).sum();
+        // Each workgroup prepares the whole input, so a large bundle is quickest in few and wide ones.
+        let span = (has_digits && outputs * input.width >= LARGE * self.gpu.breadth)
+            .then(|| outputs.div_ceil(4 * self.gpu.breadth).next_power_of_two().min(32));
+        let is_wide = span.is_some() && needed + 4 * (self.gpu.wide_lanes - LANES) <= self.room;
+        let lanes = if is_wide { self.gpu.wide_lanes } else { LANES };
+        (steps.len() > 1 && (!has_norm || self.is_local(first, steps.end))).then_some(Bundle {
+            steps,
+            body,
+            has_digits,
+            lanes,
+            span,
+        })
     }
+}
+
+/// Whether the one or two matrices of a product are in one block format.
+pub fn is_quantized(program: &Program, step: &Step) -> bool {
+    let dtype = |position: usize| program.parameters[step.parameters[position].index()].dtype;
+    dtype(0).is_quantized() && (!matches!(step.operation, Operation::Gated(_)) || dtype(0) == dtype(1))
 }
 
 /// For each step, the last that reads its output, or else itself.

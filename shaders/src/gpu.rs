@@ -57,6 +57,8 @@ pub struct Gpu {
     /// About how many workgroups of a tiled product keep the device busy.
     pub(crate) breadth: usize,
     pub(crate) workgroup_bytes: usize,
+    /// The threads in a workgroup of a long product: twice what every device allows, if this one can.
+    pub(crate) wide_lanes: usize,
     /// Whether it can run `product_halves.wgsl`.
     pub(crate) has_matrix_units: bool,
     pub(crate) pipeline_layout: wgpu::PipelineLayout,
@@ -104,6 +106,7 @@ impl Gpu {
         // Shaders index with 32 bits.
         let limit =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()) & !255;
+        let threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
         let (backlog, pipelines) = Default::default();
         let info = device.adapter_info();
         let is_software = info.device_type == wgpu::DeviceType::Cpu;
@@ -113,6 +116,7 @@ impl Gpu {
         Ok(Self {
             subgroup: if has_subgroups { info.subgroup_min_size } else { 1 },
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+            wide_lanes: if threads >= 512 { 512 } else { 256 },
             unrolls: !is_software,
             groups_rows: !is_software,
             waits_awake: !is_software,
@@ -133,6 +137,11 @@ impl Gpu {
     /// The same device with smaller bindings, for testing what happens past the limit.
     pub fn with_binding_limit(self, bytes: u64) -> Self {
         Self { limit: self.limit.min(bytes), ..self }
+    }
+
+    /// The same device with workgroups no larger than WebGPU's default limits allow, for testing those.
+    pub fn with_small_workgroups(self) -> Self {
+        Self { workgroup_bytes: 16 << 10, wide_lanes: 256, ..self }
     }
 
     /// The same device with a shader for each operation of even a small network, for testing those.

@@ -101,7 +101,10 @@ impl Pass {
                     ]
                 }
             };
-            passes.extend(Kernel::for_step(program, step, None).iter().map(|kernel| {
+            let kernels = Kernel::long_linear(program, step, gpu.wide_lanes)
+                .filter(|_| packing.source == Source::Shared)
+                .map_or_else(|| Kernel::for_step(program, step, None), |kernel| vec![kernel]);
+            passes.extend(kernels.iter().map(|kernel| {
                 Self {
                     bundling: bundle.map(|_| false),
                     work: Work::of(step),

@@ -1,9 +1,9 @@
 //! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
 
-use neurula_tensor::{Activation, DType, Operation, Program, Rollout, Source, Step, View};
+use neurula_tensor::{Activation, DType, Operation, Program, Rollout, Source, Step};
 
 use crate::{
-    bundle::{self, Bundle},
+    bundle::Bundle,
     foreign::Foreign,
     kernel::Kernel,
     operands::{Company, Operands, Route},
@@ -75,23 +75,24 @@ impl Shader {
         // Sums across a team are quicker when written out, but that costs a swarm 6% of its bandwidth.
         let mut text = prelude(packing, include_str!("wgsl/main_step.wgsl")).replace("IN A BUNDLE, ", "");
         text += &(weights_binding(0, DType::F32) + &weights_binding(1, DType::F16));
-        let (mut routes, mut calls, head) = (Vec::new(), String::new(), &program.steps[bundle.steps.start]);
-        let mut stage = |text: &mut String, prefix: &str, view: View| {
-            *text += &format!("var<workgroup> staged: array<f32, {}>;\n", view.width);
-            calls += &format!("    {prefix}run(at, lane, 0u);\n    workgroupBarrier();\n");
-            (view.buffer, Route::Staged)
-        };
-        if bundle.copies_input(program) {
-            let operands = Operands { program, packing, step: head, company: Company::Bundled(&[]) };
-            text += &operands.around(&Kernel::staging(head)).replace('$', "copy_");
-            routes.push(stage(&mut text, "copy_", head.inputs[0]));
-        }
+        let (mut routes, mut calls) = (Vec::new(), String::new());
+        let mut prepare =
+            |prefix: &str| calls += &format!("    {prefix}run(at, lane, 0u);\n    workgroupBarrier();\n");
         for index in bundle.steps.start..bundle.body.start {
             let (step, prefix) = (&program.steps[index], prefix(index, 0));
-            routes.push(match step.operation {
-                Operation::Norm { .. } => stage(&mut text, &prefix, step.output),
-                _ => (step.output.buffer, Route::Inlined(prefix)),
-            });
+            if matches!(step.operation, Operation::Norm { .. }) {
+                text += &format!("var<workgroup> staged: array<f32, {}>;\n", step.output.width);
+                prepare(&prefix);
+                routes.push((step.output.buffer, Route::Staged));
+            } else {
+                routes.push((step.output.buffer, Route::Inlined(prefix)));
+            }
+        }
+        if bundle.has_digits {
+            let step = &program.steps[bundle.body.start];
+            let operands = Operands { program, packing, step, company: Company::Bundled(&routes) };
+            text += &operands.around(&Kernel::digits(step, bundle.lanes)).replace('$', "digits_");
+            prepare("digits_");
         }
         if bundle.body.end < bundle.steps.end {
             text += "var<private> handed: f32;\n";
@@ -102,11 +103,7 @@ impl Shader {
         }
         let (mut blocks, mut turns, mut early) = (0, 0, String::new());
         for (index, step) in bundle.steps.clone().zip(&program.steps[bundle.steps.clone()]) {
-            for (part, kernel) in
-                Kernel::bundled(program, step, breadth, bundle.steps.start < bundle.body.start)
-                    .iter()
-                    .enumerate()
-            {
+            for (part, kernel) in Kernel::bundled(program, step, bundle, breadth).iter().enumerate() {
                 let (operands, prefix) = (
                     Operands { program, packing, step, company: Company::Bundled(&routes) },
                     prefix(index, part),
@@ -127,7 +124,7 @@ impl Shader {
         }
         text += &format!(
             "fn $run(at: At, lane: u32, block: u32) {{\n{early}{calls}}}\nconst WORKGROUP = {}u;\n",
-            bundle::LANES
+            bundle.lanes
         );
         text += &format!(
             "const $LANES = WORKGROUP;\nconst $BLOCKS = {blocks}u;\nconst $ROWS = 1u;\nconst $PARTS = 1u;\n"

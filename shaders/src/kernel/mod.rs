@@ -9,7 +9,11 @@ use neurula_tensor::{
     Arithmetic, INTEGERS, Map, Meeting, Operation, Perturbation, Program, Rearrangement, Rotation, Step,
 };
 
-use crate::{bundle, packing, source::function};
+use crate::{
+    bundle::{self, Bundle},
+    packing,
+    source::function,
+};
 
 /// The turns that all the loops of one thread may take. Mesa's software driver ends them silently at 65,535.
 pub const MOST_TURNS: usize = 60_000;
@@ -162,21 +166,21 @@ impl Kernel {
         vec![kernel]
     }
 
-    /// The kernels of a step in a [`Bundle`](crate::bundle::Bundle), each for a whole workgroup.
-    pub fn bundled(program: &Program, step: &Step, breadth: usize, has_norm: bool) -> Vec<Self> {
+    /// The kernels of a step in a bundle, each for a whole workgroup.
+    pub fn bundled(program: &Program, step: &Step, bundle: &Bundle, breadth: usize) -> Vec<Self> {
         match step.operation {
             Operation::Attention { heads, .. } => {
                 Self::attention(heads, true).with_cache(step, bundle::LANES)
             }
-            _ if step.operation.is_linear() => vec![Self::bundled_linear(program, step, breadth, has_norm)],
-            _ => Self::for_step(program, step, Some(bundle::LANES)),
+            _ if step.operation.is_linear() => vec![Self::bundled_linear(program, step, bundle, breadth)],
+            _ => Self::for_step(program, step, Some(bundle.lanes)),
         }
     }
 
-    /// What copies the first input of a bundle's `step` to workgroup memory.
-    pub fn staging(step: &Step) -> Self {
-        Self::new(include_str!("../wgsl/staging.wgsl"), bundle::LANES, 1)
-            .repeating(step.inputs[0].width.div_ceil(bundle::LANES))
+    /// What prepares the input of a bundle's quantised products, such as `step`.
+    pub fn digits(step: &Step, lanes: usize) -> Self {
+        Self::new(include_str!("../wgsl/digits.wgsl"), lanes, 1)
+            .repeating(step.inputs[0].width.div_ceil(4 * lanes))
     }
 
     fn new(text: &str, lanes: usize, blocks: usize) -> Self {

@@ -3,7 +3,10 @@
 use neurula_tensor::{Activation, DType, Map, Operation, Perturbation, Program, Step};
 
 use super::Kernel;
-use crate::{bundle, source::function};
+use crate::{
+    bundle::{self, Bundle},
+    source::function,
+};
 
 impl Kernel {
     pub(super) fn linear(step: &Step, (span, lanes): (usize, usize)) -> Self {
@@ -14,24 +17,30 @@ impl Kernel {
         )
     }
 
+    /// The same with `lanes` in a team, if the step's sums are so long that those keep more loads under way.
+    pub fn long_linear(program: &Program, step: &Step, lanes: usize) -> Option<Self> {
+        let is_long = step.operation.is_linear() && step.inputs[0].width >= 2048;
+        (is_long && !bundle::is_quantized(program, step))
+            .then(|| Self::linear(step, (Self::linear_team(step, None).0, lanes)))
+    }
+
     /// The same for a whole workgroup of a bundle.
-    pub(super) fn bundled_linear(program: &Program, step: &Step, breadth: usize, has_norm: bool) -> Self {
+    pub(super) fn bundled_linear(program: &Program, step: &Step, bundle: &Bundle, breadth: usize) -> Self {
         let matrices = if matches!(step.operation, Operation::Gated(_)) { 2 } else { 1 };
-        let dtypes =
-            [0, matrices - 1].map(|position| program.parameters[step.parameters[position].index()].dtype);
-        let is_quantized = dtypes[0].is_quantized() && dtypes[0] == dtypes[1];
+        let is_quantized = bundle.has_digits && bundle::is_quantized(program, step);
+        let has_norm = bundle.steps.start < bundle.body.start;
         // Decoding blocks is more work, so more teams share it, unless each must repeat a norm for one matrix.
         let span = if step.output.width >= 64 * breadth { 4 } else { 2 }
             * if is_quantized && (!has_norm || matrices == 2) { 1 } else { 2 };
-        let span = span.min(step.output.width.div_ceil(4).next_power_of_two());
+        let span = bundle.span.unwrap_or(span).min(step.output.width.div_ceil(4).next_power_of_two());
         if !is_quantized {
-            return Self::linear(step, (span, bundle::LANES));
+            return Self::linear(step, (span, bundle.lanes));
         }
-        Self { starts_early: true, ..Self::row_product(step, span, bundle::LANES) }
+        Self { starts_early: true, ..Self::row_product(step, span, bundle.lanes) }
             .line(include_str!("../wgsl/linear_blocks.wgsl"))
             .line(&format!("fn $last_start(at: At) -> u32 {{ return $start{}(at); }}", matrices - 1))
             .joining(step)
-            .turns(matrices * (step.inputs[0].width * span / bundle::LANES + 32))
+            .turns(matrices * (step.inputs[0].width * span / bundle.lanes + 32))
     }
 
     /// `linear.wgsl`, still without its `$sums`.

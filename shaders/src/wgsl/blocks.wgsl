@@ -70,7 +70,8 @@ fn $plus#(sum: vec4f, x: f32, codes: vec4u, low: u32) -> vec4f {
     return fma(vec4f(x * bitcast<f32>((127u - low) << 23u)), vec4f((codes ^ vec4u($FLIP#)) & vec4u(255u << low)), sum);
 }
 
-fn $product#(at: At, weights: Sixteen, turn: u32) -> vec4f {
+fn $terms#(at: At, group: u32, turn: u32) -> vec4f {
+    let weights = $sixteen#($block#(at, group, 16u * turn), turn);
     var sum = vec4f();
     var total = 0.0;
     for (var i = 0u; i < 4u; i++) { // UNROLL
@@ -82,8 +83,4 @@ fn $product#(at: At, weights: Sixteen, turn: u32) -> vec4f {
         total += x.x + x.y + x.z + x.w;
     }
     return weights.line[0] * (sum - f32($ZERO#) * total) + weights.line[1] * total;
-}
-
-fn $terms#(at: At, group: u32, turn: u32) -> vec4f {
-    return $product#(at, $sixteen#($block#(at, group, 16u * turn), turn), turn);
 }

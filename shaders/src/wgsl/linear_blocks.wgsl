@@ -1,30 +1,58 @@
 // As `linear_sum.wgsl`, in a bundle, for one quantised matrix or for two in the same format, which take half of the
 // lanes each. A thread fetches each turn's weights during the turn before, and the first in `$start_early`.
+// The input is that of `digits.wgsl`.
 
 const $SHARERS = select($LANES, $LANES / 2u, $GATED);
 const $STRIDE = $SHARERS / $SPAN;
-const $TURNS = $DEPTH / 16u;
+// The sixteens in a turn. The two halves of a short block have their scale in common, and often their words too.
+const $EACH = select(1u, 2u, $LENGTH0 == 32u && $DEPTH > 16u * $STRIDE);
+const $TURNS = $DEPTH / 16u / $EACH;
 
-fn $load(at: At, group: u32, lane: u32, turn: u32) -> Sixteen {
-    let last = min(turn, $TURNS - 1u);
+fn $fetch(at: At, group: u32, lane: u32, turn: u32) {
+    let first = $EACH * min(turn, $TURNS - 1u);
     // The matrices of a bundle share a bank.
-    let apart = lane / $SHARERS * ($last_start(at) - $start0(at));
-    return $sixteen0($block0(at, group, 16u * last) + vec2u(apart, 0u), last);
+    let block = $block0(at, group, 16u * first) + vec2u(lane / $SHARERS * ($last_start(at) - $start0(at)), 0u);
+    in_hand[0] = $sixteen0(block, first);
+    if $EACH == 2u {
+        in_hand[1] = $sixteen0(block, first + 1u);
+    }
 }
 
 fn $start_early(at: At, lane: u32, block: u32) {
-    in_hand = $load(at, $group(lane, block), lane, lane % $SHARERS / $SPAN);
+    $fetch(at, $group(lane, block), lane, lane % $SHARERS / $SPAN);
+}
+
+fn $digit_product(weights: Sixteen, turn: u32) -> vec4f {
+    var bytes = weights.codes;
+    for (var i = 0u; i < 4u; i++) { // UNROLL
+        if $HAS_TABLE0 {
+            bytes[i] = $looked_up(bytes[i], 0u) | $looked_up(bytes[i], 8u) | $looked_up(bytes[i], 16u) | $looked_up(bytes[i], 24u);
+        }
+    }
+    // Signed codes are their own levels here.
+    const ZERO = select(f32($ZERO0), 0.0, $FLIP0 != 0u);
+    let total = sixteens[turn].y;
+    return weights.line[0] * (times_digits(bytes, turn) - ZERO * total) + weights.line[1] * total;
+}
+
+fn $looked_up(codes: vec4u, low: u32) -> vec4u {
+    return (vec4u(vec4i($level0(codes >> vec4u(low)))) & vec4u(255u)) << vec4u(low);
 }
 
 fn $sums(at: At, group: u32, lane: u32) -> mat2x4f {
     var sum = select(vec4f(), $base0(at, group), lane < $SPAN);
     for (var first = 0u; first < $TURNS; first += $STRIDE) {
         let turn = first + lane % $SHARERS / $SPAN;
-        sum += select(vec4f(), $product0(at, in_hand, min(turn, $TURNS - 1u)), turn < $TURNS);
+        let sixteen = $EACH * min(turn, $TURNS - 1u);
+        var more = $digit_product(in_hand[0], sixteen);
+        if $EACH == 2u {
+            more += $digit_product(in_hand[1], sixteen + 1u);
+        }
+        sum += select(vec4f(), more, turn < $TURNS);
         if $TURNS <= $STRIDE {
             break;
         }
-        in_hand = $load(at, group, lane, turn + $STRIDE);
+        $fetch(at, group, lane, turn + $STRIDE);
     }
     var sums = mat2x4f(team_sum(select(vec4f(), sum, lane < $SHARERS), lane, $LANES, $SPAN), vec4f());
     if $GATED {

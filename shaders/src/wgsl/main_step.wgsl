@@ -4,7 +4,7 @@
 @group(0) @binding(4) var<storage, read_write> scratch: array<f32>;
 
 // For `linear_blocks.wgsl`. A copy for each product of a bundle would take registers from them all.
-var<private> in_hand: Sixteen;
+var<private> in_hand: array<Sixteen, 2>;
 
 fn scratch_index(at: At, offset: u32, stride: u32) -> u32 {
     return offset * run.agents * sequence_length() + at.row * stride;

@@ -60,6 +60,39 @@ fn quantized_products_match_over_many_turns_and_a_last_that_is_not_full() {
     check(Case { agents: 2, ticks: vec![1], ..case });
 }
 
+#[test]
+fn large_products_match_in_wide_workgroups_and_in_small_ones() {
+    let Ok(gpu) = Gpu::open() else { return };
+    let gpus: [Backend; 2] = [
+        ("wide GPU".into(), Box::new(gpu.clone())),
+        ("small GPU".into(), Box::new(gpu.with_small_workgroups())),
+    ];
+    // The bundle is large on a real GPU too. Its digits fit in small workgroups only without the norm's output.
+    let case = Case::new(InputKind::Features(2304), DType::Q4_0, |b, x| {
+        let normal = norm(b, x)?;
+        let wide = projection(b, normal, 3650, true)?;
+        let direct = projection(b, x, 3650, false)?;
+        let sum = b.graph.add(direct, wide)?;
+        b.dtype = DType::F32;
+        projection(b, sum, 37, true)
+    });
+    Case { agents: 1, ticks: vec![1], ..case }.check_sources(&gpus, &[Source::Shared]);
+}
+
+#[test]
+fn each_kind_of_code_matches_on_inputs_that_are_huge_tiny_or_zero() {
+    let case = Case::numbers(64, |b, x| {
+        let runs = [1e20, 0.0, 1e-20, -3e19].map(|factor| b.graph.scale(x, factor).unwrap());
+        let (x, mut outputs) = (b.graph.concat(&runs)?, Vec::new());
+        for dtype in [DType::IQ4_NL, DType::Q5_1, DType::Q4_K, DType::Q6_K] {
+            b.dtype = dtype;
+            outputs.push(projection(b, x, 8, false)?);
+        }
+        b.graph.concat(&outputs)
+    });
+    check(Case { agents: 1, ticks: vec![1], spread: 2.0, ..case });
+}
+
 /// Runs that repeat are recorded early. Then the steps change, or the cache moves to a larger buffer.
 #[test]
 fn a_long_run_matches_when_it_repeats_and_when_it_stops_repeating() {
