@@ -16,24 +16,29 @@ fn main() {
         .warm_up_time(Duration::from_secs(1))
         .measurement_time(Duration::from_secs(1))
         .configure_from_args();
-    let layers = PROFILES.into_iter().flat_map(|profile| {
-        let tasks = [
+    let backends = backends();
+    let fast_backends = if has_real_gpu() { &backends[..] } else { &[Backend::Cpu] };
+    if fast_backends.len() < backends.len() {
+        eprintln!("skipping the GPU for the large workloads: it is a software one, and would take minutes");
+    }
+    for profile in PROFILES {
+        let backends = if profile.name == "large" { fast_backends } else { &backends };
+        for (layer, task) in [
             ("mamba", Task::Mamba(profile)),
             ("linear", Task::Linear(profile)),
             ("attention", Task::Attention(profile)),
-        ];
-        tasks.map(|(layer, task)| (format!("{layer}/{}", profile.name), task))
-    });
+        ] {
+            measure(&mut criterion, &format!("{layer}/{}", profile.name), &task, backends, DType::WEIGHTS);
+        }
+    }
     let swarm = Swarm::steady(Shape::Standard, 1024);
     let swarms = [
         ("swarm", swarm),
         ("churn", Swarm { churn: 0.01, ..swarm }),
         ("mamba-swarm", Swarm { shape: Shape::Mamba, ..swarm }),
     ];
-    let swarms = swarms.map(|(name, swarm)| (format!("{name}/1024"), Task::Swarm(swarm)));
-    let backends = backends();
-    for (name, task) in layers.chain(swarms) {
-        measure(&mut criterion, &name, &task, &backends, DType::WEIGHTS);
+    for (name, swarm) in swarms {
+        measure(&mut criterion, &format!("{name}/1024"), &Task::Swarm(swarm), &backends, DType::WEIGHTS);
     }
     measure(&mut criterion, "rollout/1024", &Task::Rollout(1024), &backends, &[DType::F32]);
     for (name, limit) in [("reading", Limit::Reading), ("arithmetic", Limit::Arithmetic)] {
@@ -41,8 +46,7 @@ fn main() {
     }
     measure(&mut criterion, "diff/135m", &Task::Diff, &[Backend::Cpu], &[DType::BF16]);
     measure(&mut criterion, "distances/1024", &Task::Distances(1024), &[Backend::Cpu], &[DType::F32]);
-    // A software GPU would take minutes over these.
-    let backends = if has_real_gpu() { &backends[..] } else { &[Backend::Cpu] };
+    let backends = fast_backends;
     measure(&mut criterion, "matmul/1024", &Task::Matmul(1024), backends, &[DType::F32, DType::F16]);
     measure(&mut criterion, "perturbed/4", &Task::Perturbed(4, None), backends, &[DType::F16]);
     for rows in [1, 6] {

@@ -61,10 +61,12 @@ fn random_model(dtype: DType) -> Result<Blueprint> {
         .fold(Network::token_builder().layer(Embedding::new(VOCABULARY, 576).named("table")), |network, _| {
             network.layer(block.clone())
         })
-        .layer(RmsNorm::new())
+        .layer(RmsNorm::new().named("last"))
         .layer(Linear::new(VOCABULARY).bias(false).tied_to("table.weight"));
     let store = |(name, tensor): (String, Tensor)| match tensor.shape() {
         &[_, columns] => Ok((name, tensor.to_dtype(fitting(dtype, columns))?)),
+        // With ones the logits run into the hundreds, and a token's chance has few true digits in f32.
+        _ if name == "last.weight" => Ok((name, Tensor::new(&[576], &[0.03; 576])?)),
         _ => Ok((name, tensor)),
     };
     let tensors = network
