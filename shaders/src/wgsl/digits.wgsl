@@ -29,7 +29,9 @@ fn $run(at: At, lane: u32, block: u32) {
             digits[WORDS + word] = pack4xU8(integers >> vec4u(8u));
             digits[2u * WORDS + word] = pack4xU8(integers >> vec4u(16u));
             if lane % 4u == 0u {
-                sixteens[word / 4u] = vec2f(largest * (1.0 / LARGEST), total);
+                // Digits cannot hold a NaN or an infinity, so their scale passes it on.
+                let is_finite = (bitcast<u32>(total) & 0x7f800000u) != 0x7f800000u;
+                sixteens[word / 4u] = vec2f(nan_unless(is_finite, largest * (1.0 / LARGEST)), total);
             }
         }
     }

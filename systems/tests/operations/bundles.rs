@@ -3,7 +3,9 @@
 
 use neurula_kernels::Cpu;
 use neurula_shaders::Gpu;
-use neurula_tensor::{Activation, DType, InputKind, Norm, Result, Rotation, Scoring, Source, Value};
+use neurula_tensor::{
+    Activation, Batch, DType, InputKind, Norm, Result, Rotation, Scoring, Source, Tuning, Value,
+};
 
 use crate::case::*;
 
@@ -91,6 +93,21 @@ fn each_kind_of_code_matches_on_inputs_that_are_huge_tiny_or_zero() {
         b.graph.concat(&outputs)
     });
     check(Case { agents: 1, ticks: vec![1], spread: 2.0, ..case });
+}
+
+#[test]
+fn a_quantized_product_passes_nan_on() {
+    let case = Case::new(InputKind::Features(64), DType::Q8_0, |b, x| {
+        let y = projection(b, x, 8, false)?;
+        b.graph.add(y, x.slice(0, 8)?)
+    });
+    for (name, device) in &*BACKENDS {
+        let (mut input, mut output) = ([1.0; 64], [0.0; 8]);
+        input[41] = f32::NAN;
+        let batch = Batch { slots: &[0], positions: &[0], steps: 1, tuning: Tuning::default() };
+        case.stage(&**device, Source::Shared).run(&batch, &input, &mut output).unwrap();
+        assert!(output.iter().all(|y| y.is_nan()), "{name}: {output:?}");
+    }
 }
 
 /// Runs that repeat are recorded early. Then the steps change, or the cache moves to a larger buffer.
