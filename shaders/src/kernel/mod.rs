@@ -9,11 +9,7 @@ use neurula_tensor::{
     Arithmetic, INTEGERS, Map, Meeting, Operation, Perturbation, Program, Rearrangement, Rotation, Step,
 };
 
-use crate::{
-    bundle::{self, Bundle},
-    packing,
-    source::function,
-};
+use crate::{bundle::Bundle, packing, source::function};
 
 /// The turns that all the loops of one thread may take. Mesa's software driver ends them silently at 65,535.
 pub const MOST_TURNS: usize = 60_000;
@@ -169,9 +165,7 @@ impl Kernel {
     /// The kernels of a step in a bundle, each for a whole workgroup.
     pub fn bundled(program: &Program, step: &Step, bundle: &Bundle, breadth: usize) -> Vec<Self> {
         match step.operation {
-            Operation::Attention { heads, .. } => {
-                Self::attention(heads, true).with_cache(step, bundle::LANES)
-            }
+            Operation::Attention { heads, .. } => Self::attention(heads, true).with_cache(step, bundle.lanes),
             _ if step.operation.is_linear() => vec![Self::bundled_linear(program, step, bundle, breadth)],
             _ => Self::for_step(program, step, Some(bundle.lanes)),
         }
