@@ -4,13 +4,15 @@
 //! weights and multiplies them by that input of each row, so nothing is summed across lanes.
 #![allow(unsafe_code, reason = "the inner loop checks its bounds once, before it starts")]
 
+use std::hint::black_box;
+
 use fearless_simd::prelude::*;
 use neurula_tensor::DType;
 
 use crate::{
     store::Matrix,
     tile::Tile,
-    vector::{Element, LANES, splat, store, with_element},
+    vector::{Element, LANES, prefetch, splat, store, with_element},
     window::{Rows, Window},
 };
 
@@ -19,6 +21,8 @@ use crate::{
 pub const BLOCK_ROWS: usize = 6;
 /// The widest block, which any instruction set can hold for a single row.
 pub const BLOCK_COLUMNS: usize = 4 * LANES;
+/// How far ahead of its reads a block of one vector asks for weights, in bytes.
+const AHEAD: usize = 1024;
 
 /// Columns in a register block of several rows, and so in a panel of shared weights.
 #[inline(always)]
@@ -36,7 +40,8 @@ fn product<S: Simd, E: Element>(simd: S, tile: &Tile<'_>, output: &mut Window<'_
     let x = tile.input(0);
     for (agent, rows) in tile.rows_by_weights() {
         let (weight, bias) = (tile.parameter(0, agent), tile.bias(agent));
-        let span = panel(simd);
+        // A single row waits for memory, which delivers several panels at once faster than one.
+        let span = if rows.len() == 1 { BLOCK_COLUMNS } else { panel(simd) };
         let mut column = tile.columns.start;
         let first = Block { x, weight, bias, row: rows.start, column, target: 0 };
         let [done_rows, done_columns] =
@@ -118,8 +123,8 @@ impl Block<'_> {
         output: &mut Window<'_>,
     ) {
         match rows {
-            _ if const { VECTORS > 1 && S::f32s::LEN < LANES } => unreachable!("wider than a panel"),
             1 => self.run::<S, E, 1, VECTORS>(simd, output),
+            _ if const { VECTORS > 1 && S::f32s::LEN < LANES } => unreachable!("wider than a panel"),
             2 => self.run::<S, E, 2, VECTORS>(simd, output),
             3 => self.run::<S, E, 3, VECTORS>(simd, output),
             4 => self.run::<S, E, 4, VECTORS>(simd, output),
@@ -135,11 +140,17 @@ impl Block<'_> {
         simd: S,
         output: &mut Window<'_>,
     ) {
-        let (depth, stride) = (self.x.width, self.x.stride);
-        let (pitch, length) = (self.weight.pitch() * E::SIZE, VECTORS * LANES * E::SIZE);
-        let x = &self.x.values[self.row * stride..][..(ROWS - 1) * stride + depth];
+        let (depth, pitch, is_narrow) = (self.x.width, self.weight.pitch() * E::SIZE, S::f32s::LEN < LANES);
+        // Where a panel is one vector wide, the next vector lies in the next panel.
+        let gap = if is_narrow { self.weight.index(LANES, 0) } else { LANES } * E::SIZE;
+        let mut x = [std::ptr::null(); ROWS];
+        for r in 0..ROWS {
+            x[r] = self.x.row(self.row + r)[..depth].as_ptr();
+        }
+        // A compiler that knows how the rows are spaced works their addresses out again in every turn.
+        let x = if is_narrow && ROWS > 1 { black_box(x) } else { x };
         let weights = &self.weight.bytes[self.weight.index(self.column, 0) * E::SIZE..];
-        let weights = &weights[..(depth - 1) * pitch + length];
+        let weights = &weights[..(depth - 1) * pitch + (VECTORS - 1) * gap + LANES * E::SIZE];
 
         let mut start = [splat(simd, 0.0); VECTORS];
         if let Some(bias) = self.bias {
@@ -149,15 +160,19 @@ impl Block<'_> {
         }
         let mut sums = [start; ROWS];
         for k in 0..depth {
-            // SAFETY: `k < depth`, and `weights` was cut to `(depth - 1) * pitch + length` above.
-            let packed = unsafe { std::slice::from_raw_parts(weights.as_ptr().add(k * pitch), length) };
             let mut weight = start;
             for v in 0..VECTORS {
-                weight[v] = E::widen(simd, &packed[v * LANES * E::SIZE..]);
+                // SAFETY: `k < depth` and `v < VECTORS`, and `weights` was cut to end with the last such vector.
+                let packed =
+                    unsafe { weights.get_unchecked(k * pitch + v * gap..).get_unchecked(..LANES * E::SIZE) };
+                if is_narrow && ROWS > 1 {
+                    prefetch(packed.as_ptr().wrapping_add(AHEAD));
+                }
+                weight[v] = E::widen(simd, packed);
             }
             for r in 0..ROWS {
-                // SAFETY: `r < ROWS` and `k < depth`, and `x` was cut to `(ROWS - 1) * stride + depth` above.
-                let input = splat(simd, unsafe { *x.get_unchecked(r * stride + k) });
+                // SAFETY: `k < depth`, and each pointer of `x` comes from a slice of that length.
+                let input = splat(simd, unsafe { *x[r].add(k) });
                 for v in 0..VECTORS {
                     sums[r][v] = input.mul_add(weight[v], sums[r][v]);
                 }
