@@ -6,6 +6,7 @@
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
+use std::hint::black_box;
 
 use fearless_simd::{Level, i16x32, i32x16, prelude::*, u8x64, u16x32, u32x16};
 use neurula_tensor::{
@@ -47,6 +48,17 @@ const _: () = assert!(DType::QUANTIZED.len() == 12, "`with_format!` must list th
 
 pub const fn format(index: usize) -> &'static Blocks {
     DType::QUANTIZED[index].blocks().expect("every quantised dtype is described")
+}
+
+/// The groups in a block of the format at `index`.
+const fn groups(index: usize) -> usize {
+    format(index).length / format(index).group
+}
+
+/// Whether one row's arithmetic with a group takes less time than finding the group's bits in a loop. It does not with
+/// narrow registers, or with levels from a table.
+const fn is_worth_writing_out<S: Simd>(index: usize) -> bool {
+    matches!(groups(index), 2..=16) && S::f32s::LEN > 4 && matches!(format(index).levels, Levels::Minus(_))
 }
 
 /// The tile's columns start at a panel.
@@ -146,8 +158,39 @@ fn multiply<S: Simd, const F: usize, const R: usize>(
     x: [&[Rounded]; R],
     start: Vector<S>,
 ) -> [Vector<S>; R] {
+    let (format, mut sums) = (const { format(F) }, [start; R]);
+    for (index, bytes) in panel.chunks_exact(format.size * PANEL).enumerate() {
+        macro_rules! written_out {
+            ($($group:literal)*) => {{
+                $(if const { $group < groups(F) } {
+                    add_group::<S, F, R>(simd, bytes, [index, $group], x, &mut sums);
+                    // Otherwise the compiler puts off all the arithmetic to the end, and copies the block to the stack.
+                    black_box(&mut sums);
+                })*
+            }};
+        }
+        if const { R == 1 && is_worth_writing_out::<S>(F) } {
+            written_out!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+        } else {
+            for group in 0..groups(F) {
+                add_group::<S, F, R>(simd, bytes, [index, group], x, &mut sums);
+            }
+        }
+    }
+    sums
+}
+
+/// Adds the products with one group of a panel's block number `index`.
+#[inline(always)]
+fn add_group<S: Simd, const F: usize, const R: usize>(
+    simd: S,
+    bytes: &[u8],
+    [index, group]: [usize; 2],
+    x: [&[Rounded]; R],
+    sums: &mut [Vector<S>; R],
+) {
     let format = const { format(F) };
-    let (words, groups) = (format.group / 4, format.length / format.group);
+    let (block, words) = (Block { simd, format, bytes }, format.group / 4);
     // Sums of 16 bits overflow after this many words, and take a wide code as two halves.
     let (passes, chain) = match format.codes.bits() {
         _ if has_wide_sums(simd) => (1, words),
@@ -155,57 +198,46 @@ fn multiply<S: Simd, const F: usize, const R: usize>(
         bits => (1, (128 >> bits).min(words)),
     };
 
-    let mut sums = [start; R];
-    for (index, bytes) in panel.chunks_exact(format.size * PANEL).enumerate() {
-        let block = Block { simd, format, bytes };
-        for group in 0..groups {
-            let share = format.size * PANEL / groups;
-            for line in 0..share.div_ceil(LINE) {
-                prefetch(bytes.as_ptr().wrapping_add(AHEAD + group * share + line * LINE));
-            }
-            let first = group * format.group;
-            let (place, within) =
-                ((index * format.length + first) / rounding::LENGTH, first % rounding::LENGTH);
-            let mut inputs = [&x[0][place]; R];
-            for r in 1..R {
-                inputs[r] = &x[r][place];
-            }
-            let mut totals = [i32x16::splat(simd, 0); R];
-            for pass in 0..passes {
-                for link in 0..words / chain {
-                    let mut partial = [i32x16::splat(simd, 0); R];
-                    for word in link * chain..(link + 1) * chain {
-                        let mut codes = block.codes(first + 4 * word);
-                        if passes == 2 {
-                            codes = (codes >> (4 * pass as u32)) & 0x0f0f_0f0f;
-                        }
-                        for r in 0..R {
-                            partial[r] = add_products(partial[r], codes, inputs[r].words[within / 4 + word]);
-                        }
-                    }
-                    for r in 0..R {
-                        totals[r] += widen(partial[r], 1 << (4 * pass));
-                    }
+    let share = format.size * PANEL / groups(F);
+    for line in 0..share.div_ceil(LINE) {
+        prefetch(bytes.as_ptr().wrapping_add(AHEAD + group * share + line * LINE));
+    }
+    let first = group * format.group;
+    let (place, within) = ((index * format.length + first) / rounding::LENGTH, first % rounding::LENGTH);
+    let mut inputs = [&x[0][place]; R];
+    for r in 1..R {
+        inputs[r] = &x[r][place];
+    }
+    let mut totals = [i32x16::splat(simd, 0); R];
+    for pass in 0..passes {
+        for link in 0..words / chain {
+            let mut partial = [i32x16::splat(simd, 0); R];
+            for word in link * chain..(link + 1) * chain {
+                let mut codes = block.codes(first + 4 * word);
+                if passes == 2 {
+                    codes = (codes >> (4 * pass as u32)) & 0x0f0f_0f0f;
+                }
+                for r in 0..R {
+                    partial[r] = add_products(partial[r], codes, inputs[r].words[within / 4 + word]);
                 }
             }
-
-            let ([scale, offset], zero) = (block.line(group), block.zero() as f32);
             for r in 0..R {
-                let sum = inputs[r].sums[if words == 8 { 2 } else { group % 2 }];
-                let total = totals[r].to_float::<Vector<S>>();
-                let product = if zero == 0.0 {
-                    total * inputs[r].scale
-                } else {
-                    total.mul_add(inputs[r].scale, -zero * sum)
-                };
-                sums[r] = product.mul_add(scale, sums[r]);
-                if format.minimum.is_some() {
-                    sums[r] = offset.mul_add(sum, sums[r]);
-                }
+                totals[r] += widen(partial[r], 1 << (4 * pass));
             }
         }
     }
-    sums
+
+    let ([scale, offset], zero) = (block.line(group), block.zero() as f32);
+    for r in 0..R {
+        let sum = inputs[r].sums[if words == 8 { 2 } else { group % 2 }];
+        let total = totals[r].to_float::<Vector<S>>();
+        let product =
+            if zero == 0.0 { total * inputs[r].scale } else { total.mul_add(inputs[r].scale, -zero * sum) };
+        sums[r] = product.mul_add(scale, sums[r]);
+        if format.minimum.is_some() {
+            sums[r] = offset.mul_add(sum, sums[r]);
+        }
+    }
 }
 
 /// The interleaved blocks of a panel's sixteen rows at one column.
