@@ -70,7 +70,7 @@ pub use serde;
 pub use wgpu;
 
 #[doc(hidden)]
-pub use crate::files::{read_text, write_atomically};
+pub use crate::files::{read_text, require_replaceable, write_atomically};
 pub use crate::{
     files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors},
     model::{Model, Sequences},

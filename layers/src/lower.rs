@@ -188,7 +188,7 @@ impl Scope<'_> {
                 let id = declare(graph, dtype)?;
                 self.lowered.blanks.push(id.index());
                 let size = dtype.bytes(shape.iter().product());
-                (id, Tensor::derived(shape, dtype, move || vec![0; size]))
+                (id, Tensor::derived(shape, dtype, Vec::new(), move || vec![0; size]))
             }
         };
         if self.weights.frozen {

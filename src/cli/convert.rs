@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, io::Write, path::PathBuf};
 
-use neurula::{Checkpoint, Conversion, DType, Result};
+use neurula::{Checkpoint, Conversion, DType, Error, Result};
+use neurula_tensor::Context;
 
 use crate::table::{self, grouped};
 
@@ -24,6 +25,9 @@ pub struct Convert {
     /// Give the head and other sensitive matrices no more bits than the rest
     #[arg(long, requires = "dtype")]
     uniform: bool,
+    /// Replace the output if it exists
+    #[arg(long)]
+    force: bool,
 }
 
 /// The usual mixes also go by the names that llama.cpp gives them.
@@ -37,6 +41,12 @@ pub fn dtype(name: &str) -> Result<DType> {
 
 impl Convert {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        if !self.force
+            && self.output.metadata().is_ok_and(|existing| existing.is_file() && existing.len() > 0)
+        {
+            let cause = "the output would replace a file; choose another name, or give --force";
+            return Err(Error::Invalid(cause.into())).in_file(&self.output);
+        }
         let conversion =
             self.dtype.into_iter().fold(Conversion::default().uniform(self.uniform), Conversion::dtype);
         let written = conversion.write(&Checkpoint::open(&self.model)?, &self.output)?;

@@ -1,15 +1,18 @@
 //! `neurula forward`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use neurula::{
     Checkpoint, Error, Model, Result, Sequences, Tensor,
     ndarray::{Array, Array3, ArrayView, Axis, Dimension, Slice, concatenate},
-    save_tensors,
+    require_replaceable, save_tensors,
 };
-use neurula_tensor::{Context, ensure};
+use neurula_tensor::ensure;
 
 use crate::{Compute, inputs::Inputs};
+
+/// The only tensor of the file that the command writes.
+const OUTPUT: &str = "output";
 
 /// Run a model on a file of inputs
 #[derive(clap::Args)]
@@ -33,9 +36,8 @@ pub struct Forward {
 
 impl Forward {
     pub fn run(self) -> Result<()> {
-        let inputs = Inputs::open(&self.input, Some(&self.output))?;
-        let checkpoint = Checkpoint::open(&self.model)?;
-        checkpoint.require_apart(&self.output).in_file(&self.output)?;
+        require_replaceable(&self.output, "an earlier output of `forward`", |_| is_output(&self.output))?;
+        let (inputs, checkpoint) = (Checkpoint::open_file(&self.input)?, Checkpoint::open(&self.model)?);
         let mut model = self.compute.model(&checkpoint)?;
         ensure!(
             !self.step || model.blueprint().is_causal(),
@@ -47,7 +49,7 @@ impl Forward {
             other => other,
         })?;
         let tensor = Tensor::new(output.shape(), &output.iter().copied().collect::<Vec<_>>())?;
-        save_tensors(&[("output".to_owned(), tensor)], &self.output)
+        save_tensors(&[(OUTPUT.to_owned(), tensor)], &self.output)
     }
 
     fn forward(&self, model: &mut Model, inputs: &Checkpoint) -> Result<Array3<f32>> {
@@ -69,4 +71,9 @@ impl Forward {
         Ok(concatenate(Axis(1), &outputs.iter().map(|output| output.view()).collect::<Vec<_>>())
             .expect("the steps are alike"))
     }
+}
+
+fn is_output(path: &Path) -> bool {
+    let is_only_output = |file: Checkpoint| matches!(&file.stored()[..], [(name, _)] if name == OUTPUT);
+    Checkpoint::open_file(path).is_ok_and(is_only_output)
 }

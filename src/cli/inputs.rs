@@ -1,12 +1,10 @@
 //! Files of inputs for a network.
 
-use std::path::Path;
-
 use neurula::{
     Checkpoint, DType, Error, InputKind, Result,
     ndarray::{Array, Array2, Array3},
 };
-use neurula_tensor::{Context, ensure};
+use neurula_tensor::ensure;
 
 pub enum Inputs {
     Tokens(Array2<i64>),
@@ -14,13 +12,6 @@ pub enum Inputs {
 }
 
 impl Inputs {
-    /// Opens the file, which must not be the `output`.
-    pub fn open(path: &Path, output: Option<&Path>) -> Result<Checkpoint> {
-        let file = Checkpoint::open_file(path)?;
-        output.into_iter().try_for_each(|output| file.require_apart(output).in_file(output))?;
-        Ok(file)
-    }
-
     pub fn read(inputs: &Checkpoint, takes: InputKind) -> Result<Self> {
         let (name, dtypes, shape) = match takes {
             InputKind::Tokens => ("input_ids", &[DType::I64, DType::I32][..], "[batch, seq]"),

@@ -2,12 +2,17 @@
 
 use std::path::Path;
 
-use neurula::{Profile, Result, Timing, write_atomically};
+use neurula::{Profile, Result, Timing, require_replaceable, write_atomically};
 
 use crate::table;
 
 /// The layers that fit on one screen with the operations.
 const SHOWN: usize = 8;
+
+/// Fails if `path` holds anything but an earlier trace.
+pub fn require_place(path: &Path) -> Result<()> {
+    require_replaceable(path, "an earlier trace", |bytes| bytes.starts_with(br#"{"traceEvents":["#))
+}
 
 /// Writes the trace to `path`, and its totals to stderr.
 pub fn report(profile: &Profile, path: &Path) -> Result<()> {

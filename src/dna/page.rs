@@ -7,6 +7,9 @@ use serde_json::json;
 use super::{Behaviour, Group, Picture, Report, TensorDiff};
 use crate::{Result, files};
 
+/// The line of page.html by which a page of any release is known.
+const TITLE: &str = "<title>What changed</title>";
+
 /// A [`Report`] as one HTML file that needs no network: a heat map, a table to sort and, if the comparison made
 /// [pictures](super::Comparison::pictures), a histogram and a map for each tensor.
 #[must_use]
@@ -46,8 +49,16 @@ impl<'a> Page<'a> {
         files::fill_page(include_str!("page.html"), &data)
     }
 
-    /// Writes it atomically.
+    /// Fails if `path` holds anything but an earlier page.
+    #[doc(hidden)]
+    pub fn require_replaceable(path: &Path) -> Result<()> {
+        let is_page = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(512)]).contains(TITLE);
+        files::require_replaceable(path, "a page of an earlier comparison", is_page)
+    }
+
+    /// Writes it atomically. It replaces no file but an earlier page.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        Self::require_replaceable(path.as_ref())?;
         files::write_atomically(path.as_ref(), |file| file.write_all(self.html().as_bytes()))
     }
 }

@@ -234,7 +234,7 @@ fn measure(experiment: &Experiment<'_>, members: &mut Members, episodes: Episode
 /// Of the layers' options and all the values.
 fn fingerprint(network: &Blueprint) -> Result<String> {
     let mut hasher = crc32fast::Hasher::new();
-    hasher.update(json!(Saved::metadata(network, "".as_ref())?).to_string().as_bytes());
+    hasher.update(json!({ "neurula": Saved::of(network)? }).to_string().as_bytes());
     for ((_, tensor), parameter) in network.tensors().iter().zip(network.parameters()) {
         hasher.update(&tensor.contents());
         hasher.update(&[parameter.is_frozen.into()]);

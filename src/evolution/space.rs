@@ -49,6 +49,7 @@ impl Space {
         let (mut space, tensors) = (Self { start: Vec::new(), parts: Vec::new() }, network.tensors());
         for (index, parameter) in network.parameters().iter().enumerate().filter(|entry| entry.1.is_learned())
         {
+            tensors[index].1.require_unchanged()?;
             let first = space.start.len();
             space.start.extend(tensors[index].1.to_vec());
             space.parts.push(Part { index, parameter: parameter.clone(), range: first..space.start.len() });

@@ -106,7 +106,7 @@ fn interleave(tensor: Tensor, direction: Direction, heads: usize, turned: Option
         Format,
         "its shape {shape:?} is not that of {heads} heads in which {turned} elements turn"
     );
-    Ok(Tensor::derived(&shape, tensor.dtype(), move || {
+    Ok(Tensor::derived(&shape, tensor.dtype(), vec![tensor.clone()], move || {
         let (source, length) = (tensor.contents(), tensor.size() / rows);
         let origin = |row: usize| match (row % size, direction) {
             (within, _) if within >= turned => row,

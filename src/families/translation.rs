@@ -209,7 +209,7 @@ pub fn to_gguf(config: &Json, network: &Blueprint) -> Result<(TensorFile, Bluepr
     let (family, mut config) = Family::of(config)?;
     let (mut file, mut tensors) = (
         TensorFile { is_gguf: true, ..TensorFile::default() },
-        Cow::Owned(Tensors::from_iter(network.tensors())),
+        Cow::Owned(Tensors::from_iter(network.comparable())),
     );
     let mut values = Value::from(config.clone());
     if ["llama3", "factors"].map(Value::from).contains(&values["rope_scaling"]["rope_type"]) {
@@ -253,8 +253,9 @@ pub fn to_gguf(config: &Json, network: &Blueprint) -> Result<(TensorFile, Bluepr
     for (name, experts) in stacks {
         let experts: Vec<Tensor> = experts.into_values().collect();
         let (shape, dtype) = ([&[experts.len()], experts[0].shape()].concat(), experts[0].dtype());
+        let sources = experts.clone();
         let make = move || experts.iter().map(Tensor::contents).collect::<Vec<_>>().concat();
-        file.tensors.insert(name, Tensor::derived(&shape, dtype, make));
+        file.tensors.insert(name, Tensor::derived(&shape, dtype, sources, make));
     }
 
     config.set("tie_word_embeddings", !file.tensors.contains_key(HEAD[0]));
@@ -262,13 +263,16 @@ pub fn to_gguf(config: &Json, network: &Blueprint) -> Result<(TensorFile, Bluepr
     Ok((file, expected.build_from(Fill::From(&|name| tensors.get(name).cloned()))?))
 }
 
-/// Fails, naming the option, unless the layers are the same but for their names and for rounding to f32.
+/// Fails, naming the option, unless the layers are the same but for their names, what is frozen, and rounding to f32.
 pub fn require_alike(expected: &[Block], found: &[Block]) -> Result<()> {
+    fn keys(options: &serde_json::Map<String, Value>) -> impl Iterator<Item = &String> {
+        options.keys().filter(|key| *key != "frozen")
+    }
     fn difference(key: &str, a: &Value, b: &Value) -> Option<String> {
         let is_same = match (a, b) {
             _ if ["name", "ties", "layers"].contains(&key) => true,
-            (Value::Object(a), Value::Object(b)) if a.keys().eq(b.keys()) => {
-                return a.iter().find_map(|(key, a)| difference(key, a, &b[key]));
+            (Value::Object(options), Value::Object(others)) if keys(options).eq(keys(others)) => {
+                return keys(options).find_map(|key| difference(key, &a[key], &b[key]));
             }
             (Value::Number(a), Value::Number(b)) => {
                 a.as_f64().map(|a| a as f32) == b.as_f64().map(|b| b as f32)

@@ -12,11 +12,11 @@ pub struct Asset {
 
 impl Asset {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), bytes: super::map(path).in_file(path)? })
+        Ok(Self { path: path.to_owned(), bytes: super::mapped::open(path).in_file(path)? })
     }
 
     pub fn bytes(&self) -> &[u8] {
-        (*self.bytes).as_ref()
+        (*self.bytes).as_slice()
     }
 
     /// Reads UTF-8, or UTF-16 that starts with a byte-order mark or a Latin letter. Lines end in `\n`, however they

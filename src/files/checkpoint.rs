@@ -16,7 +16,8 @@ use super::{
     Asset, Json, Metadata, TensorFile, Tensors,
     folder::Folder,
     gguf,
-    saved::{self, Saved},
+    origin::Origin,
+    saved::{self, COMPANIONS_KEY, Saved},
     tensor_file::{in_order, names_gguf},
 };
 use crate::families::{self, Family, Head, translation};
@@ -27,8 +28,8 @@ const IN_MEMORY: &str = "the model in memory";
 
 /// The tensors of a safetensors or GGUF file, a Hugging Face folder or a hub id.
 ///
-/// Files are mapped, not read, so opening is quick at any size. Do not rewrite a file in place while its
-/// tensors are in use; replacing or deleting it is fine.
+/// Large files are mapped, not read, so opening is quick at any size. Replacing or deleting a file while its tensors are
+/// in use is fine. Once it has been rewritten in place, loading or saving those tensors is an error.
 ///
 /// A GGUF of a known family shows the names, shapes and values of its Hugging Face folder.
 /// [`Checkpoint::stored`] has them as they are in the file.
@@ -44,21 +45,23 @@ const IN_MEMORY: &str = "the model in memory";
 /// assert_eq!(checkpoint.blueprint(&Registry::default())?.outputs(), 2);
 /// # Ok::<(), neurula::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Checkpoint {
     pub(super) source: PathBuf,
-    pub(super) stored: TensorFile,
+    pub(super) stored: Arc<TensorFile>,
     /// The tensors as a folder would have them, if the stored ones are not.
-    translated: Option<Tensors>,
+    translated: Option<Arc<Tensors>>,
     pub(super) architecture: Architecture,
 }
 
 neurula_tensor::debug_fields!(Checkpoint: source);
 
+#[derive(Clone)]
 pub enum Architecture {
     /// A plain file of tensors, or a GGUF of another family.
     Unknown,
-    /// The description of a network that neurula saved.
-    Saved(String),
+    /// The description of a network that neurula saved, and the config and the tokenizer that went along.
+    Saved(String, Option<Folder>),
     /// In this folder's config.json.
     Folder(Folder),
     /// In the GGUF's metadata.
@@ -114,7 +117,7 @@ impl Checkpoint {
     }
 
     fn of_folder(source: &Path, folder: Folder) -> Result<Self> {
-        let stored = folder.weights(source)?;
+        let stored = Arc::new(folder.weights(source)?);
         Ok(Self {
             source: source.to_owned(),
             stored,
@@ -138,19 +141,25 @@ impl Checkpoint {
         if let Some(text) = stored.metadata.get::<String>(saved::KEY)? {
             architecture = match Saved::files(&text) {
                 Some(files) => Architecture::Folder(Folder::Memory(files)),
-                None => Architecture::Saved(text),
+                None => {
+                    let unreadable =
+                        || Error::Format(format!("`{COMPANIONS_KEY}` is damaged, or from a later neurula"));
+                    let files = stored.metadata.get::<String>(COMPANIONS_KEY)?;
+                    let files = files.map(|text| Saved::files(&text).ok_or_else(unreadable)).transpose()?;
+                    Architecture::Saved(text, files.map(Folder::Memory))
+                }
             };
         } else if stored.is_gguf
             && let Some(family) = translation::family(&stored.metadata)?
         {
-            translated = Some(translation::tensors_from_gguf(family, &stored)?);
+            translated = Some(Arc::new(translation::tensors_from_gguf(family, &stored)?));
             architecture = Architecture::Gguf(family);
         }
-        Ok(Self { source: source.to_owned(), stored, translated, architecture })
+        Ok(Self { source: source.to_owned(), stored: Arc::new(stored), translated, architecture })
     }
 
     pub(super) fn shown(&self) -> &Tensors {
-        self.translated.as_ref().unwrap_or(&self.stored.tensors)
+        self.translated.as_deref().unwrap_or(&self.stored.tensors)
     }
 
     /// The tensor called `name`. In a GGUF, that is its Hugging Face name or else the stored one.
@@ -179,13 +188,13 @@ impl Checkpoint {
     }
 
     /// The `model_type` of a Hugging Face model, also if it is in a GGUF; the name that any other GGUF gives;
-    /// `neurula` for a saved network; and `None` for plain tensors.
+    /// `neurula` for any other saved network; and `None` for plain tensors.
     pub fn architecture(&self) -> Result<Option<String>> {
         match &self.architecture {
             Architecture::Unknown => self.metadata().get(gguf::ARCHITECTURE).in_file(&self.source),
-            Architecture::Saved(_) => Ok(Some(saved::KEY.to_owned())),
+            Architecture::Saved(_, None) => Ok(Some(saved::KEY.to_owned())),
             Architecture::Gguf(family) => Ok(Some(family.name.to_owned())),
-            Architecture::Folder(_) => match self.file(CONFIG)? {
+            Architecture::Folder(_) | Architecture::Saved(..) => match self.file(CONFIG)? {
                 Some(asset) => Json::read(&asset)?.get("model_type").in_file(asset.path),
                 None => Ok(None),
             },
@@ -195,7 +204,7 @@ impl Checkpoint {
     /// The network, with its tensors still in the mapped files. `registry` lists the kinds of layer that a
     /// saved network may use.
     pub fn blueprint(&self, registry: &Registry) -> Result<Blueprint> {
-        self.build(registry, Head::Compared)
+        self.build(registry, Head::Compared).map(|network| Origin::attach(self, network))
     }
 
     /// As [`Checkpoint::blueprint`], but it reads no weights, and so takes a stored head for the copy of the
@@ -208,7 +217,7 @@ impl Checkpoint {
     /// The config of a model family, and the file that it came from.
     pub(super) fn config(&self) -> Result<(Json, PathBuf)> {
         match &self.architecture {
-            Architecture::Folder(folder) => {
+            Architecture::Folder(folder) | Architecture::Saved(_, Some(folder)) => {
                 let asset = folder.require(CONFIG).in_file(&self.source)?;
                 Ok((Json::read(&asset)?, asset.path))
             }
@@ -228,7 +237,7 @@ impl Checkpoint {
 
     fn build(&self, registry: &Registry, head: Head) -> Result<Blueprint> {
         let mut tensors = Cow::Borrowed(self.shown());
-        let builder = if let Architecture::Saved(text) = &self.architecture {
+        let builder = if let Architecture::Saved(text, _) = &self.architecture {
             Saved::describe(text, registry).in_file(&self.source)?
         } else {
             let (mut config, path) = self.config()?;
@@ -241,31 +250,39 @@ impl Checkpoint {
         blueprint.and_then(|blueprint| require_all_used(&tensors, blueprint)).in_file(&self.source)
     }
 
+    /// Where its config and its tokenizer are, if they are files.
+    pub(super) fn folder(&self) -> Option<&Folder> {
+        match &self.architecture {
+            Architecture::Folder(folder) | Architecture::Saved(_, Some(folder)) => Some(folder),
+            _ => None,
+        }
+    }
+
     /// Another file of a Hugging Face model.
     pub(crate) fn file(&self, name: &str) -> Result<Option<Asset>> {
-        let Architecture::Folder(folder) = &self.architecture else { return Ok(None) };
+        let Some(folder) = self.folder() else { return Ok(None) };
         folder.find(name).in_file(&self.source)
     }
 
     /// Whether it is a file that carries those of a folder.
     pub(super) fn is_converted(&self) -> bool {
-        matches!(self.architecture, Architecture::Folder(_)) && self.metadata().0.contains_key(saved::KEY)
+        self.folder().is_some() && self.metadata().0.contains_key(saved::KEY)
     }
 
     /// Fails if writing `path` would replace one of this model's files.
-    #[doc(hidden)]
-    pub fn require_apart(&self, path: &Path) -> Result<()> {
+    pub(super) fn require_apart(&self, path: &Path) -> Result<()> {
+        let own_folder = self.folder().and_then(Folder::path);
         let is_own = |other: &PathBuf| {
             let name = other.file_name().unwrap_or_default().to_string_lossy();
             let is_tensors = names_gguf(other) || name.ends_with(".safetensors");
             let stem = |path: &Path| Some(path.file_name()?.to_str()?.rsplitn(4, '-').nth(3)?.to_owned());
-            if self.source.is_dir() {
+            if own_folder.is_some() {
                 !is_tensors || (name.starts_with("model") && !names_gguf(other))
             } else {
                 name.contains("-of-") && stem(other).is_some() && stem(other) == stem(&self.source)
             }
         };
-        let folder = if self.source.is_dir() { self.source.clone() } else { self.source.with_file_name(".") };
+        let folder = own_folder.clone().unwrap_or_else(|| self.source.with_file_name("."));
         let beside = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let mut shards = match &self.architecture {
             Architecture::Folder(files @ Folder::Local(_)) => files.shards()?,
@@ -306,7 +323,7 @@ impl Parameters for Checkpoint {
 
     fn comparable(&self) -> Vec<(String, Tensor)> {
         let saved =
-            matches!(self.architecture, Architecture::Saved(_)).then(|| self.outline(&Registry::default()));
+            matches!(self.architecture, Architecture::Saved(..)).then(|| self.outline(&Registry::default()));
         let Some(Ok(network)) = saved else { return self.tensors() };
         in_order(&network.comparable().into_iter().collect())
     }

@@ -1,6 +1,6 @@
 //! Writing a model in another format or dtype.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use neurula_layers::Registry;
 use neurula_systems::dna::Parameters;
@@ -8,28 +8,16 @@ use neurula_tensor::{Context, DType, Error, Result, Tensor, ensure};
 
 use super::{
     Checkpoint, Entry, Metadata, Outgoing, TensorFile, Vocabulary,
-    checkpoint::{Architecture, CONFIG},
-    gguf,
+    checkpoint::Architecture,
+    gguf, origin,
     recipe::Recipe,
-    saved::Saved,
+    saved::{self, Saved},
     tensor_file::{self, in_order, names_gguf},
-    vocabulary,
 };
 use crate::families::translation;
 
 /// The architecture of a GGUF that holds only tensors.
 pub const PLAIN: &str = "tensors";
-
-/// The files of a folder that a converted safetensors file carries with it.
-const COMPANIONS: [&str; 7] = [
-    CONFIG,
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    vocabulary::FILE,
-];
 
 /// How [`Conversion::write`] stores a model. The default keeps the values as they are.
 ///
@@ -82,7 +70,10 @@ impl Conversion {
         let path = path.as_ref();
         self.check(model, path).in_file(path)?;
         let (mut metadata, planned) = match (&model.architecture, names_gguf(path)) {
-            (Architecture::Saved(_), _) => self.network(model, path)?,
+            (Architecture::Saved(_, Some(_)), true) if self.has_family_layers(model) => {
+                self.to_gguf(model)?
+            }
+            (Architecture::Saved(..), _) => self.network(model, path)?,
             (_, false) => self.to_safetensors(model)?,
             (_, true) => self.to_gguf(model)?,
         };
@@ -134,17 +125,7 @@ impl Conversion {
     }
 
     fn to_safetensors(&self, model: &Checkpoint) -> Result<(Metadata, Vec<Planned>)> {
-        let mut files = BTreeMap::new();
-        for name in COMPANIONS {
-            files.extend(
-                model.file(name)?.map(|asset| asset.text()).transpose()?.map(|text| (name.into(), text)),
-            );
-        }
-        if let Architecture::Gguf(_) = model.architecture {
-            files.insert(CONFIG.into(), model.config()?.0.to_string());
-            let vocabulary = Vocabulary::of_gguf(model.metadata()).in_file(model.source())?;
-            files.extend(vocabulary.map(|vocabulary| (vocabulary::FILE.into(), vocabulary.to_json())));
-        }
+        let files = origin::companions(model)?;
         // A model's GGUF has its metadata in those files now.
         let mut metadata = match model.architecture {
             Architecture::Gguf(_) => Metadata::default(),
@@ -152,7 +133,7 @@ impl Conversion {
             _ => model.metadata().clone(),
         };
         if !files.is_empty() {
-            metadata.0.extend(Saved::with_files(files)?.0);
+            metadata.set(saved::KEY, Saved::with_files(files)?);
         }
         // transformers looks for this.
         metadata.0.entry("format".into()).or_insert(Entry::Text("pt".into()));
@@ -161,8 +142,8 @@ impl Conversion {
 
     fn to_gguf(&self, model: &Checkpoint) -> Result<(Metadata, Vec<Planned>)> {
         let (file, is_model) = match &model.architecture {
-            Architecture::Folder(_) => (&self.translate(model)?, true),
-            other => (&model.stored, matches!(other, Architecture::Gguf(_))),
+            Architecture::Folder(_) | Architecture::Saved(..) => (&self.translate(model)?, true),
+            other => (&*model.stored, matches!(other, Architecture::Gguf(_))),
         };
         let mut metadata = if file.is_gguf { file.metadata.clone() } else { file.metadata.portable() };
         metadata.0.entry(gguf::ARCHITECTURE.into()).or_insert(Entry::Text(PLAIN.into()));
@@ -175,13 +156,22 @@ impl Conversion {
         Ok((metadata, in_order(&file.tensors).into_iter().map(plan).collect()))
     }
 
+    /// Whether a saved network still has the layers that its config describes.
+    fn has_family_layers(&self, model: &Checkpoint) -> bool {
+        let compare = || {
+            let network = model.outline(&self.registry)?;
+            let (_, described) = translation::to_gguf(&model.config()?.0, &network)?;
+            translation::require_alike(described.layers(), network.layers())
+        };
+        compare().is_ok()
+    }
+
     /// A folder as llama.cpp would have it. Reading that back must give the same network.
     fn translate(&self, model: &Checkpoint) -> Result<TensorFile> {
         let (blueprint, (config, path)) = (model.blueprint(&self.registry)?, model.config()?);
         let (mut file, expected) = translation::to_gguf(&config, &blueprint).in_file(&path)?;
-        let copy =
-            TensorFile { tensors: file.tensors.clone(), metadata: file.metadata.clone(), is_gguf: true };
-        let again = Checkpoint::of_file(model.source(), copy).and_then(|copy| copy.blueprint(&self.registry));
+        let again =
+            Checkpoint::of_file(model.source(), file.clone()).and_then(|copy| copy.blueprint(&self.registry));
         let lost = |error: Error| {
             Error::Unsupported(format!("a GGUF file cannot hold this model: {}", error.cause()))
         };

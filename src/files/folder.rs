@@ -12,6 +12,7 @@ use super::{Asset, Json, TensorFile, tensor_file::names_gguf};
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
+#[derive(Clone)]
 pub enum Folder {
     Local(PathBuf),
     #[cfg(feature = "hub")]
@@ -50,6 +51,16 @@ impl Folder {
             }
         };
         path.as_deref().map(Asset::open).transpose()
+    }
+
+    /// Where its files lie on the disk, if they do.
+    pub fn path(&self) -> Option<PathBuf> {
+        match self {
+            Self::Local(folder) => Some(folder.clone()),
+            #[cfg(feature = "hub")]
+            Self::Hub(repository) => Some(repository.snapshot()),
+            Self::Memory(_) => None,
+        }
     }
 
     pub fn require(&self, name: &str) -> Result<Asset> {

@@ -92,6 +92,12 @@ impl Recipe {
                 || (matches!(dtype, DType::Q4_K | DType::Q5_K) && in_layer(name).is_some_and(is_sensitive)))
     }
 
+    /// As [`Recipe::label`], in place of what the metadata said of other tensors.
+    pub fn relabel<'a>(metadata: &mut Metadata, tensors: impl Iterator<Item = &'a Outgoing>) {
+        metadata.0.remove(FILE_TYPE);
+        Self::label(metadata, None, tensors);
+    }
+
     /// Says in the metadata what the file is mostly made of.
     pub fn label<'a>(
         metadata: &mut Metadata,

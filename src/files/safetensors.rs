@@ -33,7 +33,7 @@ const DTYPES: [(DType, Dtype); 18] = [
 ];
 
 pub fn read(storage: &SharedBytes) -> Result<TensorFile> {
-    let bytes = (**storage).as_ref();
+    let bytes = (**storage).as_slice();
     let (length, header) =
         SafeTensors::read_metadata(bytes).map_err(|error| Error::Format(explain(bytes, &error)))?;
     let mut file = TensorFile::default();

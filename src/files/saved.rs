@@ -7,10 +7,12 @@ use neurula_systems::{Blueprint, NetworkBuilder, dna::Parameters};
 use neurula_tensor::{Error, InputKind, Result, SharedBytes, require_version};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Metadata, Outgoing, gguf, tensor_file};
+use super::{Entry, Metadata, Outgoing, gguf, origin::Origin, tensor_file};
 
 /// The metadata entry that holds the architecture.
 pub const KEY: &str = "neurula";
+/// The entry in which a saved network keeps the config and the tokenizer that it was loaded with.
+pub const COMPANIONS_KEY: &str = "neurula.files";
 const VERSION: u32 = 1;
 
 /// Any network, layer by layer.
@@ -33,29 +35,45 @@ struct Converted {
 /// Writes a network's layers and weights as one file, atomically: as GGUF if `path` ends in `.gguf`, which
 /// quantised weights need, and otherwise as safetensors. The same network always gives the same bytes.
 /// [`Blueprint::of`] copies a network or an agent out of a world.
+///
+/// A language model takes its config and its tokenizer along. One from a GGUF that is saved as a GGUF is again its
+/// family's, for llama.cpp too, unless its layers have changed or been frozen.
 pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    if let Some(origin) = blueprint.origin::<Origin>().filter(|_| tensor_file::names_gguf(path))
+        && origin.save_as_gguf(blueprint, path)?
+    {
+        return Ok(());
+    }
     let tensors: Vec<_> = blueprint.tensors().into_iter().map(Outgoing::unchanged).collect();
-    tensor_file::write(&Saved::metadata(blueprint, path.as_ref())?, &tensors, path.as_ref())
+    tensor_file::write(&Saved::metadata(blueprint, path)?, &tensors, path)
 }
 
-fn metadata(description: &impl Serialize) -> Result<Metadata> {
-    let mut metadata = Metadata::default();
-    metadata.set(KEY, Entry::Text(serde_json::to_string(description).map_err(damaged)?));
-    Ok(metadata)
+fn entry(description: &impl Serialize) -> Result<Entry> {
+    serde_json::to_string(description).map(Entry::Text).map_err(damaged)
 }
 
 impl Saved {
-    pub fn metadata(blueprint: &Blueprint, path: &Path) -> Result<Metadata> {
+    /// The entry that describes the layers.
+    pub fn of(blueprint: &Blueprint) -> Result<Entry> {
         let layers = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
-        let mut metadata = metadata(&Self { version: VERSION, input: blueprint.input(), layers })?;
+        entry(&Self { version: VERSION, input: blueprint.input(), layers })
+    }
+
+    pub fn metadata(blueprint: &Blueprint, path: &Path) -> Result<Metadata> {
+        let mut metadata = Metadata::default();
+        metadata.set(KEY, Self::of(blueprint)?);
+        if let Some(origin) = blueprint.origin::<Origin>() {
+            metadata.set(COMPANIONS_KEY, Self::with_files(origin.companions()?)?);
+        }
         if tensor_file::names_gguf(path) {
             metadata.set(gguf::ARCHITECTURE, Entry::Text(KEY.into()));
         }
         Ok(metadata)
     }
 
-    pub fn with_files(files: BTreeMap<String, String>) -> Result<Metadata> {
-        metadata(&Converted { version: VERSION, files })
+    pub fn with_files(files: BTreeMap<String, String>) -> Result<Entry> {
+        entry(&Converted { version: VERSION, files })
     }
 
     /// The files in the metadata entry, if it is of that kind and of this version.

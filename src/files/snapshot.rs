@@ -89,7 +89,7 @@ impl Snapshot {
     /// Opens a file, and checks its version and its checksum.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        super::map(path).and_then(|bytes| Self::checked(bytes, Some(path.to_owned()))).in_file(path)
+        super::mapped::open(path).and_then(|bytes| Self::checked(bytes, Some(path.to_owned()))).in_file(path)
     }
 
     /// As [`Snapshot::open`], for what [`Snapshot::write`] wrote.
@@ -103,7 +103,7 @@ impl Snapshot {
     }
 
     fn checked(bytes: SharedBytes, path: Option<PathBuf>) -> Result<Self> {
-        let whole = (*bytes).as_ref();
+        let whole = (*bytes).as_slice();
         let rest =
             whole.strip_prefix(MAGIC).ok_or_else(|| Error::Format("it is not a neurula snapshot".into()))?;
         let damaged = || Error::Format("the snapshot is damaged or cut short: its checksum is wrong".into());
@@ -134,7 +134,8 @@ impl Snapshot {
     /// An agent comes back with its [`Brain`](crate::Brain), [`Lineage`](crate::Lineage) and
     /// [`ThinkEvery`](crate::ThinkEvery).
     pub fn restore<T: DeserializeOwned>(&self, world: &mut World) -> Result<Restored<T>> {
-        let whole = (*self.bytes).as_ref();
+        (*self.bytes).require_unchanged()?;
+        let whole = (*self.bytes).as_slice();
         let mut tape = Decoder(&whole[MAGIC.len() + 4..whole.len() - 4]);
         let restored = snapshot::restore(world, &mut tape, &self.registry, self.config, |tape| {
             let data = tape.get().ok().filter(|_| tape.0.is_empty());

@@ -8,7 +8,7 @@ use super::{Asset, Metadata, gguf, safetensors, write_atomically};
 
 pub type Tensors = foldhash::HashMap<String, Tensor>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TensorFile {
     pub tensors: Tensors,
     pub metadata: Metadata,
@@ -92,8 +92,10 @@ impl Outgoing {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {
+        self.tensor.require_unchanged()?;
         let converted = self.tensor.to_dtype(self.dtype).at(|| Place::Tensor(self.name.clone()))?;
-        Ok(out.write_all(&converted.contents())?)
+        out.write_all(&converted.contents())?;
+        self.tensor.require_unchanged()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Networks: as entities, as owned values, and being built.
 
+use std::{any::Any, sync::Arc};
+
 use bevy_ecs::prelude::*;
 use neurula_layers::{Block, ExecConfig, Fill, Lowered};
 use neurula_tensor::{
@@ -13,6 +15,10 @@ use crate::{
     fault, tree,
 };
 
+/// What a network keeps of the files that it was loaded from, so that saving it can pass their tokenizer on. Only the
+/// code that reads and writes files looks inside.
+type Origin = Option<Arc<dyn Any + Send + Sync>>;
+
 /// Marks an entity as a network. Its [`Layers`](neurula_layers::Layers) are entities related to it, and its [`ExecConfig`] flows
 /// down to them.
 #[derive(Component, Debug)]
@@ -21,6 +27,7 @@ use crate::{
 pub struct Network {
     input: InputKind,
     seed: u64,
+    origin: Origin,
 }
 
 impl Network {
@@ -52,12 +59,13 @@ pub struct NetworkBuilder {
     seed: u64,
     pub(crate) config: ExecConfig,
     blocks: Vec<Block>,
+    origin: Origin,
 }
 
 impl NetworkBuilder {
     /// A network with no layers yet.
     pub fn new(input: InputKind) -> Self {
-        Self { input, seed: 0, config: ExecConfig::default(), blocks: Vec::new() }
+        Self { input, seed: 0, config: ExecConfig::default(), blocks: Vec::new(), origin: None }
     }
 
     /// Adds a layer at the end.
@@ -125,9 +133,10 @@ impl Blueprint {
 
     pub(crate) fn read(world: &World, entity: Entity) -> Result<Self> {
         let missing = || Error::Missing(format!("{entity} is not a network, or has been despawned"));
-        let &Network { input, seed } = world.get(entity).ok_or_else(missing)?;
+        let &Network { input, seed, ref origin } = world.get(entity).ok_or_else(missing)?;
         let config = world.get(entity).copied().unwrap_or_default();
-        NetworkBuilder { input, seed, config, blocks: tree::read(world, entity)? }.build()
+        NetworkBuilder { input, seed, config, blocks: tree::read(world, entity)?, origin: origin.clone() }
+            .build()
     }
 
     /// Spawns the network and its layers, and returns the network.
@@ -146,8 +155,8 @@ impl Blueprint {
     }
 
     fn insert(self, mut entity: EntityWorldMut<'_>) {
-        let NetworkBuilder { input, seed, config, blocks } = self.parts;
-        let network = entity.insert((Network { input, seed }, config)).id();
+        let NetworkBuilder { input, seed, config, blocks, origin } = self.parts;
+        let network = entity.insert((Network { input, seed, origin }, config)).id();
         let world = entity.into_world_mut();
         for block in blocks {
             block.spawn_in(world, network);
@@ -241,6 +250,19 @@ impl Blueprint {
             perturbation.add_to(entry, &mut genome.values_mut()[parameter.genes.clone()]);
         }
         self.convert(DType::F32)?.with_genome(&genome)
+    }
+
+    /// The same network, with a note of where it was loaded from.
+    #[doc(hidden)]
+    pub fn with_origin(mut self, origin: impl Any + Send + Sync) -> Self {
+        self.parts.origin = Some(Arc::new(origin));
+        self
+    }
+
+    /// That note, if it has one of this type.
+    #[doc(hidden)]
+    pub fn origin<T: Any>(&self) -> Option<&T> {
+        self.parts.origin.as_ref()?.downcast_ref()
     }
 
     /// The whole network as one program.

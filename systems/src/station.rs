@@ -51,6 +51,7 @@ impl Station {
     /// Packs those, and no others.
     pub fn update(&mut self, tensors: &[Tensor]) -> Result<()> {
         for index in Vec::from_iter(self.stale(tensors)) {
+            tensors[index].require_unchanged()?;
             self.stage.set_weights(index, &tensors[index])?;
             self.versions[index] = tensors[index].version();
         }

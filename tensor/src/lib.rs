@@ -40,7 +40,7 @@ pub use parameter::{Init, Parameter, ParameterId};
 pub use perturbation::{Perturbation, Stream};
 pub use program::{Buffer, Program, Step, View};
 pub use recorder::{Recorder, Recording, Span, Track, Work};
-pub use tensor::{SharedBytes, Tensor, element_count};
+pub use tensor::{Bytes, SharedBytes, Tensor, element_count};
 
 /// Implements `Debug` with the given fields, for a type whose others are large or have nothing to show.
 #[macro_export]

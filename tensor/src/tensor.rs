@@ -17,7 +17,24 @@ use crate::{DType, Error, Result, ensure};
 const LARGEST_HALF: f32 = half::f16::MAX.to_f32_const();
 
 /// Bytes that tensors can share, such as a mapped file.
-pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+pub type SharedBytes = Arc<dyn Bytes>;
+
+/// The owner of [`SharedBytes`].
+pub trait Bytes: Send + Sync {
+    /// All of them.
+    fn as_slice(&self) -> &[u8];
+
+    /// Fails if they lie in a file that another program has rewritten since it was opened.
+    fn require_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<T: AsRef<[u8]> + Send + Sync> Bytes for T {
+    fn as_slice(&self) -> &[u8] {
+        self.as_ref()
+    }
+}
 
 /// A row-major array of one [`DType`].
 ///
@@ -41,6 +58,8 @@ enum Storage {
 /// Bytes that are made from another tensor's when they are needed.
 struct Derived {
     make: Box<dyn Fn() -> Vec<u8> + Send + Sync>,
+    /// The tensors that `make` reads.
+    sources: Vec<Tensor>,
     kept: OnceLock<Vec<u8>>,
     is_computed: bool,
 }
@@ -102,7 +121,7 @@ impl Tensor {
     pub fn view(shape: &[usize], dtype: DType, storage: SharedBytes, range: Range<usize>) -> Result<Self> {
         require_blocks(shape, dtype)?;
         let needed = dtype.bytes(element_count(shape)?);
-        let given = (*storage).as_ref().get(range.clone()).map_or(0, <[u8]>::len);
+        let given = (*storage).as_slice().get(range.clone()).map_or(0, <[u8]>::len);
         ensure!(
             given == needed && range.len() == needed,
             Invalid,
@@ -122,23 +141,24 @@ impl Tensor {
         }
     }
 
-    /// A tensor whose bytes `make` provides when they are needed. They must fill the shape.
+    /// A tensor whose bytes `make` provides from `sources` when they are needed. They must fill the shape.
     #[doc(hidden)]
     pub fn derived(
         shape: &[usize],
         dtype: DType,
+        sources: Vec<Self>,
         make: impl Fn() -> Vec<u8> + Send + Sync + 'static,
     ) -> Self {
-        let derived = Derived { make: Box::new(make), kept: OnceLock::new(), is_computed: false };
+        let derived = Derived { make: Box::new(make), sources, kept: OnceLock::new(), is_computed: false };
         Self::stored(shape, dtype, Storage::Derived(Arc::new(derived)))
     }
 
     /// `function` of each element, in f32, when it is read.
     #[doc(hidden)]
     pub fn computed(self, function: fn(f32) -> f32) -> Self {
-        let shape = self.shape.clone();
+        let (shape, sources) = (self.shape.clone(), vec![self.clone()]);
         let make = move || self.to_vec().into_iter().flat_map(|x| function(x).to_le_bytes()).collect();
-        let derived = Derived { make: Box::new(make), kept: OnceLock::new(), is_computed: true };
+        let derived = Derived { make: Box::new(make), sources, kept: OnceLock::new(), is_computed: true };
         Self::stored(&shape, DType::F32, Storage::Derived(Arc::new(derived)))
     }
 
@@ -167,7 +187,8 @@ impl Tensor {
             }
             Storage::Derived(_) => {
                 let whole = self.clone();
-                Self::derived(shape, self.dtype, move || whole.bytes()[index * size..][..size].to_vec())
+                let make = move || whole.bytes()[index * size..][..size].to_vec();
+                Self::derived(shape, self.dtype, vec![self.clone()], make)
             }
         }
     }
@@ -178,14 +199,15 @@ impl Tensor {
     pub fn transposed(self) -> Self {
         let &[rows, columns] = self.shape() else { return self };
         let dtype = if DType::WEIGHTS.contains(&self.dtype) { self.dtype } else { DType::F32 };
-        let origin = self.origin;
+        let (origin, sources) = (self.origin, vec![self.clone()]);
         let make = move || {
-            let source = self.to_dtype(dtype).expect("anything can become f32");
+            let widened = || Self::new(&self.shape, &self.to_vec()).expect("the values fill their own shape");
+            let source = if dtype == self.dtype { self.clone() } else { widened() };
             let mut bytes = vec![0; source.size()];
             dtype.transpose(&source.contents(), &mut bytes, [rows, columns], [columns, rows]);
             bytes
         };
-        Self { origin, ..Self::derived(&[columns, rows], dtype, make) }
+        Self { origin, ..Self::derived(&[columns, rows], dtype, sources, make) }
     }
 
     /// The dtype that its values were rounded to, which is another than its own if they had to be widened.
@@ -222,7 +244,7 @@ impl Tensor {
     /// The stored bytes, little-endian.
     pub fn bytes(&self) -> &[u8] {
         match &self.storage {
-            Storage::Shared(bytes, range) => &(**bytes).as_ref()[range.clone()],
+            Storage::Shared(bytes, range) => &(**bytes).as_slice()[range.clone()],
             Storage::Derived(derived) => derived.kept.get_or_init(&derived.make),
         }
     }
@@ -233,6 +255,16 @@ impl Tensor {
         match &self.storage {
             Storage::Derived(derived) if derived.kept.get().is_none() => (derived.make)().into(),
             _ => self.bytes().into(),
+        }
+    }
+
+    /// Fails if the values come from a mapped file that has been rewritten, and so are no longer those that were
+    /// loaded. Whatever keeps or stores the values calls it.
+    #[doc(hidden)]
+    pub fn require_unchanged(&self) -> Result<()> {
+        match &self.storage {
+            Storage::Shared(bytes, _) => (**bytes).require_unchanged(),
+            Storage::Derived(derived) => derived.sources.iter().try_for_each(Self::require_unchanged),
         }
     }
 
@@ -262,6 +294,7 @@ impl Tensor {
         if dtype == self.dtype {
             return Ok(self.clone());
         }
+        self.require_unchanged()?;
         let values = self.to_vec();
         let overflows = |value: &&f32| value.is_finite() && value.abs() > LARGEST_HALF;
         match (dtype == DType::F16).then(|| values.iter().find(overflows)).flatten() {
@@ -272,6 +305,7 @@ impl Tensor {
 
     /// Changes the elements, which are then rounded to the tensor's dtype.
     pub fn edit(&mut self, change: impl FnOnce(&mut [f32])) -> Result<()> {
+        self.require_unchanged()?;
         let mut values = self.to_vec();
         change(&mut values);
         *self = Self::encoded(&self.shape, self.dtype, &values)?;

@@ -22,7 +22,7 @@ fn after(setup: &str, folder: &tempfile::TempDir, line: &str) -> Command {
 fn a_full_disk_or_a_kill_during_a_write_leaves_the_old_file() {
     let folder = tempfile::tempdir().unwrap();
     for name in ["old.gguf", "old.safetensors"] {
-        let (path, line) = (folder.path().join(name), format!("convert @models/gpt2 {name}"));
+        let (path, line) = (folder.path().join(name), format!("convert @models/gpt2 {name} --force"));
         fs::write(&path, "precious").unwrap();
         // Past this size a write fails if the signal is ignored, and otherwise the signal kills.
         Outcome::of(&mut after("trap '' XFSZ; ulimit -f 8", &folder, &line))
@@ -59,7 +59,8 @@ fn a_replaced_file_keeps_its_permissions_and_no_output_replaces_an_input() {
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
     std::os::unix::fs::symlink(&path, folder.path().join("link.gguf")).unwrap();
-    for line in ["convert a.gguf", "diff a.gguf @models/llama --html", "bench decode --model a.gguf --trace"]
+    for line in
+        ["convert a.gguf --force", "diff a.gguf @models/llama --html", "bench decode --model a.gguf --trace"]
     {
         run(&folder, &format!("{line} link.gguf")).assert_fails(&["would replace"]);
     }

@@ -71,7 +71,7 @@ fn forward_names_what_is_wrong_with_its_files() {
     neurula::save_tensors(&[("input_ids".to_owned(), ids)], folder.path().join("ids")).unwrap();
     run(&folder, "forward . --input ids --output out")
         .assert_fails(&["ids: token id -1 at [0, 1]", "vocabulary of 19"]);
-    run(&folder, "forward . --input ids --output ./ids").assert_fails(&["would replace the input"]);
+    run(&folder, "forward . --input ids --output ./ids").assert_fails(&["./ids", "would replace"]);
     run(&folder, "forward . --input no/such --output out").assert_fails(&["no/such: no such file"]);
     run(&folder, "forward . --input @layers/mamba.safetensors --output out")
         .assert_fails(&["`input_ids` is missing"]);
@@ -140,7 +140,7 @@ fn convert_says_what_each_tensor_became_and_never_replaces_its_source() {
     assert_eq!(report["bytes_by_dtype"]["q4_0"], (19 + 96 + 3 * 32) * 18);
     assert_mentions(&report["tensors"], &["blk.0.attn_qkv.weight"]);
 
-    run(&folder, "convert a.gguf ./a.gguf").assert_fails(&["would replace"]);
+    run(&folder, "convert a.gguf ./a.gguf --force").assert_fails(&["would replace"]);
     run(&folder, "convert a.gguf c.safetensors --dtype q4_0").assert_fails(&["q4_0", ".gguf"]);
     run(&folder, "convert a.gguf c.bin").assert_fails(&["c.bin", ".gguf or .safetensors"]);
     run(&folder, "convert a.gguf c.gguf --dtype tq1_0").assert_fails(&["not tq1_0"]);

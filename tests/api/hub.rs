@@ -165,3 +165,13 @@ fn a_gated_or_missing_model_is_explained_and_a_mistyped_path_stays_a_path() {
         .assert_fails(&["gated", "an HF_TOKEN that may read it"]);
     hub.diff("tiny/gated", &[("HF_TOKEN", TOKEN)]).success();
 }
+
+#[test]
+fn a_password_in_the_endpoint_is_never_shown() {
+    let hub = Hub::new();
+    let endpoint = hub.endpoint.replace("://", "://someone:hunter2@");
+    for id in ["tiny/gated", "tiny/endless"] {
+        let stderr = hub.diff(id, &[("HF_ENDPOINT", &endpoint)]).stderr;
+        assert!(stderr.contains(&hub.endpoint) && !stderr.contains("hunter2"), "{stderr}");
+    }
+}

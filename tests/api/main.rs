@@ -36,6 +36,7 @@ mod quantized;
 mod readers;
 #[cfg(feature = "gpu")]
 mod resident;
+mod saving;
 mod snapshots;
 mod strategies;
 mod support;

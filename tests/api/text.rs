@@ -60,7 +60,7 @@ fn a_text_ends_where_the_model_has_no_more_positions() {
 }
 
 /// The mamba fixture with an embedding that is large enough for the tokenizer, and some rows to spare.
-fn folder_with(edit: impl FnOnce(&mut Value)) -> TempDir {
+pub fn folder_with(edit: impl FnOnce(&mut Value)) -> TempDir {
     let folder = edited("mamba", |config| {
         (config["vocab_size"], config["eos_token_id"]) = (340.into(), json!([7, 9]))
     });

@@ -6,13 +6,13 @@ use std::{io::Write, path::PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use neurula::{
-    Backend, Checkpoint, DType, Hardware, Result,
+    Backend, DType, Hardware, Result,
     workloads::{
         DECODE_TOKENS, Limit, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Roofline, Setting, Shape, Swarm,
         Task,
     },
 };
-use neurula_tensor::{Context, ensure};
+use neurula_tensor::ensure;
 use serde_json::Value;
 
 use self::timing::{Record, Times};
@@ -133,9 +133,7 @@ fn profile_parser() -> impl TypedValueParser<Value = Profile> {
 impl Bench {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         self.check_flags()?;
-        if let Some((model, trace)) = self.model.as_ref().zip(self.trace.as_ref()) {
-            Checkpoint::open(model)?.require_apart(trace).in_file(trace)?;
-        }
+        self.trace.iter().try_for_each(|path| profile::require_place(path))?;
         let hardware = self.compute.hardware()?;
         let mut roofline = None;
         for (task, key, size) in self.tasks() {

@@ -71,6 +71,7 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self, out: &mut dyn Write, status: &mut Status) -> Result<()> {
+        self.html.iter().try_for_each(|path| Page::require_replaceable(path))?;
         self.check_flags()?;
         let (hardware, models) =
             (self.compute.hardware()?, self.models.iter().map(Checkpoint::open).collect::<Result<Vec<_>>>()?);
@@ -80,13 +81,6 @@ impl Diff {
         let [a, b] = &models[..] else {
             return self.print_population(out, status, &models, &comparison, &hardware);
         };
-        if let Some(path) = &self.html {
-            let is_text = self.text_file.as_ref().is_some_and(|text| {
-                text.canonicalize().is_ok_and(|text| path.canonicalize().is_ok_and(|path| path == text))
-            });
-            ensure!(!is_text, Invalid, "the page would replace the text");
-            a.require_apart(path).and(b.require_apart(path)).in_file(path)?;
-        }
 
         let report = hardware.enter(|| comparison.run(a, b))?;
         let behaviour = self.behaviour([a, b], &hardware)?;
@@ -139,11 +133,10 @@ impl Diff {
         });
         let (a, b) = (a?, b?);
         if let Some(path) = &self.input {
-            let behaviour =
-                match Inputs::read(&Inputs::open(path, self.html.as_deref())?, a.input()).in_file(path)? {
-                    Inputs::Tokens(ids) => dna::behaviour(&a, &b, ids.view(), hardware),
-                    Inputs::Numbers(numbers) => dna::behaviour(&a, &b, numbers.view(), hardware),
-                };
+            let behaviour = match Inputs::read(&Checkpoint::open_file(path)?, a.input()).in_file(path)? {
+                Inputs::Tokens(ids) => dna::behaviour(&a, &b, ids.view(), hardware),
+                Inputs::Numbers(numbers) => dna::behaviour(&a, &b, numbers.view(), hardware),
+            };
             return behaviour.map(Some);
         }
         let tokenizer =

@@ -101,7 +101,7 @@ impl<'a> Cursor<'a> {
 
 /// Reads the header of one file. The tensors share its bytes.
 pub fn read(storage: &SharedBytes) -> Result<TensorFile> {
-    let bytes = (**storage).as_ref();
+    let bytes = (**storage).as_slice();
     if !bytes.starts_with(MAGIC) {
         return Err(Error::Format(impostor(bytes).unwrap_or("it is not a GGUF file".into())));
     }

@@ -52,7 +52,7 @@ impl Download {
                 || !header(&self.response, "transfer-encoding").is_empty(),
             Format,
             "{} sends it without its length, so a broken download would pass for a whole one",
-            endpoint()
+            shown_endpoint()
         );
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
         let bar = self.response.body().content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
@@ -127,6 +127,14 @@ fn endpoint() -> String {
     variable("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').to_owned()
 }
 
+/// The endpoint for messages, without a user's name and password.
+fn shown_endpoint() -> String {
+    let endpoint = endpoint();
+    let start = endpoint.find("://").map_or(0, |scheme| scheme + "://".len());
+    let host = endpoint.rfind('@').map_or(start, |at| at + 1);
+    [&endpoint[..start.min(host)], &endpoint[host..]].concat()
+}
+
 fn token() -> Option<String> {
     let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(home_folder()?.join("token")).ok())?;
     Some(token.trim().to_owned()).filter(|token| !token.is_empty())
@@ -169,7 +177,7 @@ fn refusal(response: &Response<Body>) -> Error {
     let remedy = if token().is_some() { "use an HF_TOKEN that may read it" } else { "set HF_TOKEN" };
     Error::Missing(match header(response, "x-error-code") {
         "GatedRepo" => {
-            format!("the model is gated; accept its terms on its page at {}, and {remedy}", endpoint())
+            format!("the model is gated; accept its terms on its page at {}, and {remedy}", shown_endpoint())
         }
         _ => format!(
             "no such file or folder, and the hub answers {}; check the name or, for a private model, {remedy}",
@@ -184,6 +192,8 @@ fn is_interruption(error: &ureq::Error) -> bool {
 }
 
 fn unreachable(cause: impl std::fmt::Display) -> Error {
-    io::Error::other(format!("no such file or folder, and fetching it from {} failed: {cause}", endpoint()))
-        .into()
+    let shown = shown_endpoint();
+    // A cause can quote the address.
+    let cause = cause.to_string().replace(&endpoint(), &shown);
+    io::Error::other(format!("no such file or folder, and fetching it from {shown} failed: {cause}")).into()
 }

@@ -13,6 +13,7 @@ use self::client::Download;
 use super::write_atomically;
 
 /// One revision of a model: the one in the cache, or else the newest.
+#[derive(Clone)]
 pub struct Repository {
     id: String,
     cache: PathBuf,
@@ -35,6 +36,11 @@ impl Repository {
 
     fn cached(&self, kind: &str, name: &str) -> PathBuf {
         self.cache.join(kind).join(&self.commit).join(name)
+    }
+
+    /// The folder with the files that have been fetched.
+    pub fn snapshot(&self) -> PathBuf {
+        self.cached("snapshots", "")
     }
 
     pub fn is_cached(&self, name: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use neurula_layers::{Backend, Description, ExecConfig};
-use neurula_tensor::{Context, Error, InputKind, Program, Result, Source};
+use neurula_tensor::{Context, Error, InputKind, Program, Result, Source, Tensor};
 use serde_bytes::Bytes;
 
 use super::{AgentRecord, NetworkRecord, Setting, Sink, TensorRecord, WorldRecord};
@@ -46,6 +46,7 @@ fn save_network(world: &World, engine: &Engine, sink: &mut impl Sink) -> Result<
     let (network, blueprint) = (engine.network, Blueprint::read(world, engine.network)?);
     let layers: Vec<_> = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
     let layers = serde_json::to_string(&layers).map_err(|error| Error::Format(error.to_string()))?;
+    blueprint.lowered.tensors.iter().try_for_each(Tensor::require_unchanged)?;
     let tensors = blueprint.lowered.graph.parameters().iter().zip(&blueprint.lowered.tensors);
     let tensors = tensors.map(|(parameter, tensor)| TensorRecord {
         name: &parameter.name,

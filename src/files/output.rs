@@ -1,0 +1,102 @@
+//! Writing a file without losing the one that it replaces.
+
+use std::{
+    fs::{self, File, Metadata},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use neurula_tensor::{Context, Error, Result, ensure};
+use tempfile::NamedTempFile;
+
+/// What the name of a file that is being written starts with.
+pub const TEMPORARY: &str = ".neurula-";
+/// Linux follows as many.
+const MAX_LINKS: usize = 40;
+
+/// Fails if `path` holds anything but an earlier file of one `kind`, such as "a trace", or if it is read-only.
+pub fn require_replaceable(path: &Path, kind: &str, is_of_kind: impl FnOnce(&[u8]) -> bool) -> Result<()> {
+    let check = || {
+        let Some(existing) = path.metadata().ok().filter(Metadata::is_file) else { return Ok(()) };
+        ensure!(
+            existing.len() == 0 || is_of_kind((*super::mapped::open(path)?).as_slice()),
+            Invalid,
+            "the output would replace a file that is not {kind}; choose another name, or delete the file first"
+        );
+        require_writable(path, &existing)
+    };
+    check().in_file(path)
+}
+
+/// Writes a file under another name and then renames it, so that `path` never holds half of it.
+///
+/// A link is followed, and a file that is replaced hands on its permissions and its owner. A pipe or a device cannot be
+/// replaced, and is written as it is.
+pub fn write_atomically<E: Into<Error>>(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
+) -> Result<()> {
+    let attempt = || {
+        let existing = path.metadata().ok();
+        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            return write(&mut File::options().write(true).open(path)?).map_err(Into::into);
+        }
+        let path = followed(path)?;
+        existing.iter().try_for_each(|existing| require_writable(&path, existing))?;
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        ensure!(folder.is_dir(), Missing, "the folder {} does not exist", folder.display());
+        let mut file = successor(folder, existing.as_ref())?;
+        write(&mut file).map_err(Into::into)?;
+        file.as_file().sync_all()?;
+        file.persist(&path).map_err(|error| error.error)?;
+        // The new name lasts through a power cut once its folder is on the disk. Windows and some network file systems
+        // cannot sync a folder.
+        File::open(folder).and_then(|folder| folder.sync_all()).ok();
+        Ok(())
+    };
+    attempt().in_file(path)
+}
+
+/// Where a link leads, also if nothing is there yet.
+fn followed(path: &Path) -> Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
+        path = path.with_file_name("").join(target);
+    }
+    Err(Error::Invalid("it is a link that leads in a circle".into()))
+}
+
+/// Renaming asks only for the right to write the folder.
+fn require_writable(path: &Path, existing: &Metadata) -> Result<()> {
+    let opened = File::options().write(true).open(path);
+    let is_denied = opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+    ensure!(
+        !existing.permissions().readonly() && !is_denied,
+        Invalid,
+        "it is read-only; choose another name, or make it writable"
+    );
+    Ok(())
+}
+
+/// An empty file that no one can read who could not read the `existing` one.
+#[cfg(unix)]
+fn successor(folder: &Path, existing: Option<&Metadata>) -> io::Result<NamedTempFile> {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+    let permissions = PermissionsExt::from_mode(if existing.is_some() { 0o600 } else { 0o666 });
+    let file = tempfile::Builder::new().prefix(TEMPORARY).permissions(permissions).tempfile_in(folder)?;
+    if let Some(existing) = existing {
+        // Only root can give a file away, and others only to a group of their own.
+        let has_group = fchown(&file, None, Some(existing.gid())).is_ok();
+        fchown(&file, Some(existing.uid()), None).ok();
+        let mode = existing.mode() & if has_group { 0o777 } else { 0o707 };
+        // Some file systems have no permissions.
+        file.as_file().set_permissions(PermissionsExt::from_mode(mode)).ok();
+    }
+    Ok(file)
+}
+
+#[cfg(not(unix))]
+fn successor(folder: &Path, _: Option<&Metadata>) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(folder)
+}
