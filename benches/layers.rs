@@ -7,6 +7,7 @@ use std::time::Duration;
 use criterion::{Criterion, SamplingMode};
 use neurula::{
     Backend, DType, Error, ExecConfig, Hardware,
+    evolution::Method,
     workloads::{Limit, OPERATORS, PROFILES, Setting, Shape, Swarm, Task, Trial},
 };
 
@@ -41,6 +42,10 @@ fn main() {
         measure(&mut criterion, &format!("{name}/1024"), &Task::Swarm(swarm), &backends, DType::WEIGHTS);
     }
     measure(&mut criterion, "rollout/1024", &Task::Rollout(1024), &backends, &[DType::F32]);
+    for method in [Method::OpenEs, Method::Genetic] {
+        let name = format!("generation/{}", method.name());
+        measure(&mut criterion, &name, &Task::Generation(1024, method), &backends, &[DType::F32]);
+    }
     for (name, limit) in [("reading", Limit::Reading), ("arithmetic", Limit::Arithmetic)] {
         measure(&mut criterion, &format!("limits/{name}"), &Task::Limit(limit), &backends, &[DType::F32]);
     }

@@ -11,6 +11,7 @@ use neurula::{
     Error, Noise, Result,
     evolution::{Budget, Cluster, Environment, Experiment, Line, Method, Settings, Step, stop_signal},
     prelude::*,
+    rand::RngExt,
 };
 
 struct River {
@@ -42,7 +43,7 @@ impl Environment for River {
     }
 
     fn start(&self, noise: Noise) -> Result<Ferry> {
-        Ok(Ferry { place: [noise.uniform(0) - 0.5, -0.8], speed: [0.0; 2] })
+        Ok(Ferry { place: [noise.rng().random_range(-0.5..0.5), -0.8], speed: [0.0; 2] })
     }
 
     fn observe(&self, ferry: &Ferry, observation: &mut [f32]) {

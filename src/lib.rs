@@ -63,7 +63,10 @@ pub use neurula_systems::{
     Mutation, Network, NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Profile, Profiler,
     Seat, ThinkEvery, Timing, Tokens, install, reset_state,
 };
-pub use neurula_tensor::{Activation, DType, Error, InputKind, Noise, Perturbation, Place, Result, Tensor};
+pub use neurula_tensor::{
+    Activation, DType, Error, InputKind, Noise, NoiseRng, Perturbation, Place, Result, Tensor,
+};
+pub use rand;
 pub use rayon;
 pub use serde;
 #[cfg(feature = "gpu")]

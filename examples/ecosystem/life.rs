@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use neurula::{Noise, bevy_app::prelude::*, bevy_ecs::prelude::*, prelude::*};
+use neurula::{Noise, NoiseRng, bevy_app::prelude::*, bevy_ecs::prelude::*, prelude::*, rand::RngExt};
 
 /// The side of the world, whose edges wrap round.
 pub const SIZE: f32 = 120.0;
@@ -75,24 +75,21 @@ pub struct Meadow {
     pub networks: [Entity; 2],
     /// In a trial nobody is born or dies, and whatever is eaten comes back elsewhere.
     is_trial: bool,
-    noise: Noise,
-    draws: u64,
+    rng: NoiseRng,
 }
 
 impl Meadow {
     pub fn key(&mut self) -> u64 {
-        self.draws += 1;
-        self.noise.bits(self.draws)
+        self.rng.random()
     }
 
     fn anywhere(&mut self) -> Point {
-        let noise = Noise::new(self.key());
-        [0, 1].map(|axis| SIZE * noise.uniform(axis))
+        std::array::from_fn(|_| self.rng.random_range(0.0..SIZE))
     }
 
     /// A newborn's body, somewhere in the world.
     pub fn body(&mut self) -> Body {
-        let heading = TAU * Noise::new(self.key()).uniform(0);
+        let heading = self.rng.random_range(0.0..TAU);
         Body { place: self.anywhere(), heading, meals: 0, energy: 1.0, digesting: 0 }
     }
 }
@@ -109,7 +106,7 @@ pub fn world(seed: u64, is_trial: bool) -> neurula::Result<App> {
     }
     let networks = [Species::Forager.network()?, Species::Hunter.network()?]
         .map(|network| network.spawn_in(app.world_mut()));
-    let mut meadow = Meadow { plants: Vec::new(), networks, is_trial, noise: Noise::new(seed), draws: 0 };
+    let mut meadow = Meadow { plants: Vec::new(), networks, is_trial, rng: Noise::new(seed).rng() };
     meadow.plants = (0..MOST_PLANTS).map(|_| meadow.anywhere()).collect();
     app.insert_resource(meadow);
     Ok(app)

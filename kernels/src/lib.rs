@@ -18,6 +18,7 @@ mod image;
 mod limits;
 mod math;
 mod moves;
+mod noise;
 mod order;
 mod perturb;
 mod product;
@@ -34,16 +35,22 @@ mod store;
 mod stream;
 mod tile;
 mod unpack;
+mod variation;
 mod vector;
 mod window;
 
 use std::sync::{Arc, LazyLock};
 
 use fearless_simd::Level;
-use neurula_tensor::{Device, Exercise, Limit, Program, Result, Source, Stage, Stream};
+use neurula_tensor::{
+    Breeder, Device, Exercise, GeneLayout, Limit, Program, Recorder, Result, Source, Stage,
+};
 
-pub use crate::compare::{Leeway, Run, Sums};
 use crate::dispatch::dispatch;
+pub use crate::{
+    compare::{Leeway, Run, Sums},
+    variation::CpuGenePool,
+};
 
 /// This machine's processor, with one of its instruction sets.
 #[derive(Clone, Copy, Debug)]
@@ -73,9 +80,9 @@ impl Cpu {
         levels.into_iter().filter_map(|(name, level)| Some(Self { level: level?, name })).collect()
     }
 
-    /// Fills `values` with the noise of a perturbation, from `first` on.
-    pub fn fill(self, stream: Stream, first: usize, values: &mut [f32]) {
-        perturb::fill(self.level, stream, first, values);
+    /// A gene pool without a stage, for members that are measured elsewhere.
+    pub fn gene_pool(self, layout: Arc<GeneLayout>) -> CpuGenePool {
+        CpuGenePool::new(self.level, layout)
     }
 
     /// The sums over the first `count` values of two runs.
@@ -112,5 +119,16 @@ impl Device for Cpu {
 
     fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>> {
         Ok(Box::new(stage::CpuStage::new(self.level, program, source)?))
+    }
+
+    fn breeder(
+        &self,
+        program: Arc<Program>,
+        source: Source,
+        (layout, _): (Arc<GeneLayout>, usize),
+        recorder: &Recorder,
+    ) -> Result<Box<dyn Breeder>> {
+        let stage = stage::CpuStage::new(self.level, program, source)?;
+        Ok(Box::new(variation::CpuBreeder::new(stage, self.gene_pool(layout), recorder)))
     }
 }

@@ -40,15 +40,15 @@ const PLAYING_AGENTS: usize = 64;
 
 pub struct CpuStage {
     level: Level,
-    program: Arc<Program>,
-    store: Store,
+    pub program: Arc<Program>,
+    pub store: Store,
     /// By slot, if the agents have them.
-    perturbations: Option<Vec<f32>>,
+    pub perturbations: Option<Vec<f32>>,
     states: Vec<f32>,
     state_offsets: Vec<usize>,
     state_length: usize,
     caches: Caches,
-    capacity: usize,
+    pub capacity: usize,
     /// The work of one row, as the bytes of weights that would take as long.
     row_bytes: usize,
     order: Order,

@@ -310,6 +310,13 @@ impl Store {
         }
     }
 
+    /// Packs one tensor into each of this many first slots of a pool.
+    pub fn broadcast(&mut self, index: usize, parameter: &Parameter, tensor: &Tensor, slots: usize) {
+        let ([rows, columns], mut packed) = (parameter.matrix(), vec![0; tensor.size()]);
+        parameter.dtype.transpose(&tensor.contents(), &mut packed, [rows, columns], [columns, rows]);
+        (0..slots as u32).for_each(|slot| self.bytes_mut(index, slot).copy_from_slice(&packed));
+    }
+
     pub fn write_genomes(&mut self, program: &Program, slots: &[u32], genomes: &[f32]) {
         for (index, parameter) in program.used_parameters() {
             let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);

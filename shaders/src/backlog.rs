@@ -54,6 +54,20 @@ impl Gpu {
         })
     }
 
+    /// Submits the backlog, then `dispatches`, then what `finish` records, all at once. The caller checks for errors.
+    pub(crate) fn submit_with(
+        &self,
+        dispatches: Vec<Dispatch>,
+        finish: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> wgpu::SubmissionIndex {
+        // The lock keeps another thread's later work from overtaking its part of the backlog.
+        let mut backlog = self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
+        let (all, mut encoder) = (Vec::from_iter(backlog.drain(..).chain(dispatches)), self.encoder());
+        self.record(&mut encoder, &all);
+        finish(&mut encoder);
+        self.raw_queue.submit([encoder.finish()])
+    }
+
     /// The queue, once the backlog is in it.
     pub fn queue(&self) -> Result<&wgpu::Queue> {
         self.submit().map(|()| &self.raw_queue)

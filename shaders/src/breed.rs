@@ -59,7 +59,7 @@ fn submit(gpu: &Gpu, pool: &Pool, jobs: &[([usize; 4], Job)]) -> Result<()> {
     gpu.queue()?.write_buffer(&uniforms, 0, bytemuck::cast_slice(firsts.as_flattened()));
     gpu.queue()?.write_buffer(&buffer, 0, bytemuck::cast_slice(&table));
 
-    let pipeline = gpu.pipeline(include_str!("wgsl/breed.wgsl"))?;
+    let pipeline = gpu.pipeline(concat!(include_str!("wgsl/noise.wgsl"), include_str!("wgsl/breed.wgsl")))?;
     gpu.enqueue(runs.into_iter().enumerate().map(|(index, run)| {
         let [bank, pages @ ..] = run[0].0;
         let [mothers, fathers, children] = pages.map(|page| &pool.pages[page].banks[bank]);

@@ -6,7 +6,7 @@ use wgpu::BufferUsages;
 use crate::{Gpu, health::failure, readback::Readback};
 
 /// The most bytes that are left to the queue to stage. If that finds no memory, wgpu gives up the whole device.
-const SMALL_WRITE: usize = 1 << 20;
+pub const SMALL_WRITE: usize = 1 << 20;
 
 /// The numbers that one dispatch is told, padded to the alignment of a dynamic offset.
 pub type Uniform = [u32; 64];
@@ -90,6 +90,17 @@ impl Gpu {
         staging.unmap();
         encoder.copy_buffer_to_buffer(&staging, 0, buffer, offset, length);
         self.queue()?.submit([encoder.finish()]);
+        Ok(())
+    }
+
+    /// Copies `bytes` to the start of a buffer that nothing in the backlog uses, and leaves the backlog waiting if they
+    /// are few.
+    pub(crate) fn write_ahead(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+        match bytes.len() {
+            0 => {}
+            1..=SMALL_WRITE => self.raw_queue.write_buffer(buffer, 0, bytes),
+            _ => self.write(buffer, 0, bytes)?,
+        }
         Ok(())
     }
 

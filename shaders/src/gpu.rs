@@ -5,12 +5,15 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use neurula_tensor::{Device, Error, Exercise, Limit, Program, Result, Source, Stage};
+use neurula_tensor::{
+    Breeder, Device, Error, Exercise, GeneLayout, Limit, Program, Recorder, Result, Source, Stage,
+};
 use wgpu::BufferBindingType;
 
 use crate::{
     Dispatch, GpuStage,
     health::{Canary, scoped},
+    variation::GpuBreeder,
 };
 
 /// The workgroups along one dimension of a dispatch that every device allows.
@@ -188,6 +191,18 @@ impl Device for Gpu {
 
     fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>> {
         Ok(Box::new(self.checked(|| GpuStage::new(self.clone(), program, source))?))
+    }
+
+    fn breeder(
+        &self,
+        program: Arc<Program>,
+        source: Source,
+        (layout, max_parents): (Arc<GeneLayout>, usize),
+        recorder: &Recorder,
+    ) -> Result<Box<dyn Breeder>> {
+        let mut stage = self.checked(|| GpuStage::new(self.clone(), program, source))?;
+        stage.report_to(recorder.clone());
+        Ok(Box::new(self.checked(|| GpuBreeder::new(self, recorder, stage, layout, max_parents))?))
     }
 }
 

@@ -30,8 +30,10 @@ mod stage;
 mod stopwatch;
 mod unroll;
 mod upload;
+mod variation;
 
 pub use backlog::Dispatch;
 pub use gpu::{Gpu, adapters};
+pub use rollout::can_roll_out;
 pub use roster::Change;
 pub use stage::{GpuStage, Residents};

@@ -3,7 +3,7 @@
 //! Slots are divided into pages, each as large as a binding allows, so a population is not limited by
 //! the size of one buffer.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use neurula_tensor::{Batch, Memory, Perturbation, Program, Result, Source, State, Tensor};
 
@@ -162,6 +162,14 @@ impl Pool {
         self.pages[index] =
             Page { slots, capacity, banks, perturbations, state, caches, bind_groups: Vec::new() };
         Ok(())
+    }
+
+    /// The pages that have some of `slots`, each with those, counted from its own first.
+    pub fn paged(&self, slots: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
+        let size = self.page_slots;
+        let within =
+            move |page: usize| slots.start.saturating_sub(page * size)..size.min(slots.end - page * size);
+        (slots.start / size..slots.end.div_ceil(size)).map(move |page| (page, within(page)))
     }
 
     fn locate(&self, slot: u32) -> (&Page, usize) {

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use neurula_tensor::Result;
 
-use crate::{Gpu, health::failure};
+use crate::{Dispatch, Gpu, health::failure};
 
 /// Bytes on their way to the host.
 pub struct Readback {
@@ -24,18 +24,43 @@ impl Readback {
         ranges: &[(&wgpu::Buffer, u64, u64)],
         spare: Option<wgpu::Buffer>,
     ) -> Result<Self> {
+        Self::submitted(gpu, ranges, spare, |copy| {
+            copy(&mut encoder);
+            Ok(gpu.queue()?.submit([encoder.finish()]))
+        })
+    }
+
+    /// The same after the backlog and `dispatches`, in one submission.
+    pub fn after(
+        gpu: &Gpu,
+        dispatches: Vec<Dispatch>,
+        ranges: &[(&wgpu::Buffer, u64, u64)],
+        spare: Option<wgpu::Buffer>,
+    ) -> Result<Self> {
+        Self::submitted(gpu, ranges, spare, |copy| Ok(gpu.submit_with(dispatches, copy)))
+    }
+
+    /// `submit` gets a function that records the copy.
+    fn submitted(
+        gpu: &Gpu,
+        ranges: &[(&wgpu::Buffer, u64, u64)],
+        spare: Option<wgpu::Buffer>,
+        submit: impl FnOnce(&dyn Fn(&mut wgpu::CommandEncoder)) -> Result<wgpu::SubmissionIndex>,
+    ) -> Result<Self> {
         let bytes: u64 = ranges.iter().map(|range| range.2).sum();
         let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
         let staging = match spare.filter(|spare| spare.size() >= bytes) {
             Some(spare) => spare,
             None => gpu.buffer("a copy to the host", bytes, usage)?,
         };
-        let mut end = 0;
-        for &(buffer, offset, length) in ranges {
-            encoder.copy_buffer_to_buffer(buffer, offset, &staging, end, length);
-            end += length;
-        }
-        let (submission, mapped) = (gpu.queue()?.submit([encoder.finish()]), Arc::new(OnceLock::new()));
+        let submission = submit(&|encoder| {
+            let mut end = 0;
+            for &(buffer, offset, length) in ranges {
+                encoder.copy_buffer_to_buffer(buffer, offset, &staging, end, length);
+                end += length;
+            }
+        })?;
+        let mapped = Arc::new(OnceLock::new());
         let signal = mapped.clone();
         staging.map_async(wgpu::MapMode::Read, ..bytes, move |result| drop(signal.set(result)));
         Ok(Self { gpu: gpu.clone(), staging, bytes: bytes as usize, submission, mapped })

@@ -9,13 +9,18 @@ use crate::{
     kernel::MOST_TURNS,
     pool::Pool,
     readback::Readback,
-    source::Shader,
+    source::{self, Shader},
 };
 
 /// The most steps in one dispatch. Drivers stop work that runs too long.
 const MOST_STEPS: usize = 1024;
 /// What the loops of a task's own functions may take in a step on a software GPU.
 const TASK_TURNS: usize = 64;
+
+/// Whether `program` is small and simple enough to be one shader with a task's.
+pub fn can_roll_out(program: &Program) -> bool {
+    source::fused_lanes(program).is_some_and(|lanes| source::rollout_fits(program, lanes))
+}
 
 /// What a stage keeps from one rollout to the next.
 pub struct Playground {
@@ -104,14 +109,14 @@ impl Playground {
         }
         let uniforms: Vec<Uniform> = parts.iter().map(|part| part.2).collect();
         gpu.send_uniforms(&mut self.uniforms, &mut self.sent, uniforms)?;
-        gpu.queue()?.write_buffer(start_buffer, 0, bytemuck::cast_slice(starts));
+        gpu.write_ahead(start_buffer, bytemuck::cast_slice(starts))?;
 
         let common = gpu.bind(0, &[&self.uniforms, nothing, start_buffer, record_buffer, progress]);
         let operands = pool.pages.iter().map(|page| {
             let bank = page.banks.first().unwrap_or(nothing);
             gpu.bind(1, &[&page.state, bank, bank, &page.perturbations])
         });
-        let (operands, mut encoder) = (operands.collect::<Vec<_>>(), gpu.encoder());
+        let operands: Vec<_> = operands.collect();
         let dispatch = |(index, &(page, count, _)): (usize, &(usize, usize, Uniform))| {
             let workgroups = self.shader.workgroups(count, 1);
             let down = workgroups.div_ceil(MOST_WORKGROUPS);
@@ -123,10 +128,10 @@ impl Playground {
                 probe: recorder.if_on().map(|recorder| (recorder.clone(), Work::general("rollout"))),
             }
         };
-        gpu.record(&mut encoder, &Vec::from_iter(parts.iter().enumerate().map(dispatch)));
+        let dispatches = parts.iter().enumerate().map(dispatch).collect();
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(records);
         let readback =
-            Readback::start(gpu, encoder, &[(record_buffer, 0, bytes.len() as u64)], self.spare.take())?;
+            Readback::after(gpu, dispatches, &[(record_buffer, 0, bytes.len() as u64)], self.spare.take())?;
         self.spare = Some(readback.finish(bytes)?);
         Ok(())
     }

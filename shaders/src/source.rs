@@ -21,7 +21,8 @@ const ROLLOUT_WORKGROUP: usize = 32;
 const HELD: usize = 176;
 
 fn prelude(packing: &Packing, main: &str) -> String {
-    let noise = if packing.source == Source::Perturbed { include_str!("wgsl/perturbation.wgsl") } else { "" };
+    let perturbation = concat!(include_str!("wgsl/stream.wgsl"), include_str!("wgsl/perturbation.wgsl"));
+    let noise = if packing.source == Source::Perturbed { perturbation } else { "" };
     [include_str!("wgsl/common.wgsl"), include_str!("wgsl/math.wgsl"), noise, main].concat()
 }
 

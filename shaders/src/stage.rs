@@ -10,7 +10,7 @@ use neurula_tensor::{
 use crate::{
     Dispatch, Gpu,
     breed::breed,
-    buffers::{Uniform, uniform},
+    buffers::{SMALL_WRITE, Uniform, uniform},
     bundle::{self, Bundle},
     draw::Drawer,
     gpu::MOST_WORKGROUPS,
@@ -30,6 +30,8 @@ use crate::{
 const SCRATCH_BYTES: usize = 1 << 30;
 /// The most time steps in one dispatch. Drivers stop work that runs too long.
 const MOST_STEPS: usize = 256;
+/// About what the queue holds for a write, however small.
+const MIN_STAGING_BYTES: usize = 1 << 10;
 
 pub const SOFTWARE: &str = "a software GPU, which cuts long loops short; use the CPU";
 
@@ -60,13 +62,13 @@ pub enum Residents<'a> {
 /// A program on the GPU.
 pub struct GpuStage {
     gpu: Gpu,
-    program: Arc<Program>,
+    pub(crate) program: Arc<Program>,
     passes: Vec<Pass>,
     recorder: Recorder,
     /// The time steps in one dispatch, and the positions that attention can take.
     most_steps: usize,
     most_positions: usize,
-    pool: Pool,
+    pub(crate) pool: Pool,
     roster: Roster,
     chunks: Vec<Chunk>,
     /// `Run` in `common.wgsl` for each chunk, as last sent to `uniform_buffer`.
@@ -77,6 +79,8 @@ pub struct GpuStage {
     host: [wgpu::Buffer; 2],
     spares: Arc<Mutex<Vec<wgpu::Buffer>>>,
     uploads: Uploads,
+    /// The bytes of weights that have been written since this stage last submitted for their sake.
+    unsent: usize,
     rehearsal: Rehearsal,
     /// The team size, if the program is one shader.
     lanes: Option<usize>,
@@ -134,6 +138,7 @@ impl GpuStage {
             host: [gpu.storage("the input", 0)?, gpu.storage("the output", 0)?],
             spares: Arc::default(),
             uploads: Uploads::default(),
+            unsent: 0,
             rehearsal: Rehearsal::default(),
             lanes,
             playground: None,
@@ -339,6 +344,12 @@ impl Stage for GpuStage {
     }
 
     fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
+        // Small tensors wait in the queue for the next run.
+        self.unsent += tensor.size().max(MIN_STAGING_BYTES);
+        if self.unsent <= SMALL_WRITE {
+            return self.gpu.checked(|| self.pool.set_shared(index, tensor));
+        }
+        self.unsent = 0;
         self.upload(|pool| pool.set_shared(index, tensor))
     }
 

@@ -5,13 +5,24 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use neurula_tensor::Result;
 
-use crate::{Gpu, health::failure};
+use crate::{Gpu, buffers::SMALL_WRITE, health::failure};
 
 /// The buffers that the device has done with, mapped for writing.
 #[derive(Default)]
 pub struct Uploads(Arc<Mutex<Vec<wgpu::Buffer>>>);
 
 impl Uploads {
+    /// Copies `bytes` to the start of `target`, after the backlog.
+    pub fn write(&self, gpu: &Gpu, target: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+        if bytes.len() <= SMALL_WRITE {
+            return gpu.write(target, 0, bytes);
+        }
+        let mut encoder = gpu.encoder();
+        self.send(gpu, &mut encoder, bytes, target)?;
+        gpu.queue()?.submit([encoder.finish()]);
+        Ok(())
+    }
+
     /// Has `encoder` copy `bytes` to the start of `target`.
     pub fn send(
         &self,

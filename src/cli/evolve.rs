@@ -5,11 +5,11 @@ use std::{fs::DirEntry, io::Write, path::PathBuf, time::Instant};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use neurula::{
-    Result,
+    Backend, Result,
     evolution::{Cluster, Experiment, Generation, Method, Outcome, Settings, stop_signal},
 };
 
-use crate::{Compute, experiment_file::ExperimentFile, table::printable};
+use crate::{Compute, devices, experiment_file::ExperimentFile, table::printable};
 
 /// Evolve a champion for a task
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub struct Evolve {
     compute: Compute,
 }
 
-fn methods() -> impl TypedValueParser<Value = Method> {
+pub fn methods() -> impl TypedValueParser<Value = Method> {
     PossibleValuesParser::new(Method::ALL.iter().map(|method| method.name())).try_map(|name| name.parse())
 }
 
@@ -63,15 +63,27 @@ impl Evolve {
             ProgressBar::hidden()
         };
         bar.set_style(style.expect("the template is sound"));
+        let announce = |backend| {
+            if (self.compute.config().backend, backend, cluster.rank()) == (Backend::Auto, Backend::Gpu, 0) {
+                let name = devices::name(&hardware, backend);
+                // A closed stderr is no reason to end a run.
+                writeln!(
+                    std::io::stderr(),
+                    "Running on the GPU: {name}. --backend cpu keeps a new run off it."
+                )
+                .ok();
+            }
+        };
         let outcome = Experiment::new(network, &*task)
             .strategy(file.strategy)
             .budget(file.budget)
             .seed(seed)
             .backend(self.compute.config().backend)
-            .hardware(hardware)
+            .hardware(hardware.clone())
             .resume(self.resume)
             .cluster(&cluster)
             .stop_when(stop_signal()?)
+            .on_start(announce)
             .on_generation(|Generation { number, mean, champion, .. }| {
                 bar.set_message(format!("mean {mean:.3}, champion {champion:.3}"));
                 bar.set_position(*number);

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use neurula_tensor::{Context, ensure, require_version};
 use serde_json::{Value, json};
 
-use super::{Generation, Numbers, Space, Strategy};
+use super::{Generation, Numbers, Space, search::Search};
 use crate::{
     Checkpoint, DType, Error, Metadata, Result, Tensor,
     files::{Entry, Outgoing, tensor_file},
@@ -20,7 +20,7 @@ const COLUMNS: usize = 5;
 const CHECKSUM: &str = "checksum";
 
 pub struct Progress {
-    pub strategy: Box<dyn Strategy>,
+    pub search: Search,
     /// For the normaliser.
     pub sums: Vec<f64>,
     pub champion: Vec<f32>,
@@ -61,9 +61,9 @@ impl Stored {
 }
 
 impl Progress {
-    pub fn new(strategy: Box<dyn Strategy>, space: &Space, sums: usize) -> Self {
+    pub fn new(search: Search, space: &Space, sums: usize) -> Self {
         let (sums, champion) = (vec![0.0; sums], space.start().to_vec());
-        Self { strategy, champion_sums: sums.clone(), sums, champion, record: f64::NAN, history: Vec::new() }
+        Self { search, champion_sums: sums.clone(), sums, champion, record: f64::NAN, history: Vec::new() }
     }
 
     /// A tie goes to the contender, which has had more training.
@@ -80,7 +80,7 @@ impl Progress {
             ("champion.fitness", Numbers::F64(std::slice::from_mut(&mut self.record))),
         ];
         let strategy =
-            self.strategy.state().into_iter().map(|(name, numbers)| (format!("strategy.{name}"), numbers));
+            self.search.state().into_iter().map(|(name, numbers)| (format!("strategy.{name}"), numbers));
         let all = own.into_iter().map(|(name, numbers)| (name.to_owned(), numbers)).chain(strategy);
         all.map(|(name, numbers)| match numbers {
             Numbers::F32(values) => (name, DType::F32, cast_slice_mut(values)),
@@ -90,8 +90,23 @@ impl Progress {
         .collect()
     }
 
-    /// Of the state, without the history's rows, which would take longer in each generation.
-    pub fn hash(&mut self, identity: &Value) -> u32 {
+    /// What ranks compare after each generation. It fetches nothing from a device, and leaves out the history's rows,
+    /// which would take longer each time.
+    pub fn digest(&mut self, identity: &Value) -> u32 {
+        let Search::Pooled(strategy, survey) = &self.search else { return self.hash(identity) };
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(identity.to_string().as_bytes());
+        let figures = [self.history.len() as f64, self.record, survey.diversity];
+        for numbers in [&figures, &self.sums[..], &self.champion_sums, strategy.archive().unwrap_or_default()]
+        {
+            hasher.update(cast_slice(numbers));
+        }
+        [&survey.best, &self.champion].into_iter().for_each(|values| hasher.update(cast_slice(values)));
+        hasher.finalize()
+    }
+
+    /// Of the state, without the history's rows.
+    fn hash(&mut self, identity: &Value) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(identity.to_string().as_bytes());
         hasher.update(&(self.history.len() as u64).to_le_bytes());

@@ -69,6 +69,11 @@ impl Cluster {
         own
     }
 
+    /// Whether it holds on every rank.
+    pub(super) fn all(&self, holds: bool) -> bool {
+        self.gather(vec![holds.into()]).into_iter().all(|holds| holds != 0.0)
+    }
+
     /// Fails on every rank if it failed on any, so that none waits for ever.
     pub(super) fn agree<T>(&self, result: Result<T>) -> Result<T> {
         let failures = self.gather(vec![f64::from(result.is_err())]);

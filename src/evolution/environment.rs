@@ -7,6 +7,7 @@ use neurula_tensor::ensure;
 use super::{
     Episodes, Frame, Members, Scores, Task,
     rollout::{act, lock},
+    task::Pace,
 };
 use crate::{Blueprint, InputKind, Noise, Result};
 
@@ -134,6 +135,10 @@ impl<E: Environment> Task for E {
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
         members.play(self, episodes)
+    }
+
+    fn pace(&self) -> Pace {
+        if self.shader().is_some() { Pace::Rollouts(self.steps()) } else { Pace::Sequences(1) }
     }
 
     fn replay(&self, champion: &mut Members, episode: Episodes) -> Result<Vec<Frame>> {

@@ -2,7 +2,10 @@
 
 use std::{
     path::Path,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
@@ -10,8 +13,11 @@ use neurula_tensor::ensure;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Cluster, Settings, Space, Strategy, Task, folder::Folder, run::Run};
-use crate::{Backend, Blueprint, Hardware, Result};
+use super::{
+    Cluster, Settings, Space, Strategy, Task, backend, checkpoint::Stored, folder::Folder, run::Run,
+    search::Search,
+};
+use crate::{Backend, Blueprint, Error, Hardware, Result};
 
 const MOST_EPISODES: u64 = 1 << 20;
 
@@ -111,6 +117,24 @@ pub struct Generation {
     pub failures: usize,
 }
 
+impl Generation {
+    /// From its members' `fitness`. Eight sums and maxima side by side need not wait for each other.
+    pub(super) fn of(number: u64, fitness: &[f64], champion: f64, diversity: f64) -> Self {
+        let (mut sums, mut bests, mut failures) = ([0.0; 8], [f64::NEG_INFINITY; 8], 0);
+        for members in fitness.chunks(8) {
+            for ((&fitness, sum), best) in members.iter().zip(&mut sums).zip(&mut bests) {
+                *sum += if fitness.is_nan() { 0.0 } else { fitness };
+                *best = if fitness > *best { fitness } else { *best };
+                failures += usize::from(fitness.is_nan());
+            }
+        }
+        let mean = sums.iter().sum::<f64>() / (fitness.len() - failures) as f64;
+        let best =
+            if failures == fitness.len() { f64::NAN } else { bests.into_iter().fold(f64::NAN, f64::max) };
+        Self { number, best, mean, champion, diversity, failures }
+    }
+}
+
 /// How a run ended.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -148,14 +172,17 @@ impl Choice<'_> {
         }
     }
 
-    /// `genome` is the length of a whole one, and `ranks` share the members.
-    pub fn build(&self, space: &Space, seed: u64, genome: usize, ranks: usize) -> Result<Box<dyn Strategy>> {
+    fn build(&self, space: &Space, seed: u64) -> Result<Search> {
         match self {
-            Self::BuiltIn(settings) => {
-                settings.require_memory(space, genome, ranks).and_then(|()| settings.build(space, seed))
-            }
-            Self::Custom(_, build) => build(space, seed),
+            Self::BuiltIn(settings) => settings.search(space, seed),
+            Self::Custom(_, build) => build(space, seed).map(Search::Asked),
         }
+    }
+
+    /// `genome` is the length of a whole one, and `ranks` share the members.
+    fn require_memory(&self, space: &Space, genome: usize, backend: Backend, ranks: usize) -> Result<()> {
+        let Self::BuiltIn(settings) = self else { return Ok(()) };
+        settings.require_memory(space, if backend == Backend::Gpu { 0 } else { genome }, ranks)
     }
 }
 
@@ -172,6 +199,7 @@ pub struct Experiment<'a> {
     pub(super) stop: Arc<AtomicBool>,
     resumes: bool,
     cluster: Option<&'a Cluster>,
+    on_start: Box<dyn Fn(Backend) + 'a>,
     on_generation: Box<dyn Fn(&Generation) + 'a>,
 }
 
@@ -192,6 +220,7 @@ impl<'a> Experiment<'a> {
             stop: Arc::default(),
             resumes: false,
             cluster: None,
+            on_start: Box::new(|_| ()),
             on_generation: Box::new(|_| ()),
         }
     }
@@ -221,7 +250,8 @@ impl<'a> Experiment<'a> {
         Self { seed, ..self }
     }
 
-    /// Sets the backend. `Auto` is the CPU for a new run, and the recorded one for a resumed run.
+    /// Sets the backend. `Auto` gives a large experiment the GPU, if there is one that is not a software adapter. It
+    /// goes by the work in a generation, and never by timings. A resumed run keeps the backend that it has.
     pub fn backend(self, backend: Backend) -> Self {
         Self { backend, ..self }
     }
@@ -247,6 +277,11 @@ impl<'a> Experiment<'a> {
         Self { stop, ..self }
     }
 
+    /// Calls `observer` before the first generation, with the backend that the run has got.
+    pub fn on_start(self, observer: impl Fn(Backend) + 'a) -> Self {
+        Self { on_start: Box::new(observer), ..self }
+    }
+
     /// Calls `observer` after each generation.
     pub fn on_generation(self, observer: impl Fn(&Generation) + 'a) -> Self {
         Self { on_generation: Box::new(observer), ..self }
@@ -257,24 +292,56 @@ impl<'a> Experiment<'a> {
         let alone = Cluster::default();
         let (cluster, mut folder) = (self.cluster.unwrap_or(&alone), Folder::new(folder.as_ref()));
         let opened = self.budget.check().and_then(|()| folder.checkpoint(self.resumes));
-        let mut run = cluster.agree(opened.and_then(|stored| Run::new(self, cluster, stored)))?;
+        let mut run = self.start(cluster, opened)?;
         let mut save = |run: &mut Run<'_>| if cluster.rank() == 0 { folder.save(run) } else { Ok(()) };
-        run.compare_ranks()?;
+        run.compare_ranks(cluster)?;
         cluster.agree(save(&mut run))?;
+        (self.on_start)(run.backend);
 
         let (mut saved, mut is_stopped) = (Instant::now(), false);
         while !run.is_finished() && !is_stopped {
-            let step = run.step().and_then(|stops| {
+            let step = run.step(cluster, || self.stop.load(Relaxed)).and_then(|measurement| {
                 if saved.elapsed().as_secs() >= self.budget.checkpoint_seconds {
                     save(&mut run)?;
                     saved = Instant::now();
                 }
-                Ok(stops)
+                Ok(measurement.stops)
             });
             is_stopped = cluster.agree(step)?;
-            run.compare_ranks()?;
+            run.compare_ranks(cluster)?;
             run.progress.history.last().into_iter().for_each(&self.on_generation);
         }
         cluster.agree(save(&mut run).and_then(|()| run.outcome()))
+    }
+
+    /// The run before its next generation. It goes on from the checkpoint, if one has been `opened`.
+    pub(crate) fn start(&self, cluster: &Cluster, opened: Result<Option<Stored>>) -> Result<Run<'a>> {
+        let prepare = |stored| {
+            self.task.check(&self.network)?;
+            let space = Space::of(&self.network)?;
+            let search = self.strategy.build(&space, self.seed)?;
+            let (size, ranks) = (search.size(), cluster.size());
+            ensure!(size >= ranks, Invalid, "a population of {size} is too small for {ranks} ranks");
+            Ok((stored, space, search))
+        };
+        let (stored, space, search) = cluster.agree(opened.and_then(prepare))?;
+        let is_open = self.backend == Backend::Auto && stored.is_none();
+        let wants_gpu = is_open
+            && backend::is_large(&self.network, self.task.pace(), [search.size(), self.budget.episodes])
+            && self.hardware.has_real_gpu();
+        let is_chosen = cluster.all(wants_gpu);
+        let was_on_gpu = stored.as_ref().is_some_and(|stored| stored.identity["backend"] == "gpu");
+        let backend = match self.backend {
+            Backend::Auto if is_chosen || was_on_gpu => Backend::Gpu,
+            asked => asked.or_cpu(),
+        };
+        let fits = self.strategy.require_memory(&space, self.network.layout().len(), backend, cluster.size());
+        let run = fits.and_then(|()| Run::new(self, (space, search), backend, stored));
+        cluster.agree(run.map_err(|error| match error {
+            Error::Device(cause) if is_chosen => Error::Device(format!(
+                "{cause}; the experiment got the GPU for its size, and can be pinned to the CPU"
+            )),
+            other => other,
+        }))
     }
 }

@@ -87,7 +87,7 @@ impl Folder {
         if self.saved == generations {
             return Ok(());
         }
-        run.progress.save(&run.identity, &self.path.join(CHECKPOINT))?;
+        run.save_checkpoint(&self.path.join(CHECKPOINT))?;
         let champion = run.champion()?;
         crate::save(&champion, self.path.join(CHAMPION))?;
         let row = |Generation { number, best, mean, champion, diversity, failures }: &Generation| {

@@ -3,27 +3,34 @@
 use std::ops::Range;
 
 use neurula_systems::Arena;
-use neurula_tensor::{Source, ensure};
+use neurula_tensor::{Source, Variation, ensure, memory};
 use rayon::prelude::*;
 
-use super::{
-    Environment, Episodes, Scores, Space, Strategy, Task, normalizing, rollout::Match, space::zeros,
-};
-use crate::{Backend, Blueprint, Hardware, InputKind, Result};
+use super::{Environment, Episodes, Scores, Space, Strategy, Task, normalizing, rollout::Match};
+use crate::{Backend, Blueprint, Hardware, InputKind, Result, Tensor, dna::Parameters};
+
+/// Members that the host asks for go to the device in batches of about this many numbers.
+const BATCH_NUMBERS: usize = 1 << 22;
+/// A batch has enough members for threads to share, and few enough for a binding, however they are padded.
+const MIN_BATCH: usize = 16;
+const MAX_BATCH: usize = 4096;
 
 /// Networks of one architecture, ready to be measured together.
 pub struct Members {
     pub(super) arena: Arena,
+    /// Of which only the architecture counts.
     network: Blueprint,
     source: Source,
     count: usize,
     /// The numbers in a member's sums for a normaliser, if there is one.
     pub(super) watched: usize,
-    /// Those sums, since the members were loaded.
+    /// Those sums, since the members were made.
     pub(super) sums: Vec<f32>,
-    /// Those of the last match, whose memory the next reuses.
+    /// The records of the last match, whose memory the next reuses.
     records: Vec<f32>,
-    hardware: Hardware,
+    /// The same for the last batch of members that were asked for.
+    asked: Vec<f32>,
+    pub(super) hardware: Hardware,
 }
 
 neurula_tensor::debug_fields!(Members: count);
@@ -31,9 +38,9 @@ neurula_tensor::debug_fields!(Members: count);
 impl Members {
     /// `network` alone. It runs on the GPU if `backend` says so, and otherwise on the CPU.
     pub fn one(network: &Blueprint, backend: Backend, hardware: &Hardware) -> Result<Self> {
-        let mut members = Self::empty(network, Source::Shared, backend, hardware)?;
-        members.hold(network, 1, &[])?;
-        Ok(members)
+        let mut members = Self::empty(network, Source::Shared, 0, backend, hardware)?;
+        members.resize(1)?;
+        members.arena.update(&tensors(network)).map(|()| members)
     }
 
     /// The current generation of `strategy`, which searches `space`, which came from `network`.
@@ -45,68 +52,94 @@ impl Members {
         hardware: &Hardware,
     ) -> Result<Self> {
         let network = space.network(network, &strategy.best())?;
-        let mut members = Self::for_strategy(strategy, &network, backend, hardware)?;
-        members.load(strategy, 0..strategy.size(), space, &network)?;
-        Ok(members)
+        let mut members = Self::for_asking(strategy, &network, backend, hardware)?;
+        members.ask(strategy, 0..strategy.size())?;
+        members.arena.update(&tensors(&network)).map(|()| members)
     }
 
-    pub(super) fn for_strategy(
+    /// None yet, with what [`Members::ask`] needs.
+    pub(super) fn for_asking(
         strategy: &dyn Strategy,
         network: &Blueprint,
         backend: Backend,
         hardware: &Hardware,
     ) -> Result<Self> {
         let source = if strategy.perturbation(0).is_some() { Source::Perturbed } else { Source::Own };
-        Self::empty(network, source, backend, hardware)
+        Self::empty(network, source, batch_size(network), backend, hardware)
     }
 
-    fn empty(network: &Blueprint, source: Source, backend: Backend, hardware: &Hardware) -> Result<Self> {
-        let (arena, network) = (Arena::new(network, source, backend.or_cpu(), hardware)?, network.clone());
+    pub(super) fn empty(
+        network: &Blueprint,
+        source: Source,
+        max_parents: usize,
+        backend: Backend,
+        hardware: &Hardware,
+    ) -> Result<Self> {
+        let (sums, records, asked) = Default::default();
         Ok(Self {
-            arena,
-            network,
+            arena: Arena::new(network, source, max_parents, backend.or_cpu(), hardware)?,
+            network: network.clone(),
             source,
             count: 0,
             watched: 0,
-            sums: Vec::new(),
-            records: Vec::new(),
+            sums,
+            records,
+            asked,
             hardware: hardware.clone(),
         })
     }
 
-    /// `network` has the strategy's best values and the tensors that do not evolve.
-    pub(super) fn load(
-        &mut self,
-        strategy: &dyn Strategy,
-        members: Range<usize>,
-        space: &Space,
-        network: &Blueprint,
-    ) -> Result<()> {
-        let genomes = if self.source == Source::Perturbed {
-            members
-                .clone()
-                .filter_map(|member| strategy.perturbation(member))
-                .flat_map(|own| own.to_numbers())
-                .collect()
-        } else {
-            let (template, scratch) = (network.genome(), || vec![0.0; space.start().len()]);
-            let mut genomes = zeros(members.len(), template.values().len())?;
-            let each = genomes.par_chunks_mut(template.values().len()).zip(members.clone());
-            self.hardware.enter(|| {
-                each.for_each_init(scratch, |values, (genome, member)| {
-                    strategy.ask(member, values);
-                    genome.copy_from_slice(template.values());
-                    space.scatter(values, genome);
-                });
-            });
-            genomes
-        };
-        self.hold(network, members.len(), &genomes)
+    /// Whether they take the tensors that evolve from [`Arena::update`] too.
+    pub(super) fn share_weights(&self) -> bool {
+        self.source != Source::Own
     }
 
-    pub(super) fn hold(&mut self, network: &Blueprint, count: usize, genomes: &[f32]) -> Result<()> {
-        (self.network, self.count, self.sums) = (network.clone(), count, vec![0.0; count * self.watched]);
-        self.arena.load(network, count, genomes)
+    /// Makes room for this many, which have seen nothing.
+    fn resize(&mut self, count: usize) -> Result<()> {
+        self.arena.reserve(count)?;
+        self.count = count;
+        self.sums.clear();
+        memory::resize(&mut self.sums, count * self.watched, "the members' sums for the normaliser")
+    }
+
+    /// Has the device make this `share` of the generation in its gene pool.
+    pub(super) fn make(&mut self, share: Range<usize>) -> Result<()> {
+        self.resize(share.len())?;
+        self.arena.make_members(share, 0)
+    }
+
+    /// Asks `strategy` for this `share` of its generation.
+    pub(super) fn ask(&mut self, strategy: &dyn Strategy, share: Range<usize>) -> Result<()> {
+        self.resize(share.len())?;
+        if self.source == Source::Perturbed {
+            let perturbations = share.filter_map(|member| strategy.perturbation(member));
+            return self
+                .arena
+                .write_perturbations(&Vec::from_iter(perturbations.flat_map(|own| own.to_numbers())));
+        }
+        let (dimensions, size) = (dimensions(&self.network), batch_size(&self.network));
+        for first in share.clone().step_by(size) {
+            let (batch, asked) = (first..share.end.min(first + size), &mut self.asked);
+            let count = batch.len();
+            memory::resize(
+                asked,
+                count * dimensions,
+                format_args!("{count} members of {dimensions} numbers"),
+            )?;
+            self.arena.transfer(|pool| {
+                let each = asked.par_chunks_mut(dimensions).zip(batch);
+                each.for_each_init(
+                    || vec![0.0; dimensions],
+                    |values, (vector, member)| {
+                        strategy.ask(member, values);
+                        vector.iter_mut().zip(values).for_each(|(gene, value)| *gene = *value as f32);
+                    },
+                );
+                pool.set(asked, Variation::copies(count))
+            })?;
+            self.arena.make_members(0..count, first - share.start)?;
+        }
+        Ok(())
     }
 
     /// How many there are.
@@ -194,4 +227,18 @@ impl Members {
         ensure!(steps <= most, Invalid, "the network has positions for {most} steps, not {steps}");
         Ok(())
     }
+}
+
+/// All of them, in the order of the genome.
+pub fn tensors(network: &Blueprint) -> Vec<Tensor> {
+    network.tensors().into_iter().map(|(_, tensor)| tensor).collect()
+}
+
+fn dimensions(network: &Blueprint) -> usize {
+    let learned = network.parameters().iter().filter(|parameter| parameter.is_learned());
+    learned.map(|parameter| parameter.genes.len()).sum()
+}
+
+fn batch_size(network: &Blueprint) -> usize {
+    (BATCH_NUMBERS / dimensions(network).max(1)).clamp(MIN_BATCH, MAX_BATCH)
 }

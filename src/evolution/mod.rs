@@ -17,16 +17,19 @@
 //! | measure networks in another way | [`Task`], [`Members`] |
 //! | optimise anything, in a loop of your own | [`Strategy`], [`Settings`], [`Space`] |
 
+mod backend;
 mod checkpoint;
 mod cluster;
 mod environment;
+mod exchange;
 mod experiment;
 mod folder;
 mod members;
 mod normalizing;
 mod report;
 mod rollout;
-mod run;
+pub(crate) mod run;
+mod search;
 mod space;
 mod strategies;
 mod task;

@@ -27,10 +27,17 @@ pub fn watch(sums: &mut [f32], row: &[f32]) {
     }
 }
 
-pub fn fitted(network: Blueprint, sums: &[f64]) -> Result<Blueprint> {
-    let Some((&count, rest)) = sums.split_first().filter(|(count, _)| **count > 0.0) else {
-        return Ok(network);
-    };
+/// Adds each member's `seen` sums to those of the run, unless they have overflowed. The order is that of the members,
+/// which no number of ranks changes.
+pub fn accumulate(sums: &mut [f64], seen: &[f32]) {
+    for own in seen.chunks(sums.len().max(1)).filter(|own| own.iter().all(|sum| sum.is_finite())) {
+        sums.iter_mut().zip(own).for_each(|(sum, &more)| *sum += f64::from(more));
+    }
+}
+
+/// Replaces the first two of a network's `tensors`, which are its normaliser's, if anything has been seen.
+pub fn fit(tensors: &mut [Tensor], sums: &[f64]) -> Result<()> {
+    let Some((&count, rest)) = sums.split_first().filter(|(count, _)| **count > 0.0) else { return Ok(()) };
     let (totals, squares) = rest.split_at(rest.len() / 2);
     let fit = |(total, square): (&f64, &f64)| {
         let mean = total / count;
@@ -38,8 +45,7 @@ pub fn fitted(network: Blueprint, sums: &[f64]) -> Result<Blueprint> {
         (mean as f32, if deviation > 1e-12 { deviation.recip() as f32 } else { 1.0 })
     };
     let (means, scales): (Vec<_>, Vec<_>) = totals.iter().zip(squares).map(fit).unzip();
-    let tensors = [Tensor::new(&[means.len()], &means)?, Tensor::new(&[scales.len()], &scales)?];
-    let named: Vec<_> =
-        network.parameters().iter().map(|parameter| parameter.name.clone()).zip(tensors).collect();
-    network.with_tensors(|name| named.iter().find(|entry| entry.0 == name).map(|entry| entry.1.clone()))
+    tensors[0] = Tensor::new(&[means.len()], &means)?;
+    tensors[1] = Tensor::new(&[scales.len()], &scales)?;
+    Ok(())
 }

@@ -18,7 +18,7 @@ pub fn page(run: &mut Run<'_>, champion: &Blueprint) -> Result<String> {
     let frames = run.replay(champion)?;
     let evolved = Space::of(champion)?;
     let mut layers = Vec::<(&str, usize, f64)>::new();
-    for part in &run.space.parts {
+    for part in run.space.layout.segments() {
         let name = part.parameter.name.rsplit_once('.').map_or("", |(layer, _)| layer);
         let values = run.space.start()[part.range.clone()].iter().zip(&evolved.start()[part.range.clone()]);
         let squares: f64 = values.map(|(&then, &now)| f64::from(now - then).powi(2)).sum();
@@ -30,7 +30,7 @@ pub fn page(run: &mut Run<'_>, champion: &Blueprint) -> Result<String> {
         "experiment": run.identity,
         "history": thinned(&run.progress.history),
         "layers": Vec::from_iter(layers.iter().map(movement)),
-        "archive": run.progress.strategy.archive(),
+        "archive": run.progress.search.archive(),
         "steps": frames.len(),
         "frames": thinned(&frames),
     });

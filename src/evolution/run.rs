@@ -1,27 +1,30 @@
 //! An experiment under way, generation by generation.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{collections::HashMap, path::Path};
 
 use neurula_tensor::{Context, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Episodes, Experiment, Frame, Generation, Members, Outcome, Purpose, Scores, Space,
+    Budget, Cluster, Episodes, Experiment, Frame, Generation, Members, Outcome, Purpose, Scores, Space, Task,
     checkpoint::{Progress, Stored},
-    normalizing,
+    exchange::{self, Measurement},
+    members, normalizing,
+    search::Search,
 };
-use crate::{Backend, Blueprint, Noise, Result, dna::Parameters, files::Saved};
+use crate::{Backend, Blueprint, Noise, Result, Tensor, dna::Parameters, files::Saved};
 
-/// Before its members' rows, a rank sends whether it was told to stop.
-const HEADER: usize = 1;
 /// The stream of the replay follows those of the purposes.
 const REPLAY: u64 = Purpose::Verdict as u64 + 1;
-/// A member's row has its fitness and its descriptors, and then its sums for the normaliser.
-const SCORE: usize = 3;
 
 pub struct Run<'a> {
-    experiment: &'a Experiment<'a>,
-    cluster: &'a Cluster,
+    task: &'a dyn Task,
+    budget: Budget,
+    seed: u64,
+    /// The network that the run starts from, with the tensors that evolve in f32.
+    start: Blueprint,
+    /// Its tensors. A generation and a trial edit a copy of this list, and build no network.
+    tensors: Vec<Tensor>,
     pub space: Space,
     pub backend: Backend,
     /// What must be the same for a run to be resumed.
@@ -35,22 +38,15 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(experiment: &'a Experiment<'a>, cluster: &'a Cluster, stored: Option<Stored>) -> Result<Self> {
+    pub(super) fn new(
+        experiment: &Experiment<'a>,
+        (space, mut search): (Space, Search),
+        backend: Backend,
+        stored: Option<Stored>,
+    ) -> Result<Self> {
         let Experiment { network, task, budget, hardware, seed, .. } = experiment;
-        task.check(network)?;
-        let backend = match experiment.backend {
-            Backend::Auto if stored.as_ref().is_some_and(|stored| stored.identity["backend"] == "gpu") => {
-                Backend::Gpu
-            }
-            Backend::Auto => Backend::Cpu,
-            pinned => pinned,
-        };
-        let space = Space::of(network)?;
-        let strategy = experiment.strategy.build(&space, *seed, network.layout().len(), cluster.size())?;
         let start = space.network(network, space.start())?;
-        let (size, ranks) = (strategy.size(), cluster.size());
-        ensure!(size >= ranks, Invalid, "a population of {size} is too small for {ranks} ranks");
-        let mut members = Members::for_strategy(&*strategy, &start, backend, hardware)?;
+        let mut members = search.members(&start, backend, hardware)?;
         members.watched = normalizing::length(network);
         let mut identity = json!({
             "task": task.name(), "strategy": experiment.strategy.identity(), "seed": seed, "backend": backend.to_string(),
@@ -58,31 +54,53 @@ impl<'a> Run<'a> {
             "layout": format!("{:016x}", network.layout().hash()), "network": fingerprint(network)?,
         });
         identity.sort_all_objects();
-        let (judged, progress) =
-            (Members::one(&start, backend, hardware)?, Progress::new(strategy, &space, members.watched));
-        let mut run =
-            Self { experiment, cluster, space, backend, identity, progress, members, judged, failure: None };
+        let mut run = Self {
+            task: *task,
+            budget: budget.clone(),
+            seed: *seed,
+            judged: Members::one(&start, backend, hardware)?,
+            progress: Progress::new(search, &space, members.watched),
+            tensors: members::tensors(&start),
+            start,
+            space,
+            backend,
+            identity,
+            members,
+            failure: None,
+        };
         match stored {
-            Some(stored) => run.progress.restore(&stored, &run.identity).in_file(stored.path)?,
-            None => run.progress.record = run.judge(&start, Purpose::Trial)?,
+            Some(stored) => run.restore(&stored)?,
+            None => run.progress.record = run.judge(&run.tensors.clone(), Purpose::Trial)?,
         }
         Ok(run)
     }
 
+    fn restore(&mut self, stored: &Stored) -> Result<()> {
+        // That gives each part of the state its length.
+        self.progress.search.download(&mut self.members)?;
+        self.progress.restore(stored, &self.identity).in_file(&stored.path)?;
+        self.progress.search.upload(&mut self.members)
+    }
+
+    pub fn save_checkpoint(&mut self, path: &Path) -> Result<()> {
+        self.progress.search.download(&mut self.members)?;
+        self.progress.save(&self.identity, path)
+    }
+
     /// Fails on all ranks unless they have one state and one budget, and so would all do the same next.
-    pub fn compare_ranks(&mut self) -> Result<()> {
-        if self.cluster.size() == 1 {
+    pub fn compare_ranks(&mut self, cluster: &Cluster) -> Result<()> {
+        if cluster.size() == 1 {
             return Ok(());
         }
-        let budget = &self.experiment.budget;
-        let hash = self.progress.hash(&json!([self.identity, budget.generations, budget.target]));
-        let hashes = self.cluster.gather(vec![hash.into()]);
-        let stranger = hashes.iter().position(|&other| other != hashes[0]);
+        let digest =
+            self.progress.digest(&json!([self.identity, self.budget.generations, self.budget.target]));
+        let digests = cluster.gather(vec![digest.into()]);
+        let stranger = digests.iter().position(|&other| other != digests[0]);
         ensure!(
             stranger.is_none(),
             Device,
-            "rank {} has another state than rank 0 after generation {}; all need the same settings, folder, build \
-             and instruction set",
+            "rank {} has another state than rank 0 after generation {}; all need the same settings, folder, build, \
+             instruction set and kind of GPU",
             stranger.unwrap_or(0),
             self.progress.history.len()
         );
@@ -90,131 +108,112 @@ impl<'a> Run<'a> {
     }
 
     pub fn is_finished(&self) -> bool {
-        let (budget, done) = (&self.experiment.budget, self.progress.history.len() as u64);
-        done >= budget.generations || budget.target.is_some_and(|target| self.progress.record >= target)
+        self.progress.history.len() as u64 >= self.budget.generations
+            || self.budget.target.is_some_and(|target| self.progress.record >= target)
     }
 
     fn noise(&self, stream: u64) -> Noise {
         // Strategies fork the seed by generation, from 0 up.
-        Noise::new(self.experiment.seed).fork(u64::MAX - stream)
+        Noise::new(self.seed).fork(u64::MAX - stream)
     }
 
-    fn network(&self, values: &[f32], sums: &[f64]) -> Result<Blueprint> {
-        normalizing::fitted(self.space.network(&self.experiment.network, values)?, sums)
+    /// Those of the current generation.
+    pub fn training_episodes(&self) -> Episodes {
+        let noise = self.noise(Purpose::Training as u64).fork(self.progress.history.len() as u64);
+        Episodes::new(self.budget.episodes, noise)
+    }
+
+    /// The network's, with `values` in those that evolve, and with the normaliser that fits `sums`.
+    fn tensors(&self, values: Option<&[f32]>, sums: &[f64]) -> Result<Vec<Tensor>> {
+        let mut tensors = self.tensors.clone();
+        values.into_iter().try_for_each(|values| self.space.insert(values, &mut tensors))?;
+        normalizing::fit(&mut tensors, sums).map(|()| tensors)
+    }
+
+    /// The strategy's best guess, with the current normaliser.
+    fn contender(&self) -> Result<Vec<Tensor>> {
+        self.tensors(Some(&self.progress.search.best()), &self.progress.sums)
     }
 
     /// Between trials there is one more contender. It is not recorded, so that stopping a run does not change it.
     pub fn champion(&mut self) -> Result<Blueprint> {
-        if !(self.progress.history.len() as u64).is_multiple_of(self.experiment.budget.trial_interval) {
-            let contender = self.network(&self.progress.strategy.best(), &self.progress.sums)?;
+        let mut tensors = self.tensors(Some(&self.progress.champion), &self.progress.champion_sums)?;
+        if !(self.progress.history.len() as u64).is_multiple_of(self.budget.trial_interval) {
+            let contender = self.contender()?;
             let score = self.judge(&contender, Purpose::Trial)?;
             if self.progress.is_beaten_by(score) {
-                return Ok(contender);
+                tensors = contender;
             }
         }
-        self.network(&self.progress.champion, &self.progress.champion_sums)
+        let names = self.start.parameters().iter().map(|parameter| &*parameter.name);
+        let named: HashMap<_, _> = names.zip(tensors).collect();
+        self.start.clone().with_tensors(|name| named.get(name).cloned())
     }
 
-    fn judge(&mut self, network: &Blueprint, purpose: Purpose) -> Result<f64> {
-        self.judged.hold(network, 1, &[])?;
-        let episodes =
-            Episodes { count: self.experiment.budget.trials, noise: self.noise(purpose as u64), purpose };
-        Ok(measure(self.experiment, &mut self.judged, episodes)?.fitness[0])
+    fn judge(&mut self, tensors: &[Tensor], purpose: Purpose) -> Result<f64> {
+        self.judged.arena.update(tensors)?;
+        let episodes = Episodes { count: self.budget.trials, noise: self.noise(purpose as u64), purpose };
+        Ok(measure(self.task, &mut self.judged, episodes)?.fitness[0])
     }
 
-    /// Runs a generation, and returns whether any rank was told to stop.
-    pub fn step(&mut self) -> Result<bool> {
-        let message = self.measure_share();
-        let message = self.cluster.agree(message)?;
-        let (length, width) = (message.len(), SCORE + self.members.watched);
-        let messages = self.cluster.gather(message);
+    /// Runs a generation, and returns how all its members did. `stops` says whether this rank has been told to stop.
+    pub fn step(&mut self, cluster: &Cluster, stops: impl FnOnce() -> bool) -> Result<Measurement> {
+        let scores = cluster.agree(self.measure_share(cluster))?;
+        let own = Measurement { scores, sums: std::mem::take(&mut self.members.sums), stops: stops() };
+        let mut all = own.gathered(self.progress.search.size(), cluster);
+        let diversity = self.progress.search.tell(&all.scores, &mut self.members)?;
+
         let number = self.progress.history.len() as u64 + 1;
-        let shares = messages.chunks(length).enumerate();
-        let rows: Vec<_> = shares
-            .flat_map(|(rank, message)| message[HEADER..].chunks(width).take(self.share(rank).len()))
-            .collect();
-        let mut scores = Scores::new(rows.iter().map(|row| row[0]))
-            .described(rows.iter().map(|row| [row[1] as f32, row[2] as f32]));
-        scores.failure.clone_from(&self.failure);
-        let strategy = &mut self.progress.strategy;
-        let diversity =
-            self.experiment.hardware.enter(|| strategy.tell(&scores).map(|()| strategy.diversity()))?;
-
-        if number.is_multiple_of(self.experiment.budget.trial_interval) {
+        if number.is_multiple_of(self.budget.trial_interval) {
             self.try_contender()?;
         }
-        // In the order of the members, which no number of ranks changes.
-        for row in rows.iter().filter(|row| row[SCORE..].iter().all(|sum| sum.is_finite())) {
-            self.progress.sums.iter_mut().zip(&row[SCORE..]).for_each(|(sum, more)| *sum += more);
-        }
-        let sound: Vec<_> = scores.fitness.iter().copied().filter(|fitness| !fitness.is_nan()).collect();
-        self.progress.history.push(Generation {
+        normalizing::accumulate(&mut self.progress.sums, &all.sums);
+        // The next generation takes their memory.
+        self.members.sums = std::mem::take(&mut all.sums);
+        self.progress.history.push(Generation::of(
             number,
-            best: sound.iter().copied().fold(f64::NAN, f64::max),
-            mean: sound.iter().sum::<f64>() / sound.len() as f64,
-            champion: self.progress.record,
+            &all.scores.fitness,
+            self.progress.record,
             diversity,
-            failures: rows.len() - sound.len(),
-        });
-        Ok(messages.chunks(length).any(|message| message[0] != 0.0))
+        ));
+        Ok(all)
     }
 
-    fn share(&self, rank: usize) -> std::ops::Range<usize> {
-        let (size, ranks) = (self.progress.strategy.size(), self.cluster.size());
-        size * rank / ranks..size * (rank + 1) / ranks
-    }
-
-    /// This rank's message to the others.
-    fn measure_share(&mut self) -> Result<Vec<f64>> {
-        let (share, strategy) = (self.share(self.cluster.rank()), &*self.progress.strategy);
-        let network = self.network(&strategy.best(), &self.progress.sums)?;
-        self.members.load(strategy, share.clone(), &self.space, &network)?;
-        let noise = self.noise(Purpose::Training as u64).fork(self.progress.history.len() as u64);
-        let scores = measure(
-            self.experiment,
-            &mut self.members,
-            Episodes::new(self.experiment.budget.episodes, noise),
-        )?;
+    fn measure_share(&mut self, cluster: &Cluster) -> Result<Scores> {
+        let Progress { search, sums, .. } = &self.progress;
+        let tensors =
+            if self.members.share_weights() { self.contender()? } else { self.tensors(None, sums)? };
+        search.make(exchange::share(search.size(), cluster.rank(), cluster), &mut self.members)?;
+        self.members.arena.update(&tensors)?;
+        let episodes = self.training_episodes();
+        let mut scores = measure(self.task, &mut self.members, episodes)?;
+        scores.descriptors.resize(scores.fitness.len(), [f32::NAN; 2]);
         self.failure = scores.failure.or(self.failure.take());
-
-        let (watched, most) = (self.members.watched, strategy.size().div_ceil(self.cluster.size()));
-        let mut message = vec![self.experiment.stop.load(Relaxed).into()];
-        for (member, &fitness) in scores.fitness.iter().enumerate() {
-            let descriptors = scores.descriptors.get(member).unwrap_or(&[f32::NAN; 2]);
-            message.push(fitness);
-            message.extend(
-                descriptors
-                    .iter()
-                    .chain(&self.members.sums[member * watched..][..watched])
-                    .map(|&x| f64::from(x)),
-            );
-        }
-        message.resize(HEADER + most * (SCORE + watched), 0.0);
-        Ok(message)
+        scores.failure = self.failure.clone();
+        Ok(scores)
     }
 
     /// The contender keeps the normaliser that its generation was measured with.
     fn try_contender(&mut self) -> Result<()> {
-        let values = self.progress.strategy.best();
-        let score = self.judge(&self.network(&values, &self.progress.sums)?, Purpose::Trial)?;
+        let score = self.judge(&self.contender()?, Purpose::Trial)?;
         if self.progress.is_beaten_by(score) {
-            let Progress { record, champion, champion_sums, sums, .. } = &mut self.progress;
-            (*record, *champion, *champion_sums) = (score, values, sums.clone());
+            let Progress { record, champion, champion_sums, sums, search, .. } = &mut self.progress;
+            (*record, *champion, *champion_sums) = (score, search.best().into_owned(), sums.clone());
         }
         Ok(())
     }
 
     pub fn replay(&mut self, champion: &Blueprint) -> Result<Vec<Frame>> {
-        self.judged.hold(champion, 1, &[])?;
+        self.judged.arena.update(&members::tensors(champion))?;
         let episode = Episodes { count: 1, noise: self.noise(REPLAY), purpose: Purpose::Verdict };
-        self.experiment.task.replay(&mut self.judged, episode)
+        self.task.replay(&mut self.judged, episode)
     }
 
     pub fn outcome(&mut self) -> Result<Outcome> {
         let champion = self.champion()?;
         Ok(Outcome {
-            score: self.judge(&champion, Purpose::Verdict)?,
-            baseline: self.judge(&self.network(self.space.start(), &[])?, Purpose::Verdict)?,
+            score: self.judge(&members::tensors(&champion), Purpose::Verdict)?,
+            baseline: self.judge(&self.tensors.clone(), Purpose::Verdict)?,
             champion,
             history: self.progress.history.clone(),
             backend: self.backend,
@@ -224,8 +223,8 @@ impl<'a> Run<'a> {
     }
 }
 
-fn measure(experiment: &Experiment<'_>, members: &mut Members, episodes: Episodes) -> Result<Scores> {
-    let scores = experiment.task.measure(members, episodes)?;
+fn measure(task: &dyn Task, members: &mut Members, episodes: Episodes) -> Result<Scores> {
+    let scores = task.measure(members, episodes)?;
     let (found, count) = (scores.fitness.len(), members.count());
     ensure!(found == count, Invalid, "the task gave {found} fitnesses for {count} members");
     Ok(scores)

@@ -1,8 +1,8 @@
 //! The numbers that a strategy searches over.
 
-use std::{collections::HashMap, ops::Range};
+use std::{collections::HashMap, sync::Arc};
 
-use neurula_tensor::{Init, Parameter, ensure, memory};
+use neurula_tensor::{GeneLayout, Init, Parameter, Segment, ensure, memory};
 
 use crate::{Blueprint, DType, Result, Tensor, dna::Parameters};
 
@@ -10,17 +10,7 @@ use crate::{Blueprint, DType, Result, Tensor, dna::Parameters};
 #[derive(Clone, Debug)]
 pub struct Space {
     start: Vec<f32>,
-    pub(super) parts: Vec<Part>,
-}
-
-/// A tensor that evolves.
-#[derive(Clone, Debug)]
-pub(super) struct Part {
-    /// Its place among all the network's tensors.
-    pub index: usize,
-    pub parameter: Parameter,
-    /// Where it lies in the vector.
-    pub range: Range<usize>,
+    pub(super) layout: Arc<GeneLayout>,
 }
 
 impl Space {
@@ -35,26 +25,19 @@ impl Space {
             is_matrix: false,
             is_frozen: false,
         };
-        Self { start: start.to_vec(), parts: vec![Part { index: 0, parameter, range: 0..start.len() }] }
-            .checked()
+        Self { start: start.to_vec(), layout: Arc::new(GeneLayout::of(&[parameter])) }.checked()
     }
 
     /// A network's tensors in the order of its genome, without frozen layers and a normaliser's statistics.
     pub fn of(network: &Blueprint) -> Result<Self> {
-        let learned = network.parameters().iter().filter(|parameter| parameter.is_learned());
-        memory::require(
-            learned.map(|parameter| 4 * parameter.genes.len()).sum(),
-            "the weights that evolve, in f32,",
-        )?;
-        let (mut space, tensors) = (Self { start: Vec::new(), parts: Vec::new() }, network.tensors());
-        for (index, parameter) in network.parameters().iter().enumerate().filter(|entry| entry.1.is_learned())
-        {
-            tensors[index].1.require_unchanged()?;
-            let first = space.start.len();
-            space.start.extend(tensors[index].1.to_vec());
-            space.parts.push(Part { index, parameter: parameter.clone(), range: first..space.start.len() });
+        let (layout, tensors) = (Arc::new(GeneLayout::of(network.parameters())), network.tensors());
+        memory::require(4 * layout.dimensions(), "the weights that evolve, in f32,")?;
+        let mut start = Vec::with_capacity(layout.dimensions());
+        for (_, tensor) in layout.segments().iter().map(|segment| &tensors[segment.index]) {
+            tensor.require_unchanged()?;
+            start.extend(tensor.to_vec());
         }
-        space.checked()
+        Self { start, layout }.checked()
     }
 
     fn checked(self) -> Result<Self> {
@@ -77,7 +60,7 @@ impl Space {
         let (found, needed) = (values.len(), self.start.len());
         ensure!(found == needed, Invalid, "there are {found} values for {needed} dimensions");
         let mut tensors = HashMap::new();
-        for Part { index, parameter: Parameter { name, shape, .. }, range } in &self.parts {
+        for Segment { index, parameter: Parameter { name, shape, .. }, range, .. } in self.layout.segments() {
             let is_there = network.parameters().get(*index).is_some_and(|own| own.name == *name);
             ensure!(is_there, Missing, "the network has no tensor `{name}` where this space has it");
             tensors.insert(&**name, Tensor::new(shape, &values[range.clone()])?);
@@ -85,12 +68,14 @@ impl Space {
         network.clone().with_tensors(|name| tensors.get(name).cloned())
     }
 
-    /// Writes `values` over their genes in a whole genome.
-    pub(super) fn scatter(&self, values: &[f64], genome: &mut [f32]) {
-        for Part { parameter, range, .. } in &self.parts {
-            let genes = genome[parameter.genes.clone()].iter_mut();
-            genes.zip(&values[range.clone()]).for_each(|(gene, &value)| *gene = value as f32);
+    /// Puts `values` in their places among all the `tensors` of the network that this space came from.
+    pub(super) fn insert(&self, values: &[f32], tensors: &mut [Tensor]) -> Result<()> {
+        let (found, needed) = (values.len(), self.start.len());
+        ensure!(found == needed, Invalid, "there are {found} values for {needed} dimensions");
+        for Segment { index, parameter, range, .. } in self.layout.segments() {
+            tensors[*index] = Tensor::new(&parameter.shape, &values[range.clone()])?;
         }
+        Ok(())
     }
 }
 

@@ -19,6 +19,21 @@ pub trait Task: Sync {
     fn replay(&self, _champion: &mut Members, _episode: Episodes) -> Result<Vec<Frame>> {
         Ok(Vec::new())
     }
+
+    /// How much it gives a device to do at a time.
+    #[doc(hidden)]
+    fn pace(&self) -> Pace {
+        Pace::Sequences(1)
+    }
+}
+
+/// How a task runs its members.
+#[derive(Clone, Copy, Debug)]
+pub enum Pace {
+    /// Each call from the host takes them through this many steps.
+    Sequences(usize),
+    /// It has a shader for episodes of up to this many steps.
+    Rollouts(usize),
 }
 
 /// What members are measured on. All get the same, so that luck favours none.

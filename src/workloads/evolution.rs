@@ -12,14 +12,49 @@ use super::{Load, Setting, Trial, language};
 use crate::{
     Activation::Tanh,
     Backend, Blueprint, DType, Network, Noise, Perturbation, Result,
+    dna::Parameters,
     evolution::{Environment, Episodes, Members, Method, Pendulum, Settings, Space, Strategy},
     layers::Linear,
 };
 
 const CHECKED_AGENTS: usize = 8;
 /// Each step's rounding error is carried through the rest of the episode, and grows.
-const EPISODE_TOLERANCE: f64 = 1e-3;
+pub const EPISODE_TOLERANCE: f64 = 1e-3;
 const TOKENS: usize = 32;
+
+/// 3-32-32-1, with tanh.
+pub fn pendulum_network() -> Result<Blueprint> {
+    let hidden = Linear::new(32).activation(Tanh);
+    Network::builder(3).layer(hidden.clone()).layer(hidden).layer(Linear::new(1)).build()
+}
+
+/// The relative error of a sample of the members' `fitness` in one episode of Pendulum, against f64 loops over the values
+/// that `strategy` gives for them.
+pub fn fitness_error(
+    strategy: &dyn Strategy,
+    (space, network): (&Space, &Blueprint),
+    episodes: Episodes,
+    fitness: &[f64],
+) -> Result<f64> {
+    let expected = |member: usize| {
+        let mut values = vec![0.0; space.start().len()];
+        strategy.ask(member, &mut values);
+        let network = space.network(network, &Vec::from_iter(values.iter().map(|&value| value as f32)))?;
+        let ([_, _, mut spin, mut angle, _], mut reward) = (Pendulum.start(episodes.noise.fork(0))?, 0.0);
+        for _ in 0..Pendulum.steps() {
+            let torque =
+                network.reference(&[angle.cos(), angle.sin(), spin].map(|x| x as f32))[0].clamp(-2.0, 2.0);
+            reward -=
+                ((angle + PI).rem_euclid(TAU) - PI).powi(2) + 0.1 * spin.powi(2) + 0.001 * torque.powi(2);
+            spin = (spin + 0.75 * angle.sin() + 0.15 * torque).clamp(-8.0, 8.0);
+            angle += 0.05 * spin;
+        }
+        Ok(reward)
+    };
+    let sample = (0..fitness.len()).rev().step_by(fitness.len().div_ceil(CHECKED_AGENTS));
+    let expected = sample.clone().map(expected).collect::<Result<Vec<_>>>()?;
+    Ok(relative_l2(&expected, &Vec::from_iter(sample.map(|member| fitness[member] as f32))))
+}
 
 pub struct Rollout {
     network: Blueprint,
@@ -33,31 +68,11 @@ pub struct Rollout {
 impl Rollout {
     pub fn new(agents: usize, setting: &Setting) -> Result<Self> {
         ensure!(setting.dtype == DType::F32, Invalid, "members are f32");
-        let hidden = Linear::new(32).activation(Tanh);
-        let network =
-            Network::builder(3).layer(hidden.clone()).layer(hidden).layer(Linear::new(1)).build()?;
+        let network = pendulum_network()?;
         let (space, backend) = (Space::of(&network)?, setting.config.backend.or_cpu());
         let strategy = Settings::new(Method::OpenEs).mirrored(false).population(agents).build(&space, 1)?;
         let members = Members::of(&*strategy, &space, &network, backend, &setting.hardware)?;
         Ok(Self { network, space, strategy, members, episodes: Episodes::new(1, Noise::new(2)), backend })
-    }
-
-    fn expected(&self, member: usize) -> Result<f64> {
-        let mut values = vec![0.0; self.space.start().len()];
-        self.strategy.ask(member, &mut values);
-        let network =
-            self.space.network(&self.network, &Vec::from_iter(values.iter().map(|&value| value as f32)))?;
-        let ([_, _, mut spin, mut angle, _], mut reward) =
-            (Pendulum.start(self.episodes.noise.fork(0))?, 0.0);
-        for _ in 0..Pendulum.steps() {
-            let torque =
-                network.reference(&[angle.cos(), angle.sin(), spin].map(|x| x as f32))[0].clamp(-2.0, 2.0);
-            reward -=
-                ((angle + PI).rem_euclid(TAU) - PI).powi(2) + 0.1 * spin.powi(2) + 0.001 * torque.powi(2);
-            spin = (spin + 0.75 * angle.sin() + 0.15 * torque).clamp(-8.0, 8.0);
-            angle += 0.05 * spin;
-        }
-        Ok(reward)
     }
 }
 
@@ -68,9 +83,7 @@ impl Trial for Rollout {
 
     fn relative_error(&mut self) -> Result<f64> {
         let fitness = self.members.play(&Pendulum, self.episodes)?.fitness;
-        let sample = (0..fitness.len()).rev().step_by(fitness.len().div_ceil(CHECKED_AGENTS));
-        let expected = sample.clone().map(|member| self.expected(member)).collect::<Result<Vec<_>>>()?;
-        Ok(relative_l2(&expected, &Vec::from_iter(sample.map(|member| fitness[member] as f32))))
+        fitness_error(&*self.strategy, (&self.space, &self.network), self.episodes, &fitness)
     }
 
     fn tolerance(&self) -> f64 {
@@ -118,13 +131,15 @@ impl Reading {
             "the model cannot read {TOKENS} tokens"
         );
         let ids = Vec::from_iter((0..=TOKENS as u64).map(|step| (Noise::new(5).bits(step) % size) as f32));
-        let reading = |source, genomes: &[f32], plain| -> Result<Self> {
-            let mut arena = Arena::new(&network, source, backend, &setting.hardware)?;
-            arena.load(&network, agents, genomes)?;
+        let reading = |source, genomes: Option<&[f32]>, plain| -> Result<Self> {
+            let mut arena = Arena::new(&network, source, 0, backend, &setting.hardware)?;
+            arena.reserve(agents)?;
+            arena.update(&Vec::from_iter(network.tensors().into_iter().map(|(_, tensor)| tensor)))?;
+            genomes.into_iter().try_for_each(|numbers| arena.write_perturbations(numbers))?;
             Ok(Self { network: network.clone(), arena, agents, ids: ids.clone(), backend, plain })
         };
         let numbers = Vec::from_iter((0..agents).flat_map(|agent| perturbation(agent).to_numbers()));
-        reading(Source::Perturbed, &numbers, Some(Box::new(reading(Source::Shared, &[], None)?)))
+        reading(Source::Perturbed, Some(&numbers), Some(Box::new(reading(Source::Shared, None, None)?)))
     }
 
     fn chances(&mut self) -> Result<Vec<f32>> {

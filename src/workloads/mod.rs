@@ -2,6 +2,7 @@
 
 mod comparing;
 mod evolution;
+mod generation;
 mod language;
 mod limits;
 mod load;
@@ -26,6 +27,7 @@ pub use self::{
 };
 use crate::{
     Backend, DType, ExecConfig, Hardware, Network, Noise, Result, Tensor,
+    evolution::Method,
     layers::{Attention, Linear, Mamba, Rope},
 };
 
@@ -72,6 +74,8 @@ pub enum Task {
     Decode(Option<PathBuf>),
     /// An episode of Pendulum for each of this many members.
     Rollout(usize),
+    /// A whole generation of this many such members: making them, their episodes, and this strategy's update.
+    Generation(usize, Method),
     /// A short text for each of this many perturbations of this model, or of a random one.
     Perturbed(usize, Option<PathBuf>),
     /// Two checkpoints of 135 million parameters, from their files.
@@ -147,6 +151,7 @@ impl Task {
                         | Self::Prefill(_)
                         | Self::Decode(_)
                         | Self::Rollout(_)
+                        | Self::Generation(..)
                         | Self::Perturbed(..)
                         | Self::Diff
                         | Self::Distances(_)
@@ -168,6 +173,9 @@ impl Task {
                 Box::new(Workload::layer(attention.into(), profile, setting)?)
             }
             Self::Rollout(agents) => Box::new(evolution::Rollout::new(agents, &setting)?),
+            Self::Generation(agents, method) => {
+                Box::new(generation::Generation::new(agents, method, &setting)?)
+            }
             Self::Perturbed(agents, ref model) => {
                 Box::new(evolution::Reading::new(model.as_deref(), agents, &setting)?)
             }

@@ -93,12 +93,6 @@ impl Hardware {
         Profiler(self.clone())
     }
 
-    /// Fills `values` with the noise of a perturbation, from `first` on.
-    #[doc(hidden)]
-    pub fn fill(stream: neurula_tensor::Stream, first: usize, values: &mut [f32]) {
-        Cpu::detect().fill(stream, first, values);
-    }
-
     /// Work by which to measure a limit. It must run [in the pool](Hardware::enter).
     #[doc(hidden)]
     pub fn exercise(&self, backend: Backend, limit: Limit) -> Result<Exercise> {
@@ -191,7 +185,9 @@ impl Hardware {
         if is_closed { None } else { self.gpu().ok() }
     }
 
-    pub(crate) fn has_real_gpu(&self) -> bool {
+    /// Whether there is a GPU that works and is not a software one. This opens it.
+    #[doc(hidden)]
+    pub fn has_real_gpu(&self) -> bool {
         self.gpu().is_ok_and(|gpu| !gpu.is_software())
     }
 
@@ -210,7 +206,8 @@ impl Hardware {
         }))
     }
 
-    pub(crate) fn has_real_gpu(&self) -> bool {
+    #[doc(hidden)]
+    pub fn has_real_gpu(&self) -> bool {
         false
     }
 

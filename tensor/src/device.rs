@@ -2,7 +2,7 @@
 
 use std::{any::Any, ops::Range, sync::Arc};
 
-use crate::{Birth, Draw, Program, Recorder, Result, Tensor};
+use crate::{Birth, Breeder, Draw, GeneLayout, Program, Recorder, Result, Tensor};
 
 /// Where an agent's weights come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +116,15 @@ pub trait Device {
 
     /// Prepares `program` for agents whose weights come from `source`.
     fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>>;
+
+    /// The same with a gene pool of this layout, for up to this many parents. Both tell `recorder` how long their work takes.
+    fn breeder(
+        &self,
+        program: Arc<Program>,
+        source: Source,
+        pool: (Arc<GeneLayout>, usize),
+        recorder: &Recorder,
+    ) -> Result<Box<dyn Breeder>>;
 }
 
 /// A program on a device, with the weights and state of the agents that run it.

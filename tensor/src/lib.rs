@@ -11,6 +11,7 @@ mod device;
 mod draw;
 mod dtype;
 mod error;
+mod gene_layout;
 mod graph;
 pub mod memory;
 mod noise;
@@ -20,7 +21,9 @@ mod perturbation;
 mod program;
 mod recorder;
 pub mod reference;
+mod rng;
 mod tensor;
+mod variation;
 
 pub use activation::Activation;
 pub use birth::{Birth, Inheritance, Mix};
@@ -30,6 +33,7 @@ pub use device::{
 pub use draw::Draw;
 pub use dtype::DType;
 pub use error::{Context, Error, Place, Result, require_version};
+pub use gene_layout::{GeneLayout, Segment};
 pub use graph::{Graph, InputKind, MAX_WIDTH, Norm, Value};
 pub use noise::Noise;
 pub use operation::{
@@ -40,7 +44,9 @@ pub use parameter::{Init, Parameter, ParameterId};
 pub use perturbation::{Perturbation, Stream};
 pub use program::{Buffer, Program, Step, View};
 pub use recorder::{Recorder, Recording, Span, Track, Work};
+pub use rng::NoiseRng;
 pub use tensor::{Bytes, SharedBytes, Tensor, element_count};
+pub use variation::{Among, Breeder, GenePool, Offspring, Pick, Survey, Variation};
 
 /// Implements `Debug` with the given fields, for a type whose others are large or have nothing to show.
 #[macro_export]

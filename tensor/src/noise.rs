@@ -21,6 +21,7 @@ impl Noise {
     }
 
     /// An independent stream for `label`, such as a generation, a member or a tensor's index.
+    #[inline]
     pub fn fork(self, label: u64) -> Self {
         // Another key than the one for elements, so that a fork's key is never a drawn number.
         Self(threefry([!self.0[0], self.0[1] ^ 0x9e37_79b9], halves(label)))
@@ -33,12 +34,14 @@ impl Noise {
     }
 
     /// The 64 random bits at `index`.
+    #[inline]
     pub fn bits(self, index: u64) -> u64 {
         let [low, high] = threefry(self.0, halves(index));
         u64::from(high) << 32 | u64::from(low)
     }
 
     /// The number at `index`, uniform in `[0, 1)`.
+    #[inline]
     pub fn uniform(self, index: u64) -> f32 {
         unit(threefry(self.0, halves(index / 2))[index as usize % 2])
     }

@@ -143,18 +143,33 @@ fn a_signal_ends_the_generation_and_leaves_a_checkpoint() {
 
 #[test]
 fn a_resumed_run_keeps_its_backend_and_a_damaged_one_is_refused() {
-    for backend in backends() {
-        let folder = folder_with(SMALL);
+    for (backend, method) in
+        backends().into_iter().flat_map(|backend| METHODS.map(|method| (backend, method)))
+    {
+        let folder = folder_with(&format!("{SMALL}method = {}", json!(method)));
         run(&folder, &format!("evolve small.toml --out plain --backend {backend}")).success();
         run(&folder, &format!("evolve small.toml --out parts --backend {backend} --generations 3")).success();
         run(&folder, "evolve small.toml --out parts --resume").success();
-        assert!(files(&folder, "plain") == files(&folder, "parts"));
+        assert!(files(&folder, "plain") == files(&folder, "parts"), "{method:?} on {backend}");
 
         let mut bytes = files(&folder, "parts")[1].clone();
         *bytes.last_mut().unwrap() ^= 1;
         fs::write(folder.path().join("parts/checkpoint.safetensors"), bytes).unwrap();
         run(&folder, "evolve small.toml --out parts --resume")
             .assert_fails(&["checkpoint.safetensors", "damaged"]);
+    }
+}
+
+/// The benchmark fails unless members that are asked for score as those that were played, and lead to the same update.
+#[test]
+fn what_a_device_plays_is_what_ask_gives() {
+    for (backend, method) in
+        backends().into_iter().flat_map(|backend| METHODS.map(|method| (backend, method)))
+    {
+        let line = format!("bench generation --agents 6 --strategy {} --backend {backend}", method.name());
+        let record = run(".", &format!("{line} --iters 1 --json")).json();
+        assert_eq!(record["backend"], backend.to_string());
+        assert!(record["relative_error"].as_f64().unwrap() < 1e-3, "{record}");
     }
 }
 

@@ -90,6 +90,35 @@ fn a_refused_generation_changes_nothing_and_equal_fitnesses_move_nothing() {
 }
 
 #[test]
+fn a_strategy_that_is_given_anothers_state_goes_on_as_that_does() {
+    for method in METHODS {
+        let [mut first, mut second] = [(); 2].map(|()| plain(Settings::new(method)));
+        for _ in 0..3 {
+            step(&mut *first, bowl);
+        }
+        for ((_, source), (_, target)) in first.state().into_iter().zip(second.state()) {
+            match (source, target) {
+                (Numbers::F32(source), Numbers::F32(target)) => target.copy_from_slice(source),
+                (Numbers::F64(source), Numbers::F64(target)) => target.copy_from_slice(source),
+                (Numbers::Count(source), Numbers::Count(target)) => *target = *source,
+                parts => panic!("{method:?}: {parts:?}"),
+            }
+        }
+        let mut unbroken = plain(Settings::new(method));
+        for _ in 0..3 {
+            step(&mut *unbroken, bowl);
+        }
+        for strategy in [&mut first, &mut second, &mut unbroken] {
+            step(&mut **strategy, bowl);
+        }
+        for other in [&first, &second] {
+            assert_eq!(members(&**other), members(&*unbroken), "{method:?}");
+            assert_eq!((other.best(), other.diversity()), (unbroken.best(), unbroken.diversity()));
+        }
+    }
+}
+
+#[test]
 fn the_genetic_algorithm_keeps_its_best_and_ranks_nan_last() {
     let mut strategy = plain(Settings::new(Genetic).population(4));
     let before = members(&*strategy);

@@ -34,30 +34,6 @@ struct Job {
 @group(0) @binding(4) var<storage, read_write> fathers: array<u32>;
 @group(1) @binding(0) var<storage, read_write> children: array<u32>;
 
-fn four_rounds(words: vec2u, rotations: vec4u) -> vec2u {
-    var w = words;
-    for (var i = 0u; i < 4u; i++) {
-        w.x += w.y;
-        w.y = ((w.y << rotations[i]) | (w.y >> (32u - rotations[i]))) ^ w.x;
-    }
-    return w;
-}
-
-fn threefry(key: vec2u, counter: vec2u) -> vec2u {
-    const ODD = vec4u(13u, 15u, 26u, 6u);
-    const EVEN = vec4u(17u, 29u, 16u, 24u);
-    let parity = key.x ^ key.y ^ 0x1bd11bdau;
-    var w = four_rounds(counter + key, ODD) + vec2u(key.y, parity + 1u);
-    w = four_rounds(w, EVEN) + vec2u(parity, key.x + 2u);
-    w = four_rounds(w, ODD) + vec2u(key.x, key.y + 3u);
-    w = four_rounds(w, EVEN) + vec2u(key.y, parity + 4u);
-    return four_rounds(w, ODD) + vec2u(parity, key.x + 5u);
-}
-
-fn unit(bits: u32) -> f32 {
-    return f32(bits >> 8u) / 16777216.0;
-}
-
 // The child's value at an index of the packed parameter. It is exact in the dtype.
 fn conceive(job: Job, index: u32, mother: f32, father: f32) -> f32 {
     let row = index % job.pitch;
@@ -73,10 +49,8 @@ fn conceive(job: Job, index: u32, mother: f32, father: f32) -> f32 {
         value = select(father, mother, (draws.y & 1u) == 0u);
     }
     if job.scale > 0.0 && unit(draws.x) < job.rate {
-        let bits = threefry(key, vec2u(gene & ~16u, job.stream));
-        let radius = sqrt(max(-2.0 * log(1.0 - unit(bits.x)), 0.0));
-        let angle = 6.28318531 * (unit(bits.y) - 0.5);
-        value -= job.scale * radius * select(sin(angle), cos(angle), (gene & 16u) == 0u);
+        let normals = normal_pair(key, vec2u(gene & ~16u, job.stream));
+        value += job.scale * select(normals.y, normals.x, (gene & 16u) == 0u);
     }
     let exponent = bitcast<u32>(value) & 0x7f800000u;
     if job.dtype == F32 || exponent == 0x7f800000u || value == mother {

@@ -7,6 +7,7 @@ use std::{io::Write, path::PathBuf};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use neurula::{
     Backend, DType, Hardware, Result,
+    evolution::Method,
     workloads::{
         DECODE_TOKENS, Limit, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Roofline, Setting, Shape, Swarm,
         Task,
@@ -16,7 +17,7 @@ use neurula_tensor::ensure;
 use serde_json::Value;
 
 use self::timing::{Record, Times};
-use crate::{Compute, convert, devices, print_json, profile};
+use crate::{Compute, convert, devices, evolve, print_json, profile};
 
 /// Time a workload, and check its result against plain f64 loops
 #[derive(clap::Args)]
@@ -28,6 +29,9 @@ pub struct Bench {
     /// The population [default: 1024, or 16 for `perturbed`]
     #[arg(long, value_name = "N", conflicts_with = "profile")]
     agents: Option<usize>,
+    /// The strategy of a `generation` [default: open-es]
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = evolve::methods())]
+    strategy: Option<Method>,
     /// The network of `swarm` [default: standard]
     #[arg(long, conflicts_with = "profile")]
     shape: Option<Shape>,
@@ -113,6 +117,8 @@ enum Name {
     Decode,
     /// An episode of Pendulum for each of many 3-32-32-1 tanh networks
     Rollout,
+    /// A whole generation of `evolve` on those networks: making the members, an episode each, and the update
+    Generation,
     /// 32 tokens through each of many perturbations of a language model, beside the same batch unperturbed
     Perturbed,
     /// Two checkpoints of 135 million bf16 parameters, compared
@@ -151,13 +157,14 @@ impl Bench {
                 "--agents",
                 self.agents.is_some(),
                 (
-                    &[Swarm, MambaSwarm, Rollout, Perturbed, Distances][..],
-                    "a swarm, `rollout`, `perturbed` and `distances`",
+                    &[Swarm, MambaSwarm, Rollout, Generation, Perturbed, Distances][..],
+                    "a swarm, `rollout`, `generation`, `perturbed` and `distances`",
                 ),
             ),
             ("--churn", self.churn.is_some(), swarms),
             ("--dead", self.dead.is_some(), swarms),
             ("--think-every", self.think_every.is_some(), swarms),
+            ("--strategy", self.strategy.is_some(), (&[Generation], "`generation`")),
             ("--shape", self.shape.is_some(), (&[Swarm], "`swarm`")),
             ("--profile", self.profile.is_some(), (&[Mamba, Linear, Attention], "a single layer")),
             ("--rows", self.rows.is_some(), (&[Projection], "`projection`")),
@@ -206,6 +213,9 @@ impl Bench {
             Name::Prefill => (Task::Prefill(self.model.clone()), "tokens", PREFILL_TOKENS.into()),
             Name::Decode => (Task::Decode(self.model.clone()), "tokens", DECODE_TOKENS.into()),
             Name::Rollout => (Task::Rollout(agents), "agents", agents.into()),
+            Name::Generation => {
+                (Task::Generation(agents, self.strategy.unwrap_or(Method::OpenEs)), "agents", agents.into())
+            }
             Name::Perturbed => (Task::Perturbed(agents, self.model.clone()), "agents", agents.into()),
             Name::Diff => (Task::Diff, "checkpoints", 2.into()),
             Name::Distances => (Task::Distances(agents), "agents", agents.into()),

@@ -1,12 +1,10 @@
 //! What the strategies that follow a gradient have in common.
 
+use neurula_tensor::{GeneLayout, GenePool, Variation};
 use rayon::prelude::*;
 
 use super::{Draws, Numbers, Scores, ranks};
-use crate::{Noise, Result};
-
-/// The dimensions that a thread takes at a time.
-pub const STRETCH: usize = 256;
+use crate::Result;
 
 pub struct Climber {
     pub draws: Draws,
@@ -17,36 +15,35 @@ pub struct Climber {
     pub adam: Adam,
 }
 
-/// A direction that was tried.
-pub struct Probe {
-    pub noise: Noise,
-    /// Its share of the gradient, times σ.
-    pub slope: f32,
-    /// The same for the mean utility of the members that tried it.
-    pub level: f32,
-}
-
 impl Climber {
-    /// The noise of a member, and its sign.
-    pub fn direction(&self, member: usize) -> (Noise, f32) {
-        match self.is_mirrored {
-            true => (self.draws.of(member / 2), [1.0, -1.0][member % 2]),
-            false => (self.draws.of(member), 1.0),
-        }
+    /// The current generation, around the centre.
+    pub fn variation(&self, scale: f32) -> Variation {
+        Variation { is_mirrored: self.is_mirrored, ..Variation::around_center(self.draws.noise(), scale) }
     }
 
-    /// Ends the generation. There are no probes if all members did equally well.
-    pub fn probes(&mut self, scores: &Scores) -> Result<Option<Vec<Probe>>> {
+    /// Returns the means over all members of the utility times the noise z, and times z². There are none if all members
+    /// did equally well.
+    pub fn end_generation(
+        &mut self,
+        scores: &Scores,
+        pool: &mut dyn GenePool,
+    ) -> Result<Option<[Vec<f32>; 2]>> {
         let fitness = scores.checked(self.size)?;
-        let utilities = if self.is_ranked { ranks::centered(fitness) } else { ranks::standardized(fitness) };
-        let probe = |(index, members): (usize, &[f64])| {
-            let (own, mirror) =
-                (members[0] / self.size as f64, members.get(1).unwrap_or(&0.0) / self.size as f64);
-            Probe { noise: self.draws.of(index), slope: (own - mirror) as f32, level: (own + mirror) as f32 }
+        let sum = || {
+            let utilities =
+                if self.is_ranked { ranks::centered(fitness) } else { ranks::standardized(fitness) };
+            let share = (self.size as f64).recip();
+            let pair =
+                |own: f64, mirror: f64| [((own - mirror) * share) as f32, ((own + mirror) * share) as f32];
+            let weights: Vec<_> = match self.is_mirrored {
+                true => utilities.as_chunks().0.iter().map(|&[own, mirror]| pair(own, mirror)).collect(),
+                false => utilities.iter().map(|&own| pair(own, 0.0)).collect(),
+            };
+            pool.sum_noise(&weights)
         };
-        let probes = utilities.chunks(1 + usize::from(self.is_mirrored)).enumerate().map(probe).collect();
-        self.draws.generation += 1;
-        Ok((!ranks::are_all_equal(fitness)).then_some(probes))
+        let sums = (!ranks::are_all_equal(fitness)).then(sum).transpose()?;
+        self.draws = self.draws.next();
+        Ok(sums)
     }
 
     pub fn ascend(&mut self, gradient: &[f32]) {
@@ -85,8 +82,9 @@ impl Adam {
             ((self.rate * self.decay.powf(self.steps as f64)) as f32, Self::MEMORIES);
         self.steps += 1;
         let [mean_share, square_share] = Self::MEMORIES.map(|memory| 1.0 - memory.powf(self.steps as f32));
-        let all =
-            (values, gradient, &mut self.means, &mut self.squares).into_par_iter().with_min_len(1 << 14);
+        let all = (values, gradient, &mut self.means, &mut self.squares)
+            .into_par_iter()
+            .with_min_len(GeneLayout::TASK_GENES);
         all.for_each(|(value, slope, mean, square)| {
             *mean += (1.0 - first) * (slope - *mean);
             *square += (1.0 - second) * (slope * slope - *square);

@@ -1,81 +1,70 @@
 //! A genetic algorithm with truncation selection and elitism.
+//!
+//! The pool holds the survivors of the last generation. The first members are the elites among them, and the others
+//! mutated children.
 
-use rayon::prelude::*;
+use neurula_tensor::{Among, GenePool, Pick, Survey, Variation};
 
-use super::{Draws, Numbers, Scores, Strategy, deviation, ranks, widen};
-use crate::{
-    Result,
-    evolution::{Space, space::zeros},
-};
+use super::{Draws, Numbers, PooledStrategy, Scores, ranks};
+use crate::{Result, evolution::space::zeros};
 
 pub struct Genetic {
-    draws: Draws,
-    /// The elites, and then the children.
-    members: Vec<f32>,
-    /// The best of the generation before.
-    best: Vec<f32>,
-    parents: usize,
-    elites: usize,
-    sigma: f32,
+    pub draws: Draws,
+    pub size: usize,
+    pub parents: usize,
+    pub elites: usize,
+    pub sigma: f32,
+    pub spread: f32,
+    /// The best of the generation before, or the start.
+    pub best: Vec<f32>,
+    /// The whole generation, if it has been downloaded.
+    pub members: Vec<f32>,
 }
 
-impl Genetic {
-    pub fn new(
-        space: &Space,
-        draws: Draws,
-        [size, parents, elites]: [usize; 3],
-        [sigma, spread]: [f64; 2],
-    ) -> Result<Self> {
-        let best = space.start().to_vec();
-        let mut members = zeros(size, best.len())?;
-        members
-            .par_chunks_mut(best.len())
-            .enumerate()
-            .for_each(|(member, values)| draws.founder(member, space, spread, values));
-        Ok(Self { draws, members, best, parents, elites, sigma: sigma as f32 })
-    }
-
-    fn member(&self, member: usize) -> &[f32] {
-        &self.members[member * self.best.len()..][..self.best.len()]
-    }
-}
-
-impl Strategy for Genetic {
+impl PooledStrategy for Genetic {
     fn size(&self) -> usize {
-        self.members.len() / self.best.len()
+        self.size
     }
 
-    fn ask(&self, member: usize, values: &mut [f64]) {
-        widen(self.member(member), values);
+    fn max_parents(&self) -> usize {
+        self.size
     }
 
-    fn tell(&mut self, scores: &Scores) -> Result<()> {
-        let fitness = scores.checked(self.size())?;
-        let mut order = ranks::order(fitness);
-        order.retain(|&member| !fitness[member].is_nan());
-        order.truncate(self.parents.max(self.elites));
-        let survivors: Vec<_> = order.iter().map(|&member| self.member(member).to_vec()).collect();
-        self.draws.generation += 1;
-        self.members.par_chunks_mut(self.best.len()).enumerate().for_each(|(member, values)| {
-            if member < self.elites.min(survivors.len()) {
-                return values.copy_from_slice(&survivors[member]);
-            }
-            let noise = self.draws.of(member);
-            let parent = &survivors[noise.fork(0).bits(0) as usize % self.parents.min(survivors.len())];
-            for ((index, value), gene) in (0..).zip(values).zip(parent) {
-                *value = gene + self.sigma * noise.normal(index);
-            }
-        });
-        self.best.copy_from_slice(&survivors[0]);
+    /// A stored generation has lost its parents, so its members stand in for them.
+    fn upload(&self, pool: &mut dyn GenePool) -> Result<Survey> {
+        if self.members.is_empty() {
+            pool.set(&self.best, self.draws.founders(self.spread))?;
+        } else {
+            pool.set(&self.members, Variation::copies(self.size))?;
+        }
+        Ok(Survey { best: self.best.clone(), ..pool.survey(0, Among::Members(self.size))? })
+    }
+
+    fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
+        let fitness = scores.checked(self.size)?;
+        let ranking = ranks::Ranking::of(fitness);
+        let sound = ranking.members().take_while(|&member| !fitness[member].is_nan());
+        let survivors = sound.take(self.parents.max(self.elites)).map(|member| Pick::Member(member as u32));
+        let (survivors, next) = (Vec::from_iter(survivors), self.draws.next());
+        let variation = Variation {
+            copies: self.elites.min(survivors.len()),
+            parents: self.parents.min(survivors.len()),
+            ..Variation::around_center(next.noise(), self.sigma)
+        };
+        pool.select(&survivors, variation)?;
+        let survey = pool.survey(0, Among::Members(self.size))?;
+        (self.draws, self.members) = (next, Vec::new());
+        self.best.copy_from_slice(&survey.best);
+        Ok(survey)
+    }
+
+    fn download(&mut self, pool: &mut dyn GenePool) -> Result<()> {
+        if self.members.is_empty() {
+            let mut members = zeros(self.size, self.best.len())?;
+            pool.read(&Vec::from_iter((0..self.size as u32).map(Pick::Member)), &mut members)?;
+            self.members = members;
+        }
         Ok(())
-    }
-
-    fn best(&self) -> Vec<f32> {
-        self.best.clone()
-    }
-
-    fn diversity(&self) -> f64 {
-        deviation(self.members.chunks(self.best.len()), self.best.len())
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {

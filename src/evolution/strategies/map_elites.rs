@@ -1,59 +1,48 @@
 //! MAP-Elites (arXiv 1504.04909), with the variation of Vassiliades and Mouret (arXiv 1804.03906).
+//!
+//! The pool holds the elites of the filled cells, in the order of the cells, or the start while there are none.
 
-use neurula_tensor::ensure;
+use neurula_tensor::{Among, GenePool, Pick, Survey, Variation, ensure};
 
-use super::{Draws, Numbers, Scores, Strategy, deviation, ranks, widen};
-use crate::{
-    Result,
-    evolution::{Space, space::zeros},
-};
+use super::{Draws, Numbers, PooledStrategy, Scores};
+use crate::{Result, evolution::space::zeros};
 
 /// The deviation of a child along the line between its parents, as a share of their distance.
 const ALONG_LINE: f32 = 0.2;
 
 pub struct MapElites {
-    draws: Draws,
-    space: Space,
-    size: usize,
-    side: usize,
-    sigma: f32,
-    spread: f64,
-    /// By cell.
-    fitness: Vec<f64>,
-    elites: Vec<f32>,
+    pub draws: Draws,
+    pub start: Vec<f32>,
+    pub size: usize,
+    pub side: usize,
+    pub sigma: f32,
+    pub spread: f32,
+    /// By cell, and NaN where it is empty.
+    pub fitness: Vec<f64>,
+    /// By cell, if they have been downloaded.
+    pub elites: Vec<f32>,
+}
+
+fn filled(fitness: &[f64]) -> impl Iterator<Item = usize> {
+    (0..fitness.len()).filter(|&cell| !fitness[cell].is_nan())
+}
+
+/// Of the archive that `pool` holds, whose cells have `fitness`. Among equals, the first cell is the best.
+fn survey(pool: &mut dyn GenePool, fitness: &[f64]) -> Result<Survey> {
+    let records = Vec::from_iter(filled(fitness).map(|cell| fitness[cell]));
+    let best =
+        (0..records.len()).fold(0, |best, next| if records[next] > records[best] { next } else { best });
+    pool.survey(best, Among::Parents(records.len().max(1)))
 }
 
 impl MapElites {
-    pub fn new(
-        space: &Space,
-        draws: Draws,
-        [size, side]: [usize; 2],
-        [sigma, spread]: [f64; 2],
-    ) -> Result<Self> {
-        let (fitness, elites) = (vec![f64::NAN; side * side], zeros(side * side, space.start().len())?);
-        Ok(Self { draws, space: space.clone(), size, side, sigma: sigma as f32, spread, fitness, elites })
-    }
-
-    fn filled(&self) -> impl Iterator<Item = &[f32]> + Clone {
-        let cells = self.elites.chunks(self.space.start().len()).zip(&self.fitness);
-        cells.filter(|(_, fitness)| !fitness.is_nan()).map(|(elite, _)| elite)
-    }
-
-    fn child(&self, member: usize) -> Vec<f32> {
-        let (filled, noise) = (Vec::from_iter(self.filled()), self.draws.of(member));
-        let mut values = self.space.start().to_vec();
-        if filled.is_empty() {
-            self.draws.founder(member, &self.space, self.spread, &mut values);
-            return values;
+    fn variation(&self, draws: Draws, fitness: &[f64]) -> Variation {
+        match filled(fitness).count() {
+            0 => draws.founders(self.spread),
+            parents => {
+                Variation { parents, line: ALONG_LINE, ..Variation::around_center(draws.noise(), self.sigma) }
+            }
         }
-        let [first, second] = [0, 1].map(|parent| filled[noise.fork(0).bits(parent) as usize % filled.len()]);
-        let along = ALONG_LINE * noise.fork(1).normal(0);
-        for (index, value) in values.iter_mut().enumerate() {
-            *value = first[index]
-                + along * (second[index] - first[index])
-                + self.sigma * noise.normal(index as u64);
-        }
-        values
     }
 
     fn cell(&self, descriptor: [f32; 2]) -> Option<usize> {
@@ -62,50 +51,69 @@ impl MapElites {
     }
 }
 
-impl Strategy for MapElites {
+impl PooledStrategy for MapElites {
     fn size(&self) -> usize {
         self.size
     }
 
-    fn ask(&self, member: usize, values: &mut [f64]) {
-        widen(&self.child(member), values);
+    fn max_parents(&self) -> usize {
+        self.fitness.len()
     }
 
-    fn tell(&mut self, scores: &Scores) -> Result<()> {
+    fn upload(&self, pool: &mut dyn GenePool) -> Result<Survey> {
+        let length = self.start.len();
+        let elites =
+            Vec::from_iter(filled(&self.fitness).map(|cell| &self.elites[cell * length..][..length]))
+                .concat();
+        pool.set(
+            if elites.is_empty() { &self.start } else { &elites },
+            self.variation(self.draws, &self.fitness),
+        )?;
+        survey(pool, &self.fitness)
+    }
+
+    fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
         let fitness = scores.checked(self.size)?;
-        let cells: Vec<_> = scores.descriptors.iter().map(|&descriptor| self.cell(descriptor)).collect();
+        let cells = scores.descriptors.iter().map(|&descriptor| self.cell(descriptor));
         ensure!(
-            cells.len() == self.size && cells.iter().any(Option::is_some),
+            cells.len() == self.size && cells.clone().any(|cell| cell.is_some()),
             Invalid,
             "MAP-Elites needs two descriptors of each member's behaviour, and there are none"
         );
-        // Children are made from the archive, so it must not change until all the winners are.
-        let mut winners = Vec::new();
-        let mut records = self.fitness.clone();
-        for member in ranks::order(fitness).into_iter().filter(|&member| !fitness[member].is_nan()) {
-            if let Some(cell) =
-                cells[member].filter(|&cell| records[cell].is_nan() || fitness[member] > records[cell])
-            {
-                records[cell] = fitness[member];
-                winners.push((cell, self.child(member)));
+        let (mut records, mut holders) = (self.fitness.clone(), vec![None; self.fitness.len()]);
+        (0..)
+            .zip(filled(&self.fitness))
+            .for_each(|(parent, cell)| holders[cell] = Some(Pick::Parent(parent)));
+        for ((member, &fitness), cell) in (0..).zip(fitness).zip(cells) {
+            let wins =
+                |&cell: &usize| !fitness.is_nan() && (records[cell].is_nan() || fitness > records[cell]);
+            if let Some(cell) = cell.filter(wins) {
+                (records[cell], holders[cell]) = (fitness, Some(Pick::Member(member)));
             }
         }
-        for (cell, values) in winners {
-            self.elites[cell * values.len()..][..values.len()].copy_from_slice(&values);
+        let (picks, next) = (Vec::from_iter(holders.into_iter().flatten()), self.draws.next());
+        pool.select(
+            if picks.is_empty() { &[Pick::Parent(0)] } else { &picks },
+            self.variation(next, &records),
+        )?;
+        (self.draws, self.fitness, self.elites) = (next, records, Vec::new());
+        survey(pool, &self.fitness)
+    }
+
+    fn download(&mut self, pool: &mut dyn GenePool) -> Result<()> {
+        let (cells, length) = (Vec::from_iter(filled(&self.fitness)), self.start.len());
+        let mut elites = zeros(self.fitness.len(), length)?;
+        pool.read(
+            &Vec::from_iter((0..cells.len() as u32).map(Pick::Parent)),
+            &mut elites[..cells.len() * length],
+        )?;
+        // From the last on, each moves up to its cell, and leaves zeros where it was.
+        for (parent, cell) in cells.into_iter().enumerate().rev().take_while(|(parent, cell)| parent < cell) {
+            elites.copy_within(parent * length..(parent + 1) * length, cell * length);
+            elites[parent * length..][..length].fill(0.0);
         }
-        self.fitness = records;
-        self.draws.generation += 1;
+        self.elites = elites;
         Ok(())
-    }
-
-    fn best(&self) -> Vec<f32> {
-        let (cell, start) = (ranks::order(&self.fitness)[0], self.space.start());
-        if self.fitness[cell].is_nan() { start } else { &self.elites[cell * start.len()..][..start.len()] }
-            .to_vec()
-    }
-
-    fn diversity(&self) -> f64 {
-        deviation(self.filled(), self.space.start().len())
     }
 
     fn archive(&self) -> Option<&[f64]> {

@@ -7,13 +7,16 @@ mod low_rank;
 mod map_elites;
 mod open_es;
 mod pgpe;
+mod pooled;
 mod ranks;
 mod settings;
 
-use neurula_tensor::ensure;
+use neurula_tensor::{Variation, ensure};
 
-pub use self::settings::{Method, Settings};
-use super::Space;
+pub use self::{
+    pooled::PooledStrategy,
+    settings::{Method, Settings},
+};
 use crate::{Noise, Perturbation, Result};
 
 /// A search for the vector with the highest fitness. Ask for each member, measure it, and tell all the results.
@@ -42,7 +45,7 @@ pub trait Strategy: Send + Sync {
     /// Writes the values of a member of this generation.
     ///
     /// # Panics
-    /// It may if there is no such member, or if `values` is not as long as the [`Space`].
+    /// It may if there is no such member, or if `values` is not as long as the [`Space`](super::Space).
     fn ask(&self, member: usize, values: &mut [f64]);
 
     /// The same member as a perturbation of [`Strategy::best`], if all members are such. It then runs on shared
@@ -122,31 +125,21 @@ struct Draws {
 }
 
 impl Draws {
+    /// The current generation's.
+    fn noise(self) -> Noise {
+        self.seed.fork(self.generation)
+    }
+
     fn of(self, member: usize) -> Noise {
-        self.seed.fork(self.generation).fork(member as u64)
+        self.noise().fork(member as u64)
     }
 
-    /// A member of a first generation. The first of all is the start itself.
-    fn founder(self, member: usize, space: &Space, spread: f64, values: &mut [f32]) {
-        let (noise, spread) = (self.of(member), if member == 0 { 0.0 } else { spread as f32 });
-        for ((index, value), start) in (0..).zip(values).zip(space.start()) {
-            *value = start + spread * noise.normal(index);
-        }
+    fn next(self) -> Self {
+        Self { generation: self.generation + 1, ..self }
     }
-}
 
-fn widen(source: &[f32], values: &mut [f64]) {
-    assert_eq!(values.len(), source.len(), "the values are as long as the space");
-    values.iter_mut().zip(source).for_each(|(value, &source)| *value = source.into());
-}
-
-/// See [`Strategy::diversity`].
-fn deviation<'a>(members: impl Iterator<Item = &'a [f32]> + Clone, length: usize) -> f64 {
-    let (mut mean, count) = (vec![0.0; length], members.clone().count().max(1) as f64);
-    for member in members.clone() {
-        mean.iter_mut().zip(member).for_each(|(mean, &value)| *mean += f64::from(value) / count);
+    /// A first generation around parent 0, which is itself the first member.
+    fn founders(self, spread: f32) -> Variation {
+        Variation { copies: 1, ..Variation::around_center(self.noise(), spread) }
     }
-    let squares =
-        members.flat_map(|member| member.iter().zip(&mean).map(|(&x, mean)| (f64::from(x) - mean).powi(2)));
-    (squares.sum::<f64>() / count / length as f64).sqrt()
 }

@@ -1,11 +1,8 @@
 //! Parameter-exploring policy gradients with symmetric sampling (Sehnke and others, 2010).
 
-use rayon::prelude::*;
+use neurula_tensor::{GenePool, Survey, Variation};
 
-use super::{
-    Numbers, Scores, Strategy,
-    climber::{Climber, Probe, STRETCH},
-};
+use super::{Numbers, PooledStrategy, Scores, climber::Climber};
 use crate::Result;
 
 /// The share by which a deviation may change in one generation.
@@ -17,44 +14,33 @@ pub struct Pgpe {
     pub rate: f32,
 }
 
-impl Strategy for Pgpe {
+impl PooledStrategy for Pgpe {
     fn size(&self) -> usize {
         self.climber.size
     }
 
-    fn ask(&self, member: usize, values: &mut [f64]) {
-        let (noise, sign) = self.climber.direction(member);
-        for (index, (center, sigma)) in self.climber.center.iter().zip(&self.sigmas).enumerate() {
-            values[index] = (center + sign * sigma * noise.normal(index as u64)).into();
-        }
+    fn max_parents(&self) -> usize {
+        2
     }
 
-    fn tell(&mut self, scores: &Scores) -> Result<()> {
-        let Some(probes) = self.climber.probes(scores)? else { return Ok(()) };
-        // The utilities have a mean of zero, so they need no baseline.
-        let along = |(index, sigma): (usize, &mut f32)| {
-            let (mut pull, mut growth) = (0.0, 0.0);
-            for Probe { noise, slope, level } in &probes {
-                let step = noise.normal(index as u64);
-                pull += slope * step * *sigma;
-                growth += level * (step * step - 1.0);
+    fn upload(&self, pool: &mut dyn GenePool) -> Result<Survey> {
+        let variation = Variation { has_scales: true, ..self.climber.variation(1.0) };
+        pool.set(&[&self.climber.center[..], &self.sigmas].concat(), variation)?;
+        let variance =
+            self.sigmas.iter().map(|&sigma| f64::from(sigma).powi(2)).sum::<f64>() / self.sigmas.len() as f64;
+        Ok(Survey { best: self.climber.center.clone(), diversity: variance.sqrt() })
+    }
+
+    /// A deviation grows with the utility-weighted sum of z² − 1. The utilities add up to zero, which leaves that of z².
+    fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
+        if let Some([mut gradient, growths]) = self.climber.end_generation(scores, pool)? {
+            for ((slope, sigma), growth) in gradient.iter_mut().zip(&mut self.sigmas).zip(growths) {
+                *slope *= *sigma;
+                *sigma *= 1.0 + (self.rate * growth).clamp(-MOST_CHANGE, MOST_CHANGE);
             }
-            *sigma *= 1.0 + (self.rate * growth).clamp(-MOST_CHANGE, MOST_CHANGE);
-            pull
-        };
-        let gradient: Vec<_> =
-            self.sigmas.par_iter_mut().enumerate().with_min_len(STRETCH).map(along).collect();
-        self.climber.ascend(&gradient);
-        Ok(())
-    }
-
-    fn best(&self) -> Vec<f32> {
-        self.climber.center.clone()
-    }
-
-    fn diversity(&self) -> f64 {
-        (self.sigmas.iter().map(|&sigma| f64::from(sigma).powi(2)).sum::<f64>() / self.sigmas.len() as f64)
-            .sqrt()
+            self.climber.ascend(&gradient);
+        }
+        self.upload(pool)
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {

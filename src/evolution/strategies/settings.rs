@@ -6,14 +6,18 @@ use serde::{Deserialize, Serialize};
 use super::{
     Draws, Strategy,
     climber::{Adam, Climber},
-    cma::{self, Cma},
+    cma::{self, DiagonalCma, FullCma},
     genetic::Genetic,
     low_rank::LowRank,
     map_elites::MapElites,
     open_es::OpenEs,
     pgpe::Pgpe,
+    pooled::OnHost,
 };
-use crate::{Error, Noise, Perturbation, Result, evolution::Space};
+use crate::{
+    Error, Noise, Perturbation, Result,
+    evolution::{Space, search::Search},
+};
 
 const MOST_MEMBERS: usize = 1 << 24;
 const USUAL_MEMBERS: usize = 128;
@@ -185,36 +189,52 @@ impl Settings {
     /// The numbers that the strategy keeps, in f32.
     fn numbers(&self, space: &Space) -> usize {
         let (size, dimensions) = (self.size(space), space.start().len());
-        dimensions.saturating_mul(match self.method {
+        space.layout.row_length().saturating_mul(match self.method {
             Method::Genetic => size + 1,
             Method::MapElites => self.cells.unwrap_or(USUAL_CELLS).pow(2) + 1,
             // One with too many dimensions is refused with better advice.
             Method::Cma if dimensions <= cma::MOST_DIMENSIONS => 4 * (size + dimensions) + 10,
-            Method::Cma | Method::CmaDiagonal => 4 * size + 10,
-            Method::OpenEs | Method::Pgpe | Method::LowRank => 5,
+            Method::Cma | Method::CmaDiagonal => 16,
+            Method::OpenEs | Method::Pgpe | Method::LowRank => 8,
         })
     }
 
-    /// Fails unless one of `ranks` has the memory for an experiment on `space`, whose genomes are this long.
+    /// Fails unless one of `ranks` has the memory for an experiment on `space`, whose members each take `genome`
+    /// numbers of that memory.
     pub(crate) fn require_memory(&self, space: &Space, genome: usize, ranks: usize) -> Result<()> {
         /// A member's scores, ranks and messages.
         const MEMBER_BYTES: usize = 200;
-        self.check()?;
         let (size, stores) = (self.size(space), self.method != Method::LowRank);
-        // A checkpoint copies the strategy's state, and genomes are made on the host before the device has them.
+        // A checkpoint copies the strategy's state. The members' genomes leave as much again for their state.
         let genomes = if stores { size.div_ceil(ranks).saturating_mul(genome) } else { 0 };
         let numbers = self.numbers(space).saturating_add(genomes);
-        let aside = if stores { ", which `low-rank` would not store," } else { "" };
-        let what = format_args!("{size} members of {genome} numbers{aside}");
+        let what = self.members(space, genome.max(space.start().len()));
         memory::require(numbers.saturating_mul(8).saturating_add(size * MEMBER_BYTES), what)
+    }
+
+    /// A generation whose members have this many `numbers`, as an error names it.
+    fn members(&self, space: &Space, numbers: usize) -> String {
+        let aside = if self.method == Method::LowRank { "" } else { ", which `low-rank` would not store," };
+        format!("{} members of {numbers} numbers{aside}", self.size(space))
     }
 
     /// The strategy at its first generation.
     pub fn build(&self, space: &Space, seed: u64) -> Result<Box<dyn Strategy>> {
+        Ok(match self.search(space, seed)? {
+            Search::Pooled(strategy, _) => Box::new(OnHost::new(strategy, space.layout.clone())),
+            Search::Asked(strategy) => strategy,
+        })
+    }
+
+    /// The same for an experiment.
+    pub(in crate::evolution) fn search(&self, space: &Space, seed: u64) -> Result<Search> {
         self.check()?;
         let bytes = self.numbers(space).saturating_mul(4);
-        memory::require(bytes, format_args!("the strategy's state for {} dimensions", space.start().len()))?;
         let (size, sigma) = (self.size(space), self.sigma.unwrap_or(0.1));
+        memory::require(
+            bytes,
+            format_args!("the strategy's state for {}", self.members(space, space.start().len())),
+        )?;
         let (draws, spread) = (Draws { seed: Noise::new(seed), generation: 0 }, self.spread.unwrap_or(sigma));
         let climber = || Climber {
             draws,
@@ -228,33 +248,44 @@ impl Settings {
                 self.decay.unwrap_or(1.0),
             ),
         };
-        Ok(match self.method {
-            Method::Genetic => {
-                let (parents, elites) =
-                    (self.parents.unwrap_or(size.div_ceil(8)), self.elites.unwrap_or(2.min(size - 1)));
-                Box::new(Genetic::new(space, draws, [size, parents, elites], [sigma, spread])?)
-            }
+        Ok(Search::pooled(match self.method {
+            Method::Genetic => Box::new(Genetic {
+                draws,
+                size,
+                parents: self.parents.unwrap_or(size.div_ceil(8)),
+                elites: self.elites.unwrap_or(2.min(size - 1)),
+                sigma: sigma as f32,
+                spread: spread as f32,
+                best: space.start().to_vec(),
+                members: Vec::new(),
+            }),
             Method::OpenEs => Box::new(OpenEs { climber: climber(), sigma: sigma as f32 }),
             Method::Pgpe => Box::new(Pgpe {
                 climber: climber(),
                 sigmas: vec![sigma as f32; space.start().len()],
                 rate: self.sigma_rate.unwrap_or(0.1) as f32,
             }),
-            Method::Cma | Method::CmaDiagonal => {
-                Box::new(Cma::new(space, draws, size, sigma, self.method == Method::Cma)?)
+            Method::Cma => return Ok(Search::Asked(Box::new(FullCma::new(space, draws, size, sigma)?))),
+            Method::CmaDiagonal => Box::new(DiagonalCma::new(space, draws, size, sigma)),
+            Method::MapElites => {
+                let side = self.cells.unwrap_or(USUAL_CELLS);
+                Box::new(MapElites {
+                    draws,
+                    start: space.start().to_vec(),
+                    size,
+                    side,
+                    sigma: sigma as f32,
+                    spread: spread as f32,
+                    fitness: vec![f64::NAN; side * side],
+                    elites: Vec::new(),
+                })
             }
-            Method::MapElites => Box::new(MapElites::new(
-                space,
-                draws,
-                [size, self.cells.unwrap_or(USUAL_CELLS)],
-                [sigma, spread],
-            )?),
             Method::LowRank => Box::new(LowRank {
                 climber: climber(),
-                parts: space.parts.clone(),
+                layout: space.layout.clone(),
                 sigma: sigma as f32,
                 rank: self.rank.unwrap_or(1),
             }),
-        })
+        }))
     }
 }

@@ -7,7 +7,7 @@ use neurula_tensor::{Context, ensure};
 use super::split;
 use crate::{
     Blueprint, Checkpoint, Error, InputKind, Result, Tensor,
-    evolution::{Episodes, Members, Scores, Task},
+    evolution::{Episodes, Members, Scores, Task, task::Pace},
 };
 
 /// Samples with the outputs that they should give. An episode is one sample, and the fitness is minus the loss.
@@ -116,6 +116,10 @@ impl Task for Dataset {
             "the dataset has {features} features and {outputs} outputs, but the network takes {input} and has {own} outputs"
         );
         Ok(())
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::Sequences(self.inputs.len() / self.parts[2].end / self.features)
     }
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {

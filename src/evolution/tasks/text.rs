@@ -7,7 +7,7 @@ use neurula_tensor::ensure;
 use super::split;
 use crate::{
     Blueprint, InputKind, Result,
-    evolution::{Episodes, Members, Scores, Task},
+    evolution::{Episodes, Members, Scores, Task, task::Pace},
 };
 
 /// The loss of a language model. An episode is a window of the text, read from a clean state, and the fitness is
@@ -50,6 +50,10 @@ impl Task for Text {
         );
         ensure!(network.is_causal(), Invalid, "a network that predicts text cannot look at later steps");
         Ok(())
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::Sequences(self.window)
     }
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {

@@ -5,7 +5,7 @@ use neurula_tensor::{Birth, DType, Inheritance, Mix, Noise, Source};
 use crate::case::*;
 
 /// The move of a gene, before it is scaled.
-fn normal(noise: Noise, counter: u64) -> f32 {
+pub fn normal(noise: Noise, counter: u64) -> f32 {
     if counter & 16 == 0 {
         return noise.normal(counter);
     }

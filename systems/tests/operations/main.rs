@@ -11,6 +11,7 @@ mod hazards;
 mod perturbed;
 mod products;
 mod shapes;
+mod variation;
 
 use neurula_kernels::Cpu;
 use neurula_tensor::{Activation, DType, InputKind, Norm, Rotation, Sliding, Source, Tuning, reference};

@@ -1,0 +1,96 @@
+//! An experiment's strategy, and how its members get to the device.
+
+use std::{borrow::Cow, ops::Range};
+
+use neurula_tensor::{Source, Survey};
+
+use super::{Members, Numbers, Scores, Strategy, strategies::PooledStrategy};
+use crate::{Backend, Blueprint, Hardware, Result};
+
+pub enum Search {
+    /// The device makes the members, from the gene pool of [`Members`]. The survey is that of the current generation.
+    Pooled(Box<dyn PooledStrategy>, Survey),
+    /// The host asks for each member.
+    Asked(Box<dyn Strategy>),
+}
+
+impl Search {
+    pub fn pooled(strategy: Box<dyn PooledStrategy>) -> Self {
+        Self::Pooled(strategy, Survey { best: Vec::new(), diversity: f64::NAN })
+    }
+
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Pooled(strategy, _) => strategy.size(),
+            Self::Asked(strategy) => strategy.size(),
+        }
+    }
+
+    /// Room for its members, which all further calls must get. The tensors of `network` that evolve are f32.
+    pub fn members(&mut self, network: &Blueprint, backend: Backend, hardware: &Hardware) -> Result<Members> {
+        let mut members = match self {
+            Self::Pooled(strategy, _) => {
+                let source = if strategy.perturbation(0).is_some() { Source::Perturbed } else { Source::Own };
+                Members::empty(network, source, strategy.max_parents(), backend, hardware)?
+            }
+            Self::Asked(strategy) => Members::for_asking(&**strategy, network, backend, hardware)?,
+        };
+        self.upload(&mut members).map(|()| members)
+    }
+
+    /// Starts the current generation anew, from the state.
+    pub fn upload(&mut self, members: &mut Members) -> Result<()> {
+        if let Self::Pooled(strategy, survey) = self {
+            *survey = members.arena.transfer(|pool| strategy.upload(pool))?;
+        }
+        Ok(())
+    }
+
+    /// Makes [`Search::state`] whole.
+    pub fn download(&mut self, members: &mut Members) -> Result<()> {
+        let Self::Pooled(strategy, _) = self else { return Ok(()) };
+        members.arena.transfer(|pool| strategy.download(pool))
+    }
+
+    /// Gives `members` this `share` of the generation.
+    pub fn make(&self, share: Range<usize>, members: &mut Members) -> Result<()> {
+        match self {
+            Self::Pooled(..) => members.make(share),
+            Self::Asked(strategy) => members.ask(&**strategy, share),
+        }
+    }
+
+    /// Moves on to the next generation, and returns its diversity.
+    pub fn tell(&mut self, scores: &Scores, members: &mut Members) -> Result<f64> {
+        match self {
+            Self::Pooled(strategy, survey) => {
+                *survey = members.arena.with_gene_pool(|pool| strategy.tell(scores, pool))?;
+                Ok(survey.diversity)
+            }
+            Self::Asked(strategy) => {
+                members.hardware.enter(|| strategy.tell(scores).map(|()| strategy.diversity()))
+            }
+        }
+    }
+
+    pub fn best(&self) -> Cow<'_, [f32]> {
+        match self {
+            Self::Pooled(_, survey) => survey.best[..].into(),
+            Self::Asked(strategy) => strategy.best().into(),
+        }
+    }
+
+    pub fn archive(&self) -> Option<&[f64]> {
+        match self {
+            Self::Pooled(strategy, _) => strategy.archive(),
+            Self::Asked(strategy) => strategy.archive(),
+        }
+    }
+
+    pub fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
+        match self {
+            Self::Pooled(strategy, _) => strategy.state(),
+            Self::Asked(strategy) => strategy.state(),
+        }
+    }
+}

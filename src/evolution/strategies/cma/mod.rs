@@ -1,0 +1,153 @@
+//! CMA-ES with negative weights, in the notation of Hansen's tutorial (arXiv 1604.00772).
+//!
+//! A member is `center + σ·y`, where `y` is the covariance's factor times standard normals `z`. This file has what does
+//! not depend on how the covariance is stored.
+
+mod diagonal;
+mod full;
+
+pub use self::{
+    diagonal::DiagonalCma,
+    full::{FullCma, MOST_DIMENSIONS},
+};
+use super::{Draws, Numbers, ranks};
+use crate::evolution::Space;
+
+pub fn usual_size(dimensions: usize) -> usize {
+    4 + (3.0 * (dimensions as f64).ln()) as usize
+}
+
+struct Distribution {
+    draws: Draws,
+    rates: Rates,
+    center: Vec<f64>,
+    sigma: f64,
+    /// p_σ and p_c.
+    paths: [Vec<f64>; 2],
+    /// Row by row: the lower triangle of a square, or just the diagonal.
+    covariance: Vec<f64>,
+    factor: Vec<f64>,
+}
+
+struct Rates {
+    /// By rank. The positive ones add up to 1.
+    weights: Vec<f64>,
+    mu_eff: f64,
+    c_sigma: f64,
+    d_sigma: f64,
+    c_c: f64,
+    c_1: f64,
+    c_mu: f64,
+}
+
+impl Rates {
+    fn new(n: f64, size: usize, is_full: bool) -> Self {
+        let raw: Vec<_> = (1..=size).map(|rank| ((size + 1) as f64 / (2 * rank) as f64).ln()).collect();
+        let (good, bad) = raw.split_at(size / 2);
+        let sum = |weights: &[f64]| weights.iter().sum::<f64>().abs();
+        let mass = |weights: &[f64]| sum(weights).powi(2) / weights.iter().map(|w| w * w).sum::<f64>();
+        let (mu_eff, speed) = (mass(good), if is_full { 1.0 } else { (n + 2.0) / 3.0 });
+        let c_1 = speed * 2.0 / ((n + 1.3).powi(2) + mu_eff);
+        let c_mu =
+            (speed * 2.0 * (mu_eff - 1.75 + 1.0 / mu_eff) / ((n + 2.0).powi(2) + mu_eff)).min(1.0 - c_1);
+        let negative = (1.0 + c_1 / c_mu)
+            .min(1.0 + 2.0 * mass(bad) / (mu_eff + 2.0))
+            .min((1.0 - c_1 - c_mu) / (n * c_mu));
+        let c_sigma = (mu_eff + 2.0) / (n + mu_eff + 3.0);
+        Self {
+            weights: raw
+                .iter()
+                .map(|&w| if w > 0.0 { w / sum(good) } else { negative * w / sum(bad) })
+                .collect(),
+            mu_eff,
+            c_sigma,
+            d_sigma: 1.0 + 2.0 * (((mu_eff - 1.0) / (n + 1.0)).sqrt() - 1.0).max(0.0) + c_sigma,
+            c_c: (4.0 + mu_eff / n) / (n + 4.0 + 2.0 * mu_eff / n),
+            c_1,
+            c_mu,
+        }
+    }
+}
+
+/// Eight sums side by side, which the compiler can keep in vectors.
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let length = a.len().min(b.len());
+    let ((a, a_rest), (b, b_rest)) = (a[..length].as_chunks::<8>(), b[..length].as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in a.iter().zip(b) {
+        sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
+    }
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}
+
+impl Distribution {
+    /// `identity` is the first covariance.
+    fn new(space: &Space, draws: Draws, rates: Rates, sigma: f64, identity: Vec<f64>) -> Self {
+        let center: Vec<_> = space.start().iter().map(|&value| value.into()).collect();
+        let paths = [vec![0.0; center.len()], vec![0.0; center.len()]];
+        Self { draws, rates, center, sigma, paths, covariance: identity.clone(), factor: identity }
+    }
+
+    /// Each member's weight in the step, which is never negative, and in the covariance.
+    fn weights(&self, fitness: &[f64]) -> [Vec<f64>; 2] {
+        let (ranking, by_rank) = (ranks::Ranking::of(fitness), &self.rates.weights);
+        [ranking.weights(|rank| by_rank[rank].max(0.0)), ranking.weights(|rank| by_rank[rank])]
+    }
+
+    /// The factor on a member's y·yᵀ in the next covariance, from its weight and the squared length of its z.
+    fn share(&self, weight: f64, squared_length: f64) -> f64 {
+        self.rates.c_mu
+            * weight
+            * if weight < 0.0 { self.center.len() as f64 / (squared_length + 1e-12) } else { 1.0 }
+    }
+
+    /// Moves the centre, the paths and σ by the weighted means of z and y. Returns the share of the covariance that is
+    /// kept, given the members' `weights` in it.
+    fn step(&mut self, [mean_z, mean_y]: [&[f64]; 2], weights: &[f64]) -> f64 {
+        let (&Rates { mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu, .. }, n) =
+            (&self.rates, self.center.len() as f64);
+        let gain = |rate: f64| (rate * (2.0 - rate) * mu_eff).sqrt();
+        for (path, z) in self.paths[0].iter_mut().zip(mean_z) {
+            *path = (1.0 - c_sigma) * *path + gain(c_sigma) * z;
+        }
+        let length =
+            dot(&self.paths[0], &self.paths[0]).sqrt() / (n.sqrt() * (1.0 - 0.25 / n + 1.0 / (21.0 * n * n)));
+        let warmth = (1.0 - (1.0 - c_sigma).powf(2.0 * (self.draws.generation + 1) as f64)).sqrt();
+        // σ is too small for p_c to be trusted.
+        let is_stalled = length / warmth >= 1.4 + 2.0 / (n + 1.0);
+        for ((path, center), y) in self.paths[1].iter_mut().zip(&mut self.center).zip(mean_y) {
+            *path = (1.0 - c_c) * *path + if is_stalled { 0.0 } else { gain(c_c) * y };
+            *center += self.sigma * y;
+        }
+        self.sigma *= (c_sigma / d_sigma * (length - 1.0)).min(1.0).exp();
+        1.0 - c_1 - c_mu * weights.iter().sum::<f64>()
+            + if is_stalled { c_1 * c_c * (2.0 - c_c) } else { 0.0 }
+    }
+
+    /// The covariance changes slowly enough for its factor to lag some generations.
+    fn is_factor_due(&self) -> bool {
+        let lag = 0.5 / (self.center.len() as f64 * (self.rates.c_1 + self.rates.c_mu));
+        self.draws.generation.is_multiple_of((lag as u64).max(1))
+    }
+
+    fn best(&self) -> Vec<f32> {
+        self.center.iter().map(|&value| value as f32).collect()
+    }
+
+    fn diversity(&self) -> f64 {
+        self.sigma * (dot(&self.factor, &self.factor) / self.center.len() as f64).sqrt()
+    }
+
+    fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
+        let [sigma_path, covariance_path] = &mut self.paths;
+        vec![
+            ("generation", Numbers::Count(&mut self.draws.generation)),
+            ("center", Numbers::F64(&mut self.center)),
+            ("sigma", Numbers::F64(std::slice::from_mut(&mut self.sigma))),
+            ("sigma_path", Numbers::F64(sigma_path)),
+            ("covariance_path", Numbers::F64(covariance_path)),
+            ("covariance", Numbers::F64(&mut self.covariance)),
+            ("factor", Numbers::F64(&mut self.factor)),
+        ]
+    }
+}
