@@ -35,8 +35,9 @@ pub fn constant<S: Simd>(simd: S, tile: &Tile<'_>, output: &mut Window<'_>) {
         let values = tile.parameter(0, agent);
         for row in rows {
             if columns == 1 {
+                // The next row is written later, so a whole vector may spill into it.
                 for column in tile.columns.clone().step_by(LANES) {
-                    store(values.load(simd, column, 0), output.row(row), column);
+                    store(values.load(simd, column, 0), output.row_and_rest(row), column);
                 }
                 continue;
             }

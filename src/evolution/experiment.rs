@@ -300,12 +300,12 @@ impl<'a> Experiment<'a> {
 
         let (mut saved, mut is_stopped) = (Instant::now(), false);
         while !run.is_finished() && !is_stopped {
-            let step = run.step(cluster, || self.stop.load(Relaxed)).and_then(|measurement| {
+            let step = run.step(cluster, || self.stop.load(Relaxed)).and_then(|stops| {
                 if saved.elapsed().as_secs() >= self.budget.checkpoint_seconds {
                     save(&mut run)?;
                     saved = Instant::now();
                 }
-                Ok(measurement.stops)
+                Ok(stops)
             });
             is_stopped = cluster.agree(step)?;
             run.compare_ranks(cluster)?;

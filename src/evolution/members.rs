@@ -26,9 +26,9 @@ pub struct Members {
     pub(super) watched: usize,
     /// Those sums, since the members were made.
     pub(super) sums: Vec<f32>,
-    /// The records of the last match, whose memory the next reuses.
+    /// The last episodes' records, scores and batch of members that were asked for. The next take their memory.
     records: Vec<f32>,
-    /// The same for the last batch of members that were asked for.
+    pub(super) spent: Scores,
     asked: Vec<f32>,
     pub(super) hardware: Hardware,
 }
@@ -75,7 +75,7 @@ impl Members {
         backend: Backend,
         hardware: &Hardware,
     ) -> Result<Self> {
-        let (sums, records, asked) = Default::default();
+        let (sums, records, spent, asked) = Default::default();
         Ok(Self {
             arena: Arena::new(network, source, max_parents, backend.or_cpu(), hardware)?,
             network: network.clone(),
@@ -84,6 +84,7 @@ impl Members {
             watched: 0,
             sums,
             records,
+            spent,
             asked,
             hardware: hardware.clone(),
         })
@@ -167,15 +168,20 @@ impl Members {
             sums.iter_mut().zip(&record[3..]).for_each(|(sum, more)| *sum += more);
         }
         let (count, share) = (episodes.count as f64, (episodes.count as f64).recip());
-        let mean = |[reward, x, y]: [f64; 3]| (reward / count, [(x * share) as f32, (y * share) as f32]);
         let numbers =
             self.records.chunks_exact(width).map(|record| [0, 1, 2].map(|field| f64::from(record[field])));
-        let (fitness, descriptors) = if is_one {
+        let mean = |[reward, x, y]: [f64; 3]| (reward / count, [(x * share) as f32, (y * share) as f32]);
+        let Scores { mut fitness, mut descriptors, .. } = std::mem::take(&mut self.spent);
+        fitness.resize(self.count, 0.0);
+        descriptors.resize(self.count, [0.0; 2]);
+        if is_one {
             let total = numbers.fold([0.0; 3], |sums, more| [0, 1, 2].map(|field| sums[field] + more[field]));
-            std::iter::once(mean(total)).unzip()
+            (fitness[0], descriptors[0]) = mean(total);
         } else {
-            numbers.map(mean).unzip()
-        };
+            for ((fitness, descriptors), sums) in fitness.iter_mut().zip(&mut descriptors).zip(numbers) {
+                (*fitness, *descriptors) = mean(sums);
+            }
+        }
         Ok(Scores { fitness, descriptors, failure })
     }
 

@@ -156,11 +156,11 @@ impl<'a> Run<'a> {
         Ok(measure(self.task, &mut self.judged, episodes)?.fitness[0])
     }
 
-    /// Runs a generation, and returns how all its members did. `stops` says whether this rank has been told to stop.
-    pub fn step(&mut self, cluster: &Cluster, stops: impl FnOnce() -> bool) -> Result<Measurement> {
+    /// Runs a generation, and returns whether any rank has been told to stop. `stops` says whether this one has.
+    pub fn step(&mut self, cluster: &Cluster, stops: impl FnOnce() -> bool) -> Result<bool> {
         let scores = cluster.agree(self.measure_share(cluster))?;
         let own = Measurement { scores, sums: std::mem::take(&mut self.members.sums), stops: stops() };
-        let mut all = own.gathered(self.progress.search.size(), cluster);
+        let all = own.gathered(self.progress.search.size(), cluster);
         let diversity = self.progress.search.tell(&all.scores, &mut self.members)?;
 
         let number = self.progress.history.len() as u64 + 1;
@@ -168,15 +168,20 @@ impl<'a> Run<'a> {
             self.try_contender()?;
         }
         normalizing::accumulate(&mut self.progress.sums, &all.sums);
-        // The next generation takes their memory.
-        self.members.sums = std::mem::take(&mut all.sums);
         self.progress.history.push(Generation::of(
             number,
             &all.scores.fitness,
             self.progress.record,
             diversity,
         ));
-        Ok(all)
+        // The next generation takes their memory.
+        (self.members.sums, self.members.spent) = (all.sums, all.scores);
+        Ok(all.stops)
+    }
+
+    /// How all the members of the last generation did.
+    pub fn scores(&self) -> &Scores {
+        &self.members.spent
     }
 
     fn measure_share(&mut self, cluster: &Cluster) -> Result<Scores> {

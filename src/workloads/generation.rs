@@ -56,14 +56,15 @@ impl Trial for Generation {
         let (mut follower, mut errors) = (self.settings.build(&self.run.space, SEED)?, Vec::new());
         for _ in 0..CHECKED_GENERATIONS {
             let episodes = self.run.training_episodes();
-            let scores = self.run.step(&Cluster::default(), || false)?.scores;
+            self.call()?;
+            let scores = self.run.scores();
             errors.push(fitness_error(
                 &*follower,
                 (&self.run.space, &self.network),
                 episodes,
                 &scores.fitness,
             )?);
-            self.hardware.enter(|| follower.tell(&scores))?;
+            self.hardware.enter(|| follower.tell(scores))?;
             let expected = Vec::from_iter(follower.best().into_iter().map(f64::from));
             errors.push(relative_l2(&expected, &self.run.progress.search.best()));
         }

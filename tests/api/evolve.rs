@@ -11,6 +11,7 @@ use neurula::{
     evolution::{CartPole, Environment},
     ndarray::Array3,
     prelude::*,
+    workloads::{Setting, Task},
 };
 use serde_json::json;
 use tempfile::TempDir;
@@ -160,16 +161,18 @@ fn a_resumed_run_keeps_its_backend_and_a_damaged_one_is_refused() {
     }
 }
 
-/// The benchmark fails unless members that are asked for score as those that were played, and lead to the same update.
+/// The error is the larger of that in the scores of members that are asked for, and that in the update that they lead to.
 #[test]
 fn what_a_device_plays_is_what_ask_gives() {
     for (backend, method) in
         backends().into_iter().flat_map(|backend| METHODS.map(|method| (backend, method)))
     {
-        let line = format!("bench generation --agents 6 --strategy {} --backend {backend}", method.name());
-        let record = run(".", &format!("{line} --iters 1 --json")).json();
-        assert_eq!(record["backend"], backend.to_string());
-        assert!(record["relative_error"].as_f64().unwrap() < 1e-3, "{record}");
+        let (hardware, config) = (Hardware::default(), ExecConfig::pinned(backend));
+        let setting =
+            Setting { hardware, config, dtype: DType::F32, resident: false, queued: 1, late: false };
+        let mut generation = Task::Generation(4, method).prepare(setting).unwrap();
+        let error = generation.relative_error().unwrap();
+        assert!(generation.backend() == backend && error < 1e-4, "{method:?} on the {backend}: {error}");
     }
 }
 

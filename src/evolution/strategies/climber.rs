@@ -3,7 +3,10 @@
 use neurula_tensor::{GeneLayout, GenePool, Variation};
 use rayon::prelude::*;
 
-use super::{Draws, Numbers, Scores, ranks};
+use super::{
+    Draws, Numbers, Scores,
+    ranks::{self, Ranking},
+};
 use crate::Result;
 
 pub struct Climber {
@@ -13,6 +16,9 @@ pub struct Climber {
     pub is_ranked: bool,
     pub center: Vec<f32>,
     pub adam: Adam,
+    pub ranking: Ranking,
+    /// For [`GenePool::sum_noise`], kept for its memory.
+    pub weights: Vec<[f32; 2]>,
 }
 
 impl Climber {
@@ -29,21 +35,31 @@ impl Climber {
         pool: &mut dyn GenePool,
     ) -> Result<Option<[Vec<f32>; 2]>> {
         let fitness = scores.checked(self.size)?;
-        let sum = || {
-            let utilities =
-                if self.is_ranked { ranks::centered(fitness) } else { ranks::standardized(fitness) };
-            let share = (self.size as f64).recip();
-            let pair =
-                |own: f64, mirror: f64| [((own - mirror) * share) as f32, ((own + mirror) * share) as f32];
-            let weights: Vec<_> = match self.is_mirrored {
-                true => utilities.as_chunks().0.iter().map(|&[own, mirror]| pair(own, mirror)).collect(),
-                false => utilities.iter().map(|&own| pair(own, 0.0)).collect(),
-            };
-            pool.sum_noise(&weights)
-        };
-        let sums = (!ranks::are_all_equal(fitness)).then(sum).transpose()?;
+        let sums =
+            if ranks::are_all_equal(fitness) { None } else { Some(pool.sum_noise(self.weigh(fitness))?) };
         self.draws = self.draws.next();
         Ok(sums)
+    }
+
+    /// For each draw, its member's utility less and plus that of the mirror image, over the number of members.
+    fn weigh(&mut self, fitness: &[f64]) -> &[[f32; 2]] {
+        let stride = if self.is_mirrored { 1 } else { 2 };
+        self.weights.clear();
+        self.weights.resize(self.size * stride / 2, [0.0; 2]);
+        let utilities = self.weights.as_flattened_mut();
+        if self.is_ranked {
+            self.ranking.sort(fitness);
+            self.ranking.center(utilities, stride);
+        } else {
+            let pairs = utilities.iter_mut().step_by(stride).zip(ranks::standardized(fitness));
+            pairs.for_each(|(utility, standardized)| *utility = standardized as f32);
+        }
+        let share = (self.size as f32).recip();
+        for weights in &mut self.weights {
+            let [own, mirror] = *weights;
+            *weights = [(own - mirror) * share, (own + mirror) * share];
+        }
+        &self.weights
     }
 
     pub fn ascend(&mut self, gradient: &[f32]) {

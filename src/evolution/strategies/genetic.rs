@@ -5,7 +5,7 @@
 
 use neurula_tensor::{Among, GenePool, Pick, Survey, Variation};
 
-use super::{Draws, Numbers, PooledStrategy, Scores, ranks};
+use super::{Draws, Numbers, PooledStrategy, Scores, ranks::Ranking};
 use crate::{Result, evolution::space::zeros};
 
 pub struct Genetic {
@@ -19,6 +19,7 @@ pub struct Genetic {
     pub best: Vec<f32>,
     /// The whole generation, if it has been downloaded.
     pub members: Vec<f32>,
+    pub ranking: Ranking,
 }
 
 impl PooledStrategy for Genetic {
@@ -42,8 +43,8 @@ impl PooledStrategy for Genetic {
 
     fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
         let fitness = scores.checked(self.size)?;
-        let ranking = ranks::Ranking::of(fitness);
-        let sound = ranking.members().take_while(|&member| !fitness[member].is_nan());
+        self.ranking.sort(fitness);
+        let sound = self.ranking.members().take_while(|&member| !fitness[member].is_nan());
         let survivors = sound.take(self.parents.max(self.elites)).map(|member| Pick::Member(member as u32));
         let (survivors, next) = (Vec::from_iter(survivors), self.draws.next());
         let variation = Variation {

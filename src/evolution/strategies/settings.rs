@@ -242,6 +242,8 @@ impl Settings {
             is_mirrored: self.mirrored.unwrap_or(true),
             is_ranked: self.ranked.unwrap_or(true),
             center: space.start().to_vec(),
+            ranking: Default::default(),
+            weights: Vec::new(),
             adam: Adam::new(
                 space.start().len(),
                 self.learning_rate.unwrap_or(0.02),
@@ -258,6 +260,7 @@ impl Settings {
                 spread: spread as f32,
                 best: space.start().to_vec(),
                 members: Vec::new(),
+                ranking: Default::default(),
             }),
             Method::OpenEs => Box::new(OpenEs { climber: climber(), sigma: sigma as f32 }),
             Method::Pgpe => Box::new(Pgpe {

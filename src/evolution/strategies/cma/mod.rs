@@ -53,11 +53,11 @@ impl Rates {
         let negative = (1.0 + c_1 / c_mu)
             .min(1.0 + 2.0 * mass(bad) / (mu_eff + 2.0))
             .min((1.0 - c_1 - c_mu) / (n * c_mu));
-        let c_sigma = (mu_eff + 2.0) / (n + mu_eff + 3.0);
+        let (c_sigma, good_sum, bad_sum) = ((mu_eff + 2.0) / (n + mu_eff + 3.0), sum(good), sum(bad));
         Self {
             weights: raw
                 .iter()
-                .map(|&w| if w > 0.0 { w / sum(good) } else { negative * w / sum(bad) })
+                .map(|&w| if w > 0.0 { w / good_sum } else { negative * w / bad_sum })
                 .collect(),
             mu_eff,
             c_sigma,
