@@ -241,10 +241,14 @@ fn fused_turns(program: &Program, lanes: usize) -> usize {
     program.steps.iter().flat_map(turns).fold(0, usize::saturating_add)
 }
 
-/// An odd number, so that the teams of a subgroup read different banks of workgroup memory.
+/// An odd number, so that the teams of a subgroup read different banks of workgroup memory. A rollout has an odd number of
+/// fours, which a thread can then load at once.
 fn team_scratch(program: &Program, is_enclosed: bool) -> usize {
-    let ends = if is_enclosed { program.input_width + program.output_width } else { 0 };
-    (program.scratch.iter().sum::<usize>() + ends) | 1
+    let intermediates = program.scratch.iter().sum::<usize>();
+    match is_enclosed {
+        true => 4 * ((intermediates + program.input_width + program.output_width).div_ceil(4) | 1),
+        false => intermediates | 1,
+    }
 }
 
 /// The function in `math.wgsl`.

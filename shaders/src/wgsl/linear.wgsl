@@ -17,7 +17,7 @@ fn $run(at: At, lane: u32, block: u32) {
             $emit(at, first + i, $joined(element_of(sums[0], i), element_of(sums[1], i)));
         }
     } else if lane < $SPAN {
-        for (var i = 0u; i < 4u; i++) {
+        for (var i = 0u; i < 4u; i++) { // UNROLL
             if first + i < $WIDTH {
                 $emit(at, first + i, $joined(sums[0][i], sums[1][i]));
             }

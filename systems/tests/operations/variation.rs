@@ -263,5 +263,11 @@ fn a_generation_larger_than_a_binding_matches() {
     check_members(&small, &case, 1..9);
     check_selection(&small, &case);
     check_sums(&small, &case, 40);
-    check_low_rank(&small, &network([67, 33]), 40, 2);
+    check_low_rank(&small, &case, 40, 2);
+}
+
+/// A GPU sums it in bands of rows.
+#[test]
+fn the_sum_of_low_rank_perturbations_of_a_large_matrix_matches() {
+    check_low_rank(&BACKENDS[..], &network([2100, 2000]), 2, 1);
 }
