@@ -26,7 +26,7 @@ pub struct Evolve {
     /// The same seed and settings give the same champion [default: the experiment's, or 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Run until there are exactly this many generations [default: the experiment's budget]
+    /// Run until there are this many generations in all [default: the experiment's budget]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     generations: Option<u64>,
     /// Use this strategy, with its default options, in place of the experiment's

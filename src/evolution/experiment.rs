@@ -179,10 +179,10 @@ impl Choice<'_> {
         }
     }
 
-    /// `genome` is the length of a whole one, and `ranks` share the members.
-    fn require_memory(&self, space: &Space, genome: usize, backend: Backend, ranks: usize) -> Result<()> {
+    /// A member takes `genome` numbers of the host's memory, and `ranks` share the members.
+    fn require_memory(&self, space: &Space, genome: usize, ranks: usize) -> Result<()> {
         let Self::BuiltIn(settings) = self else { return Ok(()) };
-        settings.require_memory(space, if backend == Backend::Gpu { 0 } else { genome }, ranks)
+        settings.require_memory(space, genome, ranks)
     }
 }
 
@@ -335,8 +335,11 @@ impl<'a> Experiment<'a> {
             Backend::Auto if is_chosen || was_on_gpu => Backend::Gpu,
             asked => asked.or_cpu(),
         };
-        let fits = self.strategy.require_memory(&space, self.network.layout().len(), backend, cluster.size());
-        let run = fits.and_then(|()| Run::new(self, (space, search), backend, stored));
+        // A software GPU keeps its genomes in the host's memory.
+        let is_off_host = backend == Backend::Gpu && self.hardware.has_real_gpu();
+        let genome = if is_off_host { 0 } else { self.network.layout().len() };
+        let fits = self.strategy.require_memory(&space, genome, cluster.size());
+        let run = fits.and_then(|()| Run::new(self, (space, search), (backend, cluster), stored));
         cluster.agree(run.map_err(|error| match error {
             Error::Device(cause) if is_chosen => Error::Device(format!(
                 "{cause}; the experiment got the GPU for its size, and can be pinned to the CPU"

@@ -7,7 +7,7 @@ use neurula_tensor::{Source, Variation, ensure, memory};
 use rayon::prelude::*;
 
 use super::{Environment, Episodes, Scores, Space, Strategy, Task, normalizing, rollout::Match};
-use crate::{Backend, Blueprint, Hardware, InputKind, Result, Tensor, dna::Parameters};
+use crate::{Backend, Blueprint, Error, Hardware, InputKind, Perturbation, Result, Tensor, dna::Parameters};
 
 /// Members that the host asks for go to the device in batches of about this many numbers.
 const BATCH_NUMBERS: usize = 1 << 22;
@@ -93,6 +93,20 @@ impl Members {
     /// Whether they take the tensors that evolve from [`Arena::update`] too.
     pub(super) fn share_weights(&self) -> bool {
         self.source != Source::Own
+    }
+
+    /// Makes room for this many before a run writes anything. A GPU tells of its memory only by running out of it.
+    pub(super) fn reserve(&mut self, count: usize) -> Result<()> {
+        let (numbers, advice) = match self.source {
+            Source::Own => (dimensions(&self.network), ", which `low-rank` would not store,"),
+            _ => (Perturbation::LENGTH, ""),
+        };
+        self.arena.reserve(count).map_err(|error| match error {
+            Error::Device(cause) => Error::Device(format!(
+                "{count} members of {numbers} numbers{advice} do not fit the GPU: {cause}"
+            )),
+            other => other,
+        })
     }
 
     /// Makes room for this many, which have seen nothing.

@@ -41,13 +41,14 @@ impl<'a> Run<'a> {
     pub(super) fn new(
         experiment: &Experiment<'a>,
         (space, mut search): (Space, Search),
-        backend: Backend,
+        (backend, cluster): (Backend, &Cluster),
         stored: Option<Stored>,
     ) -> Result<Self> {
         let Experiment { network, task, budget, hardware, seed, .. } = experiment;
         let start = space.network(network, space.start())?;
         let mut members = search.members(&start, backend, hardware)?;
         members.watched = normalizing::length(network);
+        members.reserve(exchange::share(search.size(), cluster.rank(), cluster).len())?;
         let mut identity = json!({
             "task": task.name(), "strategy": experiment.strategy.identity(), "seed": seed, "backend": backend.to_string(),
             "episodes": budget.episodes, "trials": budget.trials, "trial_interval": budget.trial_interval,

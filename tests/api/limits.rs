@@ -36,6 +36,14 @@ fn weights_outputs_and_populations_beyond_the_memory_are_refused() {
             Experiment::new(network.clone(), &CartPole).strategy(Settings::new(method).population(1 << 24));
         assert_no_memory(experiment.run(folder.path().join("run")), &["16777216 members", "low-rank"]);
     }
+    if crate::support::has_gpu() {
+        let strategy = Settings::new(Method::OpenEs).population(1 << 24);
+        let experiment = Experiment::new(network, &CartPole).strategy(strategy).backend(Backend::Gpu);
+        assert_mentions(
+            experiment.run(folder.path().join("run")).unwrap_err(),
+            &["16777216 members", "low-rank"],
+        );
+    }
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 
