@@ -40,9 +40,14 @@
 //! The features `gpu`, `hub`, `text` and `cli` are on by default. Without them only the CPU runtime is built.
 //! The feature `mpi` spreads experiments over many machines.
 
+mod analysis;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 pub mod dna;
 pub mod evolution;
 mod families;
+mod figures;
 mod files;
 pub mod graph;
 mod model;
@@ -55,16 +60,17 @@ pub mod workloads;
 pub use bevy_app;
 pub use bevy_ecs;
 pub use ndarray;
-pub use neurula_layers::{Backend, ExecConfig};
+pub use neurula_layers::ExecConfig;
+pub use neurula_runtime::{Crossover, Mutation};
 #[cfg(feature = "gpu")]
 pub use neurula_systems::Resident;
 pub use neurula_systems::{
-    Blueprint, Brain, Crossover, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Lineage,
-    Mutation, Network, NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Profile, Profiler,
-    Seat, ThinkEvery, Timing, Tokens, install, reset_state,
+    Blueprint, Brain, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Lineage, Network,
+    NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Profile, Profiler, Seat, ThinkEvery,
+    Timing, Tokens, install, reset_state,
 };
 pub use neurula_tensor::{
-    Activation, DType, Error, InputKind, Noise, NoiseRng, Perturbation, Place, Result, Tensor,
+    Activation, Backend, DType, Error, InputKind, Noise, NoiseRng, Perturbation, Place, Result, Tensor,
 };
 pub use rand;
 pub use rayon;
@@ -72,8 +78,6 @@ pub use serde;
 #[cfg(feature = "gpu")]
 pub use wgpu;
 
-#[doc(hidden)]
-pub use crate::files::{read_text, require_replaceable, write_atomically};
 pub use crate::{
     files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors},
     model::{Model, Sequences},
@@ -92,11 +96,12 @@ pub mod layers {
 /// The names that most programs need. None of them clashes with Bevy's prelude.
 pub mod prelude {
     pub use crate::{
-        Activation::{self, Gelu, Relu, Sigmoid, Silu, Tanh},
+        Activation,
+        Activation::{Gelu, Relu, Sigmoid, Silu, Tanh},
         Backend, Blueprint, Brain, Crossover, DType, DynamicInput, DynamicOutput, ExecConfig, Faults,
         Hardware, Input, Lineage, Model, Mutation, Network, NeuralPlugin, NeuralSystems, OneTickLate, Output,
-        Placement, ThinkEvery, Tokens,
-        dna::{self, Genome},
+        Placement, ThinkEvery, Tokens, dna,
+        dna::Genome,
         layers::{
             Attention, Conv2d, Decoder, Embedding, Experts, FeedForward, Gru, Layer, LayerNorm, Linear, Lstm,
             Mamba, Mamba2, Normalizer, Residual, RmsNorm, Rope, Softmax,

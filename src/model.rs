@@ -1,16 +1,18 @@
 //! A network as a plain object, for programs that have no ECS.
+//!
+//! A model is an executor with one shared agent for each sequence of the batch. It follows the same rules of placement as a
+//! network in a world, before each call.
 
 use std::{ops::Range, path::Path};
 
-use bevy_ecs::prelude::{Entity, Schedule, World};
-use ndarray::{Array2, Array3, ArrayView2, ArrayView3, Axis, s};
-use neurula_systems::Wanted;
-use neurula_tensor::{ensure, memory};
+use ndarray::{Array2, Array3, ArrayView2, ArrayView3, s};
+use neurula_runtime::{Executor, Plan, Wanted, WeightSize};
+use neurula_systems::{BlueprintInternals, HardwareInternals, place_blocks};
+use neurula_tensor::{Source, Tuning, ensure, platform::memory};
 
 use crate::{
-    Backend, Blueprint, Brain, Checkpoint, DynamicInput, DynamicOutput, Error, ExecConfig, Faults, Hardware,
-    InputKind, Placement, Result, Tensor, Tokens, dna::Parameters, layers::Registry, plugin::private_world,
-    reset_state,
+    Backend, Blueprint, Checkpoint, Error, ExecConfig, Hardware, InputKind, Placement, Result, Tensor,
+    dna::Parameters, layers::Registry,
 };
 
 /// A network that runs batches of sequences on its own weights: ndarray in, ndarray out.
@@ -26,11 +28,10 @@ use crate::{
 /// ```
 pub struct Model {
     blueprint: Blueprint,
-    world: World,
-    schedule: Schedule,
-    network: Entity,
-    /// One for each sequence of the batch.
-    agents: Vec<Entity>,
+    size: WeightSize,
+    executor: Executor,
+    /// The network's and then its layers', as last resolved.
+    placements: Vec<Placement>,
     /// The steps that the agents have taken since they were last reset.
     steps: usize,
 }
@@ -45,9 +46,15 @@ impl Model {
 
     /// Runs `blueprint` on the given threads and GPU.
     pub fn with_hardware(blueprint: Blueprint, hardware: Hardware) -> Self {
-        let (mut world, schedule) = private_world(hardware);
-        let network = blueprint.clone().spawn_in(&mut world);
-        Self { blueprint, world, schedule, network, agents: Vec::new(), steps: 0 }
+        let mut size = WeightSize::default();
+        blueprint.lowered().tensors.iter().for_each(|tensor| size.add(tensor));
+        Self {
+            blueprint,
+            size,
+            executor: Executor::new(hardware.devices()),
+            placements: Vec::new(),
+            steps: 0,
+        }
     }
 
     /// Loads a Hugging Face folder, a hub id, a GGUF, or a file that [`Model::save`] wrote. For bytes in
@@ -69,12 +76,11 @@ impl Model {
     /// Changes where and how the network runs. Sequences under way carry on.
     pub fn set_config(&mut self, config: ExecConfig) {
         self.blueprint = self.blueprint.clone().config(config);
-        self.world.entity_mut(self.network).insert(config);
     }
 
     /// Where the network ran last, or [`Backend::Auto`] if it has not run.
     pub fn backend(&self) -> Backend {
-        self.world.get::<Placement>(self.network).map_or(Backend::Auto, |placement| placement.backend)
+        self.placements.first().map_or(Backend::Auto, |placement| placement.backend)
     }
 
     /// Runs sequences from their start, and returns `[batch, step, outputs]`.
@@ -86,115 +92,128 @@ impl Model {
     /// Continues the sequences of the last call, which must have been as many.
     pub fn feed(&mut self, input: impl Sequences) -> Result<Array3<f32>> {
         let (batch, steps) = self.admit(&input)?;
-        // The runtime, the components and the array each hold them.
-        let bytes = (batch * steps).saturating_mul(12 * self.blueprint.outputs());
+        let bytes = (batch * steps).saturating_mul(4 * self.blueprint.outputs());
         memory::require(bytes, format_args!("the outputs of {batch} sequences of {steps} steps"))?;
-        self.run(&input, batch, 0..steps, Wanted::Outputs)?;
-        Ok(self.outputs(batch, steps))
+        let outputs = if batch * steps == 0 {
+            Vec::new()
+        } else {
+            std::mem::take(self.run(&input, batch, 0..steps, steps, Wanted::Outputs)?)
+        };
+        Ok(Array3::from_shape_vec((batch, steps, self.blueprint.outputs()), outputs)
+            .expect("every sequence ran"))
     }
 
     /// As [`Model::feed`], but returns only the last step, `[batch, outputs]`. The outputs of the others are not
     /// computed, so a long prompt takes little memory.
     pub fn feed_last(&mut self, input: impl Sequences) -> Result<Array2<f32>> {
-        let (batch, steps) = self.run_to_last(&input, Wanted::Outputs)?;
-        Ok(self.outputs(batch, steps).index_axis(Axis(1), steps - 1).to_owned())
+        let (width, (batch, _)) = (self.blueprint.outputs(), input.check(&self.blueprint)?);
+        let outputs = self.run_to_last(&input, Wanted::Outputs)?;
+        let sequences = outputs.chunks((outputs.len() / batch.max(1)).max(1));
+        let last = Vec::from_iter(sequences.map(|steps| &steps[steps.len() - width..])).concat();
+        Ok(Array2::from_shape_vec((batch, width), last).expect("every sequence ran"))
     }
 
-    /// Continues one sequence, and draws the next token where the logits are, unless they are not sound.
+    /// Continues one sequence, and samples the next token where the logits are, unless they are not sound.
     #[cfg(feature = "text")]
-    pub(crate) fn feed_and_draw(&mut self, ids: &[u32], draw: neurula_tensor::Draw) -> Result<Option<u32>> {
-        self.run_to_last(&ndarray::aview1(ids).insert_axis(Axis(0)), Wanted::Token(draw))?;
-        let drawn = self.world.get::<DynamicOutput>(self.agents[0]).expect("the agent ran").0[0];
-        Ok((!drawn.is_nan()).then_some(drawn as u32))
+    pub(crate) fn feed_and_sample(
+        &mut self,
+        ids: &[u32],
+        sampling: neurula_tensor::TokenSampling,
+    ) -> Result<Option<u32>> {
+        let token = self
+            .run_to_last(&ndarray::aview1(ids).insert_axis(ndarray::Axis(0)), Wanted::Token(sampling))?[0];
+        Ok((!token.is_nan()).then_some(token as u32))
     }
 
-    /// Computes as few outputs as it can before the last. Returns the batch size and the steps of the last tick.
-    fn run_to_last(&mut self, input: &impl Sequences, wanted: Wanted) -> Result<(usize, usize)> {
-        /// The most steps in one tick.
+    /// Computes as few outputs as it can before the last, and returns those of its last run.
+    fn run_to_last(&mut self, input: &impl Sequences, wanted: Wanted) -> Result<&[f32]> {
+        /// The most steps in one run.
         const PIECE: usize = 256;
         let (batch, steps) = self.admit(input)?;
         ensure!(steps > 0, Invalid, "the input has no steps, so none is the last");
+        if batch == 0 {
+            return Ok(&[]);
+        }
         let silent = if self.blueprint.is_causal() { steps - 1 } else { 0 };
         for first in (0..silent).step_by(PIECE) {
-            self.run(input, batch, first..silent.min(first + PIECE), Wanted::Nothing)?;
+            self.run(input, batch, first..silent.min(first + PIECE), steps, Wanted::Nothing)?;
         }
-        self.run(input, batch, silent..steps, wanted)?;
-        Ok((batch, steps - silent))
+        Ok(self.run(input, batch, silent..steps, steps, wanted)?)
     }
 
     /// Checks that the sequences can go on with `input`, and returns its batch size and its steps.
     fn admit(&self, input: &impl Sequences) -> Result<(usize, usize)> {
-        let ((batch, steps), running) = (input.check(&self.blueprint)?, self.agents.len());
+        let ((batch, steps), running) = (input.check(&self.blueprint)?, self.executor.agents());
         ensure!(
             self.steps == 0 || batch == running,
             Invalid,
             "{running} sequences are under way, but {batch} were fed"
         );
-        let (end, context) = (self.steps + steps, self.blueprint.context().unwrap_or(usize::MAX));
-        ensure!(
-            end <= context,
-            Invalid,
-            "a sequence of {end} steps is over the network's {context} positions"
-        );
         Ok((batch, steps))
     }
 
+    /// Runs some `steps` of `input`, unless its steps up to `end` would be over the context.
     fn run(
         &mut self,
         input: &impl Sequences,
         batch: usize,
         steps: Range<usize>,
+        end: usize,
         wanted: Wanted,
-    ) -> Result<()> {
-        if batch * steps.len() == 0 {
-            return Ok(());
-        }
-        let running = self.agents.len();
-        for agent in self.agents.drain(batch.min(running)..) {
-            self.world.despawn(agent);
-        }
-        let newcomers = (running..batch).map(|_| (Brain::shared(self.network), DynamicOutput::default()));
-        self.agents.extend(self.world.spawn_batch(newcomers));
-        for (row, &agent) in self.agents.iter().enumerate() {
-            input.give(row, steps.clone(), self.world.entity_mut(agent));
-        }
-        self.world.entity_mut(self.network).insert(wanted);
-        let mut ran = self.tick();
-        // The next tick moves a network that the GPU has no room for, unless it is pinned.
-        if ran.as_ref().is_err_and(|error| matches!(error.cause(), Error::Device(_))) {
-            ran = self.tick();
-        }
+    ) -> Result<&mut Vec<f32>> {
+        let mut numbers = Vec::new();
+        memory::require(4 * batch * steps.len() * self.blueprint.input().width(), "the input")?;
+        input.append(0..batch, steps.clone(), &mut numbers);
+        let mut attempt = || {
+            self.prepare(batch)?;
+            self.executor.require_context(Source::Shared, batch, end - steps.start)?;
+            self.executor.run_first(Source::Shared, batch, &numbers, wanted).map(drop)
+        };
+        // The second attempt moves a network that the GPU has no room for, unless it is pinned.
+        let ran = attempt()
+            .or_else(|error| if matches!(error.cause(), Error::Device(_)) { attempt() } else { Err(error) });
         if ran.as_ref().is_err_and(|error| matches!(error.cause(), Error::Lost(_))) {
             self.reset();
         }
         ran?;
         self.steps += steps.len();
+        Ok(self.executor.last_outputs(Source::Shared))
+    }
+
+    /// Brings the plan up to date, and has an agent for each of this many sequences.
+    fn prepare(&mut self, batch: usize) -> Result<()> {
+        let loss = self.executor.has_lost_gpu().then(|| self.executor.leave_lost_gpu(&|_| None));
+        let (network, expected) = (&self.blueprint, batch.saturating_sub(self.executor.agents()));
+        let size = (self.size, network.input().width());
+        let placements = place_blocks(
+            (network.own_config(), network.layers()),
+            &self.placements,
+            &self.executor,
+            expected,
+            size,
+        );
+        let mut replanned = Ok(());
+        if placements != self.placements || loss.is_some() || self.executor.halted().is_some() {
+            let place = |layer: usize| {
+                let Placement { backend, multi_core, tile_size, .. } = placements[layer + 1];
+                (backend, Tuning { multi_core, tile_size })
+            };
+            replanned = self.executor.replan(Plan::new(
+                network.lowered(),
+                (1..placements.len() as u64).collect(),
+                place,
+            ));
+            self.placements = placements;
+        }
+        loss.map_or(Ok(()), |loss| loss.error(0).map_or(loss.recovery, Err)).and(replanned)?;
+        self.executor.set_shared_agents(batch)?;
+        self.executor.release_memory();
         Ok(())
-    }
-
-    fn tick(&mut self) -> Result<()> {
-        self.schedule.run(&mut self.world);
-        self.world.clear_trackers();
-        // The only network here needs no naming.
-        self.world.resource::<Faults>().check().map_err(|error| match error {
-            Error::At { inner, .. } => *inner,
-            other => other,
-        })
-    }
-
-    fn outputs(&self, batch: usize, steps: usize) -> Array3<f32> {
-        let rows = self
-            .agents
-            .iter()
-            .filter(|_| batch * steps > 0)
-            .filter_map(|&agent| self.world.get::<DynamicOutput>(agent));
-        let values = rows.map(|output| &output.0[..]).collect::<Vec<_>>().concat();
-        Array3::from_shape_vec((batch, steps, self.blueprint.outputs()), values).expect("every agent ran")
     }
 
     /// Forgets the sequences under way.
     pub fn reset(&mut self) {
-        self.agents.iter().for_each(|&agent| reset_state(self.world.entity_mut(agent)));
+        self.executor.reset_first(Source::Shared, self.executor.agents());
         self.steps = 0;
     }
 }
@@ -216,16 +235,13 @@ pub trait Sequences: sealed::Sequences {}
 impl<T: sealed::Sequences> Sequences for T {}
 
 mod sealed {
-    use bevy_ecs::world::EntityWorldMut;
-
     use super::*;
 
     pub trait Sequences {
         /// Returns the batch size and the number of steps.
         fn check(&self, network: &Blueprint) -> Result<(usize, usize)>;
-        fn give(&self, row: usize, steps: Range<usize>, agent: EntityWorldMut<'_>);
-        /// One sequence, with token ids as numbers.
-        fn numbers(&self, row: usize) -> Vec<f32>;
+        /// Appends some steps of some sequences, with token ids as numbers.
+        fn append(&self, rows: Range<usize>, steps: Range<usize>, numbers: &mut Vec<f32>);
     }
 
     impl Sequences for ArrayView3<'_, f32> {
@@ -239,12 +255,12 @@ mod sealed {
             Ok((batch, steps))
         }
 
-        fn give(&self, row: usize, steps: Range<usize>, mut agent: EntityWorldMut<'_>) {
-            agent.insert(DynamicInput(self.slice(s![row, steps, ..]).iter().copied().collect()));
-        }
-
-        fn numbers(&self, row: usize) -> Vec<f32> {
-            self.slice(s![row, .., ..]).iter().copied().collect()
+        fn append(&self, rows: Range<usize>, steps: Range<usize>, numbers: &mut Vec<f32>) {
+            let part = self.slice(s![rows, steps, ..]);
+            match part.as_slice() {
+                Some(values) => numbers.extend_from_slice(values),
+                None => numbers.extend(part),
+            }
         }
     }
 
@@ -268,14 +284,10 @@ mod sealed {
             Ok(self.dim())
         }
 
-        fn give(&self, row: usize, steps: Range<usize>, mut agent: EntityWorldMut<'_>) {
-            agent.insert(Tokens(
-                self.slice(s![row, steps]).iter().filter_map(|&id| id.try_into().ok()).collect(),
-            ));
-        }
-
-        fn numbers(&self, row: usize) -> Vec<f32> {
-            self.row(row).iter().filter_map(|&id| Some(id.try_into().ok()? as f32)).collect()
+        fn append(&self, rows: Range<usize>, steps: Range<usize>, numbers: &mut Vec<f32>) {
+            numbers.extend(
+                self.slice(s![rows, steps]).iter().filter_map(|&id| Some(id.try_into().ok()? as f32)),
+            );
         }
     }
 }

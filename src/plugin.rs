@@ -1,10 +1,7 @@
 //! The Bevy plugin.
 
 use bevy_app::{App, Plugin};
-use bevy_ecs::{
-    schedule::{InternedScheduleLabel, Schedule, ScheduleLabel, Schedules, SingleThreadedExecutor},
-    world::World,
-};
+use bevy_ecs::schedule::{InternedScheduleLabel, ScheduleLabel, Schedules};
 
 use crate::{Hardware, install};
 
@@ -43,13 +40,4 @@ impl Plugin for NeuralPlugin {
             install(world, schedules.entry(self.schedule), self.hardware.clone());
         });
     }
-}
-
-/// A world and a schedule with neurula alone. Its systems run one after another, so Bevy's threads would
-/// only add to a tick.
-pub(crate) fn private_world(hardware: Hardware) -> (World, Schedule) {
-    let (mut world, mut schedule) = (World::new(), Schedule::default());
-    schedule.set_executor(SingleThreadedExecutor::new());
-    install(&mut world, &mut schedule, hardware);
-    (world, schedule)
 }

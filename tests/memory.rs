@@ -1,4 +1,4 @@
-//! What a tick allocates. This has a binary of its own, because it counts the whole process's allocations.
+//! What a tick allocates, and what happens when it cannot. This has a binary of its own, because it counts the whole process's allocations.
 #![allow(unsafe_code, reason = "an allocator is an unsafe trait")]
 
 use std::{
@@ -15,12 +15,17 @@ use neurula::{
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
+/// Larger allocations fail.
+static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 struct Counting;
 
-// SAFETY: every call goes to the system's allocator unchanged.
+// SAFETY: every call fails, or goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if layout.size() > LIMIT.load(Relaxed) {
+            return std::ptr::null_mut();
+        }
         ALLOCATIONS.fetch_add(1, Relaxed);
         BYTES.fetch_add(layout.size(), Relaxed);
         // SAFETY: the caller keeps the contract of `alloc`.
@@ -91,6 +96,72 @@ impl Zoo {
 
 /// One test, so that no other runs meanwhile.
 #[test]
+fn memory_is_taken_only_as_the_living_need_it() {
+    a_steady_tick_allocates_nothing_and_memory_stays_level_under_churn();
+    memory_follows_the_living();
+    children_outlive_a_tick_without_memory();
+}
+
+/// A world with one network of 1,732 parameters.
+fn swarm() -> (World, Schedule, Entity) {
+    let (mut world, mut schedule) = (World::new(), Schedule::default());
+    neurula::install(&mut world, &mut schedule, Hardware::default());
+    schedule.run(&mut world);
+    let network = Network::builder(16).layer(Linear::new(32)).layer(Linear::new(32)).layer(Linear::new(4));
+    let network = network.config(ExecConfig::pinned(Backend::Cpu)).build().unwrap().spawn_in(&mut world);
+    (world, schedule, network)
+}
+
+fn memory_follows_the_living() {
+    let (mut world, mut schedule, network) = swarm();
+    let agent = |key| (Brain::random(network, key), Input([0.5; 16]), Output([0.0; 4]));
+    let level = BYTES.load(Relaxed);
+    world.spawn(agent(0));
+    schedule.run(&mut world);
+    assert!(BYTES.load(Relaxed) < level + 200_000, "one agent takes {} bytes", BYTES.load(Relaxed) - level);
+
+    let all = Vec::from_iter(world.spawn_batch((1..10_000).map(agent)));
+    schedule.run(&mut world);
+    let (peak, output) = (BYTES.load(Relaxed) - level, *world.get::<Output<4>>(all[9000]).unwrap());
+    all.iter()
+        .enumerate()
+        .filter(|(index, _)| index % 1000 != 0)
+        .for_each(|(_, &agent)| assert!(world.despawn(agent)));
+    (0..520).for_each(|_| schedule.run(&mut world));
+    assert!(BYTES.load(Relaxed) < level + peak / 8, "{peak} bytes became {}", BYTES.load(Relaxed) - level);
+    assert_eq!(world.get(all[9000]), Some(&output));
+}
+
+/// The pool is full, and cannot grow. An only child takes its mother's slot, and twins wait for memory.
+fn children_outlive_a_tick_without_memory() {
+    let (mut world, mut schedule, network) = swarm();
+    let mothers = Vec::from_iter(world.spawn_batch((0..1024).map(|key| Brain::random(network, key))));
+    schedule.run(&mut world);
+    let mut children = Vec::new();
+    for (index, &mother) in mothers.iter().enumerate() {
+        let genome = dna::flatten(&mut world, mother).unwrap();
+        children
+            .extend((0..1 + index % 2).map(|_| (world.spawn(Brain::child_of(mother)).id(), genome.clone())));
+        world.despawn(mother);
+    }
+    let grandchild = world.spawn(Brain::child_of(children[1].0)).id();
+    children.push((grandchild, children[1].1.clone()));
+
+    LIMIT.store(2 << 20, Relaxed);
+    (0..3).for_each(|_| schedule.run(&mut world));
+    LIMIT.store(usize::MAX, Relaxed);
+    let faults = world.resource::<Faults>();
+    assert!(matches!(faults.check().unwrap_err().cause(), neurula::Error::Memory(_)));
+    assert_eq!(faults.iter().count(), 1024 + 1);
+    assert_eq!(world.query::<&Lineage>().iter(&world).count(), 512);
+
+    schedule.run(&mut world);
+    world.resource::<Faults>().check().unwrap();
+    for (child, genome) in children {
+        assert_eq!(dna::flatten(&mut world, child).unwrap(), genome);
+    }
+}
+
 fn a_steady_tick_allocates_nothing_and_memory_stays_level_under_churn() {
     let config = ExecConfig::pinned(Backend::Cpu);
     let mut zoo = Zoo::new(config.multi_core(false), 400);

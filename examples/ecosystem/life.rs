@@ -8,7 +8,7 @@ use neurula::{Noise, NoiseRng, bevy_app::prelude::*, bevy_ecs::prelude::*, prelu
 pub const SIZE: f32 = 120.0;
 const SIGHT: f32 = 16.0;
 const REACH: f32 = 1.0;
-const MOST_PLANTS: usize = 300;
+const MAX_PLANTS: usize = 300;
 
 pub type Point = [f32; 2];
 
@@ -107,7 +107,7 @@ pub fn world(seed: u64, is_trial: bool) -> neurula::Result<App> {
     let networks = [Species::Forager.network()?, Species::Hunter.network()?]
         .map(|network| network.spawn_in(app.world_mut()));
     let mut meadow = Meadow { plants: Vec::new(), networks, is_trial, rng: Noise::new(seed).rng() };
-    meadow.plants = (0..MOST_PLANTS).map(|_| meadow.anywhere()).collect();
+    meadow.plants = (0..MAX_PLANTS).map(|_| meadow.anywhere()).collect();
     app.insert_resource(meadow);
     Ok(app)
 }
@@ -179,7 +179,7 @@ fn eat(
             _ => commands.entity(forager).despawn(),
         }
     }
-    for _ in 0..(MOST_PLANTS - meadow.plants.len()).min(if meadow.is_trial { MOST_PLANTS } else { 5 }) {
+    for _ in 0..(MAX_PLANTS - meadow.plants.len()).min(if meadow.is_trial { MAX_PLANTS } else { 5 }) {
         let place = meadow.anywhere();
         meadow.plants.push(place);
     }

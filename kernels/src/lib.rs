@@ -6,50 +6,30 @@
 //! Every output element is summed in one fixed order, so on one instruction set its bits do not depend
 //! on the batch, the slot, the tile size or the threads. This crate is internal: depend on `neurula`.
 
-mod accumulate;
-mod aligned;
-mod attention;
-mod breed;
-mod caches;
-mod compare;
-mod dispatch;
-mod frame;
-mod image;
-mod limits;
-mod math;
-mod moves;
-mod noise;
-mod order;
-mod perturb;
-mod product;
-mod quantized;
-mod recurrent;
-mod rounding;
-mod route;
-mod rowwise;
-#[cfg(target_arch = "x86_64")]
-mod skylake;
-mod spectrum;
-mod stage;
-mod store;
-mod stream;
-mod tile;
-mod unpack;
+mod exec;
+mod matmul;
+mod ops;
+mod simd;
+mod stats;
+mod storage;
+mod tiles;
 mod variation;
-mod vector;
-mod window;
 
 use std::sync::{Arc, LazyLock};
 
 use fearless_simd::Level;
-use neurula_tensor::{
-    Breeder, Device, Exercise, GeneLayout, Limit, Program, Recorder, Result, Source, Stage,
-};
+use neurula_tensor::{Device, GeneLayout, Limit, LimitTest, Program, Recorder, Result, Source, Stage};
 
-use crate::dispatch::dispatch;
+use crate::{
+    exec::stage::CpuStage,
+    stats::{compare, limits},
+};
 pub use crate::{
-    compare::{Leeway, Run, Sums},
-    variation::CpuGenePool,
+    stats::{
+        compare::{Leeway, Run, Sums},
+        linalg::{cholesky, eigenvalues, orthonormalize},
+    },
+    variation::gene_pool::CpuGenePool,
 };
 
 /// This machine's processor, with one of its instruction sets.
@@ -100,12 +80,6 @@ impl Cpu {
         compare::differences(self.level, sides, scale, values);
     }
 
-    /// The `count` largest eigenvalues, to 0.2%, of a symmetric matrix with `size` rows and no negative ones.
-    /// This overwrites it.
-    pub fn eigenvalues(self, matrix: &mut [f64], size: usize, count: usize) -> Vec<f64> {
-        dispatch!(self.level, simd => spectrum::eigenvalues(simd, matrix, size, count))
-    }
-
     /// The name of the instruction set in use.
     pub fn instruction_set(self) -> &'static str {
         self.name
@@ -113,22 +87,11 @@ impl Cpu {
 }
 
 impl Device for Cpu {
-    fn exercise(&self, limit: Limit) -> Result<Exercise> {
-        limits::exercise(self.level, limit)
+    fn limit_test(&self, limit: Limit) -> Result<LimitTest> {
+        limits::limit_test(self.level, limit)
     }
 
-    fn stage(&self, program: Arc<Program>, source: Source) -> Result<Box<dyn Stage>> {
-        Ok(Box::new(stage::CpuStage::new(self.level, program, source)?))
-    }
-
-    fn breeder(
-        &self,
-        program: Arc<Program>,
-        source: Source,
-        (layout, _): (Arc<GeneLayout>, usize),
-        recorder: &Recorder,
-    ) -> Result<Box<dyn Breeder>> {
-        let stage = stage::CpuStage::new(self.level, program, source)?;
-        Ok(Box::new(variation::CpuBreeder::new(stage, self.gene_pool(layout), recorder)))
+    fn stage(&self, program: Arc<Program>, source: Source, recorder: &Recorder) -> Result<Box<dyn Stage>> {
+        Ok(Box::new(CpuStage::new(self.level, program, source, recorder)?))
     }
 }

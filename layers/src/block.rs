@@ -169,32 +169,6 @@ impl Block {
         }
         entity
     }
-
-    /// A copy of one layer entity, without the layers nested in it.
-    #[doc(hidden)]
-    pub fn read(entity: EntityRef<'_>) -> Result<Self> {
-        let lost =
-            || Error::Missing(format!("{} holds no layer; add layers with `Block::spawn`", entity.id()));
-        let (layer, _) = entity.get::<Kind>().and_then(|kind| (kind.get)(entity)).ok_or_else(lost)?;
-        Ok(Self {
-            layer: layer.boxed(),
-            name: entity.get::<Name>().map_or_else(String::new, ToString::to_string),
-            config: entity.get().copied().unwrap_or_default(),
-            nested: Vec::new(),
-        })
-    }
-
-    /// Calls `visit` on each block and then on those nested in it, which is the order of the genome.
-    #[doc(hidden)]
-    pub fn visit(
-        blocks: &mut [Self],
-        visit: &mut impl FnMut(&str, &mut Weights) -> Result<()>,
-    ) -> Result<()> {
-        blocks.iter_mut().try_for_each(|block| {
-            visit(&block.name, block.layer.tensors_mut())?;
-            Self::visit(&mut block.nested, visit)
-        })
-    }
 }
 
 impl Clone for Block {
@@ -212,5 +186,42 @@ impl fmt::Debug for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} `{}`", self.kind(), self.name)?;
         if self.nested.is_empty() { Ok(()) } else { write!(f, " {:?}", self.nested) }
+    }
+}
+
+/// What neurula's other crates need of a [`Block`], and its users do not.
+pub trait BlockInternals: Sized {
+    /// What [`Block::config`] has set.
+    fn own_config(&self) -> ExecConfig;
+
+    /// A copy of one layer entity, without the layers nested in it.
+    fn read(entity: EntityRef<'_>) -> Result<Self>;
+
+    /// Calls `visit` on each block and then on those nested in it, which is the order of the genome.
+    fn visit(blocks: &mut [Self], visit: &mut impl FnMut(&str, &mut Weights) -> Result<()>) -> Result<()>;
+}
+
+impl BlockInternals for Block {
+    fn own_config(&self) -> ExecConfig {
+        self.config
+    }
+
+    fn read(entity: EntityRef<'_>) -> Result<Self> {
+        let lost =
+            || Error::Missing(format!("{} holds no layer; add layers with `Block::spawn`", entity.id()));
+        let (layer, _) = entity.get::<Kind>().and_then(|kind| (kind.get)(entity)).ok_or_else(lost)?;
+        Ok(Self {
+            layer: layer.boxed(),
+            name: entity.get::<Name>().map_or_else(String::new, ToString::to_string),
+            config: entity.get().copied().unwrap_or_default(),
+            nested: Vec::new(),
+        })
+    }
+
+    fn visit(blocks: &mut [Self], visit: &mut impl FnMut(&str, &mut Weights) -> Result<()>) -> Result<()> {
+        blocks.iter_mut().try_for_each(|block| {
+            visit(&block.name, block.layer.tensors_mut())?;
+            Self::visit(&mut block.nested, visit)
+        })
     }
 }

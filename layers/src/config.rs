@@ -1,39 +1,7 @@
 //! Where and how the user wants a layer to run.
 
-use std::fmt;
-
 use bevy_ecs::component::Component;
-
-/// A kind of hardware.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Backend {
-    /// Whichever is faster. This is never a software GPU.
-    #[default]
-    Auto,
-    /// SIMD kernels on the processor's cores.
-    Cpu,
-    /// Compute shaders through wgpu.
-    Gpu,
-}
-
-impl Backend {
-    /// For work that must repeat exactly, and so is not placed by timings: `Auto` is then the CPU.
-    #[doc(hidden)]
-    pub fn or_cpu(self) -> Self {
-        if self == Self::Gpu { self } else { Self::Cpu }
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Auto => "auto",
-            Self::Cpu => "cpu",
-            Self::Gpu => "gpu",
-        })
-    }
-}
+use neurula_tensor::Backend;
 
 /// Where and how a network or a layer should run. Edit it at any time: weights and state move along.
 ///

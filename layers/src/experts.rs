@@ -9,7 +9,7 @@ use crate::{Layer, RmsNorm, Scope, Weights, layer::weights_field};
 /// The tensor that scores the experts. A choice can flip on a small error, so it is never quantised unasked.
 pub(crate) const ROUTER: &str = "gate.weight";
 /// The largest models have a few hundred.
-const MOST_EXPERTS: usize = 4096;
+const MAX_EXPERTS: usize = 4096;
 
 /// A mixture of gated feed-forward blocks, of which each step runs only those that a router scores highest.
 /// It is as wide as its input.
@@ -60,9 +60,9 @@ impl Layer for Experts {
     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
         let (&Self { chosen, inner, .. }, width) = (self, input.width());
         ensure!(
-            self.experts <= MOST_EXPERTS,
+            self.experts <= MAX_EXPERTS,
             Unsupported,
-            "{} experts are over the limit of {MOST_EXPERTS}",
+            "{} experts are over the limit of {MAX_EXPERTS}",
             self.experts
         );
         let router = scope.matrix(ROUTER, [self.experts, width])?;

@@ -2,18 +2,18 @@
 
 use std::{
     collections::BTreeSet,
-    ops::{Deref, DerefMut, Range},
+    ops::{Deref, DerefMut},
 };
 
 use neurula_tensor::{
-    Context, DType, Error, Graph, Init, InputKind, Noise, ParameterId, Place, Result, Tensor, Value, ensure,
-    memory,
+    Context, DType, Error, Graph, GraphInternals, Init, InputKind, Lowered, Noise, ParameterId,
+    ParameterIdInternals, Place, Result, Tensor, TensorInternals, Value, ensure, platform::memory,
 };
 
-use crate::{Block, Weights};
+use crate::{Block, BlockInternals, Weights};
 
 /// How deep layers can be nested. The JSON of a saved network could not be read back from about twice that.
-pub const MOST_NESTING: usize = 32;
+pub const MAX_NESTING: usize = 32;
 
 /// Where a tensor comes from when a layer needs it and does not hold it.
 #[derive(Clone, Copy)]
@@ -24,61 +24,62 @@ pub enum Fill<'a> {
     From(&'a dyn Fn(&str) -> Option<Tensor>),
 }
 
-/// A whole network as a graph.
-#[derive(Clone, Debug)]
-pub struct Lowered {
-    /// The operations.
-    pub graph: Graph,
-    /// The network's result.
-    pub output: Value,
-    /// The result of each outermost layer.
-    pub outputs: Vec<Value>,
-    /// The values of each of the graph's parameters.
-    pub tensors: Vec<Tensor>,
-    /// The layer that made each node, counted in the order of [`Block::visit`].
-    pub owners: Vec<usize>,
-    /// The layer that holds each parameter, counted likewise.
-    pub holders: Vec<usize>,
-    /// Each layer's name, and the parameters that it and those nested in it hold.
-    pub layers: Vec<(String, Range<usize>)>,
+/// Lowers `blocks`, and gives them the names and tensors that they lack.
+pub fn lower(input: InputKind, blocks: &mut [Block], fill: Fill<'_>) -> Result<Lowered> {
+    ensure!(!blocks.is_empty(), Invalid, "a network needs at least one layer");
+    let (graph, output) = Graph::new(input)?;
+    let (outputs, tensors, holders, layers) = Default::default();
+    let lowered = Lowered { graph, output, outputs, tensors, owners: vec![0], holders, layers };
+    let mut lowering = Lowering { lowered, blanks: Vec::new(), depth: 0 };
+    let output = lowering.chain(blocks, "", fill, output)?;
+    lowering.graph.finish(output)?;
+    if let Fill::Random(noise) = fill {
+        lowering.draw(blocks, noise)?;
+    }
+    Ok(Lowered { output, ..lowering.lowered })
+}
+
+/// A network that is being lowered. It dereferences to what there is so far.
+struct Lowering {
+    lowered: Lowered,
     /// The parameters that are still to be drawn.
     blanks: Vec<usize>,
     depth: usize,
 }
 
-impl Lowered {
-    /// Lowers `blocks`, and gives them the names and tensors that they lack.
-    pub fn new(input: InputKind, blocks: &mut [Block], fill: Fill<'_>) -> Result<Self> {
-        ensure!(!blocks.is_empty(), Invalid, "a network needs at least one layer");
-        let (graph, output) = Graph::new(input)?;
-        let (outputs, tensors, holders, layers, blanks, depth) = Default::default();
-        let mut lowered =
-            Self { graph, output, outputs, tensors, owners: vec![0], holders, layers, blanks, depth };
-        lowered.output = lowered.chain(blocks, "", fill, output)?;
-        lowered.graph.finish(lowered.output)?;
-        if let Fill::Random(noise) = fill {
-            lowered.draw(blocks, noise)?;
-        }
-        Ok(lowered)
-    }
+impl Deref for Lowering {
+    type Target = Lowered;
 
+    fn deref(&self) -> &Lowered {
+        &self.lowered
+    }
+}
+
+impl DerefMut for Lowering {
+    fn deref_mut(&mut self) -> &mut Lowered {
+        &mut self.lowered
+    }
+}
+
+impl Lowering {
     /// Comes last, so that a network that is wrong or too large is refused before it takes time or memory.
     fn draw(&mut self, blocks: &mut [Block], noise: Noise) -> Result<()> {
         let blanks = std::mem::take(&mut self.blanks);
         let tensors = blanks.iter().map(|&index| &self.tensors[index]);
         let longest = tensors.clone().map(Tensor::len).max().unwrap_or(0);
-        memory::require(tensors.map(Tensor::size).sum::<usize>() + 4 * longest, "the network's weights")?;
+        memory::require(tensors.map(Tensor::byte_len).sum::<usize>() + 4 * longest, "the network's weights")?;
         let mut drawn = vec![Vec::new(); self.layers.len()];
         blanks.into_iter().for_each(|index| drawn[self.holders[index]].push(index));
         let mut drawn = drawn.into_iter();
         Block::visit(blocks, &mut |layer, weights| {
             for index in drawn.next().unwrap_or_default() {
-                let parameter = &self.graph.parameters()[index];
+                let Lowered { graph, tensors, .. } = &mut self.lowered;
+                let parameter = &graph.parameters()[index];
                 let mut values = vec![0.0; parameter.genes.len()];
                 parameter.draw(noise, &mut values);
-                self.tensors[index] = Tensor::encoded(&parameter.shape, parameter.dtype, &values)
+                tensors[index] = Tensor::encoded(&parameter.shape, parameter.dtype, &values)
                     .at(|| Place::Layer(layer.to_owned()))?;
-                weights.insert(&parameter.name[layer.len() + 1..], self.tensors[index].clone());
+                weights.insert(&parameter.name[layer.len() + 1..], tensors[index].clone());
             }
             Ok(())
         })
@@ -107,7 +108,7 @@ impl Lowered {
     fn block(&mut self, block: &mut Block, fill: Fill<'_>, input: Value) -> Result<Value> {
         let (index, weights) = (self.layers.len(), block.layer.tensors().clone());
         weights.refusal.clone().map_or(Ok(()), Err)?;
-        self.layers.push((block.name.clone(), self.tensors.len()..0));
+        self.lowered.layers.push((block.name.clone(), self.lowered.tensors.len()..0));
         let nested = Some(&mut block.nested[..]);
         let (drawn, unused) = (weights.drawn_dtype(), weights.names().map(String::from).collect());
         let mut scope =
@@ -136,7 +137,7 @@ impl Lowered {
 /// The [`Graph`] as one layer sees it while lowering. It dereferences to the graph. A layer's input is
 /// flat, and its output is laid flat again.
 pub struct Scope<'a> {
-    lowered: &'a mut Lowered,
+    lowered: &'a mut Lowering,
     name: &'a str,
     index: usize,
     weights: Weights,
@@ -166,7 +167,7 @@ impl Scope<'_> {
     }
 
     fn declare_own(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
-        let (full_name, graph) = ([self.name, ".", name].concat(), &mut self.lowered.graph);
+        let (full_name, graph) = ([self.name, ".", name].concat(), &mut self.lowered.lowered.graph);
         let declare = |graph: &mut Graph, dtype| {
             let is_coarse = matches!(init, Init::Statistic(_)) && dtype != DType::F32;
             ensure!(
@@ -224,9 +225,9 @@ impl Scope<'_> {
         let input = self.reshape(input, &[input.width()])?;
         self.claim_nodes();
         ensure!(
-            self.lowered.depth < MOST_NESTING,
+            self.lowered.depth < MAX_NESTING,
             Unsupported,
-            "layers can be nested at most {MOST_NESTING} deep"
+            "layers can be nested at most {MAX_NESTING} deep"
         );
         self.lowered.depth += 1;
         let output = self.lowered.chain(blocks, &format!("{}.", self.name), self.fill, input);
@@ -235,8 +236,9 @@ impl Scope<'_> {
     }
 
     fn claim_nodes(&mut self) {
-        self.lowered.graph.label(self.lowered.owners.len(), self.name);
-        self.lowered.owners.resize(self.lowered.graph.node_count(), self.index);
+        let Lowered { graph, owners, .. } = &mut self.lowered.lowered;
+        graph.label(owners.len(), self.name);
+        owners.resize(graph.node_count(), self.index);
     }
 }
 

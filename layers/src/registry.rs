@@ -70,10 +70,20 @@ impl Registry {
         self.0.insert(L::KIND, |options| L::deserialize(options).map(Block::from));
         self
     }
+}
 
+fn bad_options(error: serde_json::Error) -> Error {
+    Error::Format(format!("bad options: {error}"))
+}
+
+/// What neurula's other crates need of a [`Registry`], and its users do not.
+pub trait RegistryInternals: Sized {
     /// The described layer, without its tensors.
-    #[doc(hidden)]
-    pub fn block(&self, Description { kind, name, options, layers }: &Description) -> Result<Block> {
+    fn block(&self, description: &Description) -> Result<Block>;
+}
+
+impl RegistryInternals for Registry {
+    fn block(&self, Description { kind, name, options, layers }: &Description) -> Result<Block> {
         let unknown = || {
             let known: Vec<_> = self.0.keys().copied().collect();
             Error::Unsupported(format!(
@@ -89,8 +99,4 @@ impl Registry {
         let block = parsed.at(|| Place::Layer(name.clone()))?.named(name);
         layers.iter().try_fold(block, |block, nested| Ok(block.layer(self.block(nested)?)))
     }
-}
-
-fn bad_options(error: serde_json::Error) -> Error {
-    Error::Format(format!("bad options: {error}"))
 }

@@ -64,9 +64,27 @@ impl Rope {
         Self { scaling, amplitude: (1.0 + factor.max(1.0).ln() / 10.0) as f32, ..self }
     }
 
+    fn unscaled(&self, pair: usize, width: usize) -> f64 {
+        self.base.powf(-2.0 * pair as f64 / width as f64)
+    }
+
+    /// What the graph's RoPE operations take, for heads of this size.
+    pub fn rotation(&self, head_size: usize) -> Result<Rotation> {
+        let slowing = self.slowing(head_size)?;
+        let frequency = |(pair, factor): (usize, &f64)| self.unscaled(pair, 2 * slowing.len()) / factor;
+        let frequencies: Vec<_> = slowing.iter().enumerate().map(frequency).collect();
+        Ok(Rotation::new(&frequencies).head(head_size).amplitude(self.amplitude))
+    }
+}
+
+/// What neurula's other crates need of a [`Rope`], and its users do not.
+pub trait RopeInternals: Sized {
     /// How much each pair of a head of this size is slowed.
-    #[doc(hidden)]
-    pub fn slowing(&self, head_size: usize) -> Result<Vec<f64>> {
+    fn slowing(&self, head_size: usize) -> Result<Vec<f64>>;
+}
+
+impl RopeInternals for Rope {
+    fn slowing(&self, head_size: usize) -> Result<Vec<f64>> {
         let (width, base) = (self.width.unwrap_or(head_size), self.base);
         ensure!(width.is_multiple_of(2), Invalid, "RoPE needs an even head size, not {width}");
         ensure!(width <= head_size, Invalid, "RoPE cannot turn {width} elements of a head of {head_size}");
@@ -99,17 +117,5 @@ impl Rope {
             width / 2
         );
         Ok(factors.clone())
-    }
-
-    fn unscaled(&self, pair: usize, width: usize) -> f64 {
-        self.base.powf(-2.0 * pair as f64 / width as f64)
-    }
-
-    /// What the graph's RoPE operations take, for heads of this size.
-    pub fn rotation(&self, head_size: usize) -> Result<Rotation> {
-        let slowing = self.slowing(head_size)?;
-        let frequency = |(pair, factor): (usize, &f64)| self.unscaled(pair, 2 * slowing.len()) / factor;
-        let frequencies: Vec<_> = slowing.iter().enumerate().map(frequency).collect();
-        Ok(Rotation::new(&frequencies).head(head_size).amplitude(self.amplitude))
     }
 }

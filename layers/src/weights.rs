@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use neurula_tensor::{Context, DType, Error, Place, Result, Tensor, ensure};
+use neurula_tensor::{Context, DType, DTypeInternals, Error, Place, Result, Tensor, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::experts::ROUTER;
@@ -63,17 +63,6 @@ impl Weights {
     /// layer, and no mutation, perturbation or strategy changes them.
     pub fn freeze(&mut self, frozen: bool) {
         self.frozen = frozen;
-    }
-
-    /// Says that its matrices are the transposes of those in its family's folders.
-    #[doc(hidden)]
-    pub fn set_upright(&mut self, upright: bool) {
-        self.upright = upright;
-    }
-
-    #[doc(hidden)]
-    pub fn is_upright(&self) -> bool {
-        self.upright
     }
 
     /// The dtype of the tensors that are drawn at random, if they can take it. This looks at every tensor.
@@ -155,5 +144,24 @@ impl Weights {
     pub(crate) fn takes(&self, name: &str, shape: &[usize], dtype: DType) -> bool {
         !dtype.is_quantized()
             || (self.is_matrix(name, shape) && shape[1].is_multiple_of(dtype.block_length()))
+    }
+}
+
+/// What neurula's other crates need of a [`Weights`], and its users do not.
+#[allow(missing_docs, reason = "it is internal")]
+pub trait WeightsInternals: Sized {
+    /// Says that its matrices are the transposes of those in its family's folders.
+    fn set_upright(&mut self, upright: bool);
+
+    fn is_upright(&self) -> bool;
+}
+
+impl WeightsInternals for Weights {
+    fn set_upright(&mut self, upright: bool) {
+        self.upright = upright;
+    }
+
+    fn is_upright(&self) -> bool {
+        self.upright
     }
 }

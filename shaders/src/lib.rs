@@ -4,36 +4,17 @@
 //! in turn; a large one gets a shader for each. Weights and state stay on the device.
 //! This crate is internal: depend on `neurula`.
 
-mod backlog;
-mod blocks;
-mod breed;
-mod buffers;
-mod bundle;
-mod clear;
-mod compile;
-mod draw;
-mod foreign;
-mod gpu;
-mod health;
-mod kernel;
-mod limits;
-mod operands;
-mod packing;
-mod passes;
-mod pool;
-mod readback;
-mod rehearsal;
-mod rollout;
-mod roster;
-mod source;
-mod stage;
-mod stopwatch;
-mod unroll;
-mod upload;
+mod codegen;
+mod device;
+mod exec;
+mod storage;
 mod variation;
 
-pub use backlog::Dispatch;
-pub use gpu::{Gpu, adapters};
-pub use rollout::can_roll_out;
-pub use roster::Change;
-pub use stage::{GpuStage, Residents};
+pub use self::{
+    device::{Gpu, adapters, dispatch_queue::Dispatch},
+    exec::{
+        rollout::can_roll_out,
+        stage::{Residency, Residents},
+    },
+    storage::agent_table::Change,
+};

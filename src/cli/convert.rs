@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, io::Write, path::PathBuf};
 
-use neurula::{Checkpoint, Conversion, DType, Error, Result};
 use neurula_tensor::Context;
 
-use crate::table::{self, grouped};
+use crate::{
+    Checkpoint, Conversion, DType, Error, Result,
+    cli::{table, table::grouped},
+};
 
 /// Write a model as GGUF or safetensors, with its architecture and tokenizer
 #[derive(clap::Args)]

@@ -2,10 +2,12 @@
 
 use std::io::Write;
 
-use neurula::{Backend, Hardware, Result};
 use serde::Serialize;
 
-use crate::{print_json, table};
+use crate::{
+    Backend, Hardware, Result,
+    cli::{print_json, table},
+};
 
 /// List the processor and the GPUs. Of the GPUs, the first is used
 #[derive(clap::Args)]
@@ -66,9 +68,9 @@ fn processor() -> String {
 
 #[cfg(feature = "gpu")]
 fn gpus() -> Vec<Device> {
-    let describe = |adapter: neurula::wgpu::Adapter| {
+    let describe = |adapter: crate::wgpu::Adapter| {
         let info = adapter.get_info();
-        let software = info.device_type == neurula::wgpu::DeviceType::Cpu;
+        let software = info.device_type == crate::wgpu::DeviceType::Cpu;
         let mebibytes = adapter.limits().max_storage_buffer_binding_size.div_ceil(1 << 20);
         let note = if software { ", software: used only when pinned" } else { "" };
         let details = format!("{:?}, bindings of {mebibytes} MiB{note}", info.backend);

@@ -1,15 +1,16 @@
 //! `neurula evolve`
 
-use std::{fs::DirEntry, io::Write, path::PathBuf, time::Instant};
+use std::{fs::DirEntry, io::Write, path::PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
-use neurula::{
+use neurula_tensor::platform::Instant;
+
+use crate::{
     Backend, Result,
+    cli::{Compute, devices, experiment_file::ExperimentFile, table::printable},
     evolution::{Cluster, Experiment, Generation, Method, Outcome, Settings, stop_signal},
 };
-
-use crate::{Compute, devices, experiment_file::ExperimentFile, table::printable};
 
 /// Evolve a champion for a task
 #[derive(clap::Args)]

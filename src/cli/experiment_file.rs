@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use neurula::{
-    Activation, Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result,
-    evolution::{self, Budget, Dataset, Environment, Settings, Task, Text},
-    layers::{self, Block, Registry},
-    read_text,
-    text::Tokenizer,
-};
 use neurula_tensor::Context;
 use serde::Deserialize;
 
-use crate::misspelling;
+use crate::{
+    Activation, Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result,
+    cli::misspelling,
+    evolution,
+    evolution::{Budget, Dataset, Environment, Settings, Task, Text},
+    files::read_text,
+    layers,
+    layers::{Block, Registry},
+    text::Tokenizer,
+};
 
 const VERSION: i64 = 1;
 /// The tokens of a text that is read without a tokenizer.

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use neurula::{
-    Checkpoint, Error, Model, Result, Sequences, Tensor,
-    ndarray::{Array, Array3, ArrayView, Axis, Dimension, Slice, concatenate},
-    require_replaceable, save_tensors,
-};
 use neurula_tensor::ensure;
 
-use crate::{Compute, inputs::Inputs};
+use crate::{
+    Checkpoint, Error, Model, Result, Sequences, Tensor,
+    cli::{Compute, inputs::Inputs},
+    files::require_replaceable,
+    ndarray::{Array, Array3, ArrayView, Axis, Dimension, Slice, concatenate},
+    save_tensors,
+};
 
 /// The only tensor of the file that the command writes.
 const OUTPUT: &str = "output";
@@ -45,7 +46,7 @@ impl Forward {
             "--step cannot run a network with non-causal attention"
         );
         let output = self.forward(&mut model, &inputs).map_err(|error| match error {
-            Error::Invalid(_) | Error::Missing(_) => error.at(neurula::Place::File(self.input.clone())),
+            Error::Invalid(_) | Error::Missing(_) => error.at(crate::Place::File(self.input.clone())),
             other => other,
         })?;
         let tensor = Tensor::new(output.shape(), &output.iter().copied().collect::<Vec<_>>())?;

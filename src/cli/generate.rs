@@ -2,12 +2,11 @@
 
 use std::{io::Write, path::PathBuf};
 
-use neurula::{
+use crate::{
     Checkpoint, Result,
+    cli::{Compute, print_json},
     text::{Sampling, Tokenizer},
 };
-
-use crate::{Compute, print_json};
 
 /// Continue a prompt with a language model
 #[derive(clap::Args)]
@@ -26,10 +25,10 @@ pub struct Generate {
     /// 0 takes the likeliest token, and 1 draws from the model's own distribution
     #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
     temperature: f32,
-    /// Draw only among this many of the likeliest tokens
+    /// TokenSampling only among this many of the likeliest tokens
     #[arg(long, value_name = "K")]
     top_k: Option<usize>,
-    /// Draw only among the likeliest tokens that together have this chance
+    /// TokenSampling only among the likeliest tokens that together have this chance
     #[arg(long, value_name = "P", default_value_t = 1.0, allow_negative_numbers = true)]
     top_p: f32,
     /// The seed of the draws

@@ -1,10 +1,11 @@
 //! Files of inputs for a network.
 
-use neurula::{
+use neurula_tensor::{DTypeInternals, ensure};
+
+use crate::{
     Checkpoint, DType, Error, InputKind, Result,
     ndarray::{Array, Array2, Array3},
 };
-use neurula_tensor::ensure;
 
 pub enum Inputs {
     Tokens(Array2<i64>),

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, io::Write, ops::Range, path::PathBuf};
 
-use neurula::{
+use serde_json::{Value, json};
+
+use crate::{
     Blueprint, Checkpoint, DType, Metadata, Result, Tensor,
+    cli::{table, table::grouped},
     dna::Parameters,
     layers::{Block, Registry},
 };
-use serde_json::{Value, json};
-
-use crate::table::{self, grouped};
 
 /// Show a model's architecture and tensors, without reading its weights
 #[derive(clap::Args)]
@@ -59,11 +59,11 @@ impl Inspect {
     fn list(&self, checkpoint: &Checkpoint) -> Result<Listing> {
         let tensors = checkpoint.stored();
         let parameters: usize = tensors.iter().map(|(_, tensor)| tensor.len()).sum();
-        let bytes: usize = tensors.iter().map(|(_, tensor)| tensor.size()).sum();
+        let bytes: usize = tensors.iter().map(|(_, tensor)| tensor.byte_len()).sum();
         let mut dtypes = BTreeMap::<_, usize>::new();
         tensors
             .iter()
-            .for_each(|(_, tensor)| *dtypes.entry(tensor.dtype().name()).or_default() += tensor.size());
+            .for_each(|(_, tensor)| *dtypes.entry(tensor.dtype().name()).or_default() += tensor.byte_len());
         let (count, is_renamed) = (tensors.len(), !self.stored && checkpoint.is_translated());
         let (tensors, mut text) = (if is_renamed { checkpoint.tensors() } else { tensors }, Vec::new());
         if self.json {
@@ -71,7 +71,7 @@ impl Inspect {
                 name,
                 dtype: t.dtype(),
                 shape: t.shape(),
-                bytes: t.size(),
+                bytes: t.byte_len(),
             });
             serde_json::to_writer(&mut text, &Vec::from_iter(rows)).map_err(std::io::Error::from)?;
         } else {
@@ -81,7 +81,7 @@ impl Inspect {
                     t.dtype().to_string(),
                     table::shape(t.shape()),
                     grouped(count * t.len()),
-                    grouped(count * t.size()),
+                    grouped(count * t.byte_len()),
                 ]
             });
             table::write(&mut text, ["tensor", "dtype", "shape", "parameters", "bytes"], 2, rows)?;

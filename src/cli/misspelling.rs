@@ -1,6 +1,6 @@
 //! Errors in what people type: the line, and what they probably meant.
 
-use neurula::Error;
+use crate::Error;
 
 /// The nearest of `known`, as the end of a sentence, if one is near.
 pub fn hint<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {

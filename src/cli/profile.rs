@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use neurula::{Profile, Result, Timing, require_replaceable, write_atomically};
-
-use crate::table;
+use crate::{
+    Profile, Result, Timing,
+    cli::table,
+    files::{require_replaceable, write_atomically},
+};
 
 /// The layers that fit on one screen with the operations.
 const SHOWN: usize = 8;

@@ -23,11 +23,7 @@ pub fn line(text: &str) -> String {
 
 /// With three digits that count.
 pub fn figure(value: f64) -> String {
-    match value.abs() {
-        0.0 => "0".to_owned(),
-        size @ 1e-3..1e4 => format!("{value:.*}", (2.0 - size.log10().floor()).max(0.0) as usize),
-        _ => format!("{value:.2e}"),
-    }
+    crate::figures::significant(value, 3)
 }
 
 /// Such as `1,234,567`.

@@ -3,7 +3,8 @@
 //! The choice goes by the size of a generation alone. Timings, threads, ranks and the budget play no part, so the same
 //! experiment gets the same backend on the same machine, and with it the same results.
 
-use neurula_systems::Arena;
+use neurula_runtime::MemberPool;
+use neurula_systems::BlueprintInternals;
 
 use super::task::Pace;
 use crate::Blueprint;
@@ -21,7 +22,7 @@ pub fn is_large(network: &Blueprint, pace: Pace, [members, episodes]: [usize; 2]
     let weights = network.parameters().iter().map(|parameter| parameter.genes.len()).sum::<usize>() as f64;
     let is_large_call = |steps: usize| members as f64 * steps as f64 * weights >= CALL_WORK;
     match pace {
-        Pace::Rollouts(steps) if Arena::can_roll_out(network) => {
+        Pace::Rollouts(steps) if MemberPool::can_roll_out(&network.program()) => {
             members as f64 * episodes as f64 * steps as f64 * (weights + STEP_WORK) >= ROLLOUT_WORK
         }
         Pace::Rollouts(_) => is_large_call(1),

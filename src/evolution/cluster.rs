@@ -1,12 +1,6 @@
 //! The processes of one run: what they tell each other, and the signals that stop them.
 
-use std::sync::{Arc, atomic::AtomicBool};
-
 use neurula_tensor::ensure;
-use signal_hook::{
-    consts::{SIGINT, SIGTERM},
-    flag,
-};
 
 use crate::{Error, Result};
 
@@ -82,15 +76,4 @@ impl Cluster {
             _ => result,
         }
     }
-}
-
-/// A flag that Ctrl-C and SIGTERM set from now on, for [`Experiment::stop_when`](super::Experiment::stop_when). They
-/// no longer end the process, but a second Ctrl-C does.
-pub fn stop_signal() -> Result<Arc<AtomicBool>> {
-    let stop = Arc::new(AtomicBool::new(false));
-    flag::register_conditional_default(SIGINT, stop.clone())?;
-    for signal in [SIGINT, SIGTERM] {
-        flag::register(signal, stop.clone())?;
-    }
-    Ok(stop)
 }

@@ -125,11 +125,6 @@ impl<E: Environment> Task for E {
         let steps = self.steps();
         ensure!(steps > 0, Invalid, "the task's episodes have no steps");
         ensure!(network.is_causal(), Invalid, "a network that plays cannot look at later steps");
-        ensure!(
-            network.context().is_none_or(|most| most >= steps),
-            Invalid,
-            "the network has no positions for {steps} steps"
-        );
         Ok(())
     }
 
@@ -143,13 +138,13 @@ impl<E: Environment> Task for E {
 
     fn replay(&self, champion: &mut Members, episode: Episodes) -> Result<Vec<Frame>> {
         let frames = Mutex::new(Vec::new());
-        champion.arena.play(1, &|_, think| {
+        champion.pool.play(1, self.steps(), &|_, policy| {
             let (mut input, mut outputs) = (vec![0.0; self.observations()], vec![0.0; self.actions()]);
             // A replay shows an episode that fails as far as it went.
             let Ok(mut state) = self.start(episode.noise) else { return Ok(()) };
             for position in 0..self.steps() as u32 {
                 self.observe(&state, &mut input);
-                think(&[0], &[position], &input, &mut outputs)?;
+                policy(&[0], &[position], &input, &mut outputs)?;
                 lock(&frames).push(Frame { lines: self.picture(&state), outputs: outputs.clone() });
                 if act(self, &mut state, &outputs).is_ok_and(|step| !step.is_over) {
                     continue;

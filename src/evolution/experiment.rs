@@ -6,10 +6,10 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Instant,
 };
 
-use neurula_tensor::ensure;
+use neurula_systems::HardwareInternals;
+use neurula_tensor::{ensure, platform::Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{Backend, Blueprint, Error, Hardware, Result};
 
-const MOST_EPISODES: u64 = 1 << 20;
+const MAX_EPISODES: u64 = 1 << 20;
 
 /// How much an experiment measures, and when it ends.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -88,8 +88,8 @@ impl Budget {
     pub fn check(&self) -> Result<()> {
         for (name, value, most) in [
             ("generations", self.generations, u32::MAX.into()),
-            ("episodes", self.episodes as u64, MOST_EPISODES),
-            ("trials", self.trials as u64, MOST_EPISODES),
+            ("episodes", self.episodes as u64, MAX_EPISODES),
+            ("trials", self.trials as u64, MAX_EPISODES),
             ("trial_interval", self.trial_interval, u32::MAX.into()),
         ] {
             ensure!((1..=most).contains(&value), Invalid, "`{name}` must be from 1 to {most}, not {value}");
@@ -328,15 +328,16 @@ impl<'a> Experiment<'a> {
         let is_open = self.backend == Backend::Auto && stored.is_none();
         let wants_gpu = is_open
             && backend::is_large(&self.network, self.task.pace(), [search.size(), self.budget.episodes])
-            && self.hardware.has_real_gpu();
+            && self.hardware.devices().has_real_gpu();
         let is_chosen = cluster.all(wants_gpu);
         let was_on_gpu = stored.as_ref().is_some_and(|stored| stored.identity["backend"] == "gpu");
         let backend = match self.backend {
             Backend::Auto if is_chosen || was_on_gpu => Backend::Gpu,
-            asked => asked.or_cpu(),
+            Backend::Auto => Backend::Cpu,
+            asked => asked,
         };
         // A software GPU keeps its genomes in the host's memory.
-        let is_off_host = backend == Backend::Gpu && self.hardware.has_real_gpu();
+        let is_off_host = backend == Backend::Gpu && self.hardware.devices().has_real_gpu();
         let genome = if is_off_host { 0 } else { self.network.layout().len() };
         let fits = self.strategy.require_memory(&space, genome, cluster.size());
         let run = fits.and_then(|()| Run::new(self, (space, search), (backend, cluster), stored));

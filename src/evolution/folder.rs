@@ -1,7 +1,8 @@
 //! The files of a run.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs,
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
 };
 

@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
-use neurula_systems::Arena;
-use neurula_tensor::{Source, Variation, ensure, memory};
+use neurula_runtime::{MemberPool, Plan};
+use neurula_systems::{BlueprintInternals, HardwareInternals};
+use neurula_tensor::{
+    GraphInternals, PERTURBATION_LENGTH, PerturbationInternals, Program, Source, Tuning, Variation, ensure,
+    platform::memory,
+};
 use rayon::prelude::*;
 
-use super::{Environment, Episodes, Scores, Space, Strategy, Task, normalizing, rollout::Match};
-use crate::{Backend, Blueprint, Error, Hardware, InputKind, Perturbation, Result, Tensor, dna::Parameters};
+use super::{Environment, Episodes, Scores, Space, Strategy, Task, normalizing, rollout::EpisodeRunner};
+use crate::{Backend, Blueprint, Error, Hardware, InputKind, Result, Tensor, dna::Parameters};
 
 /// Members that the host asks for go to the device in batches of about this many numbers.
 const BATCH_NUMBERS: usize = 1 << 22;
@@ -17,7 +21,7 @@ const MAX_BATCH: usize = 4096;
 
 /// Networks of one architecture, ready to be measured together.
 pub struct Members {
-    pub(super) arena: Arena,
+    pub(super) pool: MemberPool,
     /// Of which only the architecture counts.
     network: Blueprint,
     source: Source,
@@ -40,7 +44,7 @@ impl Members {
     pub fn one(network: &Blueprint, backend: Backend, hardware: &Hardware) -> Result<Self> {
         let mut members = Self::empty(network, Source::Shared, 0, backend, hardware)?;
         members.resize(1)?;
-        members.arena.update(&tensors(network)).map(|()| members)
+        members.pool.update(&tensors(network)).map(|()| members)
     }
 
     /// The current generation of `strategy`, which searches `space`, which came from `network`.
@@ -54,7 +58,7 @@ impl Members {
         let network = space.network(network, &strategy.best())?;
         let mut members = Self::for_asking(strategy, &network, backend, hardware)?;
         members.ask(strategy, 0..strategy.size())?;
-        members.arena.update(&tensors(&network)).map(|()| members)
+        members.pool.update(&tensors(&network)).map(|()| members)
     }
 
     /// None yet, with what [`Members::ask`] needs.
@@ -77,7 +81,7 @@ impl Members {
     ) -> Result<Self> {
         let (sums, records, spent, asked) = Default::default();
         Ok(Self {
-            arena: Arena::new(network, source, max_parents, backend.or_cpu(), hardware)?,
+            pool: MemberPool::new(hardware.devices(), plan(network, backend)?, source, max_parents)?,
             network: network.clone(),
             source,
             count: 0,
@@ -90,7 +94,7 @@ impl Members {
         })
     }
 
-    /// Whether they take the tensors that evolve from [`Arena::update`] too.
+    /// Whether they take the tensors that evolve from [`MemberPool::update`] too.
     pub(super) fn share_weights(&self) -> bool {
         self.source != Source::Own
     }
@@ -99,9 +103,9 @@ impl Members {
     pub(super) fn reserve(&mut self, count: usize) -> Result<()> {
         let (numbers, advice) = match self.source {
             Source::Own => (dimensions(&self.network), ", which `low-rank` would not store,"),
-            _ => (Perturbation::LENGTH, ""),
+            _ => (PERTURBATION_LENGTH, ""),
         };
-        self.arena.reserve(count).map_err(|error| match error {
+        self.pool.reserve(count).map_err(|error| match error {
             Error::Device(cause) => Error::Device(format!(
                 "{count} members of {numbers} numbers{advice} do not fit the GPU: {cause}"
             )),
@@ -111,7 +115,7 @@ impl Members {
 
     /// Makes room for this many, which have seen nothing.
     fn resize(&mut self, count: usize) -> Result<()> {
-        self.arena.reserve(count)?;
+        self.pool.reserve(count)?;
         self.count = count;
         self.sums.clear();
         memory::resize(&mut self.sums, count * self.watched, "the members' sums for the normaliser")
@@ -120,7 +124,7 @@ impl Members {
     /// Has the device make this `share` of the generation in its gene pool.
     pub(super) fn make(&mut self, share: Range<usize>) -> Result<()> {
         self.resize(share.len())?;
-        self.arena.make_members(share, 0)
+        self.pool.make_members(share, 0)
     }
 
     /// Asks `strategy` for this `share` of its generation.
@@ -128,9 +132,10 @@ impl Members {
         self.resize(share.len())?;
         if self.source == Source::Perturbed {
             let perturbations = share.filter_map(|member| strategy.perturbation(member));
-            return self
-                .arena
-                .write_perturbations(&Vec::from_iter(perturbations.flat_map(|own| own.to_numbers())));
+            return self.pool.write_perturbations(
+                self.count,
+                &Vec::from_iter(perturbations.flat_map(|own| own.to_numbers())),
+            );
         }
         let (dimensions, size) = (dimensions(&self.network), batch_size(&self.network));
         for first in share.clone().step_by(size) {
@@ -141,7 +146,7 @@ impl Members {
                 count * dimensions,
                 format_args!("{count} members of {dimensions} numbers"),
             )?;
-            self.arena.transfer(|pool| {
+            self.pool.transfer(|pool| {
                 let each = asked.par_chunks_mut(dimensions).zip(batch);
                 each.for_each_init(
                     || vec![0.0; dimensions],
@@ -152,7 +157,7 @@ impl Members {
                 );
                 pool.set(asked, Variation::copies(count))
             })?;
-            self.arena.make_members(0..count, first - share.start)?;
+            self.pool.make_members(0..count, first - share.start)?;
         }
         Ok(())
     }
@@ -169,7 +174,7 @@ impl Members {
         // One network plays its episodes side by side, as that many agents.
         let (is_one, width) = (self.source == Source::Shared, 3 + self.watched);
         let [agents, each] = if is_one { [episodes.count, 1] } else { [self.count, episodes.count] };
-        let game = Match {
+        let rollout = EpisodeRunner {
             environment,
             agents,
             episodes: each,
@@ -177,7 +182,7 @@ impl Members {
             has_own_starts: is_one,
             width,
         };
-        let failure = game.play(&mut self.arena, &mut self.records)?;
+        let failure = rollout.play(&mut self.pool, &mut self.records)?;
         for (sums, record) in self.sums.chunks_mut(self.watched.max(1)).zip(self.records.chunks(width)) {
             sums.iter_mut().zip(&record[3..]).for_each(|(sum, more)| *sum += more);
         }
@@ -208,11 +213,10 @@ impl Members {
             Invalid,
             "{length} numbers are not steps of {input}"
         );
-        self.require_steps(length / width)?;
         for sums in self.sums.chunks_mut(self.watched.max(1)) {
             sequence.chunks(width).for_each(|row| normalizing::watch(sums, row));
         }
-        self.arena.run(self.count, sequence)
+        self.pool.run(self.count, sequence)
     }
 
     /// For each member, the mean logarithm of the chance that it gives to each token after the first.
@@ -231,22 +235,28 @@ impl Members {
             Invalid,
             "there is token {highest}, but the network knows only {known}"
         );
-        self.require_steps(steps)?;
         let pairs: Vec<_> = tokens.windows(2).flatten().map(|&id| id as f32).collect();
         // A chance can round to zero.
         let logarithm = |&chance: &f32| f64::from(chance + f32::MIN_POSITIVE).ln();
-        let chances = self.arena.run(self.count, &pairs)?;
+        let chances = self.pool.run(self.count, &pairs)?;
         Ok(chances
             .chunks(steps)
             .map(|member| member.iter().map(logarithm).sum::<f64>() / steps as f64)
             .collect())
     }
+}
 
-    fn require_steps(&self, steps: usize) -> Result<()> {
-        let most = self.network.context().unwrap_or(usize::MAX);
-        ensure!(steps <= most, Invalid, "the network has positions for {most} steps, not {steps}");
-        Ok(())
+/// A step of a network for tokens takes a token and the next, and gives the chance that it sees for that.
+pub fn plan(network: &Blueprint, backend: Backend) -> Result<Plan> {
+    let (lowered, config) = (network.lowered(), network.own_config());
+    let (mut graph, mut output) = (lowered.graph.clone(), lowered.output);
+    if network.input() == InputKind::Tokens {
+        let (next, chances) = (graph.extend_input(&[1], true)?, graph.softmax(output)?);
+        output = graph.select(next, chances)?;
     }
+    let program = Program::compile(&graph, output, 1..graph.node_count());
+    let tuning = Tuning { multi_core: config.multi_core, tile_size: config.tile_size };
+    Ok(Plan::of_program(program, lowered.tensors.clone(), graph.context(), backend, tuning))
 }
 
 /// All of them, in the order of the genome.

@@ -24,7 +24,7 @@ mod environment;
 mod exchange;
 mod experiment;
 mod folder;
-mod members;
+pub(crate) mod members;
 mod normalizing;
 mod report;
 mod rollout;
@@ -35,8 +35,10 @@ mod strategies;
 mod task;
 mod tasks;
 
+pub use neurula_tensor::platform::stop_signal;
+
 pub use self::{
-    cluster::{Cluster, stop_signal},
+    cluster::Cluster,
     environment::{Environment, Line, Step},
     experiment::{Budget, Experiment, Generation, Outcome},
     members::Members,

@@ -2,10 +2,12 @@
 //!
 //! Sums are a count, then each feature's sum, then each feature's sum of squares.
 
+use neurula_systems::BlueprintInternals;
+
 use crate::{Blueprint, Result, Tensor, layers::Normalizer};
 
 /// A feature that varies by less than this share of its size is scaled as if by this much: f32 sums cannot tell.
-const LEAST_DEVIATION: f64 = 1e-2;
+const MIN_DEVIATION: f64 = 1e-2;
 
 /// The length of the sums, which is 0 unless the first layer is a normaliser that is not frozen.
 pub fn length(network: &Blueprint) -> usize {
@@ -41,7 +43,7 @@ pub fn fit(tensors: &mut [Tensor], sums: &[f64]) -> Result<()> {
     let (totals, squares) = rest.split_at(rest.len() / 2);
     let fit = |(total, square): (&f64, &f64)| {
         let mean = total / count;
-        let deviation = (square / count - mean * mean).max(0.0).sqrt().max(LEAST_DEVIATION * mean.abs());
+        let deviation = (square / count - mean * mean).max(0.0).sqrt().max(MIN_DEVIATION * mean.abs());
         (mean as f32, if deviation > 1e-12 { deviation.recip() as f32 } else { 1.0 })
     };
     let (means, scales): (Vec<_>, Vec<_>) = totals.iter().zip(squares).map(fit).unzip();

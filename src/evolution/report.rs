@@ -7,11 +7,11 @@ use crate::{Blueprint, Result};
 
 const PAGE: &str = include_str!("report.html");
 /// The most points of a curve, and frames of a replay.
-const MOST_POINTS: usize = 2000;
+const MAX_POINTS: usize = 2000;
 
 /// Evenly spaced, and with the last.
 fn thinned<T>(items: &[T]) -> Vec<&T> {
-    items.iter().rev().step_by(items.len().div_ceil(MOST_POINTS).max(1)).rev().collect()
+    items.iter().rev().step_by(items.len().div_ceil(MAX_POINTS).max(1)).rev().collect()
 }
 
 pub fn page(run: &mut Run<'_>, champion: &Blueprint) -> Result<String> {

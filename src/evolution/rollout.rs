@@ -5,8 +5,8 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use neurula_systems::Arena;
-use neurula_tensor::{Rollout, Think, ensure};
+use neurula_runtime::MemberPool;
+use neurula_tensor::{Policy, Rollout, ensure};
 
 use super::{Environment, Step};
 use crate::{Noise, Result};
@@ -28,7 +28,7 @@ pub fn act<E: Environment>(environment: &E, state: &mut E::State, outputs: &[f32
 }
 
 /// Some episodes for each of some agents.
-pub struct Match<'a, E> {
+pub struct EpisodeRunner<'a, E> {
     pub environment: &'a E,
     pub agents: usize,
     pub episodes: usize,
@@ -38,27 +38,27 @@ pub struct Match<'a, E> {
     pub width: usize,
 }
 
-impl<E: Environment> Match<'_, E> {
+impl<E: Environment> EpisodeRunner<'_, E> {
     fn start(&self, agent: usize, episode: usize) -> Result<E::State> {
         let first = if self.has_own_starts { agent * self.episodes } else { 0 };
         self.environment.start(self.noise.fork((first + episode) as u64))
     }
 
     /// Writes the records, and returns why the first agent that failed did so.
-    pub fn play(&self, arena: &mut Arena, records: &mut Vec<f32>) -> Result<Option<String>> {
+    pub fn play(&self, pool: &mut MemberPool, records: &mut Vec<f32>) -> Result<Option<String>> {
         records.resize(self.agents * self.width, 0.0);
-        if self.on_device(arena, records)? {
+        if self.on_device(pool, records)? {
             return Ok(None);
         }
         let (all, failure) = (Mutex::new(records), Mutex::new(None));
-        arena.play(self.agents, &|block, think| {
+        pool.play(self.agents, self.environment.steps(), &|block, policy| {
             let mut records = vec![0.0; block.len() * self.width];
             let fail = |agent: usize, error: crate::Error| {
                 let mut first = lock(&failure);
                 *first = first.take().into_iter().chain([(agent, error.to_string())]).min();
             };
             for episode in 0..self.episodes {
-                self.episode(episode, block.clone(), &mut records, think, &fail)?;
+                self.episode(episode, block.clone(), &mut records, policy, &fail)?;
             }
             lock(&all)[block.start * self.width..][..records.len()].copy_from_slice(&records);
             Ok(())
@@ -66,8 +66,8 @@ impl<E: Environment> Match<'_, E> {
         Ok(lock(&failure).take().map(|(_, cause)| cause))
     }
 
-    fn on_device(&self, arena: &mut Arena, records: &mut [f32]) -> Result<bool> {
-        let Some(source) = self.environment.shader().filter(|_| arena.is_on_gpu()) else { return Ok(false) };
+    fn on_device(&self, pool: &mut MemberPool, records: &mut [f32]) -> Result<bool> {
+        let Some(source) = self.environment.shader().filter(|_| pool.is_on_gpu()) else { return Ok(false) };
         let (count, mut starts) =
             (self.episodes * if self.has_own_starts { self.agents } else { 1 }, Vec::new());
         for index in 0..count {
@@ -78,7 +78,7 @@ impl<E: Environment> Match<'_, E> {
             starts.extend(self.environment.numbers(&state));
         }
         ensure!(!starts.is_empty(), Invalid, "a task with a shader must give the `numbers` of a state");
-        arena.roll_out(
+        pool.roll_out(
             &Rollout {
                 source,
                 agents: self.agents,
@@ -99,7 +99,7 @@ impl<E: Environment> Match<'_, E> {
         episode: usize,
         block: Range<usize>,
         records: &mut [f32],
-        think: &mut Think<'_>,
+        policy: &mut Policy<'_>,
         fail: &dyn Fn(usize, crate::Error),
     ) -> Result<()> {
         let (environment, first) = (self.environment, block.start);
@@ -135,7 +135,7 @@ impl<E: Environment> Match<'_, E> {
                 }
             }
             positions.fill(position as u32);
-            think(
+            policy(
                 &slots,
                 &positions[..count],
                 &input[..count * observations],

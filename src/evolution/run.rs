@@ -2,13 +2,15 @@
 
 use std::{collections::HashMap, path::Path};
 
-use neurula_tensor::{Context, ensure};
+use neurula_systems::BlueprintInternals;
+use neurula_tensor::{Context, TensorInternals, ensure};
 use serde_json::{Value, json};
 
 use super::{
     Budget, Cluster, Episodes, Experiment, Frame, Generation, Members, Outcome, Purpose, Scores, Space, Task,
     checkpoint::{Progress, Stored},
-    exchange::{self, Measurement},
+    exchange,
+    exchange::Measurement,
     members, normalizing,
     search::Search,
 };
@@ -152,7 +154,7 @@ impl<'a> Run<'a> {
     }
 
     fn judge(&mut self, tensors: &[Tensor], purpose: Purpose) -> Result<f64> {
-        self.judged.arena.update(tensors)?;
+        self.judged.pool.update(tensors)?;
         let episodes = Episodes { count: self.budget.trials, noise: self.noise(purpose as u64), purpose };
         Ok(measure(self.task, &mut self.judged, episodes)?.fitness[0])
     }
@@ -190,7 +192,7 @@ impl<'a> Run<'a> {
         let tensors =
             if self.members.share_weights() { self.contender()? } else { self.tensors(None, sums)? };
         search.make(exchange::share(search.size(), cluster.rank(), cluster), &mut self.members)?;
-        self.members.arena.update(&tensors)?;
+        self.members.pool.update(&tensors)?;
         let episodes = self.training_episodes();
         let mut scores = measure(self.task, &mut self.members, episodes)?;
         scores.descriptors.resize(scores.fitness.len(), [f32::NAN; 2]);
@@ -210,7 +212,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn replay(&mut self, champion: &Blueprint) -> Result<Vec<Frame>> {
-        self.judged.arena.update(&members::tensors(champion))?;
+        self.judged.pool.update(&members::tensors(champion))?;
         let episode = Episodes { count: 1, noise: self.noise(REPLAY), purpose: Purpose::Verdict };
         self.task.replay(&mut self.judged, episode)
     }

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
+use neurula_systems::HardwareInternals;
 use neurula_tensor::{Source, Survey};
 
 use super::{Members, Numbers, Scores, Strategy, strategies::PooledStrategy};
@@ -41,7 +42,7 @@ impl Search {
     /// Starts the current generation anew, from the state.
     pub fn upload(&mut self, members: &mut Members) -> Result<()> {
         if let Self::Pooled(strategy, survey) = self {
-            *survey = members.arena.transfer(|pool| strategy.upload(pool))?;
+            *survey = members.pool.transfer(|pool| strategy.upload(pool))?;
         }
         Ok(())
     }
@@ -49,7 +50,7 @@ impl Search {
     /// Makes [`Search::state`] whole.
     pub fn download(&mut self, members: &mut Members) -> Result<()> {
         let Self::Pooled(strategy, _) = self else { return Ok(()) };
-        members.arena.transfer(|pool| strategy.download(pool))
+        members.pool.transfer(|pool| strategy.download(pool))
     }
 
     /// Gives `members` this `share` of the generation.
@@ -64,7 +65,7 @@ impl Search {
     pub fn tell(&mut self, scores: &Scores, members: &mut Members) -> Result<f64> {
         match self {
             Self::Pooled(strategy, survey) => {
-                *survey = members.arena.with_gene_pool(|pool| strategy.tell(scores, pool))?;
+                *survey = members.pool.with_gene_pool(|pool| strategy.tell(scores, pool))?;
                 Ok(survey.diversity)
             }
             Self::Asked(strategy) => {

@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use neurula_tensor::{GeneLayout, Init, Parameter, Segment, ensure, memory};
+use neurula_systems::BlueprintInternals;
+use neurula_tensor::{GeneLayout, Init, Parameter, Segment, TensorInternals, ensure, platform::memory};
 
 use crate::{Blueprint, DType, Result, Tensor, dna::Parameters};
 

@@ -1,5 +1,7 @@
 //! GPT-2, whose folders hold its matrices as `[inputs, outputs]`.
 
+use neurula_layers::WeightsInternals;
+
 use super::{
     Family, Parts, activation, alias, refuse,
     spelling::{

@@ -7,7 +7,8 @@ use super::{
     Family, Parts, activation,
     spelling::{
         Change::{Column, Grouped, NegativeExp, Squeezed},
-        Key::{self, Count, Number},
+        Key,
+        Key::{Count, Number},
         Name, name,
     },
 };

@@ -9,7 +9,7 @@ pub mod translation;
 
 use std::borrow::Cow;
 
-use neurula_tensor::ensure;
+use neurula_tensor::{TensorInternals, ensure};
 
 use self::spelling::{Key, Name};
 use crate::{

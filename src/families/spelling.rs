@@ -1,6 +1,6 @@
 //! The terms in which a family says how its GGUF differs from its folder.
 
-use neurula_tensor::ensure;
+use neurula_tensor::{TensorInternals, ensure};
 
 use crate::{Error, Result, Tensor};
 
@@ -107,7 +107,7 @@ fn interleave(tensor: Tensor, direction: Direction, heads: usize, turned: Option
         "its shape {shape:?} is not that of {heads} heads in which {turned} elements turn"
     );
     Ok(Tensor::derived(&shape, tensor.dtype(), vec![tensor.clone()], move || {
-        let (source, length) = (tensor.contents(), tensor.size() / rows);
+        let (source, length) = (tensor.contents(), tensor.byte_len() / rows);
         let origin = |row: usize| match (row % size, direction) {
             (within, _) if within >= turned => row,
             (within, Direction::ToGguf) => row - within + within / 2 + within % 2 * (turned / 2),

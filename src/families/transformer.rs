@@ -7,7 +7,8 @@ use super::{
     Family, Parts, activation, alias, refuse, rope,
     spelling::{
         Change::{Interleaved, PlusOne, Stacked},
-        Key::{self, Count, Number, Text},
+        Key,
+        Key::{Count, Number, Text},
         Name, name,
     },
 };

@@ -2,8 +2,9 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use neurula_layers::{Description, Fill};
-use neurula_tensor::{Context, Place, ensure};
+use neurula_layers::{Description, Fill, RopeInternals};
+use neurula_systems::NetworkBuilderInternals;
+use neurula_tensor::{Context, Place, TensorInternals, ensure};
 use serde_json::{Value, json};
 
 use super::{

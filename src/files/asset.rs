@@ -12,7 +12,7 @@ pub struct Asset {
 
 impl Asset {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), bytes: super::mapped::open(path).in_file(path)? })
+        Ok(Self { path: path.to_owned(), bytes: neurula_tensor::platform::mapped::open(path).in_file(path)? })
     }
 
     pub fn bytes(&self) -> &[u8] {

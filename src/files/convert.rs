@@ -3,21 +3,19 @@
 use std::path::Path;
 
 use neurula_layers::Registry;
-use neurula_systems::dna::Parameters;
-use neurula_tensor::{Context, DType, Error, Result, Tensor, ensure};
+use neurula_tensor::{Context, DType, DTypeInternals, Error, Result, Tensor, ensure};
 
 use super::{
     Checkpoint, Entry, Metadata, Outgoing, TensorFile, Vocabulary,
-    checkpoint::Architecture,
-    gguf, origin,
+    checkpoint::{Architecture, origin},
+    gguf,
     recipe::Recipe,
-    saved::{self, Saved},
-    tensor_file::{self, in_order, names_gguf},
+    saved,
+    saved::Saved,
+    tensor_file,
+    tensor_file::{in_order, names_gguf},
 };
-use crate::families::translation;
-
-/// The architecture of a GGUF that holds only tensors.
-pub const PLAIN: &str = "tensors";
+use crate::{dna::Parameters, families::translation};
 
 /// How [`Conversion::write`] stores a model. The default keeps the values as they are.
 ///
@@ -121,7 +119,7 @@ impl Conversion {
             true => self.plain(pair),
             false => (Outgoing::unchanged(pair), None),
         };
-        Ok((Saved::metadata(&blueprint, path)?, blueprint.tensors().into_iter().map(plan).collect()))
+        Ok((super::save::metadata(&blueprint, path)?, blueprint.tensors().into_iter().map(plan).collect()))
     }
 
     fn to_safetensors(&self, model: &Checkpoint) -> Result<(Metadata, Vec<Planned>)> {
@@ -146,7 +144,7 @@ impl Conversion {
             other => (&*model.stored, matches!(other, Architecture::Gguf(_))),
         };
         let mut metadata = if file.is_gguf { file.metadata.clone() } else { file.metadata.portable() };
-        metadata.0.entry(gguf::ARCHITECTURE.into()).or_insert(Entry::Text(PLAIN.into()));
+        metadata.0.entry(gguf::ARCHITECTURE.into()).or_insert(Entry::Text(gguf::PLAIN.into()));
         let recipe = Recipe::new(self.dtype, is_model && !self.uniform, file);
         let plan = |(name, tensor): (String, Tensor)| {
             let keeps = self.dtype.is_none() && !is_model;

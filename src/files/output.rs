@@ -1,8 +1,10 @@
 //! Writing a file without losing the one that it replaces.
 
 use std::{
-    fs::{self, File, Metadata},
-    io::{self, Write},
+    fs,
+    fs::{File, Metadata},
+    io,
+    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -19,7 +21,7 @@ pub fn require_replaceable(path: &Path, kind: &str, is_of_kind: impl FnOnce(&[u8
     let check = || {
         let Some(existing) = path.metadata().ok().filter(Metadata::is_file) else { return Ok(()) };
         ensure!(
-            existing.len() == 0 || is_of_kind((*super::mapped::open(path)?).as_slice()),
+            existing.len() == 0 || is_of_kind((*neurula_tensor::platform::mapped::open(path)?).as_slice()),
             Invalid,
             "the output would replace a file that is not {kind}; choose another name, or delete the file first"
         );

@@ -2,8 +2,11 @@
 
 use std::io::Write;
 
-use neurula_tensor::{Context, DType, Error, Place, Result, SharedBytes, Tensor, ensure};
-use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use neurula_tensor::{Context, DType, Error, Place, Result, SharedBytes, Tensor, TensorInternals, ensure};
+use safetensors::{
+    Dtype, SafeTensorError, SafeTensors,
+    tensor::{Metadata as Header, TensorInfo},
+};
 use serde_json::json;
 
 use super::{Entry, Metadata, Outgoing, TensorFile, impostor};
@@ -68,22 +71,32 @@ fn explain(bytes: &[u8], error: &SafeTensorError) -> String {
 }
 
 /// The metadata must be text. The widest dtypes go first, which keeps every tensor aligned.
+///
+/// The library makes and checks the header. Its own writers need all tensors in memory or a path of their own, and put the
+/// metadata in a random order, so the keys are sorted and the tensors streamed here.
 pub fn write(metadata: &Metadata, tensors: &[Outgoing], out: &mut dyn Write) -> Result<()> {
-    let (mut tensors, mut header, mut end) = (Vec::from_iter(tensors), json!({}), 0);
+    let (mut tensors, mut infos, mut end) = (Vec::from_iter(tensors), Vec::new(), 0);
     tensors.sort_by_key(|outgoing| std::cmp::Reverse(outgoing.dtype.bytes(1)));
-    if !metadata.0.is_empty() {
-        header[METADATA] = json!(metadata);
-    }
     for outgoing @ Outgoing { name, tensor, dtype } in &tensors {
         ensure!(name != METADATA, Invalid, "no tensor can be called `{METADATA}`");
-        let Some((_, dtype)) = DTYPES.iter().find(|pair| pair.0 == *dtype) else {
+        let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == *dtype) else {
             let error = Error::Unsupported(format!("safetensors cannot hold {dtype}; write a .gguf file"));
             return Err(error.at(Place::Tensor(name.clone())));
         };
-        header[name] =
-            json!({ "dtype": dtype, "shape": tensor.shape(), "data_offsets": [end, end + outgoing.size()] });
+        infos.push((
+            name.clone(),
+            TensorInfo { dtype, shape: tensor.shape().to_vec(), data_offsets: (end, end + outgoing.size()) },
+        ));
         end += outgoing.size();
     }
+    let invalid =
+        |error: &dyn std::error::Error| Error::Invalid(format!("safetensors cannot hold this: {error}"));
+    let text = (!metadata.0.is_empty())
+        .then(|| serde_json::from_value(json!(metadata)))
+        .transpose()
+        .map_err(|error| invalid(&error))?;
+    let mut header = json!(Header::new(text, infos).map_err(|error| invalid(&error))?);
+    header.sort_all_objects();
     let mut header = header.to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
     out.write_all(&(header.len() as u64).to_le_bytes())?;

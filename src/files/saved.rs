@@ -1,13 +1,13 @@
 //! The metadata by which a file that neurula wrote describes itself. docs/formats.md gives the format.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use neurula_layers::{Description, Registry};
-use neurula_systems::{Blueprint, NetworkBuilder, dna::Parameters};
+use neurula_layers::{Description, Registry, RegistryInternals};
+use neurula_systems::{Blueprint, NetworkBuilder};
 use neurula_tensor::{Error, InputKind, Result, SharedBytes, require_version};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Metadata, Outgoing, gguf, origin::Origin, tensor_file};
+use super::Entry;
 
 /// The metadata entry that holds the architecture.
 pub const KEY: &str = "neurula";
@@ -32,23 +32,6 @@ struct Converted {
     files: BTreeMap<String, String>,
 }
 
-/// Writes a network's layers and weights as one file, atomically: as GGUF if `path` ends in `.gguf`, which
-/// quantised weights need, and otherwise as safetensors. The same network always gives the same bytes.
-/// [`Blueprint::of`] copies a network or an agent out of a world.
-///
-/// A language model takes its config and its tokenizer along. One from a GGUF that is saved as a GGUF is again its
-/// family's, for llama.cpp too, unless its layers have changed or been frozen.
-pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
-    let path = path.as_ref();
-    if let Some(origin) = blueprint.origin::<Origin>().filter(|_| tensor_file::names_gguf(path))
-        && origin.save_as_gguf(blueprint, path)?
-    {
-        return Ok(());
-    }
-    let tensors: Vec<_> = blueprint.tensors().into_iter().map(Outgoing::unchanged).collect();
-    tensor_file::write(&Saved::metadata(blueprint, path)?, &tensors, path)
-}
-
 fn entry(description: &impl Serialize) -> Result<Entry> {
     serde_json::to_string(description).map(Entry::Text).map_err(damaged)
 }
@@ -58,18 +41,6 @@ impl Saved {
     pub fn of(blueprint: &Blueprint) -> Result<Entry> {
         let layers = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
         entry(&Self { version: VERSION, input: blueprint.input(), layers })
-    }
-
-    pub fn metadata(blueprint: &Blueprint, path: &Path) -> Result<Metadata> {
-        let mut metadata = Metadata::default();
-        metadata.set(KEY, Self::of(blueprint)?);
-        if let Some(origin) = blueprint.origin::<Origin>() {
-            metadata.set(COMPANIONS_KEY, Self::with_files(origin.companions()?)?);
-        }
-        if tensor_file::names_gguf(path) {
-            metadata.set(gguf::ARCHITECTURE, Entry::Text(KEY.into()));
-        }
-        Ok(metadata)
     }
 
     pub fn with_files(files: BTreeMap<String, String>) -> Result<Entry> {

@@ -9,7 +9,10 @@ use std::{
 use bevy_ecs::{entity::EntityHashMap, prelude::*};
 use bincode::{config, error::EncodeError, serde::borrow_decode_from_slice};
 use neurula_layers::{ExecConfig, Registry};
-use neurula_systems::snapshot::{self, Sink, Tape};
+use neurula_systems::{
+    snapshot,
+    snapshot::{RecordReader, RecordWriter},
+};
 use neurula_tensor::{Context, Error, Result, SharedBytes, require_version};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -75,13 +78,13 @@ impl Snapshot {
 
     /// As [`Snapshot::save`], to any writer.
     pub fn write(world: &mut World, writer: impl Write, data: &impl Serialize) -> Result<()> {
-        let mut sink =
+        let mut records =
             Encoder(BufWriter::with_capacity(1 << 18, Summed { writer, checksum: crc32fast::Hasher::new() }));
-        sink.0.write_all(MAGIC)?;
-        sink.0.write_all(&VERSION.to_le_bytes())?;
-        snapshot::save(world, &mut sink)?;
-        sink.put(data)?;
-        let Summed { mut writer, checksum } = sink.0.into_inner().map_err(|error| error.into_error())?;
+        records.0.write_all(MAGIC)?;
+        records.0.write_all(&VERSION.to_le_bytes())?;
+        snapshot::save(world, &mut records)?;
+        records.put(data)?;
+        let Summed { mut writer, checksum } = records.0.into_inner().map_err(|error| error.into_error())?;
         writer.write_all(&checksum.finalize().to_le_bytes())?;
         Ok(writer.flush()?)
     }
@@ -89,7 +92,9 @@ impl Snapshot {
     /// Opens a file, and checks its version and its checksum.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        super::mapped::open(path).and_then(|bytes| Self::checked(bytes, Some(path.to_owned()))).in_file(path)
+        neurula_tensor::platform::mapped::open(path)
+            .and_then(|bytes| Self::checked(bytes, Some(path.to_owned())))
+            .in_file(path)
     }
 
     /// As [`Snapshot::open`], for what [`Snapshot::write`] wrote.
@@ -136,9 +141,9 @@ impl Snapshot {
     pub fn restore<T: DeserializeOwned>(&self, world: &mut World) -> Result<Restored<T>> {
         (*self.bytes).require_unchanged()?;
         let whole = (*self.bytes).as_slice();
-        let mut tape = Decoder(&whole[MAGIC.len() + 4..whole.len() - 4]);
-        let restored = snapshot::restore(world, &mut tape, &self.registry, self.config, |tape| {
-            let data = tape.get().ok().filter(|_| tape.0.is_empty());
+        let mut reader = Decoder(&whole[MAGIC.len() + 4..whole.len() - 4]);
+        let restored = snapshot::restore(world, &mut reader, &self.registry, self.config, |reader| {
+            let data = reader.get().ok().filter(|_| reader.0.is_empty());
             data.ok_or_else(|| Error::Format(format!("its data is not a `{}`", std::any::type_name::<T>())))
         });
         let restored = restored.map(|(entities, data)| Restored { entities, data });
@@ -164,7 +169,7 @@ impl<W: Write> Write for Summed<W> {
 
 struct Encoder<W>(W);
 
-impl<W: Write> Sink for Encoder<W> {
+impl<W: Write> RecordWriter for Encoder<W> {
     fn put(&mut self, record: &impl Serialize) -> Result<()> {
         match bincode::serde::encode_into_std_write(record, &mut self.0, config::legacy()) {
             Ok(_) => Ok(()),
@@ -176,7 +181,7 @@ impl<W: Write> Sink for Encoder<W> {
 
 struct Decoder<'a>(&'a [u8]);
 
-impl<'a> Tape<'a> for Decoder<'a> {
+impl<'a> RecordReader<'a> for Decoder<'a> {
     fn get<T: Deserialize<'a>>(&mut self) -> Result<T> {
         // bincode allocates a string before it reads it, so a wrong length must meet a limit first.
         const SMALL: usize = 1 << 27;

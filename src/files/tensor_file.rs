@@ -2,7 +2,7 @@
 
 use std::{collections::hash_map::Entry, io::Write, path::Path};
 
-use neurula_tensor::{Context, DType, Error, Place, Result, Tensor};
+use neurula_tensor::{Context, DType, Error, Place, Result, Tensor, TensorInternals};
 
 use super::{Asset, Metadata, gguf, safetensors, write_atomically};
 

@@ -3,10 +3,9 @@
 use std::ops::{Deref, DerefMut, Range};
 
 use ndarray::{ArrayBase, ArrayD, Data, Dimension};
-use neurula_systems::Standalone;
-use neurula_tensor::{INTEGERS, Program, ensure, reference};
+use neurula_tensor::{GraphInternals, INTEGERS, Program, ensure, reference};
 
-use super::{Graph, Init, ParameterId, Value};
+use super::{Graph, Init, ParameterId, Value, runner::Runner};
 use crate::{Backend, Error, ExecConfig, Hardware, Result, Tensor};
 
 /// A [`Graph`] with inputs and tensors of its own, outside any network. It dereferences to the graph. Nothing
@@ -114,9 +113,9 @@ impl Computation {
         outputs: &[Value],
         hardware: &Hardware,
         config: ExecConfig,
-    ) -> Result<Standalone> {
+    ) -> Result<Runner> {
         let (graph, output) = self.joined(outputs)?;
-        Standalone::new(Program::compile_needed(&graph, output), &self.tensors, hardware, config)
+        Runner::new(Program::compile_needed(&graph, output), &self.tensors, hardware, config)
     }
 
     /// One output for inputs that lie end to end, by plain `f64` loops.
@@ -165,7 +164,7 @@ impl DerefMut for Computation {
 
 /// A [`Computation`] on a backend, ready to run any number of times.
 pub struct Compiled {
-    runner: Standalone,
+    runner: Runner,
     inputs: Vec<Value>,
     outputs: Vec<Value>,
     bounds: Vec<(Range<usize>, usize)>,

@@ -3,6 +3,7 @@
 
 mod computation;
 mod product;
+mod runner;
 
 pub use neurula_layers::Scope;
 pub use neurula_tensor::{Graph, Init, Norm, ParameterId, Rotation, Scoring, Sliding, Value};

@@ -1,9 +1,8 @@
 //! One matrix product, as a plain call.
 
 use ndarray::{Array2, ArrayView2};
-use neurula_systems::Standalone;
 
-use super::{Computation, Value};
+use super::{Computation, Value, runner::Runner};
 use crate::{Activation, Error, ExecConfig, Hardware, Result, Tensor};
 
 /// A matrix that is packed once, and then multiplies any number of rows in one pass over its weights. It may
@@ -25,7 +24,7 @@ pub struct Product {
     output: Value,
     hardware: Hardware,
     config: ExecConfig,
-    runner: Option<Standalone>,
+    runner: Option<Runner>,
 }
 
 neurula_tensor::debug_fields!(Product);

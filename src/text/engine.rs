@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::pieces::Pieces;
 use crate::{
     Error, Result,
-    files::{Pretokenizer, Vocabulary, vocabulary::kind},
+    files::{Pretokenizer, Vocabulary, tokenizer::vocabulary::kind},
 };
 
 pub enum Engine {

@@ -15,7 +15,7 @@ use crate::{
     Checkpoint, Error, Model, Result,
     files::{
         TokenSettings, Vocabulary,
-        vocabulary::{ENDS, kind},
+        tokenizer::vocabulary::{ENDS, kind},
     },
 };
 
@@ -121,7 +121,7 @@ impl Tokenizer {
         while generated.len() < sampling.max_tokens.min(room) {
             let new = generated.last().map_or(prompt, std::slice::from_ref);
             let step = generated.len();
-            let id = model.feed_and_draw(new, sampling.draw(step))?.ok_or_else(|| {
+            let id = model.feed_and_sample(new, sampling.draw(step))?.ok_or_else(|| {
                 Error::Invalid(format!(
                     "the logits for token {step} hold NaN or infinity; the weights may be damaged"
                 ))

@@ -11,7 +11,7 @@ use crate::{
     Error, Result,
     files::{
         Vocabulary,
-        vocabulary::{byte_of, kind},
+        tokenizer::vocabulary::{byte_of, kind},
     },
 };
 

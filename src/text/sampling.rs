@@ -1,6 +1,6 @@
 //! Choosing the next token.
 
-use neurula_tensor::{Draw, ensure};
+use neurula_tensor::{TokenSampling, ensure};
 
 use crate::{Noise, Result};
 
@@ -64,9 +64,9 @@ impl Sampling {
     }
 
     /// The rule for the token at `step`.
-    pub(super) fn draw(&self, step: usize) -> Draw {
+    pub(super) fn draw(&self, step: usize) -> TokenSampling {
         let Self { temperature, top_k, top_p, .. } = *self;
-        Draw { temperature, top_k, top_p, place: Noise::new(self.seed).uniform(step as u64) }
+        TokenSampling { temperature, top_k, top_p, place: Noise::new(self.seed).uniform(step as u64) }
     }
 }
 

@@ -1,13 +1,14 @@
 //! Comparing two checkpoints, and all the genomes of a population.
 
+use neurula_systems::HardwareInternals;
 use neurula_tensor::ensure;
 use tempfile::TempDir;
 
 use super::{Load, Setting, Trial, language};
 use crate::{
     Activation::Tanh,
-    Backend, Checkpoint, DType, Hardware, Network, Noise, Result, Tensor,
-    dna::{self, Distances, Genome, Parameters, Population, Report},
+    Backend, Checkpoint, DType, Hardware, Network, Noise, Result, Tensor, dna,
+    dna::{Distances, Genome, Parameters, Population, Report},
     layers::Linear,
     save_tensors,
 };

@@ -5,15 +5,15 @@ use std::{
     path::Path,
 };
 
-use neurula_systems::Arena;
-use neurula_tensor::{Source, ensure, reference::relative_l2};
+use neurula_runtime::MemberPool;
+use neurula_systems::{BlueprintInternals, HardwareInternals};
+use neurula_tensor::{PerturbationInternals, Source, ensure, reference::relative_l2};
 
 use super::{Load, Setting, Trial, language};
 use crate::{
     Activation::Tanh,
     Backend, Blueprint, DType, Network, Noise, Perturbation, Result,
-    dna::Parameters,
-    evolution::{Environment, Episodes, Members, Method, Pendulum, Settings, Space, Strategy},
+    evolution::{Environment, Episodes, Members, Method, Pendulum, Settings, Space, Strategy, members},
     layers::Linear,
 };
 
@@ -69,7 +69,7 @@ impl Rollout {
     pub fn new(agents: usize, setting: &Setting) -> Result<Self> {
         ensure!(setting.dtype == DType::F32, Invalid, "members are f32");
         let network = pendulum_network()?;
-        let (space, backend) = (Space::of(&network)?, setting.config.backend.or_cpu());
+        let (space, backend) = (Space::of(&network)?, setting.backend());
         let strategy = Settings::new(Method::OpenEs).mirrored(false).population(agents).build(&space, 1)?;
         let members = Members::of(&*strategy, &space, &network, backend, &setting.hardware)?;
         Ok(Self { network, space, strategy, members, episodes: Episodes::new(1, Noise::new(2)), backend })
@@ -103,7 +103,7 @@ impl Trial for Rollout {
 /// The chances that agents give to the tokens of a text.
 pub struct Reading {
     network: Blueprint,
-    arena: Arena,
+    pool: MemberPool,
     agents: usize,
     ids: Vec<f32>,
     backend: Backend,
@@ -122,7 +122,7 @@ impl Reading {
             Invalid,
             "the number of agents must be from 1 to 1048576, not {agents}"
         );
-        let (network, backend) = (language::model(source, setting.dtype)?, setting.config.backend.or_cpu());
+        let (network, backend) = (language::model(source, setting.dtype)?, setting.backend());
         let size = network.vocabulary().unwrap_or(0).min(network.outputs()) as u64;
         ensure!(size > 0, Invalid, "the model takes {}, not tokens", network.input());
         ensure!(
@@ -132,18 +132,18 @@ impl Reading {
         );
         let ids = Vec::from_iter((0..=TOKENS as u64).map(|step| (Noise::new(5).bits(step) % size) as f32));
         let reading = |source, genomes: Option<&[f32]>, plain| -> Result<Self> {
-            let mut arena = Arena::new(&network, source, 0, backend, &setting.hardware)?;
-            arena.reserve(agents)?;
-            arena.update(&Vec::from_iter(network.tensors().into_iter().map(|(_, tensor)| tensor)))?;
-            genomes.into_iter().try_for_each(|numbers| arena.write_perturbations(numbers))?;
-            Ok(Self { network: network.clone(), arena, agents, ids: ids.clone(), backend, plain })
+            let mut pool =
+                MemberPool::new(setting.hardware.devices(), members::plan(&network, backend)?, source, 0)?;
+            pool.reserve(agents)?;
+            genomes.into_iter().try_for_each(|numbers| pool.write_perturbations(agents, numbers))?;
+            Ok(Self { network: network.clone(), pool, agents, ids: ids.clone(), backend, plain })
         };
         let numbers = Vec::from_iter((0..agents).flat_map(|agent| perturbation(agent).to_numbers()));
         reading(Source::Perturbed, Some(&numbers), Some(Box::new(reading(Source::Shared, None, None)?)))
     }
 
     fn chances(&mut self) -> Result<Vec<f32>> {
-        self.arena.run(self.agents, &Vec::from_iter(self.ids.windows(2).flatten().copied()))
+        self.pool.run(self.agents, &Vec::from_iter(self.ids.windows(2).flatten().copied()))
     }
 }
 

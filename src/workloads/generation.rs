@@ -1,5 +1,6 @@
 //! A whole generation, by the very step that an experiment takes.
 
+use neurula_systems::{BlueprintInternals, HardwareInternals};
 use neurula_tensor::{ensure, reference::relative_l2};
 
 use super::{

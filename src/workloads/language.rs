@@ -4,7 +4,8 @@ use std::path::Path;
 
 use ndarray::{Array2, s};
 use neurula_layers::Fill;
-use neurula_tensor::{ensure, reference};
+use neurula_systems::{BlueprintInternals, NetworkBuilderInternals};
+use neurula_tensor::{DTypeInternals, ensure, reference};
 
 use super::{
     Load, Setting, Trial, Workload,

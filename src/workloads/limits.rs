@@ -1,12 +1,13 @@
 //! A device's read bandwidth and its peak arithmetic rate, which bound every other workload.
 
-use neurula_tensor::{Exercise, Limit};
+use neurula_systems::HardwareInternals;
+use neurula_tensor::{Limit, LimitTest};
 
 use super::{Load, Setting, Trial};
 use crate::{Backend, DType, Hardware, Result};
 
 pub struct Straining {
-    exercise: Exercise,
+    exercise: LimitTest,
     limit: Limit,
     hardware: Hardware,
     backend: Backend,
@@ -14,8 +15,13 @@ pub struct Straining {
 
 impl Straining {
     pub fn new(limit: Limit, setting: &Setting) -> Result<Self> {
-        let (hardware, backend) = (setting.hardware.clone(), setting.config.backend.or_cpu());
-        Ok(Self { exercise: hardware.exercise(backend, limit)?, limit, hardware, backend })
+        let (hardware, backend) = (setting.hardware.clone(), setting.backend());
+        Ok(Self {
+            exercise: hardware.enter(|| hardware.devices().device(backend)?.limit_test(limit))?,
+            limit,
+            hardware,
+            backend,
+        })
     }
 
     fn run(&mut self) -> Result<f64> {

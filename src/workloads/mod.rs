@@ -13,6 +13,7 @@ mod world;
 use std::path::PathBuf;
 
 use neurula_layers::Fill;
+use neurula_systems::NetworkBuilderInternals;
 pub use neurula_tensor::Limit;
 use neurula_tensor::ensure;
 use rayon::prelude::*;
@@ -98,6 +99,13 @@ pub struct Setting {
     pub late: bool,
 }
 
+impl Setting {
+    /// For work that is not placed by timings: `Auto` is then the CPU.
+    fn backend(&self) -> Backend {
+        if self.config.backend == Backend::Gpu { Backend::Gpu } else { Backend::Cpu }
+    }
+}
+
 /// A task that is ready to be timed.
 pub trait Trial {
     fn call(&mut self) -> Result<()>;
@@ -123,7 +131,7 @@ pub trait Trial {
 
     /// The seconds that each of `calls` takes on average, with the wait for the last.
     fn time(&mut self, calls: u64) -> Result<f64> {
-        let start = std::time::Instant::now();
+        let start = neurula_tensor::platform::Instant::now();
         (0..calls).try_for_each(|_| self.call())?;
         self.wait()?;
         Ok(start.elapsed().as_secs_f64() / calls as f64)

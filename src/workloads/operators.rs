@@ -1,7 +1,7 @@
 //! Single products and feed-forward blocks at the size of a model with a few billion parameters.
 
 use ndarray::Array2;
-use neurula_tensor::{Operation, reference};
+use neurula_tensor::{GraphInternals, Operation, reference};
 
 use super::{EIGHT_BIT_TOLERANCE, Load, Setting, TOLERANCE, Trial, random_matrix};
 use crate::{

@@ -1,7 +1,8 @@
 //! Populations in which every agent has a genome of its own.
 
 use bevy_ecs::prelude::{Entity, World};
-use neurula_tensor::{ensure, memory};
+use neurula_systems::BlueprintInternals;
+use neurula_tensor::{ensure, platform::memory};
 
 use super::{Setting, Workload};
 use crate::{

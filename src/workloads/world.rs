@@ -1,12 +1,16 @@
 //! A workload that is one network and its agents in a world.
 
-use bevy_ecs::prelude::{Entity, Schedule, World};
+use bevy_ecs::{
+    prelude::{Entity, Schedule, World},
+    schedule::SingleThreadedExecutor,
+};
+use neurula_systems::BlueprintInternals;
 use neurula_tensor::reference;
 
 use super::{EIGHT_BIT_TOLERANCE, Load, Profile, Setting, Swarm, TOLERANCE, Trial, swarm};
 use crate::{
-    Backend, Blueprint, Brain, DynamicInput, DynamicOutput, Faults, Network, Noise, OneTickLate, Placement,
-    Result, ThinkEvery, layers::Block, plugin::private_world, reset_state,
+    Backend, Blueprint, Brain, DynamicInput, DynamicOutput, Faults, Hardware, Network, Noise, OneTickLate,
+    Placement, Result, ThinkEvery, install, layers::Block, reset_state,
 };
 
 /// A world that is ready to be timed.
@@ -219,4 +223,13 @@ impl Workload {
     fn resident_output(&mut self, _: Entity, _: usize) -> Result<Vec<f32>> {
         self.write_resident_inputs().map(|()| Vec::new())
     }
+}
+
+/// A world and a schedule with neurula alone. Its systems run one after another, so Bevy's threads would
+/// only add to a tick.
+fn private_world(hardware: Hardware) -> (World, Schedule) {
+    let (mut world, mut schedule) = (World::new(), Schedule::default());
+    schedule.set_executor(SingleThreadedExecutor::new());
+    install(&mut world, &mut schedule, hardware);
+    (world, schedule)
 }

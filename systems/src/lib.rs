@@ -1,54 +1,43 @@
-//! The systems of neurula: dispatch, plan, forward and DNA.
+//! The ECS's face of neurula: its components, and the systems that keep executors in step with them.
 //!
-//! [`install`] adds them to a world and a schedule. This crate is internal: depend on `neurula`.
+//! A network is an entity with an executor beside it, and an agent is an entity whose genome and state lie in that
+//! executor. [`install`] adds the systems of a tick: `dispatch`, `plan`, `lifecycle` and `forward`, in this order. `dna`
+//! and `snapshot` work on demand. This crate is internal: depend on `neurula`.
 
-mod agent;
-mod arena;
-mod batches;
-mod births;
-mod brain;
-mod census;
-mod cohort;
-mod conception;
-mod cost;
+mod components;
 mod dispatch;
 pub mod dna;
-mod fault;
 mod forward;
-mod hardware;
-mod heredity;
-mod lineage;
+mod lifecycle;
 mod network;
 mod plan;
-mod ports;
-mod profiler;
-#[cfg(feature = "gpu")]
-mod resident;
-mod runtime;
-mod salvage;
+mod resources;
 pub mod snapshot;
-mod standalone;
-mod station;
-mod transfer;
-mod tree;
 
 use bevy_ecs::prelude::*;
 
-pub use agent::{Seat, ThinkEvery, reset_state};
-pub use arena::Arena;
-pub use brain::Brain;
-pub use dispatch::Placement;
-pub use fault::{Fault, Faults};
-pub use forward::{OneTickLate, Wanted};
-pub use hardware::Hardware;
-pub use heredity::{Crossover, Mutation};
-pub use lineage::Lineage;
-pub use network::{Blueprint, Network, NetworkBuilder};
-pub use ports::{DynamicInput, DynamicOutput, Input, Output, Tokens};
-pub use profiler::{Profile, Profiler, Timing};
 #[cfg(feature = "gpu")]
-pub use resident::Resident;
-pub use standalone::Standalone;
+pub use self::components::resident::Resident;
+use self::resources::{executors::Executors, lifecycle_queue::LifecycleQueue};
+pub use self::{
+    components::{
+        brain::Brain,
+        lineage::Lineage,
+        placement::{Placement, place_blocks},
+        ports::{DynamicInput, DynamicOutput, Input, OneTickLate, Output, Tokens},
+        seat::{Seat, ThinkEvery},
+    },
+    lifecycle::reset_state,
+    network::{
+        Network, NetworkBuilder, NetworkBuilderInternals,
+        blueprint::{Blueprint, BlueprintInternals},
+    },
+    resources::{
+        faults::{Fault, Faults},
+        hardware::{Hardware, HardwareInternals},
+        profiler::{Profile, Profiler, Timing},
+    },
+};
 
 /// The parts of a tick, in order. Fill inputs before `Forward` and read outputs after it.
 #[derive(SystemSet, Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,15 +61,15 @@ pub enum NeuralSystems {
 pub fn install(world: &mut World, schedule: &mut Schedule, hardware: Hardware) {
     use NeuralSystems::{Births, Dispatch, Forward, Plan, Think};
     world.get_resource_or_insert_with(|| hardware.profiler());
-    runtime::Runtime::install(world, hardware);
-    world.init_resource::<agent::Roll>();
-    world.init_resource::<ports::Ports>();
+    Executors::install(world, hardware.devices());
+    world.init_resource::<LifecycleQueue>();
+    world.init_resource::<forward::transfer::Ports>();
     world.init_resource::<Faults>();
     schedule.configure_sets(((Dispatch, Plan, Forward).chain(), (Births, Think).chain().in_set(Forward)));
     schedule.add_systems((
         dispatch::dispatch.in_set(Dispatch),
         plan::plan.in_set(Plan),
-        births::births.in_set(Births),
-        forward::forward.in_set(Think),
+        lifecycle::births_and_deaths.in_set(Births),
+        (forward::collect_inputs, forward::run_networks, forward::deliver_outputs).chain().in_set(Think),
     ));
 }

@@ -198,6 +198,11 @@ fn bf16_value(bits: u16) -> f64 {
     f32::from_bits(u32::from(bits) << 16).into()
 }
 
+/// The description of one of [`DType::QUANTIZED`], for constants.
+pub const fn block_format(dtype: DType) -> Option<&'static Blocks> {
+    dtype.codec().blocks
+}
+
 impl DType {
     /// The types that any of a layer's weights can have, and so those of genomes.
     pub const WEIGHTS: &[Self] = &[Self::F32, Self::F16, Self::BF16];
@@ -237,12 +242,6 @@ impl DType {
         !(Self::I64 as usize..=Self::Bool as usize).contains(&(self as usize))
     }
 
-    /// The description of one of [`DType::QUANTIZED`].
-    #[doc(hidden)]
-    pub const fn blocks(self) -> Option<&'static Blocks> {
-        self.codec().blocks
-    }
-
     /// The lower-case name, as flags and reports spell it.
     pub fn name(self) -> &'static str {
         self.codec().name
@@ -251,67 +250,6 @@ impl DType {
     /// The bytes that `count` elements take, which must be whole blocks.
     pub fn bytes(self, count: usize) -> usize {
         (count >> self.codec().length.trailing_zeros()) * self.codec().size
-    }
-
-    /// The step between values of a weight type as a share of the power of two below them, and the smallest
-    /// step that mutation takes.
-    #[doc(hidden)]
-    pub fn steps(self) -> [f32; 2] {
-        match self {
-            Self::F16 => [2f32.powi(-10), 2f32.powi(-24)],
-            Self::BF16 => [2f32.powi(-7), f32::MIN_POSITIVE],
-            _ => [f32::EPSILON, f32::MIN_POSITIVE],
-        }
-    }
-
-    /// Fails unless layers can run on this type.
-    #[doc(hidden)]
-    pub fn require_weight(self) -> Result<()> {
-        ensure!(
-            self.codec().encode.is_some(),
-            Unsupported,
-            "weights must be f32, f16 or bf16, not {self}; shared matrices may also be {}",
-            Self::QUANTIZED.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ")
-        );
-        Ok(())
-    }
-
-    /// Reads as many elements as `values` holds. `bytes` need not be aligned.
-    #[doc(hidden)]
-    pub fn decode_f64(self, bytes: &[u8], values: &mut [f64]) {
-        (self.codec().decode)(&bytes[..self.bytes(values.len())], values);
-    }
-
-    /// As [`DType::decode_f64`]. Exact for the weight types.
-    #[doc(hidden)]
-    pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
-        if self == Self::F32 {
-            let length = size_of_val(values);
-            return bytemuck::cast_slice_mut(values).copy_from_slice(&bytes[..length]);
-        }
-        let mut wide = [0.0; LONGEST];
-        for (values, bytes) in values.chunks_mut(wide.len()).zip(bytes.chunks(self.bytes(wide.len()))) {
-            self.decode_f64(bytes, &mut wide[..values.len()]);
-            values.iter_mut().zip(wide).for_each(|(value, wide)| *value = wide as f32);
-        }
-    }
-
-    /// Rounds `values` to the nearest of this type, which layers must be able to run on.
-    #[doc(hidden)]
-    pub fn encode(self, values: &[f32], bytes: &mut [u8]) {
-        let encode = self.codec().encode.expect("only weight types are encoded");
-        encode(values, &mut bytes[..self.bytes(values.len())]);
-    }
-
-    /// Copies a `rows` by `columns` matrix of a weight type to its transpose. Rows of the source start
-    /// `pitches[0]` elements apart, and rows of the target `pitches[1]`.
-    #[doc(hidden)]
-    pub fn transpose(self, source: &[u8], target: &mut [u8], shape: [usize; 2], pitches: [usize; 2]) {
-        match self.codec().size {
-            2 => transpose::<2>(source, target, shape, pitches),
-            4 => transpose::<4>(source, target, shape, pitches),
-            _ => unreachable!("only weight types are packed"),
-        }
     }
 }
 
@@ -357,6 +295,85 @@ impl FromStr for DType {
             let known = CODECS.map(|codec| codec.name).join(", ");
             Error::Unsupported(format!("dtype `{name}` is not supported; the dtypes are {known}"))
         })
+    }
+}
+
+/// What neurula's other crates need of a [`DType`], and its users do not.
+pub trait DTypeInternals: Sized {
+    /// The description of one of [`DType::QUANTIZED`].
+    fn blocks(self) -> Option<&'static Blocks>;
+
+    /// The step between values of a weight type as a share of the power of two below them, and the smallest
+    /// step that mutation takes.
+    fn steps(self) -> [f32; 2];
+
+    /// Fails unless layers can run on this type.
+    fn require_weight(self) -> Result<()>;
+
+    /// Reads as many elements as `values` holds. `bytes` need not be aligned.
+    fn decode_f64(self, bytes: &[u8], values: &mut [f64]);
+
+    /// As [`DType::decode_f64`]. Exact for the weight types.
+    fn decode(self, bytes: &[u8], values: &mut [f32]);
+
+    /// Rounds `values` to the nearest of this type, which layers must be able to run on.
+    fn encode(self, values: &[f32], bytes: &mut [u8]);
+
+    /// Copies a `rows` by `columns` matrix of a weight type to its transpose. Rows of the source start
+    /// `pitches[0]` elements apart, and rows of the target `pitches[1]`.
+    fn transpose(self, source: &[u8], target: &mut [u8], shape: [usize; 2], pitches: [usize; 2]);
+}
+
+impl DTypeInternals for DType {
+    fn blocks(self) -> Option<&'static Blocks> {
+        block_format(self)
+    }
+
+    fn steps(self) -> [f32; 2] {
+        match self {
+            Self::F16 => [2f32.powi(-10), 2f32.powi(-24)],
+            Self::BF16 => [2f32.powi(-7), f32::MIN_POSITIVE],
+            _ => [f32::EPSILON, f32::MIN_POSITIVE],
+        }
+    }
+
+    fn require_weight(self) -> Result<()> {
+        ensure!(
+            self.codec().encode.is_some(),
+            Unsupported,
+            "weights must be f32, f16 or bf16, not {self}; shared matrices may also be {}",
+            Self::QUANTIZED.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ")
+        );
+        Ok(())
+    }
+
+    fn decode_f64(self, bytes: &[u8], values: &mut [f64]) {
+        (self.codec().decode)(&bytes[..self.bytes(values.len())], values);
+    }
+
+    fn decode(self, bytes: &[u8], values: &mut [f32]) {
+        if self == Self::F32 {
+            let length = size_of_val(values);
+            return bytemuck::cast_slice_mut(values).copy_from_slice(&bytes[..length]);
+        }
+        let mut wide = [0.0; LONGEST];
+        for (values, bytes) in values.chunks_mut(wide.len()).zip(bytes.chunks(self.bytes(wide.len()))) {
+            self.decode_f64(bytes, &mut wide[..values.len()]);
+            values.iter_mut().zip(wide).for_each(|(value, wide)| *value = wide as f32);
+        }
+    }
+
+    fn encode(self, values: &[f32], bytes: &mut [u8]) {
+        let encode = self.codec().encode.expect("only weight types are encoded");
+        encode(values, &mut bytes[..self.bytes(values.len())]);
+    }
+
+    fn transpose(self, source: &[u8], target: &mut [u8], shape: [usize; 2], pitches: [usize; 2]) {
+        match self.codec().size {
+            2 => transpose::<2>(source, target, shape, pitches),
+            4 => transpose::<4>(source, target, shape, pitches),
+            _ => unreachable!("only weight types are packed"),
+        }
     }
 }
 

@@ -5,48 +5,49 @@
 //! many agents. This crate is internal: depend on `neurula`.
 
 mod activation;
-mod birth;
+mod backend;
 pub mod blocks;
-mod device;
-mod draw;
 mod dtype;
 mod error;
-mod gene_layout;
 mod graph;
-pub mod memory;
-mod noise;
 mod operation;
 mod parameter;
-mod perturbation;
+pub mod platform;
 mod program;
-mod recorder;
+mod random;
 pub mod reference;
-mod rng;
 mod tensor;
-mod variation;
 
-pub use activation::Activation;
-pub use birth::{Birth, Inheritance, Mix};
-pub use device::{
-    Batch, Device, Exercise, Game, Limit, Memory, Pending, Rollout, Source, Stage, Think, Tuning,
+pub use self::{
+    activation::Activation,
+    backend::{
+        batch::{Batch, Source, Tuning},
+        birth::{Birth, Inheritance, Mix},
+        device::{Backend, Device, Limit, LimitTest},
+        gene_layout::{GeneLayout, Segment},
+        gene_pool::{Among, GenePool, Offspring, Pick, Survey, Variation},
+        pending::{Download, Pending},
+        recorder::{Recorder, Recording, Span, Track, Work},
+        rollout::{HostRollout, Policy, Rollout},
+        sampling::TokenSampling,
+        stage::{AgentState, Forward, Generations, Genomes, Rollouts, Sampling, Stage, Storage},
+    },
+    dtype::{DType, DTypeInternals, block_format},
+    error::{Context, Error, Place, Result, require_version},
+    graph::{Graph, GraphInternals, InputKind, Lowered, MAX_WIDTH, Norm, Value},
+    operation::{
+        Arithmetic, Heads, INTEGERS, Image, Map, Meeting, Operation, Rearrangement, Rotation, Scoring,
+        Sliding, State, UNBOUNDED,
+    },
+    parameter::{Init, Parameter, ParameterId, ParameterIdInternals},
+    program::{Buffer, Program, Step, View},
+    random::{
+        noise::{Noise, NoiseInternals},
+        perturbation::{MAX_RANK, PERTURBATION_LENGTH, Perturbation, PerturbationInternals, Stream},
+        rng::NoiseRng,
+    },
+    tensor::{Bytes, SharedBytes, Tensor, TensorInternals, element_count},
 };
-pub use draw::Draw;
-pub use dtype::DType;
-pub use error::{Context, Error, Place, Result, require_version};
-pub use gene_layout::{GeneLayout, Segment};
-pub use graph::{Graph, InputKind, MAX_WIDTH, Norm, Value};
-pub use noise::Noise;
-pub use operation::{
-    Arithmetic, Heads, INTEGERS, Image, Map, Meeting, Operation, Rearrangement, Rotation, Scoring, Sliding,
-    State, UNBOUNDED,
-};
-pub use parameter::{Init, Parameter, ParameterId};
-pub use perturbation::{Perturbation, Stream};
-pub use program::{Buffer, Program, Step, View};
-pub use recorder::{Recorder, Recording, Span, Track, Work};
-pub use rng::NoiseRng;
-pub use tensor::{Bytes, SharedBytes, Tensor, element_count};
-pub use variation::{Among, Breeder, GenePool, Offspring, Pick, Survey, Variation};
 
 /// Implements `Debug` with the given fields, for a type whose others are large or have nothing to show.
 #[macro_export]

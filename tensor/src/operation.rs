@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Activation, Parameter, ParameterId};
+use crate::{Activation, Parameter, ParameterId, ParameterIdInternals};
 
 /// The window of attention that forgets nothing. No agent takes this many steps.
 pub const UNBOUNDED: usize = 1 << 31;

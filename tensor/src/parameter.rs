@@ -8,13 +8,7 @@ use crate::{DType, Noise};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ParameterId(pub(crate) usize);
 
-impl ParameterId {
-    /// The parameter's position among those of its graph.
-    #[doc(hidden)]
-    pub fn index(self) -> usize {
-        self.0
-    }
-}
+impl ParameterId {}
 
 /// How a parameter's first values, and those of a random genome, are drawn.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,5 +76,18 @@ impl Parameter {
                 values.iter_mut().zip(columns).for_each(|(value, column)| *value = (column as f32).ln());
             }
         }
+    }
+}
+
+/// What neurula's other crates need of a [`ParameterId`], and its users do not.
+pub trait ParameterIdInternals: Sized {
+    /// The parameter's position among those of its graph.
+    fn index(self) -> usize;
+}
+
+impl ParameterIdInternals for ParameterId {
+    #[inline]
+    fn index(self) -> usize {
+        self.0
     }
 }

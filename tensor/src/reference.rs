@@ -10,8 +10,8 @@ use std::{
 use rayon::prelude::*;
 
 use crate::{
-    Activation, Arithmetic, Graph, Heads, INTEGERS, Image, Map, Operation, Rearrangement, Rotation, Tensor,
-    Value,
+    Activation, Arithmetic, DTypeInternals, Graph, GraphInternals, Heads, INTEGERS, Image, Map, Operation,
+    ParameterIdInternals, Rearrangement, Rotation, Tensor, TensorInternals, Value,
     graph::{Node, Span},
 };
 

@@ -12,7 +12,7 @@ use std::{
 
 use rayon::prelude::*;
 
-use crate::{DType, Error, Result, ensure};
+use crate::{DType, DTypeInternals, Error, Result, ensure};
 
 const LARGEST_HALF: f32 = half::f16::MAX.to_f32_const();
 
@@ -116,20 +116,6 @@ impl Tensor {
         Self::view(shape, dtype, Arc::new(bytes), range)
     }
 
-    /// A tensor over part of `storage`, without a copy.
-    #[doc(hidden)]
-    pub fn view(shape: &[usize], dtype: DType, storage: SharedBytes, range: Range<usize>) -> Result<Self> {
-        require_blocks(shape, dtype)?;
-        let needed = dtype.bytes(element_count(shape)?);
-        let given = (*storage).as_slice().get(range.clone()).map_or(0, <[u8]>::len);
-        ensure!(
-            given == needed && range.len() == needed,
-            Invalid,
-            "a {dtype} tensor of shape {shape:?} takes {needed} bytes, but {given} were given"
-        );
-        Ok(Self::stored(shape, dtype, Storage::Shared(storage, range)))
-    }
-
     fn stored(shape: &[usize], dtype: DType, storage: Storage) -> Self {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         Self {
@@ -141,79 +127,12 @@ impl Tensor {
         }
     }
 
-    /// A tensor whose bytes `make` provides from `sources` when they are needed. They must fill the shape.
-    #[doc(hidden)]
-    pub fn derived(
-        shape: &[usize],
-        dtype: DType,
-        sources: Vec<Self>,
-        make: impl Fn() -> Vec<u8> + Send + Sync + 'static,
-    ) -> Self {
-        let derived = Derived { make: Box::new(make), sources, kept: OnceLock::new(), is_computed: false };
-        Self::stored(shape, dtype, Storage::Derived(Arc::new(derived)))
-    }
-
-    /// `function` of each element, in f32, when it is read.
-    #[doc(hidden)]
-    pub fn computed(self, function: fn(f32) -> f32) -> Self {
-        let (shape, sources) = (self.shape.clone(), vec![self.clone()]);
-        let make = move || self.to_vec().into_iter().flat_map(|x| function(x).to_le_bytes()).collect();
-        let derived = Derived { make: Box::new(make), sources, kept: OnceLock::new(), is_computed: true };
-        Self::stored(&shape, DType::F32, Storage::Derived(Arc::new(derived)))
-    }
-
-    /// Whether its values went through [`Tensor::computed`], and so carry the error of that arithmetic.
-    #[doc(hidden)]
-    pub fn is_computed(&self) -> bool {
-        matches!(&self.storage, Storage::Derived(derived) if derived.is_computed)
-    }
-
     /// The same elements in another shape, without a copy.
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         require_blocks(shape, self.dtype)?;
         let fits = element_count(shape)? == self.len();
         ensure!(fits, Invalid, "shape {:?} cannot become {shape:?}", self.shape);
         Ok(Self::stored(shape, self.dtype, self.storage.clone()))
-    }
-
-    /// The part at `index` of the first dimension, which must not be the only one.
-    #[doc(hidden)]
-    pub fn part(&self, index: usize) -> Self {
-        let (shape, size) = (&self.shape[1..], self.size() / self.shape[0]);
-        match self.storage.clone() {
-            Storage::Shared(bytes, range) => {
-                let start = range.start + index * size;
-                Self::stored(shape, self.dtype, Storage::Shared(bytes, start..start + size))
-            }
-            Storage::Derived(_) => {
-                let whole = self.clone();
-                let make = move || whole.bytes()[index * size..][..size].to_vec();
-                Self::derived(shape, self.dtype, vec![self.clone()], make)
-            }
-        }
-    }
-
-    /// A matrix transposed when it is read, or any other tensor as it is. Blocks run along rows, so a quantised
-    /// matrix becomes f32.
-    #[doc(hidden)]
-    pub fn transposed(self) -> Self {
-        let &[rows, columns] = self.shape() else { return self };
-        let dtype = if DType::WEIGHTS.contains(&self.dtype) { self.dtype } else { DType::F32 };
-        let (origin, sources) = (self.origin, vec![self.clone()]);
-        let make = move || {
-            let widened = || Self::new(&self.shape, &self.to_vec()).expect("the values fill their own shape");
-            let source = if dtype == self.dtype { self.clone() } else { widened() };
-            let mut bytes = vec![0; source.size()];
-            dtype.transpose(&source.contents(), &mut bytes, [rows, columns], [columns, rows]);
-            bytes
-        };
-        Self { origin, ..Self::derived(&[columns, rows], dtype, sources, make) }
-    }
-
-    /// The dtype that its values were rounded to, which is another than its own if they had to be widened.
-    #[doc(hidden)]
-    pub fn origin(&self) -> DType {
-        self.origin
     }
 
     /// The size of each dimension, outermost first.
@@ -237,7 +156,7 @@ impl Tensor {
     }
 
     /// The number of bytes, which this does not read.
-    pub fn size(&self) -> usize {
+    pub fn byte_len(&self) -> usize {
         self.dtype.bytes(self.len())
     }
 
@@ -247,31 +166,6 @@ impl Tensor {
             Storage::Shared(bytes, range) => &(**bytes).as_slice()[range.clone()],
             Storage::Derived(derived) => derived.kept.get_or_init(&derived.make),
         }
-    }
-
-    /// As [`Tensor::bytes`], for one use: bytes that had to be made are not kept.
-    #[doc(hidden)]
-    pub fn contents(&self) -> Cow<'_, [u8]> {
-        match &self.storage {
-            Storage::Derived(derived) if derived.kept.get().is_none() => (derived.make)().into(),
-            _ => self.bytes().into(),
-        }
-    }
-
-    /// Fails if the values come from a mapped file that has been rewritten, and so are no longer those that were
-    /// loaded. Whatever keeps or stores the values calls it.
-    #[doc(hidden)]
-    pub fn require_unchanged(&self) -> Result<()> {
-        match &self.storage {
-            Storage::Shared(bytes, _) => (**bytes).require_unchanged(),
-            Storage::Derived(derived) => derived.sources.iter().try_for_each(Self::require_unchanged),
-        }
-    }
-
-    /// Equal for two handles only if they hold the same values. It is not kept across processes.
-    #[doc(hidden)]
-    pub fn version(&self) -> u64 {
-        self.version
     }
 
     /// The elements as `f32`, which is exact for every dtype that layers run on.
@@ -287,7 +181,7 @@ impl Tensor {
     /// ```
     /// # use neurula_tensor::{DType, Tensor};
     /// let packed = Tensor::new(&[2, 32], &[0.5; 64])?.to_dtype(DType::Q4_0)?;
-    /// assert_eq!((packed.size(), packed.to_vec()[0]), (36, 0.5));
+    /// assert_eq!((packed.byte_len(), packed.to_vec()[0]), (36, 0.5));
     /// # Ok::<(), neurula_tensor::Error>(())
     /// ```
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
@@ -316,6 +210,132 @@ impl Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tensor({} {:?})", self.dtype, self.shape)
+    }
+}
+
+/// What neurula's other crates need of a [`Tensor`], and its users do not.
+pub trait TensorInternals: Sized {
+    /// A tensor over part of `storage`, without a copy.
+    fn view(shape: &[usize], dtype: DType, storage: SharedBytes, range: Range<usize>) -> Result<Self>;
+
+    /// A tensor whose bytes `make` provides from `sources` when they are needed. They must fill the shape.
+    fn derived(
+        shape: &[usize],
+        dtype: DType,
+        sources: Vec<Self>,
+        make: impl Fn() -> Vec<u8> + Send + Sync + 'static,
+    ) -> Self;
+
+    /// `function` of each element, in f32, when it is read.
+    fn computed(self, function: fn(f32) -> f32) -> Self;
+
+    /// Whether its values went through [`Tensor::computed`], and so carry the error of that arithmetic.
+    fn is_computed(&self) -> bool;
+
+    /// The part at `index` of the first dimension, which must not be the only one.
+    fn part(&self, index: usize) -> Self;
+
+    /// A matrix transposed when it is read, or any other tensor as it is. Blocks run along rows, so a quantised
+    /// matrix becomes f32.
+    fn transposed(self) -> Self;
+
+    /// The dtype that its values were rounded to, which is another than its own if they had to be widened.
+    fn origin(&self) -> DType;
+
+    /// As [`Tensor::bytes`], for one use: bytes that had to be made are not kept.
+    fn contents(&self) -> Cow<'_, [u8]>;
+
+    /// Fails if the values come from a mapped file that has been rewritten, and so are no longer those that were
+    /// loaded. Whatever keeps or stores the values calls it.
+    fn require_unchanged(&self) -> Result<()>;
+
+    /// Equal for two handles only if they hold the same values. It is not kept across processes.
+    fn version(&self) -> u64;
+}
+
+impl TensorInternals for Tensor {
+    fn view(shape: &[usize], dtype: DType, storage: SharedBytes, range: Range<usize>) -> Result<Self> {
+        require_blocks(shape, dtype)?;
+        let needed = dtype.bytes(element_count(shape)?);
+        let given = (*storage).as_slice().get(range.clone()).map_or(0, <[u8]>::len);
+        ensure!(
+            given == needed && range.len() == needed,
+            Invalid,
+            "a {dtype} tensor of shape {shape:?} takes {needed} bytes, but {given} were given"
+        );
+        Ok(Self::stored(shape, dtype, Storage::Shared(storage, range)))
+    }
+
+    fn derived(
+        shape: &[usize],
+        dtype: DType,
+        sources: Vec<Self>,
+        make: impl Fn() -> Vec<u8> + Send + Sync + 'static,
+    ) -> Self {
+        let derived = Derived { make: Box::new(make), sources, kept: OnceLock::new(), is_computed: false };
+        Self::stored(shape, dtype, Storage::Derived(Arc::new(derived)))
+    }
+
+    fn computed(self, function: fn(f32) -> f32) -> Self {
+        let (shape, sources) = (self.shape.clone(), vec![self.clone()]);
+        let make = move || self.to_vec().into_iter().flat_map(|x| function(x).to_le_bytes()).collect();
+        let derived = Derived { make: Box::new(make), sources, kept: OnceLock::new(), is_computed: true };
+        Self::stored(&shape, DType::F32, Storage::Derived(Arc::new(derived)))
+    }
+
+    fn is_computed(&self) -> bool {
+        matches!(&self.storage, Storage::Derived(derived) if derived.is_computed)
+    }
+
+    fn part(&self, index: usize) -> Self {
+        let (shape, size) = (&self.shape[1..], self.byte_len() / self.shape[0]);
+        match self.storage.clone() {
+            Storage::Shared(bytes, range) => {
+                let start = range.start + index * size;
+                Self::stored(shape, self.dtype, Storage::Shared(bytes, start..start + size))
+            }
+            Storage::Derived(_) => {
+                let whole = self.clone();
+                let make = move || whole.bytes()[index * size..][..size].to_vec();
+                Self::derived(shape, self.dtype, vec![self.clone()], make)
+            }
+        }
+    }
+
+    fn transposed(self) -> Self {
+        let &[rows, columns] = self.shape() else { return self };
+        let dtype = if DType::WEIGHTS.contains(&self.dtype) { self.dtype } else { DType::F32 };
+        let (origin, sources) = (self.origin, vec![self.clone()]);
+        let make = move || {
+            let widened = || Self::new(&self.shape, &self.to_vec()).expect("the values fill their own shape");
+            let source = if dtype == self.dtype { self.clone() } else { widened() };
+            let mut bytes = vec![0; source.byte_len()];
+            dtype.transpose(&source.contents(), &mut bytes, [rows, columns], [columns, rows]);
+            bytes
+        };
+        Self { origin, ..Self::derived(&[columns, rows], dtype, sources, make) }
+    }
+
+    fn origin(&self) -> DType {
+        self.origin
+    }
+
+    fn contents(&self) -> Cow<'_, [u8]> {
+        match &self.storage {
+            Storage::Derived(derived) if derived.kept.get().is_none() => (derived.make)().into(),
+            _ => self.bytes().into(),
+        }
+    }
+
+    fn require_unchanged(&self) -> Result<()> {
+        match &self.storage {
+            Storage::Shared(bytes, _) => (**bytes).require_unchanged(),
+            Storage::Derived(derived) => derived.sources.iter().try_for_each(Self::require_unchanged),
+        }
+    }
+
+    fn version(&self) -> u64 {
+        self.version
     }
 }
 

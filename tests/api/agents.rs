@@ -8,6 +8,7 @@ use neurula::{
     ndarray::{Array3, s},
     prelude::*,
 };
+use neurula_systems::BlueprintInternals;
 
 use crate::support::*;
 

@@ -7,6 +7,7 @@ use neurula::{
     ndarray::{Array2, Array3},
     prelude::*,
 };
+use neurula_systems::BlueprintInternals;
 
 use crate::support::*;
 

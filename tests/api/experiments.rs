@@ -9,6 +9,7 @@ use neurula::{
     ndarray::Array3,
     prelude::*,
 };
+use neurula_systems::BlueprintInternals;
 
 use crate::support::*;
 

@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use neurula::{Checkpoint, Conversion, dna::Parameters, layers::Registry, prelude::*};
+use neurula_systems::BlueprintInternals;
 use serde_json::json;
 
 use crate::{

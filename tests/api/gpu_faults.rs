@@ -8,6 +8,7 @@ use neurula::{
     prelude::*,
     wgpu,
 };
+use neurula_systems::BlueprintInternals;
 
 use crate::support::*;
 

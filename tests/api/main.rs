@@ -3,6 +3,7 @@
 #[cfg(all(feature = "cli", unix))]
 mod accidents;
 mod agents;
+mod app;
 mod breeding;
 #[cfg(feature = "cli")]
 mod command_line;
@@ -29,6 +30,7 @@ mod hub;
 mod layers;
 mod limits;
 mod living;
+mod own_search;
 mod population;
 mod profiler;
 mod properties;
@@ -37,6 +39,7 @@ mod readers;
 #[cfg(feature = "gpu")]
 mod resident;
 mod saving;
+mod shrinking;
 mod snapshots;
 mod strategies;
 mod support;

@@ -1,6 +1,7 @@
 //! What holds for any network, on networks that are drawn from seeds.
 
 use neurula::{Activation, Noise, Perturbation, layers::Block, ndarray::Array3, prelude::*};
+use neurula_systems::BlueprintInternals;
 
 use crate::support::*;
 

@@ -1,6 +1,7 @@
 //! Block formats: reading them, making them, and networks that hold them.
 
 use neurula::{Checkpoint, Noise, Snapshot, Tensor, dna::Parameters, ndarray::Array3, prelude::*};
+use neurula_systems::BlueprintInternals;
 use neurula_tensor::reference::relative_l2;
 
 use crate::support::*;

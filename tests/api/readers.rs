@@ -164,7 +164,7 @@ fn describe(bytes: &[u8]) -> Result<()> {
     let (mut header, mut data) =
         (json!({ "__metadata__": { "neurula": String::from_utf8_lossy(text) } }), Vec::new());
     for (name, tensor) in &*ZOO {
-        let offsets = [data.len(), data.len() + tensor.size()];
+        let offsets = [data.len(), data.len() + tensor.byte_len()];
         header[name] = json!({ "dtype": "F32", "shape": tensor.shape(), "data_offsets": offsets });
         data.extend(tensor.bytes());
     }

@@ -52,17 +52,24 @@ fn a_replaced_file_stays_private_and_owned_and_a_read_only_one_stays() {
     chown(&path, Some(4321), Some(4321)).ok();
     let identity = |file: fs::Metadata| (file.uid(), file.gid(), file.mode() & 0o777);
     let before = identity(path.metadata().unwrap());
-    neurula::write_atomically(&link, |file| {
+    /// Data that looks around while it is being written.
+    struct Spy<F>(F);
+    impl<F: Fn()> neurula::serde::Serialize for Spy<F> {
+        fn serialize<S: neurula::serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            self.0();
+            serializer.serialize_unit()
+        }
+    }
+    let spy = Spy(|| {
         let files = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path().metadata().unwrap());
         assert_eq!(Vec::from_iter(files.map(identity)), [before; 3]);
-        file.write_all(b"secret")
-    })
-    .unwrap();
+    });
+    neurula::Snapshot::save(&mut Simulation::new().world, &link, &spy).unwrap();
     assert_eq!(identity(path.metadata().unwrap()), before);
 
     fs::set_permissions(&path, PermissionsExt::from_mode(0o400)).unwrap();
     assert_mentions(neurula::save(&network(2, 0), &link).unwrap_err(), &["link", "read-only"]);
-    assert_eq!(fs::read(&path).unwrap(), b"secret");
+    neurula::Snapshot::open(&path).unwrap();
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Saving a world, and carrying on from it.
 
 use neurula::{Noise, Perturbation, Snapshot, bevy_ecs::prelude::*, prelude::*};
+use neurula_systems::BlueprintInternals;
 
 use crate::{living::*, support::*};
 

@@ -9,6 +9,7 @@ use neurula::{
     ndarray::Array3,
     prelude::*,
 };
+use neurula_systems::BlueprintInternals;
 
 /// Whether there is an adapter. Without one GPU tests skip, except in CI.
 pub fn has_gpu() -> bool {

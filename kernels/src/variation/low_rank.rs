@@ -2,17 +2,17 @@
 
 use fearless_simd::Level;
 use ndarray::{Array2, ArrayViewMut2, linalg::general_mat_mul};
-use neurula_tensor::{GeneLayout, Noise, Perturbation, Segment};
+use neurula_tensor::{GeneLayout, Noise, Perturbation, PerturbationInternals, Segment};
 use rayon::prelude::*;
 
-use crate::perturb::fill;
+use crate::matmul::perturbed::fill;
 
 /// The draws whose factors are in memory at a time.
 const GROUP: usize = 256;
 /// The rows of a matrix that one task takes. Each makes the factors along the columns anew.
 const BAND: usize = 512;
 
-/// As a vector. Draw `d` is the perturbation from `noise.fork(d)` with a scale of 1, and has the first of its weights.
+/// As a vector. TokenSampling `d` is the perturbation from `noise.fork(d)` with a scale of 1, and has the first of its weights.
 pub fn sum(
     level: Level,
     layout: &GeneLayout,

@@ -1,7 +1,9 @@
-//! The members of a generation, made from a gene pool. `neurula_tensor::Variation` says how.
+//! Making genomes from other genomes.
+//!
+//! `births` crosses and mutates the genomes of living agents. `gene_pool` holds the parents of a generation, `members` writes
+//! that generation into slots, and `low_rank` sums its perturbations. All draw the same stream of noise.
 
-mod breeder;
-mod low_rank;
-mod pool;
-
-pub use self::{breeder::CpuBreeder, pool::CpuGenePool};
+pub mod births;
+pub mod gene_pool;
+pub mod low_rank;
+pub mod members;

@@ -1,11 +1,11 @@
 //! The dispatches of a gene pool: their shaders, what they are told, and what they bind.
 
-use neurula_tensor::{Recorder, Result, Variation, Work};
+use neurula_tensor::{NoiseInternals, Recorder, Result, Variation, Work};
 
-use crate::{
-    Dispatch, Gpu,
+use crate::device::{
+    Gpu, MAX_WORKGROUPS,
     buffers::{Uniform, uniform},
-    gpu::MOST_WORKGROUPS,
+    dispatch_queue::Dispatch,
 };
 
 /// The threads in a workgroup, and the blocks of genes in the tile that it takes.
@@ -27,16 +27,16 @@ pub enum Kernel {
 impl Kernel {
     const COUNT: usize = Self::LowRankSum as usize + 1;
 
-    /// Its name in a profile, and its main function.
+    /// Its name in a profile, and its template.
     fn description(self) -> (&'static str, &'static str) {
         match self {
-            Self::Make => ("make members", include_str!("../wgsl/variation/make.wgsl")),
-            Self::Moments => ("sum members", include_str!("../wgsl/variation/moments.wgsl")),
-            Self::Totals => ("sum members", include_str!("../wgsl/variation/totals.wgsl")),
-            Self::Lengths => ("sum members", include_str!("../wgsl/variation/lengths.wgsl")),
-            Self::Broadcast => ("make members", include_str!("../wgsl/variation/broadcast.wgsl")),
-            Self::Perturbations => ("make members", include_str!("../wgsl/variation/perturbations.wgsl")),
-            Self::LowRankSum => ("sum members", include_str!("../wgsl/variation/low_rank_sum.wgsl")),
+            Self::Make => ("make members", "variation/make"),
+            Self::Moments => ("sum members", "variation/moments"),
+            Self::Totals => ("sum members", "variation/totals"),
+            Self::Lengths => ("sum members", "variation/lengths"),
+            Self::Broadcast => ("make members", "variation/broadcast"),
+            Self::Perturbations => ("make members", "variation/perturbations"),
+            Self::LowRankSum => ("sum members", "variation/low_rank_sum"),
         }
     }
 }
@@ -110,7 +110,7 @@ pub struct Launch {
 
 /// Turns launches into dispatches, and keeps what those can use again.
 ///
-/// Its writes overtake the backlog, so the dispatches of one call must be submitted before the next call.
+/// Its writes overtake the dispatch queue, so the dispatches of one call must be submitted before the next call.
 pub struct Launcher {
     pub gpu: Gpu,
     recorder: Recorder,
@@ -150,8 +150,7 @@ impl Launcher {
         }
         self.gpu.write_ahead(&self.uniforms, bytemuck::cast_slice(uniforms.as_flattened()))?;
         let dispatch = |(index, launch): (usize, &Launch)| {
-            let (down, (name, _)) =
-                (launch.workgroups.div_ceil(MOST_WORKGROUPS), launch.kernel.description());
+            let (down, (name, _)) = (launch.workgroups.div_ceil(MAX_WORKGROUPS), launch.kernel.description());
             Ok(Dispatch {
                 pipeline: self.pipeline(launch.kernel)?,
                 groups: self.bind(blocks, launch),
@@ -164,16 +163,9 @@ impl Launcher {
     }
 
     fn pipeline(&mut self, kernel: Kernel) -> Result<wgpu::ComputePipeline> {
-        const PRELUDE: &str = concat!(
-            include_str!("../wgsl/noise.wgsl"),
-            include_str!("../wgsl/stream.wgsl"),
-            include_str!("../wgsl/variation/common.wgsl"),
-        );
         Ok(match &mut self.pipelines[kernel as usize] {
             Some(pipeline) => pipeline.clone(),
-            missing => {
-                missing.insert(self.gpu.pipeline(&[PRELUDE, kernel.description().1].concat())?).clone()
-            }
+            missing => missing.insert(self.gpu.pipeline_of(kernel.description().1)?).clone(),
         })
     }
 

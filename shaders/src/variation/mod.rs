@@ -1,11 +1,11 @@
-//! The members of a generation, made from a gene pool on the device. `neurula_tensor::Variation` says how.
+//! Making genomes from other genomes, with none passing through the host.
 //!
-//! Making members only adds to the backlog, which goes to the device with whatever runs them. A sum is one round trip.
+//! `births` crosses and mutates the genomes of living agents. `gene_pool` holds the parents of a generation, `members` writes
+//! that generation into slots, and `sums` and `low_rank` add up its noise for the update.
 
-mod breeder;
-mod job;
-mod low_rank;
-mod pool;
-mod sums;
-
-pub use self::breeder::GpuBreeder;
+pub mod births;
+pub mod gene_pool;
+pub mod job;
+pub mod low_rank;
+pub mod members;
+pub mod sums;

@@ -3,7 +3,7 @@
 use neurula_tensor::{Recorder, Result, Variation};
 
 use super::job::{Job, Kernel, Launch, Launcher};
-use crate::{Gpu, readback::Readback};
+use crate::device::{Gpu, readback::Readback};
 
 /// The columns that a workgroup of `totals.wgsl` adds up.
 const TOTALS_COLUMNS: usize = 16;
@@ -12,7 +12,7 @@ const MIN_CHUNK: usize = 16;
 const MAX_CHUNKS: usize = 512;
 /// The most numbers in the partial sums of all chunks.
 const MAX_PARTIALS: usize = 1 << 22;
-/// A software GPU cuts longer loops short. A member takes up to nine turns.
+/// A software GPU cuts longer loops short. A member takes up to nine iterations.
 const MAX_SOFTWARE_CHUNK: usize = 4096;
 
 /// Runs the dispatches whose results the host waits for.
@@ -69,7 +69,7 @@ impl Summer {
         self.read((variation, blocks), &launches, &ranges)
     }
 
-    /// Submits the backlog and `launches`, and returns byte ranges of buffers, end to end.
+    /// Submits the dispatch queue and `launches`, and returns byte ranges of buffers, end to end.
     pub fn read(
         &mut self,
         (variation, blocks): (&Variation, &wgpu::Buffer),
@@ -79,7 +79,7 @@ impl Summer {
         let dispatches = self.launcher.dispatches(variation, blocks, launches)?;
         let readback = Readback::after(&self.launcher.gpu, dispatches, ranges, self.staging.take())?;
         let mut values = vec![0.0; readback.bytes / 4];
-        self.staging = Some(readback.finish(bytemuck::cast_slice_mut(&mut values))?);
+        self.staging = Some(readback.wait(bytemuck::cast_slice_mut(&mut values))?);
         Ok(values)
     }
 }

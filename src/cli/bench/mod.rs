@@ -5,19 +5,19 @@ mod timing;
 use std::{io::Write, path::PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use neurula::{
+use neurula_tensor::ensure;
+use serde_json::Value;
+
+use self::timing::{Record, Times};
+use crate::{
     Backend, DType, Hardware, Result,
+    cli::{Compute, convert, devices, evolve, print_json, profile},
     evolution::Method,
     workloads::{
         DECODE_TOKENS, Limit, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Roofline, Setting, Shape, Swarm,
         Task,
     },
 };
-use neurula_tensor::ensure;
-use serde_json::Value;
-
-use self::timing::{Record, Times};
-use crate::{Compute, convert, devices, evolve, print_json, profile};
 
 /// Time a workload, and check its result against plain f64 loops
 #[derive(clap::Args)]

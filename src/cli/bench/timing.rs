@@ -1,14 +1,15 @@
 //! Timing a workload, and what is printed of it.
 
-use std::{fmt, time::Instant};
+use std::fmt;
 
-use neurula::{
-    Backend, Result,
-    workloads::{Load, Trial},
-};
+use neurula_tensor::platform::Instant;
 use serde_json::{Value, json};
 
-use crate::table::figure;
+use crate::{
+    Backend, Result,
+    cli::table::figure,
+    workloads::{Load, Trial},
+};
 
 /// A cold GPU runs at less than half its speed.
 const WARM_UP_SECONDS: f64 = 1.0;

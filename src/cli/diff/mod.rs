@@ -5,18 +5,20 @@ mod screen;
 
 use std::{io::Write, path::PathBuf};
 
-use neurula::{
-    Checkpoint, Hardware, Result,
-    dna::{self, Behaviour, Comparison, Page},
-    layers::Registry,
-    ndarray::ArrayView2,
-    read_text,
-    text::Tokenizer,
-};
+use neurula_systems::HardwareInternals;
 use neurula_tensor::{Context, ensure};
 
 use self::screen::{Rows, Screen};
-use crate::{Compute, Status, inputs::Inputs, print_json};
+use crate::{
+    Checkpoint, Hardware, Result,
+    cli::{Compute, Status, inputs::Inputs, print_json},
+    dna,
+    dna::{Behaviour, Comparison, Page},
+    files::read_text,
+    layers::Registry,
+    ndarray::ArrayView2,
+    text::Tokenizer,
+};
 
 /// The tokens of a text that a model reads at a stretch, unless it has fewer positions.
 const WINDOW: usize = 1024;

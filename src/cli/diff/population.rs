@@ -2,16 +2,17 @@
 
 use std::io::Write;
 
-use neurula::{
-    Checkpoint, Hardware, Result,
-    dna::{Comparison, Population},
-};
+use neurula_systems::HardwareInternals;
 use serde_json::json;
 
 use super::Diff;
 use crate::{
-    Status, print_json,
-    table::{self, figure, grouped},
+    Checkpoint, Hardware, Result,
+    cli::{
+        Status, print_json, table,
+        table::{figure, grouped},
+    },
+    dna::{Comparison, Population},
 };
 
 /// The models, and the layers, that fit on one screen.

@@ -2,12 +2,14 @@
 
 use std::{io::Write, mem::discriminant};
 
-use neurula::{
+use crate::{
     Result,
+    cli::{
+        table,
+        table::{figure, grouped, line},
+    },
     dna::{Behaviour, Distance, Report},
 };
-
-use crate::table::{self, figure, grouped, line};
 
 /// What fits on one screen: rows of the table, findings of one sort, and unmatched names of one sort.
 const ROWS: usize = 12;

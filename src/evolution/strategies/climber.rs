@@ -3,10 +3,7 @@
 use neurula_tensor::{GeneLayout, GenePool, Variation};
 use rayon::prelude::*;
 
-use super::{
-    Draws, Numbers, Scores,
-    ranks::{self, Ranking},
-};
+use super::{Draws, Numbers, Scores, ranks, ranks::Ranking};
 use crate::Result;
 
 pub struct Climber {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use neurula_kernels::CpuGenePool;
-use neurula_tensor::{GeneLayout, GenePool, Segment, Survey, Variation};
+use neurula_tensor::{GeneLayout, GenePool, PerturbationInternals, Segment, Survey, Variation};
 
 use super::{Numbers, PooledStrategy, Scores, climber::Climber};
 use crate::{Perturbation, Result};

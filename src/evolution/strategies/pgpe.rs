@@ -6,7 +6,7 @@ use super::{Numbers, PooledStrategy, Scores, climber::Climber};
 use crate::Result;
 
 /// The share by which a deviation may change in one generation.
-const MOST_CHANGE: f32 = 0.2;
+const MAX_CHANGE: f32 = 0.2;
 
 pub struct Pgpe {
     pub climber: Climber,
@@ -36,7 +36,7 @@ impl PooledStrategy for Pgpe {
         if let Some([mut gradient, growths]) = self.climber.end_generation(scores, pool)? {
             for ((slope, sigma), growth) in gradient.iter_mut().zip(&mut self.sigmas).zip(growths) {
                 *slope *= *sigma;
-                *sigma *= 1.0 + (self.rate * growth).clamp(-MOST_CHANGE, MOST_CHANGE);
+                *sigma *= 1.0 + (self.rate * growth).clamp(-MAX_CHANGE, MAX_CHANGE);
             }
             self.climber.ascend(&gradient);
         }

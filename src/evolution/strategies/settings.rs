@@ -1,12 +1,13 @@
 //! The built-in strategies and their options.
 
-use neurula_tensor::{ensure, memory};
+use neurula_tensor::{MAX_RANK, ensure, platform::memory};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Draws, Strategy,
     climber::{Adam, Climber},
-    cma::{self, DiagonalCma, FullCma},
+    cma,
+    cma::{DiagonalCma, FullCma},
     genetic::Genetic,
     low_rank::LowRank,
     map_elites::MapElites,
@@ -15,14 +16,14 @@ use super::{
     pooled::OnHost,
 };
 use crate::{
-    Error, Noise, Perturbation, Result,
+    Error, Noise, Result,
     evolution::{Space, search::Search},
 };
 
-const MOST_MEMBERS: usize = 1 << 24;
+const MAX_MEMBERS: usize = 1 << 24;
 const USUAL_MEMBERS: usize = 128;
 const USUAL_CELLS: usize = 16;
-const MOST_CELLS: usize = 128;
+const MAX_CELLS: usize = 128;
 
 /// A built-in strategy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -142,11 +143,11 @@ impl Settings {
         ensure!(stray.is_none(), Invalid, "`{}` is not an option of {method}", stray.unwrap_or_default());
         let size = self.population.unwrap_or(USUAL_MEMBERS);
         for (name, value, least, most) in [
-            ("population", Some(size), 2, MOST_MEMBERS),
+            ("population", Some(size), 2, MAX_MEMBERS),
             ("parents", self.parents, 1, size),
             ("elites", self.elites, 0, size.saturating_sub(1)),
-            ("rank", self.rank, 1, Perturbation::MOST_RANK),
-            ("cells", self.cells, 1, MOST_CELLS),
+            ("rank", self.rank, 1, MAX_RANK),
+            ("cells", self.cells, 1, MAX_CELLS),
         ] {
             let value = value.unwrap_or(least);
             ensure!(
@@ -193,7 +194,7 @@ impl Settings {
             Method::Genetic => size + 1,
             Method::MapElites => self.cells.unwrap_or(USUAL_CELLS).pow(2) + 1,
             // One with too many dimensions is refused with better advice.
-            Method::Cma if dimensions <= cma::MOST_DIMENSIONS => 4 * (size + dimensions) + 10,
+            Method::Cma if dimensions <= cma::MAX_DIMENSIONS => 4 * (size + dimensions) + 10,
             Method::Cma | Method::CmaDiagonal => 16,
             Method::OpenEs | Method::Pgpe | Method::LowRank => 8,
         })

@@ -10,7 +10,7 @@ use crate::{
 
 const GRAVITY: f64 = 9.8;
 const SECONDS_PER_STEP: f64 = 0.2;
-const MOST_SPINS: [f64; 2] = [4.0 * PI, 9.0 * PI];
+const MAX_SPINS: [f64; 2] = [4.0 * PI, 9.0 * PI];
 
 /// Gymnasium's Acrobot-v1. It shows the cosine and sine of both joints and their speeds. The largest of three
 /// outputs gives the elbow a torque of -1, 0 or 1, and every step costs 1 until the tip is high enough. Its
@@ -69,7 +69,7 @@ impl Environment for Acrobot {
                 .zip(slope)
                 .for_each(|(value, slope)| *value += weight / 6.0 * SECONDS_PER_STEP * slope);
         }
-        for (joint, most) in MOST_SPINS.into_iter().enumerate() {
+        for (joint, most) in MAX_SPINS.into_iter().enumerate() {
             (state[joint], state[joint + 2]) = (wrapped(state[joint]), state[joint + 2].clamp(-most, most));
         }
         let is_up = -state[0].cos() - (state[0] + state[1]).cos() > 1.0;

@@ -8,7 +8,7 @@ use crate::{
 
 const POWER: f64 = 0.0015;
 const GRAVITY: f64 = 0.0025;
-const MOST_SPEED: f64 = 0.07;
+const MAX_SPEED: f64 = 0.07;
 const WALL: f64 = -1.2;
 const END: f64 = 0.6;
 const GOAL: f64 = 0.45;
@@ -54,7 +54,7 @@ impl Environment for MountainCar {
     fn act(&self, state: &mut [f64; 4], outputs: &[f32]) -> Result<Step> {
         let force = outputs[0].clamp(-1.0, 1.0);
         let speed = (state[1] + POWER * f64::from(force) - GRAVITY * (3.0 * state[0]).cos())
-            .clamp(-MOST_SPEED, MOST_SPEED);
+            .clamp(-MAX_SPEED, MAX_SPEED);
         let position = (state[0] + speed).clamp(WALL, END);
         let speed = if position == WALL { speed.max(0.0) } else { speed };
         // Gymnasium keeps this state in f32.

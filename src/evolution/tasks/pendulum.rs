@@ -8,8 +8,8 @@ use crate::{
     evolution::{Environment, Line, Step},
 };
 
-const MOST_TORQUE: f32 = 2.0;
-const MOST_SPIN: f64 = 8.0;
+const MAX_TORQUE: f32 = 2.0;
+const MAX_SPIN: f64 = 8.0;
 const SECONDS_PER_STEP: f64 = 0.05;
 const STEPS: usize = 200;
 
@@ -74,16 +74,16 @@ impl Environment for Pendulum {
     #[inline]
     fn act(&self, now: &mut [f64; 5], outputs: &[f32]) -> Result<Step> {
         let ([cos, sin, spin, angle, effort], torque) =
-            (*now, f64::from(outputs[0].clamp(-MOST_TORQUE, MOST_TORQUE)));
+            (*now, f64::from(outputs[0].clamp(-MAX_TORQUE, MAX_TORQUE)));
         let cost = angle * angle + 0.1 * spin * spin + 0.001 * torque * torque;
-        let spin = (spin + (15.0 * sin + 3.0 * torque) * SECONDS_PER_STEP).clamp(-MOST_SPIN, MOST_SPIN);
+        let spin = (spin + (15.0 * sin + 3.0 * torque) * SECONDS_PER_STEP).clamp(-MAX_SPIN, MAX_SPIN);
         let [cos, sin] = turned([cos, sin], spin * SECONDS_PER_STEP);
         *now = [cos, sin, spin, wrapped(angle + spin * SECONDS_PER_STEP), effort + torque.abs()];
         Ok(Step::new(-cost as f32, false))
     }
 
     fn describe(&self, state: &[f64; 5]) -> [f32; 2] {
-        [share(state[3], PI), state[4] as f32 / (MOST_TORQUE * STEPS as f32)]
+        [share(state[3], PI), state[4] as f32 / (MAX_TORQUE * STEPS as f32)]
     }
 
     fn picture(&self, state: &[f64; 5]) -> Vec<Line> {

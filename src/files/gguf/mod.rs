@@ -15,6 +15,8 @@ use super::{Asset, TensorFile};
 
 pub const MAGIC: &[u8; 4] = b"GGUF";
 pub const ARCHITECTURE: &str = "general.architecture";
+/// The architecture of a GGUF that holds only tensors.
+pub const PLAIN: &str = "tensors";
 const ALIGNMENT: &str = "general.alignment";
 const USUAL_ALIGNMENT: usize = 32;
 

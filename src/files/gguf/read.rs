@@ -1,14 +1,16 @@
 //! The parser. It checks every length against the file before it allocates.
 
-use neurula_tensor::{Context, DType, Error, Place, Result, SharedBytes, Tensor, element_count, ensure};
+use neurula_tensor::{
+    Context, DType, Error, Place, Result, SharedBytes, Tensor, TensorInternals, element_count, ensure,
+};
 
 use super::{ALIGNMENT, DTYPES, Entry, MAGIC, Metadata, UNSUPPORTED, USUAL_ALIGNMENT};
 use crate::files::{TensorFile, impostor};
 
 /// The items of all lists together. The largest tokenizers have about a million.
-const MOST_ITEMS: usize = 1 << 24;
-const MOST_NESTING: usize = 8;
-const MOST_DIMENSIONS: usize = 8;
+const MAX_ITEMS: usize = 1 << 24;
+const MAX_NESTING: usize = 8;
+const MAX_DIMENSIONS: usize = 8;
 
 struct Cursor<'a> {
     bytes: &'a [u8],
@@ -42,7 +44,7 @@ impl<'a> Cursor<'a> {
             return Err(self.truncated());
         }
         self.items += count;
-        ensure!(self.items <= MOST_ITEMS, Unsupported, "its header lists over {MOST_ITEMS} items");
+        ensure!(self.items <= MAX_ITEMS, Unsupported, "its header lists over {MAX_ITEMS} items");
         Ok(count)
     }
 
@@ -69,7 +71,7 @@ impl<'a> Cursor<'a> {
             8 => String::from_utf8(self.string()?.to_vec())
                 .map_or_else(|error| Entry::Bytes(error.into_bytes()), Entry::Text),
             9 => {
-                ensure!(depth < MOST_NESTING, Unsupported, "its lists are nested over {MOST_NESTING} deep");
+                ensure!(depth < MAX_NESTING, Unsupported, "its lists are nested over {MAX_NESTING} deep");
                 let (item, count) = (self.number()?, self.count()?);
                 Entry::List((item, (0..count).map(|_| self.entry(item, depth + 1)).collect::<Result<_>>()?))
             }
@@ -84,9 +86,9 @@ impl<'a> Cursor<'a> {
     fn tensor(&mut self) -> Result<(Vec<usize>, DType, usize)> {
         let rank = self.number::<u32>()? as usize;
         ensure!(
-            rank <= MOST_DIMENSIONS,
+            rank <= MAX_DIMENSIONS,
             Format,
-            "it has {rank} dimensions, over the limit of {MOST_DIMENSIONS}"
+            "it has {rank} dimensions, over the limit of {MAX_DIMENSIONS}"
         );
         let mut shape = (0..rank).map(|_| self.size()).collect::<Result<Vec<_>>>()?;
         shape.reverse();

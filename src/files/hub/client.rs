@@ -1,8 +1,8 @@
 //! Requests to the hub, and downloads that go on where a connection broke.
 
 use std::{
-    fs,
-    io::{self, Read, Write},
+    fs, io,
+    io::{Read, Write},
     time::Duration,
 };
 
@@ -141,8 +141,11 @@ fn token() -> Option<String> {
 }
 
 fn request(path: &str, from: u64, turn: Duration) -> Result<Response<Body>, ureq::Error> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc would be a tenth of the build")]
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
     let agent: Agent = Agent::config_builder()
-        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .tls_config(tls.root_certs(RootCerts::PlatformVerifier).build())
         .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
         .http_status_as_error(false)
         .timeout_connect(Some(Duration::from_secs(30)))

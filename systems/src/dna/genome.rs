@@ -1,11 +1,12 @@
 //! A network's parameters as one flat vector, and what lies where in it.
+//!
+//! The order is that of the layers, and within a layer that of its documentation. No backend, dtype or packing changes it, so a
+//! genome can be stored, and given to any agent of a network with the same layout.
 
 use std::{fmt::Write, ops::Range, sync::Arc};
 
-use neurula_tensor::{Error, Graph, Result, Tensor, element_count, require_version};
+use neurula_tensor::{Error, Graph, GraphInternals, Result, element_count, require_version};
 use serde::{Deserialize, Serialize};
-
-use super::Parameters;
 
 /// One tensor of a [`Layout`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +26,10 @@ pub struct Entry {
 pub struct Layout(Vec<Entry>);
 
 impl Layout {
+    pub(crate) fn empty() -> Self {
+        Self(Vec::new())
+    }
+
     pub(crate) fn of(graph: &Graph) -> Self {
         let entries = graph.parameters().iter();
         Self(
@@ -134,17 +139,6 @@ impl Genome {
     /// The values of one tensor, for editing.
     pub fn tensor_mut(&mut self, name: &str) -> Option<&mut [f32]> {
         Some(&mut self.values[self.layout.range(name)?])
-    }
-}
-
-impl Parameters for Genome {
-    fn tensors(&self) -> Vec<(String, Tensor)> {
-        let tensor = |entry: &Entry| Tensor::new(&entry.shape, &self.values[entry.range.clone()]);
-        self.layout
-            .0
-            .iter()
-            .map(|entry| (entry.name.clone(), tensor(entry).expect("a range fills its shape")))
-            .collect()
     }
 }
 

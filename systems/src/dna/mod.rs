@@ -1,36 +1,56 @@
-//! The DNA system: flatten, restore and compare the parameters of networks and agents.
+//! The DNA system: flatten and restore the parameters of networks and agents.
+//!
+//! These work on demand, between ticks or from an exclusive system. An agent's own genome is read from its executor, and
+//! any other from its network's layers. Asking about an agent that is not born yet resolves the waiting births.
 
-mod behaviour;
-mod diff;
-mod distances;
-mod genome;
-mod population;
+pub(crate) mod genome;
+
+use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
-use neurula_tensor::{Context, Error, Result, Source};
+use neurula_runtime::{AgentPool, host_chunk};
+use neurula_tensor::{Context, Error, Result, Source, platform::memory};
 
-pub use self::{
-    behaviour::{Behaviour, Divergence},
-    diff::{Comparison, Distance, Finding, Group, Parameters, Picture, Report, TensorDiff, diff},
-    distances::Distances,
-    genome::{Entry, Genome, Layout},
-    population::{Diversity, Population},
-};
+pub use self::genome::{Entry, Genome, Layout};
+pub use crate::resources::faults::place;
 use crate::{
-    Blueprint, Brain, agent::Taken, births, brain::Origin, cohort::Cohort, fault, runtime::Runtime, tree,
+    components::{
+        brain::{Brain, Origin},
+        seat::location_of,
+    },
+    lifecycle::flush_births,
+    network::{blueprint::Blueprint, tree},
+    resources::{
+        executors::{Executors, is_alive},
+        lifecycle_queue::AgentLocation,
+    },
 };
+
+impl Blueprint {
+    /// A copy of a network, or of an agent's network with that agent's weights.
+    pub fn of(world: &mut World, entity: Entity) -> Result<Self> {
+        if world.get::<Brain>(entity).is_none() {
+            return Self::read(world, entity).at(|| place(world, entity));
+        }
+        if let Some(perturbation) = world.get::<Brain>(entity).and_then(Brain::perturbation) {
+            return Self::read(world, network_of(world, entity))?.perturbed(perturbation);
+        }
+        let genome = flatten(world, entity)?;
+        Self::read(world, network_of(world, entity))?.with_genome(&genome)
+    }
+}
 
 /// The layout of the genome of a network or an agent.
 pub fn layout(world: &World, entity: Entity) -> Result<Layout> {
-    Ok(Blueprint::read(world, network_of(world, entity)).at(|| fault::place(world, entity))?.layout())
+    Ok(Blueprint::read(world, network_of(world, entity)).at(|| place(world, entity))?.layout())
 }
 
 /// The genome of a network or an agent, wherever and however it is stored.
 pub fn flatten(world: &mut World, entity: Entity) -> Result<Genome> {
     let genome = if has_own_genome(world, entity) {
-        in_pool(world, entity, |cohort, slot, layout| {
+        in_pool(world, entity, |pool, slot, layout| {
             let mut values = vec![0.0; layout.len()];
-            cohort.read_genomes(&[slot], &mut values)?;
+            pool.read_genomes(&[slot], &mut values)?;
             Genome::new(layout.clone(), values)
         })
     } else if world.get::<Brain>(entity).is_some_and(|brain| brain.perturbation().is_some()) {
@@ -38,16 +58,16 @@ pub fn flatten(world: &mut World, entity: Entity) -> Result<Genome> {
     } else {
         Blueprint::read(world, network_of(world, entity)).map(|blueprint| blueprint.genome())
     };
-    genome.at(|| fault::place(world, entity))
+    genome.at(|| place(world, entity))
 }
 
 /// Gives a network, or an agent with its own genome, the values of `genome`, rounded to each tensor's
 /// dtype. Restoring what was flattened changes no bit. State is left as it is.
 pub fn restore(world: &mut World, entity: Entity, genome: &Genome) -> Result<()> {
     let restored = if has_own_genome(world, entity) {
-        in_pool(world, entity, |cohort, slot, layout| {
+        in_pool(world, entity, |pool, slot, layout| {
             genome.layout().require(layout)?;
-            cohort.write_genomes(&[slot], genome.values())
+            pool.write_genomes(&[slot], genome.values())
         })
     } else if world.get::<Brain>(entity).is_some() {
         Err(Error::Invalid(
@@ -57,23 +77,18 @@ pub fn restore(world: &mut World, entity: Entity, genome: &Genome) -> Result<()>
         let blueprint = Blueprint::read(world, entity).and_then(|blueprint| blueprint.with_genome(genome));
         blueprint.map(|blueprint| tree::write_back(world, entity, blueprint.layers()))
     };
-    restored.at(|| fault::place(world, entity))
-}
-
-/// Compares two networks or agents, tensor by tensor and in total.
-pub fn compare(world: &mut World, a: Entity, b: Entity) -> Result<Report> {
-    Ok(diff(&Blueprint::of(world, a)?, &Blueprint::of(world, b)?))
+    restored.at(|| place(world, entity))
 }
 
 /// The network of an agent, or else the entity itself. An unborn child's is that of its mother.
 pub(crate) fn network_of(world: &World, entity: Entity) -> Entity {
     /// Unborn children may be each other's mothers.
-    const MOST_GENERATIONS: usize = 1 << 16;
+    const MAX_GENERATIONS: usize = 1 << 16;
     let mother = |&child: &Entity| match world.get::<Brain>(child)?.origin {
         Origin::Child([mother, _], _) => Some(mother),
         _ => None,
     };
-    let mut ancestors = std::iter::successors(Some(entity), mother).take(MOST_GENERATIONS);
+    let mut ancestors = std::iter::successors(Some(entity), mother).take(MAX_GENERATIONS);
     ancestors.find_map(|agent| world.get::<Brain>(agent)?.network()).unwrap_or(entity)
 }
 
@@ -81,29 +96,50 @@ fn has_own_genome(world: &World, entity: Entity) -> bool {
     world.get::<Brain>(entity).is_some_and(|brain| brain.source() == Source::Own)
 }
 
-/// Calls `work` with an agent's cohort, its slot and the layout of the genomes there.
+/// The living agents of `network` that have genomes of their own, in the order of their ids, and those genomes end to end.
+pub fn flatten_population(world: &mut World, network: Entity) -> Result<(Vec<Entity>, Vec<f32>)> {
+    flush_births(world)?;
+    let population = Executors::scope(world, |world, executors| {
+        let Some(&index) = executors.by_entity.get(&network) else { return Ok(Default::default()) };
+        let network = executors.network(index);
+        let mut slots = network.executor.pool(Source::Own).taken();
+        slots.retain(|&slot| is_alive(world, network.occupant(Source::Own, slot)));
+        slots.sort_by_key(|&slot| network.executor.pool(Source::Own).occupant(slot).descent.id);
+        let (agents, length) =
+            (slots.iter().map(|&slot| network.occupant(Source::Own, slot).0).collect(), network.layout.len());
+        let (mut values, chunk) =
+            (memory::zeros(slots.len().saturating_mul(length), "the members' values")?, host_chunk(length));
+        for (slots, genomes) in slots.chunks(chunk).zip(values.chunks_mut((chunk * length).max(1))) {
+            network.executor.pool_mut(Source::Own).read_genomes(slots, genomes)?;
+        }
+        Ok::<_, Error>((agents, values))
+    })?;
+    population.at(|| place(world, network))
+}
+
+/// Calls `work` with an agent's pool, its slot and the layout of the genomes there.
 fn in_pool<T>(
     world: &mut World,
     agent: Entity,
-    work: impl FnOnce(&mut Cohort, u32, &std::sync::Arc<Layout>) -> Result<T>,
+    work: impl FnOnce(&mut AgentPool, u32, &Arc<Layout>) -> Result<T>,
 ) -> Result<T> {
-    let seat = seat(world, agent)?;
-    Runtime::scope(world, |_, runtime| {
-        let engine = runtime.engine(seat.engine);
-        let plan = engine.plan.as_ref().expect("a network with agents has a plan");
-        work(&mut engine.cohorts[seat.source as usize], seat.slot, &plan.layout)
+    let location = locate(world, agent)?;
+    Executors::scope(world, |_, executors| {
+        let network = executors.network(location.network);
+        work(network.executor.pool_mut(location.source), location.slot, &network.layout)
     })?
 }
 
-fn seat(world: &mut World, agent: Entity) -> Result<Taken> {
-    if let Some(seat) = births::seat(world, agent) {
-        return Ok(seat);
+fn locate(world: &mut World, agent: Entity) -> Result<AgentLocation> {
+    if let Some(location) = location_of(world, agent) {
+        return Ok(location);
     }
-    let refusal = births::hasten(world)?.into_iter().find(|(refused, _)| *refused == agent);
-    births::seat(world, agent).ok_or_else(|| {
+    let refusal = flush_births(world)?.into_iter().find(|(refused, _)| *refused == agent);
+    location_of(world, agent).ok_or_else(|| {
         let network = network_of(world, agent);
-        let halt = Runtime::of(world)
-            .and_then(|runtime| runtime.engine(*runtime.by_network.get(&network)?).halted.clone());
+        let halt = Executors::of(world).and_then(|executors| {
+            executors.network(*executors.by_entity.get(&network)?).executor.halted().cloned()
+        });
         refusal
             .map(|(_, error)| error)
             .or(halt)

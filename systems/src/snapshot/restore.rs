@@ -1,43 +1,57 @@
 //! From records to a world.
+//!
+//! Each network is spawned, placed and planned by itself, and its executor is then filled. Records come from a file, so
+//! every length is checked against the plan. On failure all that was spawned is despawned again.
 
 use bevy_ecs::{entity::EntityHashMap, prelude::*};
-use neurula_layers::{Backend, Description, ExecConfig, Fill, Registry};
+use neurula_layers::{Description, ExecConfig, Fill, Registry, RegistryInternals};
+use neurula_runtime::{Devices, Occupant, Plan, StoredAgent, host_chunk};
 use neurula_tensor::{
-    Context, Error, InputKind, Memory, Perturbation, Program, Result, Source, Tensor, ensure,
+    AgentState, Backend, Context, DTypeInternals, Error, InputKind, PERTURBATION_LENGTH, Perturbation,
+    PerturbationInternals, Program, Result, Source, Tensor, ensure,
 };
 
-use super::{AgentRecord, NetworkRecord, Setting, Tape, WorldRecord};
+use super::records::{AgentRecord, NetworkRecord, RecordReader, Setting, WorldRecord};
 use crate::{
-    Blueprint, Brain, Hardware, NetworkBuilder, OneTickLate, Placement, Seat,
-    agent::{Roll, Taken},
-    cohort, dispatch, fault, plan,
-    runtime::{Engine, Runtime},
-    tree,
+    NetworkBuilderInternals,
+    components::{
+        brain::Brain,
+        lineage::Lineage,
+        placement::Placement,
+        ports::OneTickLate,
+        seat::{Seat, ThinkEvery},
+    },
+    dispatch,
+    network::{NetworkBuilder, blueprint::Blueprint, tree},
+    plan,
+    resources::{
+        executors::Executors,
+        faults,
+        lifecycle_queue::{AgentLocation, LifecycleQueue},
+    },
 };
 
-/// Spawns the networks and agents of `tape`, and sets the world's clock. `config` replaces every saved one.
+/// Spawns the networks and agents of `reader`, and sets the world's clock. `config` replaces every saved one.
 ///
 /// Returns the new entity for each saved one, and what `rest` makes of the records after the agents. On
 /// failure the world is as it was.
-pub fn restore<'a, P: Tape<'a>, T>(
+pub fn restore<'a, P: RecordReader<'a>, T>(
     world: &mut World,
-    tape: &mut P,
+    reader: &mut P,
     registry: &Registry,
     config: Option<ExecConfig>,
     rest: impl FnOnce(&mut P) -> Result<T>,
 ) -> Result<(EntityHashMap<Entity>, T)> {
-    let hardware = Runtime::scope(world, |_, runtime| runtime.hardware.clone())?;
-    let mut restorer = Restorer {
-        world,
-        hardware,
-        entities: EntityHashMap::new(),
-        networks: Vec::new(),
-        agents: Vec::new(),
-    };
+    let devices = Executors::scope(world, |world, executors| {
+        executors.follow_networks(world);
+        executors.devices.clone()
+    })?;
+    let mut restorer =
+        Restorer { world, devices, entities: EntityHashMap::new(), networks: Vec::new(), agents: Vec::new() };
     let read = || -> Result<_> {
-        let WorldRecord { tick, networks } = tape.get()?;
-        (0..networks).try_for_each(|_| restorer.network(tape, registry, config))?;
-        Ok((tick, rest(tape)?))
+        let WorldRecord { tick, networks } = reader.get()?;
+        (0..networks).try_for_each(|_| restorer.network(reader, registry, config))?;
+        Ok((tick, rest(reader)?))
     };
     let read = read();
     let Restorer { world, entities, networks, agents, .. } = restorer;
@@ -46,7 +60,7 @@ pub fn restore<'a, P: Tape<'a>, T>(
             world.try_despawn(entity).ok();
         }
     })?;
-    Runtime::scope(world, |_, runtime| runtime.tick = tick)?;
+    Executors::scope(world, |_, executors| executors.tick = tick)?;
     for Revived { entity, network, seat, perturbation, lineage, interval, is_alive, is_despawned } in agents {
         match world.get_entity_mut(entity) {
             Ok(mut agent) if is_alive => {
@@ -59,7 +73,7 @@ pub fn restore<'a, P: Tape<'a>, T>(
             Ok(agent) if is_despawned => agent.despawn(),
             _ => {}
         }
-        world.resource_mut::<Roll>().deaths.push((entity, seat));
+        world.resource_mut::<LifecycleQueue>().deaths.push((entity, seat));
     }
     Ok((entities, data))
 }
@@ -68,17 +82,17 @@ pub fn restore<'a, P: Tape<'a>, T>(
 struct Revived {
     entity: Entity,
     network: Entity,
-    seat: Taken,
+    seat: AgentLocation,
     perturbation: Option<Perturbation>,
-    lineage: crate::Lineage,
-    interval: Option<crate::ThinkEvery>,
+    lineage: Lineage,
+    interval: Option<ThinkEvery>,
     is_alive: bool,
     is_despawned: bool,
 }
 
 struct Restorer<'w> {
     world: &'w mut World,
-    hardware: Hardware,
+    devices: Devices,
     entities: EntityHashMap<Entity>,
     networks: Vec<Entity>,
     agents: Vec<Revived>,
@@ -87,17 +101,17 @@ struct Restorer<'w> {
 impl Restorer<'_> {
     fn network<'a>(
         &mut self,
-        tape: &mut impl Tape<'a>,
+        reader: &mut impl RecordReader<'a>,
         registry: &Registry,
         config: Option<ExecConfig>,
     ) -> Result<()> {
-        let record: NetworkRecord<'_> = tape.get()?;
+        let record: NetworkRecord<'_> = reader.get()?;
         let network = blueprint(&record, registry)?.spawn_in(self.world);
         self.networks.push(network);
         let configured = self.configure(network, &record, config);
         configured
-            .and_then(|()| self.populate(network, record, tape))
-            .at(|| fault::place(self.world, network))
+            .and_then(|()| self.populate(network, record, reader))
+            .at(|| faults::place(self.world, network))
     }
 
     fn configure(
@@ -116,7 +130,7 @@ impl Restorer<'_> {
                 Some(config) if entity.id() == network => entity.insert(config),
                 Some(_) => continue,
                 // Dispatch keeps to the backend that a network is on, and the two differ in their last bits.
-                None if setting.is_on_gpu && !self.hardware.has_real_gpu() => entity.insert(setting.config()),
+                None if setting.is_on_gpu && !self.devices.has_real_gpu() => entity.insert(setting.config()),
                 None => entity
                     .insert((setting.config(), Placement::on(backend(setting.is_on_gpu), setting.config()))),
             };
@@ -130,49 +144,61 @@ impl Restorer<'_> {
         }
         #[cfg(feature = "gpu")]
         if let Some((steps, ticks, buffers)) = &record.resident {
-            entity.insert(crate::Resident::refill(*steps, *ticks, buffers, self.hardware.gpu()?)?);
+            entity.insert(crate::components::resident::Resident::refill(
+                *steps,
+                *ticks,
+                buffers,
+                self.devices.gpu()?,
+            )?);
         }
         ensure!(
             cfg!(feature = "gpu") || record.resident.is_none(),
             NoGpu,
             "it is resident, and neurula was built without its `gpu` feature"
         );
-        let newcomers = self.world.get::<Placement>(network).is_none().then_some((network, record.agents));
-        dispatch::place_expecting(self.world, newcomers)?;
-        plan::replan_changed(self.world)
+        let is_placed = self.world.get::<Placement>(network).is_some();
+        dispatch::place_one(self.world, network, if is_placed { [0; 3] } else { record.agents })?;
+        plan::replan_one(self.world, network)
     }
 
     fn populate<'a>(
         &mut self,
         network: Entity,
         record: NetworkRecord<'_>,
-        tape: &mut impl Tape<'a>,
+        reader: &mut impl RecordReader<'a>,
     ) -> Result<()> {
-        Runtime::scope(self.world, |world, runtime| {
-            let gone = || Error::Missing("it was despawned as it was restored".into());
-            let index = *runtime.by_network.get(&network).ok_or_else(gone)?;
-            let engine = runtime.engine(index);
-            engine.halted.clone().map_or(Ok(()), Err)?;
-            let together = cohort::together(engine.plan.as_ref().ok_or_else(gone)?.layout.len());
-            let mut rows = record.free_rows.clone();
+        Executors::scope(self.world, |world, executors| {
+            let (state, gone) = (executors.of_entity(network), || {
+                Error::Missing("it was despawned as it was restored".into())
+            });
+            state.executor.halted().cloned().map_or(Ok(()), Err)?;
+            let chunk = host_chunk(state.layout.len());
             for (source, count) in Source::ALL.into_iter().zip(record.agents) {
-                for first in (0..count).step_by(together) {
-                    let records = (first..count.min(first + together))
-                        .map(|_| tape.get())
-                        .collect::<Result<Vec<_>>>()?;
-                    let fresh = |record: &AgentRecord<'_>| {
-                        *self.entities.entry(record.entity).or_insert_with(|| world.spawn_empty().id())
-                    };
-                    let entities: Vec<_> = records.iter().map(fresh).collect();
-                    let seats = seat(engine, index, source, &entities, &records, &self.hardware)?;
-                    for ((record, entity), seat) in records.into_iter().zip(entities).zip(seats) {
-                        let AgentRecord { row, lineage, interval, is_alive, is_despawned, .. } = record;
-                        rows.push(row);
+                for first in (0..count).step_by(chunk) {
+                    let records: Vec<AgentRecord<'_>> =
+                        (first..count.min(first + chunk)).map(|_| reader.get()).collect::<Result<_>>()?;
+                    let plan = state.executor.plan().ok_or_else(gone)?;
+                    let genomes: Vec<_> = records
+                        .iter()
+                        .map(|record| decode_genome(plan.whole(), source, record))
+                        .collect::<Result<_>>()?;
+                    let agents = records.iter().zip(&genomes).map(|(record, genome)| {
+                        let entity =
+                            *self.entities.entry(record.entity).or_insert_with(|| world.spawn_empty().id());
+                        decode_agent(plan, entity, record, genome)
+                    });
+                    let agents = agents.collect::<Result<_>>()?;
+                    let slots = state.executor.restore_agents(source, agents)?;
+                    for ((record, genome), slot) in records.into_iter().zip(genomes).zip(slots) {
+                        let (AgentRecord { lineage, interval, is_alive, is_despawned, .. }, (entity, seat)) =
+                            (record, state.occupant(source, slot));
+                        let perturbation =
+                            (source == Source::Perturbed).then(|| Perturbation::from_numbers(&genome));
                         self.agents.push(Revived {
                             entity,
                             network,
                             seat,
-                            perturbation: perturbation(source, &record)?,
+                            perturbation,
                             lineage,
                             interval,
                             is_alive,
@@ -181,11 +207,8 @@ impl Restorer<'_> {
                     }
                 }
             }
-            rows.sort_unstable();
-            ensure!(rows.iter().copied().eq(0..rows.len() as u32), Format, "its agents' rows clash");
-            (engine.rows.free, engine.rows.end, engine.litters) =
-                (record.free_rows, rows.len(), record.litters);
-            Ok(())
+            state.siblings = record.siblings;
+            state.executor.restore_rows(record.free_rows)
         })?
     }
 }
@@ -219,66 +242,46 @@ fn blueprint(record: &NetworkRecord<'_>, registry: &Registry) -> Result<Blueprin
     builder.seed(record.seed).build_from(Fill::From(&|name| tensors.get(name).cloned()))
 }
 
-/// Puts agents in the pool, with their genomes, states and late outputs.
-fn seat(
-    engine: &mut Engine,
-    index: u32,
-    source: Source,
-    entities: &[Entity],
-    records: &[AgentRecord<'_>],
-    hardware: &Hardware,
-) -> Result<Vec<Taken>> {
-    let (plan, cohort) = engine.running(source).expect("the network was planned");
-    cohort.reserve(records.len(), plan, hardware)?;
-    let (mut seats, mut genomes, mut started, mut memories) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (&entity, record) in entities.iter().zip(records) {
-        let seat = cohort.join(index, entity, record.row, record.lineage);
-        seats.push(seat);
-        if source == Source::Own {
-            decode_genome(plan.whole(), record.genome, &mut genomes)?;
-        }
-        genomes.extend(perturbation(source, record)?.into_iter().flat_map(Perturbation::to_numbers));
-        if record.steps > 0 {
-            cohort.positions[seat.slot as usize] = record.steps;
-            started.push(seat.slot);
-            memories.push(decode_memory(plan.whole(), record)?);
-        }
-        if !record.late_output.is_empty() {
-            let fits = record.late_output.len().is_multiple_of(4 * plan.outputs);
-            ensure!(fits, Format, "an agent's output does not fit its network");
-            cohort.batches.owe(seat.slot, &bytemuck::pod_collect_to_vec(record.late_output), plan.outputs)?;
-        }
-    }
-    if !genomes.is_empty() {
-        cohort.write_genomes(&seats.iter().map(|seat| seat.slot).collect::<Vec<_>>(), &genomes)?;
-    }
-    cohort.stations.iter_mut().try_for_each(|station| station.stage.write_memories(&started, &memories))?;
-    Ok(seats)
+fn decode_agent<'a>(
+    plan: &Plan,
+    entity: Entity,
+    record: &AgentRecord<'_>,
+    genome: &'a [f32],
+) -> Result<StoredAgent<'a>> {
+    ensure!(
+        record.late_output.len().is_multiple_of(4 * plan.outputs),
+        Format,
+        "an agent's output does not fit its network"
+    );
+    Ok(StoredAgent {
+        occupant: Occupant { owner: entity.to_bits(), row: record.row, descent: record.lineage.0 },
+        genome,
+        position: record.steps,
+        state: if record.steps > 0 { decode_state(plan.whole(), record)? } else { Vec::new() },
+        late_output: bytemuck::pod_collect_to_vec(record.late_output),
+    })
 }
 
-fn perturbation(source: Source, record: &AgentRecord<'_>) -> Result<Option<Perturbation>> {
-    if source != Source::Perturbed {
-        return Ok(None);
+/// An own genome, the numbers of a perturbation, or nothing.
+fn decode_genome(whole: &Program, source: Source, record: &AgentRecord<'_>) -> Result<Vec<f32>> {
+    let (mut bytes, mut genome): (&[u8], _) = (record.genome, vec![0.0; whole.stored_length(source)]);
+    if source == Source::Perturbed {
+        ensure!(bytes.len() == 4 * PERTURBATION_LENGTH, Format, "an agent's perturbation is damaged");
+        genome
+            .copy_from_slice(&Perturbation::from_numbers(&bytemuck::pod_collect_to_vec(bytes)).to_numbers());
+    } else if source == Source::Own {
+        let expected: usize =
+            whole.parameters.iter().map(|parameter| parameter.dtype.bytes(parameter.genes.len())).sum();
+        ensure!(bytes.len() == expected, Format, "an agent's genome does not fit its network");
+        for parameter in &whole.parameters {
+            parameter.dtype.decode(bytes, &mut genome[parameter.genes.clone()]);
+            bytes = &bytes[parameter.dtype.bytes(parameter.genes.len())..];
+        }
     }
-    ensure!(record.genome.len() == 4 * Perturbation::LENGTH, Format, "an agent's perturbation is damaged");
-    Ok(Some(Perturbation::from_numbers(&bytemuck::pod_collect_to_vec(record.genome))))
+    Ok(genome)
 }
 
-fn decode_genome(whole: &Program, mut bytes: &[u8], genomes: &mut Vec<f32>) -> Result<()> {
-    let expected: usize =
-        whole.parameters.iter().map(|parameter| parameter.dtype.bytes(parameter.genes.len())).sum();
-    ensure!(bytes.len() == expected, Format, "an agent's genome does not fit its network");
-    for parameter in &whole.parameters {
-        let start = genomes.len();
-        genomes.resize(start + parameter.genes.len(), 0.0);
-        parameter.dtype.decode(bytes, &mut genomes[start..]);
-        bytes = &bytes[parameter.dtype.bytes(parameter.genes.len())..];
-    }
-    Ok(())
-}
-
-fn decode_memory(whole: &Program, record: &AgentRecord<'_>) -> Result<Memory> {
+fn decode_state(whole: &Program, record: &AgentRecord<'_>) -> Result<AgentState> {
     let expected = whole.states.iter().map(|state| 4 * state.length(record.steps as usize));
     let fits = record.steps <= i32::MAX as u32 && expected.eq(record.states.iter().map(|state| state.len()));
     ensure!(fits, Format, "an agent's state does not fit its network");

@@ -1,49 +1,50 @@
 //! From a world to records.
+//!
+//! Agents that wait to be born are born first. Genomes are stored in their tensors' dtypes, so no bit changes.
 
 use bevy_ecs::prelude::*;
-use neurula_layers::{Backend, Description, ExecConfig};
-use neurula_tensor::{Context, Error, InputKind, Program, Result, Source, Tensor};
+use neurula_layers::{Description, ExecConfig};
+use neurula_runtime::StoredAgent;
+use neurula_tensor::{
+    Backend, Context, DTypeInternals, Error, GraphInternals, InputKind, Result, Source, Tensor,
+    TensorInternals,
+};
 use serde_bytes::Bytes;
 
-use super::{AgentRecord, NetworkRecord, Setting, Sink, TensorRecord, WorldRecord};
+use super::records::{AgentRecord, NetworkRecord, RecordWriter, Setting, TensorRecord, WorldRecord};
 use crate::{
-    Blueprint, Network, OneTickLate, Placement, births,
-    cohort::{self, Cohort, Occupant},
-    fault,
-    runtime::{Engine, Runtime},
-    tree,
+    components::{lineage::Lineage, placement::Placement, ports::OneTickLate},
+    lifecycle::flush_births,
+    network::{Network, blueprint::Blueprint, tree},
+    resources::{
+        executors::{Executors, NetworkState, is_alive},
+        faults,
+        lifecycle_queue::AgentLocation,
+    },
 };
 
-/// Gives `sink` every network and agent. Agents that wait to be born are born first.
-pub fn save(world: &mut World, sink: &mut impl Sink) -> Result<()> {
-    let refusal = births::hasten(world)?.into_iter().next();
-    Runtime::scope(world, |world, Runtime { tick, engines, .. }| {
-        for engine in engines.iter().flatten() {
-            engine
-                .loss
-                .clone()
-                .or(engine.halted.clone())
-                .map_or(Ok(()), Err)
-                .at(|| fault::place(world, engine.network))?;
+/// Gives `records` every network and agent.
+pub fn save(world: &mut World, records: &mut impl RecordWriter) -> Result<()> {
+    let refusal = flush_births(world)?.into_iter().next();
+    Executors::scope(world, |world, executors| {
+        for network in executors.iter_mut() {
+            let failure = network.loss.as_ref().or(network.executor.halted());
+            failure.cloned().map_or(Ok(()), Err).at(|| faults::place(world, network.entity))?;
         }
         if let Some((agent, error)) = refusal {
-            return Err(error.at(fault::place(world, agent)));
+            return Err(error.at(faults::place(world, agent)));
         }
-        sink.put(&WorldRecord { tick: *tick, networks: engines.iter().flatten().count() })?;
-        for (index, engine) in (0..).zip(engines) {
-            let Some(engine) = engine else { continue };
-            save_network(world, engine, sink)?;
-            let plan = engine.plan.as_ref().expect("a network that is not halted has a plan");
-            for cohort in &mut engine.cohorts {
-                save_agents(world, index, plan.whole(), cohort, sink)?;
-            }
+        records.put(&WorldRecord { tick: executors.tick, networks: executors.by_entity.len() })?;
+        for network in executors.iter_mut() {
+            save_network(world, network, records)?;
+            Source::ALL.into_iter().try_for_each(|source| save_agents(world, network, source, records))?;
         }
         Ok(())
     })?
 }
 
-fn save_network(world: &World, engine: &Engine, sink: &mut impl Sink) -> Result<()> {
-    let (network, blueprint) = (engine.network, Blueprint::read(world, engine.network)?);
+fn save_network(world: &World, state: &NetworkState, records: &mut impl RecordWriter) -> Result<()> {
+    let (network, blueprint) = (state.entity, Blueprint::read(world, state.entity)?);
     let layers: Vec<_> = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
     let layers = serde_json::to_string(&layers).map_err(|error| Error::Format(error.to_string()))?;
     blueprint.lowered.tensors.iter().try_for_each(Tensor::require_unchanged)?;
@@ -57,10 +58,13 @@ fn save_network(world: &World, engine: &Engine, sink: &mut impl Sink) -> Result<
     let mut settings = vec![setting(world, network)];
     tree::walk(world, network, (), &mut |layer, ()| settings.push(setting(world, layer)));
     #[cfg(feature = "gpu")]
-    let resident = world.get::<crate::Resident>(network).map(crate::Resident::dump).transpose()?;
+    let resident = world
+        .get::<crate::components::resident::Resident>(network)
+        .map(crate::components::resident::Resident::dump)
+        .transpose()?;
     #[cfg(not(feature = "gpu"))]
     let resident: Option<(usize, u32, Vec<Vec<u8>>)> = None;
-    sink.put(&NetworkRecord {
+    records.put(&NetworkRecord {
         name: world.get::<Name>(network).map(Name::as_str),
         features: (blueprint.input() != InputKind::Tokens).then(|| blueprint.input().width()),
         seed: world.get(network).map_or(0, Network::seed),
@@ -71,9 +75,9 @@ fn save_network(world: &World, engine: &Engine, sink: &mut impl Sink) -> Result<
         resident: resident
             .as_ref()
             .map(|(steps, ticks, buffers)| (*steps, *ticks, buffers.iter().map(|b| Bytes::new(b)).collect())),
-        free_rows: engine.rows.free.clone(),
-        litters: engine.litters.clone(),
-        agents: engine.cohorts.each_ref().map(|cohort| cohort.slots.in_use()),
+        free_rows: state.executor.free_rows().to_vec(),
+        siblings: state.siblings.clone(),
+        agents: Source::ALL.map(|source| state.executor.pool(source).agents()),
     })
 }
 
@@ -87,54 +91,44 @@ fn setting(world: &World, entity: Entity) -> Setting {
 
 fn save_agents(
     world: &World,
-    engine: u32,
-    whole: &Program,
-    cohort: &mut Cohort,
-    sink: &mut impl Sink,
+    network: &mut NetworkState,
+    source: Source,
+    records: &mut impl RecordWriter,
 ) -> Result<()> {
-    cohort.batches.finish()?;
-    let parameters = if cohort.source == Source::Own { &whole.parameters[..] } else { &[] };
-    let length = whole.stored_length(cohort.source);
-    let mut encoded = Vec::new();
-    for slots in cohort.taken().chunks(cohort::together(length + cohort.longest_memory(whole))) {
-        let mut genomes = vec![0.0; slots.len() * length];
-        if length > 0 {
-            cohort.read_genomes(slots, &mut genomes)?;
-        }
-        let started: Vec<_> =
-            slots.iter().copied().filter(|&slot| cohort.positions[slot as usize] > 0).collect();
-        let mut memories = cohort.read_memories(whole, &started)?.into_iter();
-        for (index, &slot) in slots.iter().enumerate() {
-            encoded.clear();
-            if cohort.source == Source::Perturbed {
-                encoded.extend(bytemuck::cast_slice(&genomes[index * length..][..length]));
-            }
-            for parameter in parameters {
-                let (start, genes) = (encoded.len(), &genomes[index * length..][parameter.genes.clone()]);
+    let plan = network.executor.plan().expect("a network that is not halted has a plan");
+    let (program, index, mut encoded) = (plan.segments[0].program.clone(), network.index, Vec::new());
+    network.executor.store_agents(source, &mut |slot,
+                                                StoredAgent {
+                                                    occupant,
+                                                    genome,
+                                                    position,
+                                                    state,
+                                                    late_output,
+                                                }| {
+        encoded.clear();
+        if source == Source::Own {
+            for parameter in &program.parameters {
+                let (start, genes) = (encoded.len(), &genome[parameter.genes.clone()]);
                 encoded.resize(start + parameter.dtype.bytes(genes.len()), 0);
                 parameter.dtype.encode(genes, &mut encoded[start..]);
             }
-            let (&Occupant { agent, row, lineage }, steps) =
-                (cohort.occupant(slot), cohort.positions[slot as usize]);
-            let memory = (steps > 0).then(|| memories.next()).flatten().unwrap_or_default();
-            let lives = cohort.is_alive(world, engine, slot);
-            let late_output =
-                cohort.batches.outputs(slot, std::iter::empty()).filter(|_| cohort.batches.is_late);
-            sink.put(&AgentRecord {
-                entity: agent,
-                is_alive: lives,
-                is_despawned: world.get_entity(agent).is_err(),
-                row,
-                lineage,
-                interval: world.get(agent).copied().filter(|_| lives),
-                steps,
-                genome: Bytes::new(&encoded),
-                states: memory.iter().map(|state| Bytes::new(bytemuck::cast_slice(state))).collect(),
-                late_output: Bytes::new(bytemuck::cast_slice(
-                    late_output.map_or(&[], |output| output.values),
-                )),
-            })?;
+        } else {
+            encoded.extend(bytemuck::cast_slice(genome));
         }
-    }
-    Ok(())
+        let (entity, row) = (Entity::from_bits(occupant.owner), occupant.row);
+        let is_alive =
+            is_alive(world, (entity, AgentLocation { network: index, source, slot, row, phase: 0 }));
+        records.put(&AgentRecord {
+            entity,
+            is_alive,
+            is_despawned: world.get_entity(entity).is_err(),
+            row,
+            lineage: Lineage(occupant.descent),
+            interval: world.get(entity).copied().filter(|_| is_alive),
+            steps: position,
+            genome: Bytes::new(&encoded),
+            states: state.iter().map(|state| Bytes::new(bytemuck::cast_slice(state))).collect(),
+            late_output: Bytes::new(bytemuck::cast_slice(&late_output)),
+        })
+    })
 }

@@ -1,6 +1,7 @@
 //! The operation graph that layers lower to.
 
 mod arithmetic;
+mod lowered;
 mod norms;
 mod products;
 mod sequences;
@@ -13,13 +14,16 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::value::Span;
-pub use self::{norms::Norm, value::Value};
-use crate::{DType, Error, Init, Operation, Parameter, ParameterId, Result, State, element_count, ensure};
+pub use self::{lowered::Lowered, norms::Norm, value::Value};
+use crate::{
+    DType, DTypeInternals, Error, Init, Operation, Parameter, ParameterId, Result, State, element_count,
+    ensure,
+};
 
 /// The most elements in a value.
 pub const MAX_WIDTH: usize = 1 << 28;
 /// The largest mixtures of experts have about 70,000.
-const MOST_PARAMETERS: usize = 1 << 17;
+const MAX_PARAMETERS: usize = 1 << 17;
 
 /// What a network takes at each time step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,161 +89,6 @@ pub struct Graph {
     input: InputKind,
     /// The parts of the input that name rows of a table, with the number of rows.
     bounds: Vec<(Range<usize>, usize)>,
-}
-
-/// What the rest of neurula needs in order to assemble and compile a graph. Layers use none of it.
-#[doc(hidden)]
-impl Graph {
-    pub fn new(input: InputKind) -> Result<(Self, Value)> {
-        let mut graph = Self::without_input();
-        let value = graph.extend_input(&[input.width()], input == InputKind::Tokens)?;
-        graph.input = input;
-        Ok((graph, value))
-    }
-
-    pub fn without_input() -> Self {
-        let (inputs, parameters) = Default::default();
-        let nodes = vec![Node {
-            operation: None,
-            inputs,
-            parameters,
-            state: None,
-            width: 0,
-            parts: 1,
-            layer: Arc::default(),
-        }];
-        let (parameters, by_name, states, bounds) = Default::default();
-        Self { nodes, parameters, by_name, states, input: InputKind::Features(0), bounds }
-    }
-
-    /// Adds a value to the end of the input.
-    pub fn extend_input(&mut self, shape: &[usize], is_integer: bool) -> Result<Value> {
-        let value = Value::dense(0, self.nodes[0].width, shape, is_integer)?;
-        let width = value.start + value.width();
-        ensure!(width <= MAX_WIDTH, Unsupported, "the inputs would have over {MAX_WIDTH} elements");
-        (self.nodes[0].width, self.input) = (width, InputKind::Features(width));
-        Ok(value)
-    }
-
-    pub fn declare(&mut self, name: &str, shape: &[usize], dtype: DType, init: Init) -> Result<ParameterId> {
-        dtype.require_weight()?;
-        let count = element_count(shape)?;
-        ensure!(count > 0 && !shape.is_empty(), Invalid, "`{name}` would have the empty shape {shape:?}");
-        ensure!(
-            count <= i32::MAX as usize,
-            Unsupported,
-            "`{name}` of shape {shape:?} has over 2^31 elements"
-        );
-        let id = ParameterId(self.parameters.len());
-        ensure!(id.0 < MOST_PARAMETERS, Unsupported, "a network can have at most {MOST_PARAMETERS} tensors");
-        let first = *self.by_name.entry(name.to_owned()).or_insert(id);
-        ensure!(first == id, Invalid, "two tensors are called `{name}`; name the layers apart");
-        let start = self.parameters.last().map_or(0, |last| last.genes.end);
-        let genes = start..start + count;
-        let (owned, shape) = (name.to_owned(), shape.to_vec());
-        self.parameters.push(Parameter {
-            name: owned,
-            shape,
-            dtype,
-            init,
-            genes,
-            is_matrix: false,
-            is_frozen: false,
-        });
-        Ok(id)
-    }
-
-    /// Says which layer the nodes from `first` on belong to.
-    pub fn label(&mut self, first: usize, layer: &str) {
-        let layer = Arc::<str>::from(layer);
-        self.nodes[first..].iter_mut().for_each(|node| node.layer = layer.clone());
-    }
-
-    pub fn freeze(&mut self, id: ParameterId) {
-        self.parameters[id.0].is_frozen = true;
-    }
-
-    pub fn find(&self, name: &str) -> Option<ParameterId> {
-        self.by_name.get(name).copied()
-    }
-
-    pub fn parameters(&self) -> &[Parameter] {
-        &self.parameters
-    }
-
-    pub fn states(&self) -> &[State] {
-        &self.states
-    }
-
-    pub fn input(&self) -> InputKind {
-        self.input
-    }
-
-    /// One more than the largest token id that every table can take.
-    pub fn vocabulary(&self) -> Option<usize> {
-        self.bounds.iter().map(|bound| bound.1).min().filter(|_| self.input == InputKind::Tokens)
-    }
-
-    pub fn bounds(&self) -> &[(Range<usize>, usize)] {
-        &self.bounds
-    }
-
-    /// The number of nodes. Node 0 is the input.
-    pub fn node_count(&self) -> usize {
-        self.nodes.len()
-    }
-
-    /// Whether no step depends on a later one.
-    pub fn is_causal(&self) -> bool {
-        !self
-            .nodes
-            .iter()
-            .any(|node| matches!(node.operation, Some(Operation::Attention { causal: false, .. })))
-    }
-
-    /// The most steps that an agent may take, if there is a limit.
-    pub fn context(&self) -> Option<usize> {
-        let limit = |node: &Node| match node.operation {
-            Some(Operation::Position { limit }) => Some(limit),
-            _ => None,
-        };
-        self.nodes.iter().filter_map(limit).min()
-    }
-
-    /// Whether the CPU rounds some of its activations to 8 bits.
-    pub fn rounds_activations(&self) -> bool {
-        self.nodes.iter().any(|node| {
-            node.operation
-                .as_ref()
-                .is_some_and(|operation| operation.rounds_its_input(&node.parameters, &self.parameters))
-        })
-    }
-
-    /// Whether the result depends on earlier steps, or on how many there were.
-    pub fn has_time(&self) -> bool {
-        self.nodes.iter().any(|node| {
-            node.state.is_some()
-                || node.operation.as_ref().is_some_and(|operation| operation.counts_steps(node.inputs.len()))
-        })
-    }
-
-    /// Checks what can only be known once `output` ends the graph.
-    pub fn finish(&self, output: Value) -> Result<()> {
-        self.require_floats(output)?;
-        let mut used = vec![false; self.parameters.len()];
-        self.nodes.iter().flat_map(|node| &node.parameters).for_each(|id| used[id.0] = true);
-        if let Some(unused) = used.iter().position(|used| !used) {
-            let name = &self.parameters[unused].name;
-            return Err(Error::Invalid(format!("`{name}` is declared, but no operation uses it")));
-        }
-        let recurrent = self.nodes.iter().any(|node| node.operation == Some(Operation::ReadState));
-        ensure!(
-            !recurrent || self.is_causal(),
-            Unsupported,
-            "a recurrence runs step by step, so it cannot share a network with non-causal attention"
-        );
-        Ok(())
-    }
 }
 
 /// An operation that is being added.
@@ -361,5 +210,198 @@ fn same_shape(what: &str, expected: Value, found: Value) -> Result<()> {
         Ok(())
     } else {
         Err(Error::shape(what, expected.shape(), found.shape()))
+    }
+}
+
+/// What neurula's other crates need of a [`Graph`], and its users do not.
+#[allow(missing_docs, reason = "it is internal")]
+pub trait GraphInternals: Sized {
+    fn new(input: InputKind) -> Result<(Self, Value)>;
+
+    fn without_input() -> Self;
+
+    /// Adds a value to the end of the input.
+    fn extend_input(&mut self, shape: &[usize], is_integer: bool) -> Result<Value>;
+
+    fn declare(&mut self, name: &str, shape: &[usize], dtype: DType, init: Init) -> Result<ParameterId>;
+
+    /// Says which layer the nodes from `first` on belong to.
+    fn label(&mut self, first: usize, layer: &str);
+
+    fn freeze(&mut self, id: ParameterId);
+
+    fn find(&self, name: &str) -> Option<ParameterId>;
+
+    fn parameters(&self) -> &[Parameter];
+
+    fn states(&self) -> &[State];
+
+    fn input(&self) -> InputKind;
+
+    /// One more than the largest token id that every table can take.
+    fn vocabulary(&self) -> Option<usize>;
+
+    fn bounds(&self) -> &[(Range<usize>, usize)];
+
+    /// The number of nodes. Node 0 is the input.
+    fn node_count(&self) -> usize;
+
+    /// Whether no step depends on a later one.
+    fn is_causal(&self) -> bool;
+
+    /// The most steps that an agent may take, if there is a limit.
+    fn context(&self) -> Option<usize>;
+
+    /// Whether the CPU rounds some of its activations to 8 bits.
+    fn rounds_activations(&self) -> bool;
+
+    /// Whether the result depends on earlier steps, or on how many there were.
+    fn has_time(&self) -> bool;
+
+    /// Checks what can only be known once `output` ends the graph.
+    fn finish(&self, output: Value) -> Result<()>;
+}
+
+impl GraphInternals for Graph {
+    fn new(input: InputKind) -> Result<(Self, Value)> {
+        let mut graph = Self::without_input();
+        let value = graph.extend_input(&[input.width()], input == InputKind::Tokens)?;
+        graph.input = input;
+        Ok((graph, value))
+    }
+
+    fn without_input() -> Self {
+        let (inputs, parameters) = Default::default();
+        let nodes = vec![Node {
+            operation: None,
+            inputs,
+            parameters,
+            state: None,
+            width: 0,
+            parts: 1,
+            layer: Arc::default(),
+        }];
+        let (parameters, by_name, states, bounds) = Default::default();
+        Self { nodes, parameters, by_name, states, input: InputKind::Features(0), bounds }
+    }
+
+    fn extend_input(&mut self, shape: &[usize], is_integer: bool) -> Result<Value> {
+        let value = Value::dense(0, self.nodes[0].width, shape, is_integer)?;
+        let width = value.start + value.width();
+        ensure!(width <= MAX_WIDTH, Unsupported, "the inputs would have over {MAX_WIDTH} elements");
+        (self.nodes[0].width, self.input) = (width, InputKind::Features(width));
+        Ok(value)
+    }
+
+    fn declare(&mut self, name: &str, shape: &[usize], dtype: DType, init: Init) -> Result<ParameterId> {
+        dtype.require_weight()?;
+        let count = element_count(shape)?;
+        ensure!(count > 0 && !shape.is_empty(), Invalid, "`{name}` would have the empty shape {shape:?}");
+        ensure!(
+            count <= i32::MAX as usize,
+            Unsupported,
+            "`{name}` of shape {shape:?} has over 2^31 elements"
+        );
+        let id = ParameterId(self.parameters.len());
+        ensure!(id.0 < MAX_PARAMETERS, Unsupported, "a network can have at most {MAX_PARAMETERS} tensors");
+        let first = *self.by_name.entry(name.to_owned()).or_insert(id);
+        ensure!(first == id, Invalid, "two tensors are called `{name}`; name the layers apart");
+        let start = self.parameters.last().map_or(0, |last| last.genes.end);
+        let genes = start..start + count;
+        let (owned, shape) = (name.to_owned(), shape.to_vec());
+        self.parameters.push(Parameter {
+            name: owned,
+            shape,
+            dtype,
+            init,
+            genes,
+            is_matrix: false,
+            is_frozen: false,
+        });
+        Ok(id)
+    }
+
+    fn label(&mut self, first: usize, layer: &str) {
+        let layer = Arc::<str>::from(layer);
+        self.nodes[first..].iter_mut().for_each(|node| node.layer = layer.clone());
+    }
+
+    fn freeze(&mut self, id: ParameterId) {
+        self.parameters[id.0].is_frozen = true;
+    }
+
+    fn find(&self, name: &str) -> Option<ParameterId> {
+        self.by_name.get(name).copied()
+    }
+
+    fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    fn states(&self) -> &[State] {
+        &self.states
+    }
+
+    fn input(&self) -> InputKind {
+        self.input
+    }
+
+    fn vocabulary(&self) -> Option<usize> {
+        self.bounds.iter().map(|bound| bound.1).min().filter(|_| self.input == InputKind::Tokens)
+    }
+
+    fn bounds(&self) -> &[(Range<usize>, usize)] {
+        &self.bounds
+    }
+
+    fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    fn is_causal(&self) -> bool {
+        !self
+            .nodes
+            .iter()
+            .any(|node| matches!(node.operation, Some(Operation::Attention { causal: false, .. })))
+    }
+
+    fn context(&self) -> Option<usize> {
+        let limit = |node: &Node| match node.operation {
+            Some(Operation::Position { limit }) => Some(limit),
+            _ => None,
+        };
+        self.nodes.iter().filter_map(limit).min()
+    }
+
+    fn rounds_activations(&self) -> bool {
+        self.nodes.iter().any(|node| {
+            node.operation
+                .as_ref()
+                .is_some_and(|operation| operation.rounds_its_input(&node.parameters, &self.parameters))
+        })
+    }
+
+    fn has_time(&self) -> bool {
+        self.nodes.iter().any(|node| {
+            node.state.is_some()
+                || node.operation.as_ref().is_some_and(|operation| operation.counts_steps(node.inputs.len()))
+        })
+    }
+
+    fn finish(&self, output: Value) -> Result<()> {
+        self.require_floats(output)?;
+        let mut used = vec![false; self.parameters.len()];
+        self.nodes.iter().flat_map(|node| &node.parameters).for_each(|id| used[id.0] = true);
+        if let Some(unused) = used.iter().position(|used| !used) {
+            let name = &self.parameters[unused].name;
+            return Err(Error::Invalid(format!("`{name}` is declared, but no operation uses it")));
+        }
+        let recurrent = self.nodes.iter().any(|node| node.operation == Some(Operation::ReadState));
+        ensure!(
+            !recurrent || self.is_causal(),
+            Unsupported,
+            "a recurrence runs step by step, so it cannot share a network with non-causal attention"
+        );
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use super::MAX_WIDTH;
 use crate::{Result, element_count, ensure};
 
-const MOST_DIMENSIONS: usize = 6;
+const MAX_DIMENSIONS: usize = 6;
 
 /// Some neighbouring elements of a node's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +27,8 @@ pub struct Value {
     pub(super) node: usize,
     pub(super) start: usize,
     rank: usize,
-    shape: [usize; MOST_DIMENSIONS],
-    strides: [usize; MOST_DIMENSIONS],
+    shape: [usize; MAX_DIMENSIONS],
+    strides: [usize; MAX_DIMENSIONS],
     pub(super) is_integer: bool,
 }
 
@@ -43,9 +43,9 @@ impl Value {
             shape.iter().map(usize::to_string).collect::<Vec<_>>().join(" × ")
         );
         ensure!(
-            (1..=MOST_DIMENSIONS).contains(&rank),
+            (1..=MAX_DIMENSIONS).contains(&rank),
             Invalid,
-            "a value has from 1 to {MOST_DIMENSIONS} dimensions, unlike {shape:?}"
+            "a value has from 1 to {MAX_DIMENSIONS} dimensions, unlike {shape:?}"
         );
         let mut value = Self { node, start, rank, shape: [1; _], strides: [0; _], is_integer };
         value.shape[..rank].copy_from_slice(shape);

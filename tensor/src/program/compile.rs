@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use super::{Buffer, Program, Step, View};
 use crate::{
-    Activation, Graph, Operation, Value,
+    Activation, Graph, GraphInternals, Operation, Value,
     graph::{Node, Span},
 };
 

@@ -5,7 +5,8 @@ mod compile;
 use std::sync::Arc;
 
 use crate::{
-    Activation, Meeting, Operation, Parameter, ParameterId, Perturbation, Result, Source, State, ensure,
+    Activation, MAX_RANK, Meeting, Operation, PERTURBATION_LENGTH, Parameter, ParameterId,
+    ParameterIdInternals, Result, Source, State, ensure,
 };
 
 /// A matrix with one row for each agent and time step.
@@ -112,8 +113,9 @@ impl Program {
 
     /// The states that the steps keep, each once, with their indices.
     pub fn used_states(&self) -> impl Iterator<Item = (usize, State)> {
-        let used = |(index, _): &(usize, State)| self.steps.iter().any(|step| step.state == Some(*index));
-        self.states.iter().copied().enumerate().filter(used)
+        let mut used = vec![false; self.states.len()];
+        self.steps.iter().filter_map(|step| step.state).for_each(|index| used[index] = true);
+        self.states.iter().copied().enumerate().filter(move |(index, _)| used[*index])
     }
 
     /// Where each state in use starts when they lie end to end, and their total length. A cache takes its
@@ -143,8 +145,7 @@ impl Program {
                 program.steps.push(step.clone());
                 continue;
             };
-            let width =
-                Perturbation::MOST_RANK * if meeting == Meeting::Expert { 1 } else { parameters.len() };
+            let width = MAX_RANK * if meeting == Meeting::Expert { 1 } else { parameters.len() };
             let buffer =
                 program.claim(&mut (self.scratch.len()..program.scratch.len()).collect(), step.parts * width);
             let output =
@@ -161,7 +162,7 @@ impl Program {
         match source {
             Source::Shared => 0,
             Source::Own => self.genome_length(),
-            Source::Perturbed => Perturbation::LENGTH,
+            Source::Perturbed => PERTURBATION_LENGTH,
         }
     }
 

@@ -1,5 +1,7 @@
 // Copies the first `row_length` words of `list` into each of `members` slots. A thread takes one word of one slot.
 
+{% include "variation/common" %}
+
 // The same buffer as `output`. As words, the bits of 16-bit weights arrive unchanged.
 @group(1) @binding(0) var<storage, read_write> output_words: array<u32>;
 

@@ -1,6 +1,9 @@
 // What the shaders of a gene pool share. `Variation` in neurula-tensor says how members are made, and `job.rs` what
 // each field of `Job` means.
 
+{% include "prelude/noise" %}
+{% include "prelude/stream" %}
+
 const WORKGROUP = 128u;
 // A block has 32 genes, and a thread makes the two of them that share a Box-Muller pair.
 const LANES = 16u;

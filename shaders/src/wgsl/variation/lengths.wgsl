@@ -1,5 +1,7 @@
 // The sum of z² over a slab, for each draw. A workgroup takes one draw through all the tiles.
 
+{% include "variation/common" %}
+
 var<workgroup> partial: array<f32, WORKGROUP>;
 
 @compute @workgroup_size(WORKGROUP)

@@ -4,6 +4,8 @@
 // A thread takes four rows by four columns, so that eight hashes serve sixteen sums. In each round, every thread first
 // works out one draw's stream.
 
+{% include "variation/common" %}
+
 var<workgroup> streams: array<vec2u, WORKGROUP>;
 var<workgroup> weights: array<f32, WORKGROUP>;
 

@@ -3,6 +3,8 @@
 //
 // A workgroup takes a tile of genes through a chunk of members. Its first threads work out each one's key and parents.
 
+{% include "variation/common" %}
+
 var<workgroup> children: array<Offspring, WORKGROUP>;
 
 // Where a gene of a tensor lies in a slot of the stage.

@@ -3,6 +3,8 @@
 //
 // A workgroup takes a tile of genes through a chunk. In each round, every thread first works out one member's key.
 
+{% include "variation/common" %}
+
 var<workgroup> children: array<Offspring, WORKGROUP>;
 var<workgroup> weights: array<vec2f, WORKGROUP>;
 

@@ -1,5 +1,7 @@
 // The four numbers of each member's perturbation. A thread takes one member.
 
+{% include "variation/common" %}
+
 @compute @workgroup_size(WORKGROUP)
 fn main(
     @builtin(workgroup_id) group: vec3u,

@@ -1,6 +1,8 @@
 // Adds up `members` rows of `input`, in a fixed order. A workgroup takes LANES columns, and each of its teams every
 // eighth row.
 
+{% include "variation/common" %}
+
 var<workgroup> partial: array<f32, WORKGROUP>;
 
 @compute @workgroup_size(WORKGROUP)

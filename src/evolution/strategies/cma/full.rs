@@ -2,7 +2,7 @@
 //!
 //! Steps are drawn with the covariance's Cholesky factor, which needs no eigenvectors (Krause and others, 2016).
 
-use neurula_kernels::{Cpu, CpuGenePool};
+use neurula_kernels::{Cpu, CpuGenePool, cholesky};
 use neurula_tensor::ensure;
 use rayon::prelude::*;
 
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The most dimensions of a full covariance. With its factor it then takes 1 GiB.
-pub const MOST_DIMENSIONS: usize = 8192;
+pub const MAX_DIMENSIONS: usize = 8192;
 
 pub struct FullCma {
     distribution: Distribution,
@@ -34,9 +34,9 @@ impl FullCma {
     pub fn new(space: &Space, draws: Draws, size: usize, sigma: f64) -> Result<Self> {
         let n = space.start().len();
         ensure!(
-            n <= MOST_DIMENSIONS,
+            n <= MAX_DIMENSIONS,
             Unsupported,
-            "full CMA-ES on {n} dimensions needs {:.1} GB, and takes at most {MOST_DIMENSIONS}; use `cma-diagonal`",
+            "full CMA-ES on {n} dimensions needs {:.1} GB, and takes at most {MAX_DIMENSIONS}; use `cma-diagonal`",
             16e-9 * (n as f64).powi(2)
         );
         let identity = (0..n * n).map(|at| f64::from(at / n == at % n)).collect();
@@ -74,25 +74,13 @@ impl FullCma {
             terms.iter().for_each(|(share, y)| add_scaled(values, share * y[row], &y[..=row]));
         });
         if cma.is_factor_due() {
-            factorize(&cma.covariance, &mut cma.factor, n);
+            cholesky(&cma.covariance, &mut cma.factor, n);
         }
     }
 }
 
 fn add_scaled(sums: &mut [f64], factor: f64, terms: &[f64]) {
     sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
-}
-
-/// Where rounding has left no variance, a little is put back.
-fn factorize(covariance: &[f64], factor: &mut [f64], n: usize) {
-    for (row, covariance) in covariance.chunks(n).enumerate() {
-        let (above, own) = factor.split_at_mut(row * n);
-        for (column, other) in above.chunks(n).enumerate() {
-            own[column] = (covariance[column] - dot(&own[..column], other)) / other[column];
-        }
-        let least = (f64::EPSILON * covariance[row]).max(f64::MIN_POSITIVE);
-        own[row] = (covariance[row] - dot(&own[..row], &own[..row])).max(least).sqrt();
-    }
 }
 
 impl Strategy for FullCma {

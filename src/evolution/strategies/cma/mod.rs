@@ -8,7 +8,7 @@ mod full;
 
 pub use self::{
     diagonal::DiagonalCma,
-    full::{FullCma, MOST_DIMENSIONS},
+    full::{FullCma, MAX_DIMENSIONS},
 };
 use super::{Draws, Numbers, ranks};
 use crate::evolution::Space;

@@ -1,0 +1,64 @@
+//! Who an agent is, and how it gets its id.
+//!
+//! An id follows from the parents' ids, the tick and the agent's number among its siblings, and its mutation follows from
+//! the id. Neither depends on slots, threads or the order of commands, so a simulation repeats.
+
+use std::collections::BTreeMap;
+
+use neurula_tensor::Noise;
+use serde::{Deserialize, Serialize};
+
+/// An agent's id and descent. The order and the types of the fields are part of a snapshot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename = "Lineage")]
+pub struct Descent {
+    /// A founder's key, or a hash.
+    pub id: u64,
+    parents: [u64; 2],
+    parent_count: u8,
+    /// 0 for a founder, and otherwise one more than the parents' largest.
+    pub generation: u32,
+    /// Counted from 0.
+    pub birth_tick: u64,
+}
+
+impl Descent {
+    /// The ids of up to two.
+    pub fn parents(&self) -> &[u64] {
+        &self.parents[..usize::from(self.parent_count).min(2)]
+    }
+
+    /// The stream that crosses and mutates the agent's genome.
+    pub(crate) fn noise(&self) -> Noise {
+        Noise::new(self.id).fork(self.birth_tick)
+    }
+}
+
+/// How many agents without a key each family of a network has had in this tick. Founders are one family.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SiblingCounts(BTreeMap<u64, u64>);
+
+impl SiblingCounts {
+    /// Gives an id to an agent that has up to two `parents`. `species` tells networks apart.
+    pub fn assign_id(&mut self, species: Noise, tick: u64, parents: &[Descent], key: Option<u64>) -> Descent {
+        let family = parents.iter().fold(species.fork(tick), |noise, parent| noise.fork(parent.id));
+        let id = match key {
+            Some(key) if parents.is_empty() => key,
+            Some(key) => family.bits(key),
+            None => {
+                // Another stream, so that a numbered sibling is never the twin of one with a key.
+                let numbered = family.fork(u64::MAX);
+                let count = self.0.entry(numbered.bits(0)).or_default();
+                *count += 1;
+                numbered.bits(*count)
+            }
+        };
+        Descent {
+            id,
+            parents: [0, 1].map(|index| parents.get(index).map_or(0, |parent| parent.id)),
+            parent_count: parents.len() as u8,
+            generation: parents.iter().map(|parent| parent.generation.saturating_add(1)).max().unwrap_or(0),
+            birth_tick: tick,
+        }
+    }
+}

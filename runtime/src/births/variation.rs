@@ -1,0 +1,116 @@
+//! Mutation and crossover, as the user asks for them and as backends take them.
+//!
+//! A user names layers and kinds of crossover. A backend knows only parameters, so each birth is turned into one rule for each
+//! of those: which parent its genes come from, and how far they mutate.
+
+use neurula_tensor::{Inheritance, Mix, Noise, Result, ensure};
+
+use crate::plan::Plan;
+
+/// Gaussian noise that is added to a genome at birth. A value out of range is a fault of the child.
+///
+/// In f16 and bf16, a mutated gene goes to one of the two nearest values at random, the nearer the likelier.
+/// A mutation smaller than the storage's step thus becomes a rare whole step, and is right on average.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Mutation {
+    scale: f32,
+    rate: f32,
+    layers: Option<Vec<String>>,
+}
+
+impl Mutation {
+    /// Noise of deviation `scale` on every gene, apart from a normaliser's statistics.
+    pub fn new(scale: f32) -> Self {
+        Self { scale, rate: 1.0, layers: None }
+    }
+
+    /// Sets the chance, from 0 to 1, that a gene mutates.
+    pub fn rate(self, rate: f32) -> Self {
+        Self { rate, ..self }
+    }
+
+    /// Mutates only these layers, with those nested in them. The full name of a tensor works too.
+    pub fn layers(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { layers: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Whether it names each of the parameters. It is empty if it is for them all.
+    fn targets(&self, plan: &Plan) -> Vec<bool> {
+        let Some(names) = &self.layers else { return Vec::new() };
+        let mut targets =
+            Vec::from_iter(plan.whole().parameters.iter().map(|parameter| names.contains(&parameter.name)));
+        for (_, parameters) in plan.layers.iter().filter(|(layer, _)| names.contains(layer)) {
+            targets[parameters.clone()].fill(true);
+        }
+        targets
+    }
+}
+
+/// Fails unless a network with this `plan` can be mutated so.
+pub fn check_mutation(mutation: &Mutation, plan: &Plan) -> Result<()> {
+    let Mutation { scale, rate, .. } = *mutation;
+    ensure!(scale >= 0.0 && scale.is_finite(), Invalid, "a mutation's scale must be 0 or more, not {scale}");
+    ensure!((0.0..=1.0).contains(&rate), Invalid, "a mutation's rate must be from 0 to 1, not {rate}");
+    for name in mutation.layers.iter().flatten() {
+        let layers = || plan.layers.iter().map(|(name, _)| name.as_str());
+        let tensors = plan.whole().parameters.iter().map(|parameter| parameter.name.as_str());
+        ensure!(
+            layers().chain(tensors).any(|known| known == name),
+            Missing,
+            "its mutation names `{name}`, but the layers are {}",
+            layers().collect::<Vec<_>>().join(", ")
+        );
+    }
+    Ok(())
+}
+
+impl From<f32> for Mutation {
+    fn from(scale: f32) -> Self {
+        Self::new(scale)
+    }
+}
+
+/// How two parents' genomes become one. A normaliser's statistics always come from the mother.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Crossover {
+    /// Each gene from either parent, by a coin.
+    Uniform,
+    /// The mother's genes up to a random point of the genome, and the father's from there on.
+    Point,
+    /// Each layer whole from either parent, by a coin.
+    PerLayer,
+    /// Every gene the same random share of the way from the mother's to the father's.
+    Blend,
+}
+
+/// Appends how one child gets each parameter, and returns its rate of mutation.
+pub(crate) fn inherit(
+    plan: &Plan,
+    crossover: Option<Crossover>,
+    mutation: Option<&Mutation>,
+    noise: Noise,
+    tensors: &mut Vec<Inheritance>,
+) -> f32 {
+    // The genes draw from `noise` itself.
+    let choices = noise.fork(0);
+    let targets = mutation.map(|mutation| mutation.targets(plan)).unwrap_or_default();
+    let point =
+        || 1 + (choices.bits(0) % (plan.whole().genome_length() as u64).saturating_sub(1).max(1)) as usize;
+    tensors.extend(plan.whole().parameters.iter().enumerate().map(|(index, parameter)| {
+        let length = parameter.genes.len();
+        let mix = match crossover.filter(|_| parameter.is_learned()) {
+            None => Mix::Cut(length),
+            Some(Crossover::Uniform) => Mix::Uniform,
+            Some(Crossover::Point) => Mix::Cut(point().saturating_sub(parameter.genes.start).min(length)),
+            Some(Crossover::PerLayer) => {
+                Mix::Cut(length * (choices.bits(plan.holders[index] as u64) & 1) as usize)
+            }
+            Some(Crossover::Blend) => Mix::Blend(choices.uniform(0)),
+        };
+        let mutation = mutation.filter(|_| parameter.is_learned() && targets.get(index) != Some(&false));
+        Inheritance { mix, scale: mutation.map_or(0.0, |mutation| mutation.scale) }
+    }));
+    mutation.map_or(0.0, |mutation| mutation.rate)
+}

@@ -1,0 +1,200 @@
+//! The processor, the threads and the GPU that executors run on.
+//!
+//! The GPU is opened when it is first needed, and is then shared by the whole process. This is also where work that is not
+//! pinned gets its backend, by the rates that `cost.rs` measures.
+
+pub mod cost;
+
+use std::sync::{Arc, OnceLock};
+
+use neurula_kernels::Cpu;
+#[cfg(feature = "gpu")]
+use neurula_shaders::Gpu;
+use neurula_tensor::{Backend, Device, Error, Recorder, Result, ensure};
+use rayon::ThreadPool;
+
+use self::cost::{Load, Rates};
+
+/// What executors may run on. Clones share the threads, the GPU and the recorder.
+#[derive(Clone)]
+pub struct Devices {
+    cpu: Cpu,
+    pool: Option<Arc<ThreadPool>>,
+    gpu: GpuChoice,
+    /// Of one thread, of the pool and of the GPU, once they have been measured.
+    rates: Arc<[OnceLock<Option<Rates>>; 3]>,
+    /// Hears how long all work takes, while it is on.
+    pub recorder: Recorder,
+}
+
+neurula_tensor::debug_fields!(Devices: pool);
+
+#[derive(Clone)]
+enum GpuChoice {
+    Best(Unopened),
+    None,
+    #[cfg(feature = "gpu")]
+    Given(Gpu),
+}
+
+impl Default for Devices {
+    fn default() -> Self {
+        static RATES: OnceLock<Arc<[OnceLock<Option<Rates>>; 3]>> = OnceLock::new();
+        Self {
+            cpu: Cpu::detect(),
+            pool: None,
+            #[cfg(feature = "gpu")]
+            gpu: GpuChoice::Best(best()),
+            #[cfg(not(feature = "gpu"))]
+            gpu: GpuChoice::Best(()),
+            rates: RATES.get_or_init(Arc::default).clone(),
+            recorder: Recorder::default(),
+        }
+    }
+}
+
+impl Devices {
+    /// Runs the CPU kernels on a pool of their own, with this many threads.
+    pub fn threads(self, threads: usize) -> Result<Self> {
+        ensure!(
+            (1..=4096).contains(&threads),
+            Invalid,
+            "the number of threads must be from 1 to 4096, not {threads}"
+        );
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .thread_name(|index| format!("neurula-{index}"));
+        let pool = pool
+            .build()
+            .map_err(|error| Error::Device(format!("{threads} threads did not start: {error}")))?;
+        Ok(self.thread_pool(Arc::new(pool)))
+    }
+
+    /// Runs the CPU kernels on the host's pool.
+    pub fn thread_pool(self, pool: Arc<ThreadPool>) -> Self {
+        Self { pool: Some(pool), rates: Arc::default(), ..self }
+    }
+
+    /// Never opens a GPU. A layer that is pinned to one reports an error.
+    pub fn without_gpu(self) -> Self {
+        Self { gpu: GpuChoice::None, ..self }
+    }
+
+    /// How many threads the CPU kernels can use.
+    pub fn thread_count(&self) -> usize {
+        self.pool.as_ref().map_or_else(rayon::current_num_threads, |pool| pool.current_num_threads())
+    }
+
+    /// The instruction set that the CPU kernels use, such as `AVX2`.
+    pub fn instruction_set(&self) -> &'static str {
+        self.cpu.instruction_set()
+    }
+
+    /// Where `load` should run: on `favourite`, unless the other backend is much faster or there is no real GPU.
+    pub fn choose(&self, load: &Load, favourite: Backend, multi_core: bool) -> Backend {
+        // Opening a GPU takes a while, so ask about one only when it might be used.
+        if favourite == Backend::Cpu && load.is_slight() {
+            return Backend::Cpu;
+        }
+        self.rates(multi_core).map_or(Backend::Cpu, |rates| Rates::faster(rates, load, favourite))
+    }
+
+    /// Runs `work` on a thread of the pool, from which forks are cheap.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.pool {
+            Some(pool) => pool.install(work),
+            None => rayon::scope(|_| work()),
+        }
+    }
+
+    /// The rates of the processor and of the GPU, unless there is no real GPU that works.
+    fn rates(&self, multi_core: bool) -> Option<[Rates; 2]> {
+        if !self.has_real_gpu() {
+            return None;
+        }
+        // Not `get_or_init`: a thread that waits for the pool runs other jobs, which may ask for the same rates.
+        let known = |index: usize, backend| {
+            if self.rates[index].get().is_none() {
+                let rates = self.enter(|| Rates::measure(self.device(backend)?, multi_core));
+                let warn = |error: &Error| tracing::warn!("unpinned networks stay on the CPU: {error}");
+                self.rates[index].set(rates.inspect_err(warn).ok()).ok();
+            }
+            *self.rates[index].get()?
+        };
+        Some([known(usize::from(multi_core), Backend::Cpu)?, known(2, Backend::Gpu)?])
+    }
+
+    /// The device of a backend, where `Auto` is the CPU.
+    pub fn device(&self, backend: Backend) -> Result<&dyn Device> {
+        if backend == Backend::Gpu { Ok(self.gpu()?) } else { Ok(&self.cpu) }
+    }
+}
+
+const SWITCHED_OFF: &str = "this world's `Hardware` is without one";
+
+/// A GPU that is opened when it is first needed.
+#[cfg(feature = "gpu")]
+type Unopened = Arc<OnceLock<Result<Gpu>>>;
+#[cfg(not(feature = "gpu"))]
+type Unopened = ();
+
+#[cfg(feature = "gpu")]
+fn best() -> Unopened {
+    static BEST: std::sync::Mutex<Option<Unopened>> = std::sync::Mutex::new(None);
+    let mut best = BEST.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    best.take_if(|best| matches!(best.get(), Some(Ok(gpu)) if gpu.probe().is_err()));
+    best.get_or_insert_default().clone()
+}
+
+#[cfg(feature = "gpu")]
+impl Devices {
+    /// Runs on a device that the host has opened.
+    pub fn with_wgpu(self, device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        Ok(Self { gpu: GpuChoice::Given(Gpu::new(device, queue)?), rates: Arc::default(), ..self })
+    }
+
+    /// The GPU, which this opens if need be.
+    pub fn gpu(&self) -> Result<&Gpu> {
+        let gpu = match &self.gpu {
+            GpuChoice::Best(best) => best.get_or_init(Gpu::open).as_ref().map_err(Clone::clone)?,
+            GpuChoice::None => return Err(Error::NoGpu(SWITCHED_OFF.into())),
+            GpuChoice::Given(gpu) => gpu,
+        };
+        gpu.require_alive().map(|()| gpu)
+    }
+
+    /// The GPU, if it needs no opening.
+    pub fn open_gpu(&self) -> Option<&Gpu> {
+        let is_closed = matches!(&self.gpu, GpuChoice::Best(best) if best.get().is_none());
+        if is_closed { None } else { self.gpu().ok() }
+    }
+
+    /// Whether there is a GPU that works and is not a software one. This opens it.
+    pub fn has_real_gpu(&self) -> bool {
+        self.gpu().is_ok_and(|gpu| !gpu.is_software())
+    }
+
+    /// Unless it `asks` the device, this is as of the last submission.
+    pub(crate) fn gpu_is_lost(&self, asks: bool) -> bool {
+        matches!(self.gpu().and_then(|gpu| if asks { gpu.probe() } else { Ok(()) }), Err(Error::Lost(_)))
+    }
+}
+
+#[cfg(not(feature = "gpu"))]
+impl Devices {
+    fn gpu(&self) -> Result<&dyn Device> {
+        Err(Error::NoGpu(match self.gpu {
+            GpuChoice::Best(()) => "neurula was built without its `gpu` feature".into(),
+            GpuChoice::None => SWITCHED_OFF.into(),
+        }))
+    }
+
+    /// Whether there is a GPU that works and is not a software one.
+    pub fn has_real_gpu(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn gpu_is_lost(&self, _: bool) -> bool {
+        false
+    }
+}

@@ -1,0 +1,93 @@
+//! Running the agents.
+//!
+//! A simulation begins a tick, enters each agent's input in its pool's batches, starts them, and takes the outputs that
+//! are due. A client with one array of inputs runs the first slots in a single call. Both ways count each agent's steps
+//! and keep to the plan's context.
+
+use neurula_tensor::{Error, Result, Source};
+
+use super::Executor;
+use crate::{
+    plan::Plan,
+    pool::{AgentPool, batches::Wanted},
+};
+
+impl Executor {
+    /// Empties the batches. If `is_late`, this tick's outputs will be due in the next.
+    #[inline]
+    pub fn begin_tick(&mut self, is_late: bool) {
+        self.pools.iter_mut().for_each(|pool| pool.begin_tick(!self.is_resident, is_late));
+    }
+
+    /// Whether this tick has inputs to take from the host, or outputs to give it.
+    #[inline]
+    pub fn has_host_work(&self) -> bool {
+        (!self.is_resident && self.agents() > 0) || self.pools.iter().any(AgentPool::has_overdue)
+    }
+
+    /// As [`Executor::running`], if inputs come from the host.
+    #[inline(always)]
+    pub fn hosted(&mut self, source: Source) -> Option<(&Plan, &mut AgentPool)> {
+        if self.is_resident { None } else { self.running(source) }
+    }
+
+    /// Whether [`Executor::start`] should be called in the thread pool.
+    pub fn wants_threads(&self) -> bool {
+        self.plan
+            .as_ref()
+            .is_some_and(|plan| self.pools.iter().any(|pool| pool.batches.wants_threads(plan, &pool.stages)))
+    }
+
+    /// Starts the batches, and does not wait for the GPU. A pool that fails does not keep the others from running.
+    pub fn start(&mut self, report: &mut dyn FnMut(Error)) {
+        for source in Source::ALL {
+            if let Some((plan, pool)) = self.hosted(source)
+                && let Err(error) = pool.batches.start(plan, &mut pool.stages, &mut pool.positions)
+            {
+                self.note_failure(&error);
+                report(error);
+            }
+        }
+    }
+
+    /// Waits for the outputs that are [due](AgentPool::due) in this tick.
+    pub fn finish_due(&mut self, report: &mut dyn FnMut(Error)) {
+        self.pools.iter_mut().filter_map(|pool| pool.finish_due().err()).for_each(report);
+    }
+
+    /// Gives the agents in this many first slots a clean state.
+    pub fn reset_first(&mut self, source: Source, agents: usize) {
+        self.pool_mut(source).positions[..agents].fill(0);
+    }
+
+    /// Fails unless the agents in this many first slots may take `steps` more.
+    pub fn require_context(&mut self, source: Source, agents: usize, steps: usize) -> Result<()> {
+        let (plan, pool, _) = self.parts(source)?;
+        plan.require_context(pool.positions[..agents].iter().copied().max().unwrap_or(0), steps)
+    }
+
+    /// Takes the agents in this many first slots through `input`, which is `[agent, step, width]` and not empty, and waits.
+    /// The caller may take the outputs, or leave their memory for the next run.
+    pub fn run_first(
+        &mut self,
+        source: Source,
+        agents: usize,
+        input: &[f32],
+        wanted: Wanted,
+    ) -> Result<&mut Vec<f32>> {
+        let steps = input.len() / agents / self.parts(source)?.0.input.width();
+        self.require_context(source, agents, steps)?;
+        let (plan, AgentPool { batches, stages, positions, .. }, devices) = self.parts(source)?;
+        batches.enter_first(agents, steps);
+        let wants_threads = batches.wants_threads(plan, stages);
+        let mut run = || batches.run_only(input, plan, stages, positions, wanted);
+        let ran = if wants_threads { devices.enter(run) } else { run() };
+        ran.inspect_err(|error| self.note_failure(error))?;
+        Ok(self.last_outputs(source))
+    }
+
+    /// Those outputs again, after a run that has worked.
+    pub fn last_outputs(&mut self, source: Source) -> &mut Vec<f32> {
+        self.pool_mut(source).batches.only_output()
+    }
+}

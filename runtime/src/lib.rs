@@ -1,0 +1,39 @@
+//! The executor of neurula: one network's plan and its agents, on any backend, with no ECS.
+//!
+//! An [`Executor`] owns a [`Plan`], the stages that run it, and its agents' slots, genomes and state. It adds, breeds,
+//! frees, steps, reads, writes and migrates them. The ECS systems, `Model`, `Computation`, evolution and the behaviour diff
+//! are all its clients. This crate is internal: depend on `neurula`.
+//!
+//! An agent has two numbers. Its **slot** is its place in the pool of its weight source, and changes when a pool that has
+//! emptied is compacted. Its **row** counts across all the network's pools, and never changes while it lives.
+
+mod births;
+mod devices;
+mod executor;
+mod members;
+mod plan;
+mod pool;
+
+#[cfg(feature = "gpu")]
+pub use neurula_shaders::Dispatch;
+#[cfg(feature = "gpu")]
+pub use neurula_shaders::Gpu;
+#[cfg(feature = "gpu")]
+pub use neurula_shaders::adapters;
+
+pub use self::{
+    births::{
+        genome_init::{GenomeSource, Newborn},
+        lineage::{Descent, SiblingCounts},
+        variation::{Crossover, Mutation, check_mutation},
+    },
+    devices::{Devices, cost::Load},
+    executor::{Executor, device_loss::Loss, dispatch::WeightSize, stored::StoredAgent},
+    members::MemberPool,
+    plan::{Plan, Segment},
+    pool::{
+        AgentPool, Occupant,
+        batches::{Batches, Outputs, Wanted},
+        host_chunk,
+    },
+};

@@ -1,0 +1,230 @@
+//! The agents of one network whose weights come from one source, and the stages that run them.
+//!
+//! Each agent has a slot, the same in all the stages. State is never cleared: the pool counts each agent's steps, and
+//! kernels take the state of one at step 0 for zeros. `migration.rs` moves a pool to other stages, or into less memory.
+
+pub mod active;
+pub mod batches;
+pub mod loaded_stage;
+mod migration;
+pub mod slots;
+
+use neurula_tensor::{AgentState, Backend, Program, Result, Source};
+
+use self::{
+    active::ActiveSlots,
+    batches::{Batches, Outputs},
+    loaded_stage::LoadedStage,
+    slots::SlotAllocator,
+};
+use crate::{
+    births::lineage::Descent,
+    devices::Devices,
+    plan::{Plan, Segment},
+};
+
+/// How many agents pass through the host at a time, when each takes this many numbers.
+pub fn host_chunk(numbers: usize) -> usize {
+    ((1 << 22) / numbers.max(1)).max(1)
+}
+
+/// The agent in a slot.
+#[derive(Clone, Copy)]
+pub struct Occupant {
+    /// Any number by which the executor's client knows it.
+    pub owner: u64,
+    /// Its row.
+    pub row: u32,
+    /// Its id and its parents.
+    pub descent: Descent,
+}
+
+/// Slots, and all that lies in them.
+pub struct AgentPool {
+    /// Where its agents' weights come from.
+    pub source: Source,
+    /// One for each segment of the plan, from the first birth on.
+    pub(crate) stages: Vec<LoadedStage>,
+    pub(crate) slots: SlotAllocator,
+    /// By slot.
+    pub(crate) occupants: Vec<Option<Occupant>>,
+    /// By slot: the steps taken. There is one for each slot that the stages have room for.
+    pub(crate) positions: Vec<u32>,
+    pub(crate) active: ActiveSlots,
+    /// This tick's work.
+    pub batches: Batches,
+    /// The last tick's, if its outputs are late.
+    overdue: Batches,
+    /// The most agents that it has had since it last asked whether to compact.
+    peak: usize,
+    /// The slots for which the host was last found to have memory to spare.
+    pub(crate) checked_slots: usize,
+}
+
+impl AgentPool {
+    pub(crate) fn new(source: Source) -> Self {
+        let (stages, slots, occupants, positions, active, batches, overdue) = Default::default();
+        Self {
+            source,
+            stages,
+            slots,
+            occupants,
+            positions,
+            active,
+            batches,
+            overdue,
+            peak: 0,
+            checked_slots: 0,
+        }
+    }
+
+    /// How many agents it has.
+    pub fn agents(&self) -> usize {
+        self.slots.in_use()
+    }
+
+    /// How many more it has room for without growing.
+    pub fn spare_slots(&self) -> usize {
+        self.positions.len() - self.agents()
+    }
+
+    /// The agent in a slot that is taken.
+    pub fn occupant(&self, slot: u32) -> &Occupant {
+        self.occupants[slot as usize].as_ref().expect("the slot is taken")
+    }
+
+    /// The slots in use, in ascending order.
+    pub fn taken(&self) -> Vec<u32> {
+        (0..).zip(&self.occupants).filter_map(|(slot, occupant)| occupant.map(|_| slot)).collect()
+    }
+
+    /// The steps that the agent in `slot` has taken.
+    #[inline]
+    pub fn position(&self, slot: u32) -> u32 {
+        self.positions[slot as usize]
+    }
+
+    /// Gives the agent in `slot` a clean state.
+    #[inline]
+    pub fn reset(&mut self, slot: u32) {
+        self.positions[slot as usize] = 0;
+        self.active.touch(slot);
+    }
+
+    pub(crate) fn begin_tick(&mut self, is_hosted: bool, is_late: bool) {
+        if self.batches.is_late {
+            std::mem::swap(&mut self.batches, &mut self.overdue);
+        } else {
+            self.overdue.clear(0);
+        }
+        self.batches.clear(if is_hosted { self.slots.end } else { 0 });
+        self.batches.is_late = is_late;
+        if is_hosted {
+            self.active.touched = None;
+        }
+    }
+
+    pub(crate) fn has_overdue(&self) -> bool {
+        !self.overdue.is_empty()
+    }
+
+    /// Waits for the outputs that are due in this tick.
+    pub(crate) fn finish_due(&mut self) -> Result<()> {
+        self.overdue.finish().and(if self.batches.is_late { Ok(()) } else { self.batches.finish() })
+    }
+
+    /// What is due in this tick for the agent in `slot`, if it ran, and with it the outputs of as many of the `following`
+    /// slots as came next in its batch.
+    #[inline(always)]
+    pub fn due(&self, slot: u32, following: impl Iterator<Item = u32>) -> Option<Outputs<'_>> {
+        if self.batches.is_late {
+            return self.overdue.outputs(slot, following);
+        }
+        self.batches.outputs(slot, following).or_else(|| self.overdue.outputs(slot, std::iter::empty()))
+    }
+
+    /// Makes room for this many slots in all.
+    pub(crate) fn reserve(&mut self, slots: usize, plan: &Plan, devices: &Devices) -> Result<()> {
+        if self.stages.is_empty() {
+            let load = |segment| self.load(segment, self.positions.len(), devices);
+            self.stages = plan.segments.iter().map(load).collect::<Result<_>>()?;
+        }
+        self.update_weights(plan, devices)?;
+        if slots > self.positions.len() {
+            self.stages.iter_mut().try_for_each(|stage| stage.reserve(slots))?;
+            self.positions.resize(slots, 0);
+        }
+        Ok(())
+    }
+
+    fn load(&self, segment: &Segment, slots: usize, devices: &Devices) -> Result<LoadedStage> {
+        segment.blame(LoadedStage::new(devices, segment.backend, segment.program.clone(), self.source, slots))
+    }
+
+    /// Puts an agent in a slot that has been taken for it, with a clean state.
+    pub(crate) fn occupy(&mut self, slot: u32, occupant: Occupant) {
+        self.occupants.resize(self.slots.end, None);
+        self.occupants[slot as usize] = Some(occupant);
+        self.positions[slot as usize] = 0;
+        self.active.add(slot, occupant.row);
+        self.peak = self.peak.max(self.agents());
+    }
+
+    /// Takes the agent out of a slot, which stays taken.
+    pub(crate) fn evict(&mut self, slot: u32) -> Occupant {
+        self.active.remove(slot);
+        self.batches.forget(slot);
+        self.occupants[slot as usize].take().expect("the slot is taken")
+    }
+
+    /// Stores own genomes, or the numbers of perturbations, which lie end to end.
+    pub fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
+        self.stages.iter_mut().try_for_each(|stage| stage.write_genomes(slots, genomes))
+    }
+
+    /// Waits for them.
+    pub fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
+        self.stages.iter_mut().try_for_each(|stage| stage.read_genomes(slots, genomes)?.wait(genomes))
+    }
+
+    /// Waits for the states of agents that have each taken a step.
+    pub(crate) fn read_states(&mut self, whole: &Program, slots: &[u32]) -> Result<Vec<AgentState>> {
+        let positions = Vec::from_iter(slots.iter().map(|&slot| self.position(slot)));
+        let mut states = vec![vec![Vec::new(); whole.states.len()]; slots.len()];
+        for stage in &mut self.stages {
+            for (index, state) in stage.program.clone().used_states() {
+                let lengths = positions.iter().map(|&position| state.length(position as usize));
+                let mut values = vec![0.0; lengths.clone().sum()];
+                stage.read_state(index, slots, &positions, &mut values)?.wait(&mut values)?;
+                let mut rest = &values[..];
+                for (own, length) in states.iter_mut().zip(lengths) {
+                    own[index] = rest.split_off(..length).expect("the lengths add up").to_vec();
+                }
+            }
+        }
+        Ok(states)
+    }
+
+    /// The numbers in the largest state that a slot holds.
+    pub(crate) fn longest_state(&self, whole: &Program) -> usize {
+        let longest = self.positions.iter().max().map_or(0, |&steps| steps as usize);
+        whole.states.iter().map(|state| state.length(longest)).sum()
+    }
+
+    /// Packs the shared tensors that the stages do not hold yet, and no others.
+    pub(crate) fn update_weights(&mut self, plan: &Plan, devices: &Devices) -> Result<()> {
+        if self.source == Source::Own
+            || self.stages.iter().all(|stage| stage.stale(&plan.tensors).next().is_none())
+        {
+            return Ok(());
+        }
+        let mut update = || self.stages.iter_mut().try_for_each(|stage| stage.update(&plan.tensors));
+        // Only large tensors are packed on many threads.
+        if plan.whole().genome_length() > Program::SMALL { devices.enter(update) } else { update() }
+    }
+
+    /// The programs of its stages on the GPU.
+    pub(crate) fn on_gpu(&self) -> impl Iterator<Item = &Program> {
+        self.stages.iter().filter(|stage| stage.backend == Backend::Gpu).map(|stage| &*stage.program)
+    }
+}

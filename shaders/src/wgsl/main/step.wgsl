@@ -1,0 +1,36 @@
+// One operation over all rows. A team takes one block of one row or, if the operation carries state
+// through time itself, of one agent. Intermediates are in a buffer, one matrix after another.
+
+{% include "prelude/common" %}
+
+@group(0) @binding(4) var<storage, read_write> scratch: array<f32>;
+
+// For `linear_blocks.wgsl`. A copy for each product of a bundle would take registers from them all.
+var<private> in_hand: array<Sixteen, 2>;
+
+fn scratch_index(at: At, offset: u32, stride: u32) -> u32 {
+    return offset * run.agents * sequence_length() + at.row * stride;
+}
+
+fn sequence_length() -> u32 {
+    return select(run.steps, 1u, IS_BUNDLE);
+}
+
+// Each part of a row counts as a row here.
+fn $at(row: u32) -> At {
+    let rows_per_agent = select(sequence_length(), 1u, $WHOLE_SEQUENCES);
+    return in_part(locate(row / $PARTS / rows_per_agent, row / $PARTS % rows_per_agent), row % $PARTS);
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn main(
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
+    @builtin(local_invocation_index) index: u32,
+) {
+    thread = index;
+    // A compiler that cannot tell that the whole workgroup takes one branch guards each exchange in it.
+    let within = select(index / $LANES, 0u, $LANES == WORKGROUP);
+    let team = (group.y * groups.x + group.x) * (WORKGROUP / $LANES) + within;
+    $run($at(team / $BLOCKS * $ROWS), index % $LANES, team % $BLOCKS);
+}

@@ -1,0 +1,164 @@
+//! Explanations of what changed.
+
+use std::fmt;
+
+use neurula_kernels::Sums;
+use serde::Serialize;
+
+use super::{Distance, TensorDiff, pair::Pair, rank, rounding};
+use crate::figures::significant;
+
+/// Something that explains a difference. It displays as a sentence.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "finding", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Finding {
+    /// A tensor holds NaN or infinity.
+    #[non_exhaustive]
+    NonFinite {
+        /// Its name.
+        tensor: String,
+        /// How many such values `a` and `b` have.
+        counts: [usize; 2],
+    },
+    /// A layer of `b` is much closer to another of `a` than to the one in its place.
+    #[non_exhaustive]
+    Moved {
+        /// Its name in `a`.
+        from: String,
+        /// Its name in `b`.
+        to: String,
+        /// Between those two.
+        distance: Distance,
+    },
+    /// A tensor, such as an embedding, gained or lost rows at its end.
+    #[non_exhaustive]
+    Resized {
+        /// Its name.
+        tensor: String,
+        /// How many rows `a` and `b` have.
+        rows: [usize; 2],
+        /// Between the rows that both have.
+        distance: Distance,
+    },
+    /// A matrix changed by one of low rank, as a merged LoRA leaves it.
+    #[non_exhaustive]
+    LowRank {
+        /// Its name.
+        tensor: String,
+        /// The singular values that stand out.
+        rank: usize,
+        /// The last of them over the next.
+        gap: f64,
+    },
+    /// `b` is `a` times a number, as nearly as its dtype allows.
+    #[non_exhaustive]
+    Rescaled {
+        /// Its name.
+        tensor: String,
+        /// That number.
+        factor: f64,
+    },
+    /// Tensors were converted, mostly to another dtype, and differ by no more than that explains.
+    #[non_exhaustive]
+    Rounded {
+        /// Their names.
+        tensors: Vec<String>,
+    },
+    /// Tensors stayed as they were while others changed.
+    #[non_exhaustive]
+    Frozen {
+        /// Their names.
+        tensors: Vec<String>,
+    },
+}
+
+impl TensorDiff {
+    /// The factor that takes `a` closest to `b`, if that leaves only rounding, and little of the change.
+    fn factor(&self) -> Option<f64> {
+        let Sums { count, aa, bb, ab, gaps, .. } = self.sums;
+        let left = gaps - (aa - ab) * ((aa - ab) / aa);
+        let is_rounding = left <= rounding::error(self.dtypes).powi(2) * bb + 1e-14 * gaps;
+        (count > 1 && is_rounding && left <= gaps / 16.0).then_some(ab / aa)
+    }
+}
+
+pub fn of_tensor(diff: &TensorDiff, pair: &Pair<'_>) -> Vec<Finding> {
+    let (TensorDiff { name, distance, sums, .. }, mut findings) = (diff, Vec::new());
+    let counts = [0, 1].map(|side| sums.non_finite[side] + pair.non_finite_beyond(side));
+    if counts != [0; 2] {
+        findings.push(Finding::NonFinite { tensor: name.clone(), counts });
+    }
+    if let [Some(&before), Some(&after)] = pair.tensors.map(|tensor| tensor.shape().first())
+        && before != after
+    {
+        findings.push(Finding::Resized { tensor: name.clone(), rows: [before, after], distance: *distance });
+    }
+    if sums.gaps == 0.0 || sums.skipped > 0 || diff.is_rounded {
+        return findings;
+    }
+    let tensor = name.clone();
+    findings.extend(match diff.factor() {
+        Some(factor) => Some(Finding::Rescaled { tensor, factor }),
+        None => rank::find(pair, sums).map(|(rank, gap)| Finding::LowRank { tensor, rank, gap }),
+    });
+    findings
+}
+
+/// Adds the findings that concern many tensors, and puts all in the order of the enum.
+pub fn arrange(mut findings: Vec<Finding>, tensors: &[TensorDiff]) -> Vec<Finding> {
+    let (same, changed): (Vec<_>, Vec<_>) = tensors.iter().partition(|tensor| tensor.distance.changed == 0);
+    let names = |tensors: &[&TensorDiff]| Vec::from_iter(tensors.iter().map(|tensor| tensor.name.clone()));
+    let (rounded, altered): (Vec<_>, Vec<_>) = changed.into_iter().partition(|tensor| tensor.is_rounded);
+    let frozen = Vec::from_iter(
+        same.into_iter().filter(|tensor| tensor.distance.parameters > 0 && !altered.is_empty()),
+    );
+    findings.extend((!rounded.is_empty()).then(|| Finding::Rounded { tensors: names(&rounded) }));
+    findings.extend((!frozen.is_empty()).then(|| Finding::Frozen { tensors: names(&frozen) }));
+    findings.sort_by_key(|finding| match finding {
+        Finding::NonFinite { .. } => 0,
+        Finding::Moved { .. } => 1,
+        Finding::Resized { .. } => 2,
+        Finding::LowRank { .. } => 3,
+        Finding::Rescaled { .. } => 4,
+        Finding::Rounded { .. } | Finding::Frozen { .. } => 5,
+    });
+    findings
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let apart = |distance: &Distance| match distance.changed {
+            0 => "unchanged".to_owned(),
+            _ => format!("at a relative L2 of {}", significant(distance.size(), 2)),
+        };
+        let several = |names: &[String]| match names {
+            [one] => format!("{one} is"),
+            _ => format!("{} and {} more are", names[0], names.len() - 1),
+        };
+        match self {
+            Self::NonFinite { tensor, counts: [a, b] } => {
+                write!(f, "{tensor} has NaN or Inf: {a} in a, {b} in b")
+            }
+            Self::Moved { from, to, distance } => write!(f, "{from} moved to {to}, {}", apart(distance)),
+            Self::Resized { tensor, rows: [a, b], distance } => {
+                let verb = if b > a { "grew" } else { "shrank" };
+                write!(f, "{tensor} {verb} from {a} to {b} rows; the common ones are {}", apart(distance))
+            }
+            Self::LowRank { tensor, rank, gap } => {
+                write!(
+                    f,
+                    "{tensor} changed by a matrix of rank {rank}, whose singular values then fall {} times",
+                    significant(*gap, 2)
+                )
+            }
+            Self::Rescaled { tensor, factor } => {
+                write!(f, "{tensor} is only rescaled, by {}", significant(*factor, 6))
+            }
+            Self::Rounded { tensors } => {
+                write!(f, "{} within the rounding error of a conversion", several(tensors))
+            }
+            Self::Frozen { tensors } => write!(f, "{} frozen", several(tensors)),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Comparing networks: their tensors, their behaviour, and whole populations of them.
+//!
+//! Nothing here is part of a tick. `neurula::dna` is its public face, together with the genomes of the systems.
+
+mod behaviour;
+mod diff;
+mod distances;
+mod page;
+mod parameters;
+mod population;
+
+pub use self::{
+    behaviour::{Behaviour, Divergence},
+    diff::{Comparison, Distance, Finding, Group, Picture, Report, TensorDiff, diff},
+    distances::Distances,
+    page::Page,
+    parameters::Parameters,
+    population::{Diversity, Population},
+};

@@ -1,0 +1,61 @@
+//! Anything that has named tensors, and so can be compared.
+//!
+//! Comparisons and populations see genomes, blueprints, models and checkpoints only through this trait.
+
+use neurula_layers::{Block, WeightsInternals};
+use neurula_systems::{
+    Blueprint, BlueprintInternals,
+    dna::{Entry, Genome},
+};
+use neurula_tensor::{GraphInternals, Tensor, TensorInternals};
+
+/// Anything that has named tensors: a genome, a blueprint, a model or a checkpoint.
+pub trait Parameters {
+    /// The tensors, each under a different name.
+    fn tensors(&self) -> Vec<(String, Tensor)>;
+
+    /// The same, in the shapes that their family's folders have.
+    #[doc(hidden)]
+    fn comparable(&self) -> Vec<(String, Tensor)> {
+        self.tensors()
+    }
+
+    /// Whether a tensor is only a copy of another, or a buffer that holds nothing learned.
+    #[doc(hidden)]
+    fn is_spare(&self, _name: &str) -> bool {
+        false
+    }
+}
+
+impl Parameters for Genome {
+    fn tensors(&self) -> Vec<(String, Tensor)> {
+        let tensor = |entry: &Entry| Tensor::new(&entry.shape, &self.values()[entry.range.clone()]);
+        self.layout()
+            .entries()
+            .iter()
+            .map(|entry| (entry.name.clone(), tensor(entry).expect("a range fills its shape")))
+            .collect()
+    }
+}
+
+impl Parameters for Blueprint {
+    fn tensors(&self) -> Vec<(String, Tensor)> {
+        let names = self.lowered().graph.parameters().iter().map(|parameter| parameter.name.clone());
+        names.zip(self.lowered().tensors.iter().cloned()).collect()
+    }
+
+    fn comparable(&self) -> Vec<(String, Tensor)> {
+        fn list(blocks: &[Block], upright: &mut Vec<bool>) {
+            for block in blocks {
+                upright.push(block.weights().is_upright());
+                list(block.layers(), upright);
+            }
+        }
+        let mut upright = Vec::new();
+        list(self.layers(), &mut upright);
+        let turn = |((name, tensor), &holder): ((_, Tensor), &usize)| {
+            (name, if upright[holder] { tensor.transposed() } else { tensor })
+        };
+        self.tensors().into_iter().zip(&self.lowered().holders).map(turn).collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! The `neurula` command. Results go to stdout and progress to stderr.
+
+mod bench;
+mod convert;
+mod devices;
+mod diff;
+mod evolve;
+mod experiment_file;
+mod forward;
+mod generate;
+mod inputs;
+mod inspect;
+mod misspelling;
+mod profile;
+mod table;
+
+use std::{
+    io::{ErrorKind, Write},
+    process::ExitCode,
+};
+
+use clap::{Args, Parser, ValueEnum};
+
+use crate::{Backend, Checkpoint, Error, ExecConfig, Hardware, Model, Result, layers::Registry};
+
+/// A neural runtime for populations of agents, on SIMD threads and the GPU.
+///
+/// A MODEL is a Hugging Face folder, a hub id, a .gguf file, or a .safetensors file that neurula wrote.
+/// The exit status is 0 for success, 1 if `diff` found a difference, and 2 for an error.
+#[derive(Parser)]
+#[command(name = "neurula", version, after_help = EXAMPLES)]
+enum Command {
+    Evolve(evolve::Evolve),
+    Forward(forward::Forward),
+    Generate(generate::Generate),
+    Diff(diff::Diff),
+    Inspect(inspect::Inspect),
+    Convert(convert::Convert),
+    Bench(bench::Bench),
+    Devices(devices::Devices),
+}
+
+const EXAMPLES: &str = "Examples:
+  neurula evolve cartpole
+  neurula generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"The capital of France is\"
+  neurula diff HuggingFaceTB/SmolLM2-135M HuggingFaceTB/SmolLM2-135M-Instruct
+  neurula convert HuggingFaceTB/SmolLM2-135M-Instruct smollm2.gguf --dtype q8_0
+  neurula bench swarm --agents 1024";
+
+/// The flags of every command that computes.
+#[derive(Args)]
+struct Compute {
+    /// Where to run. `cpu` and `gpu` pin, and `gpu` accepts a software adapter
+    #[arg(long, value_enum, default_value_t = BackendFlag::Auto, ignore_case = true)]
+    backend: BackendFlag,
+    /// Threads for the CPU kernels [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum BackendFlag {
+    Auto,
+    Cpu,
+    Gpu,
+}
+
+impl Compute {
+    fn config(&self) -> ExecConfig {
+        match self.backend {
+            BackendFlag::Auto => ExecConfig::default(),
+            BackendFlag::Cpu => ExecConfig::pinned(Backend::Cpu),
+            BackendFlag::Gpu => ExecConfig::pinned(Backend::Gpu),
+        }
+    }
+
+    fn hardware(&self) -> Result<Hardware> {
+        self.threads.map_or(Ok(Hardware::default()), |threads| Hardware::default().threads(threads))
+    }
+
+    fn model(&self, checkpoint: &Checkpoint) -> Result<Model> {
+        Ok(Model::with_hardware(
+            checkpoint.blueprint(&Registry::default())?.config(self.config()),
+            self.hardware()?,
+        ))
+    }
+}
+
+fn print_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
+    serde_json::to_writer(&mut *out, value).map_err(std::io::Error::from)?;
+    Ok(writeln!(out)?)
+}
+
+/// The status that the command will end with, unless it fails.
+type Status = u8;
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let (out, mut status) = (&mut std::io::stdout().lock(), 0);
+    let done = match Command::parse() {
+        Command::Evolve(command) => command.run(out),
+        Command::Forward(command) => command.run(),
+        Command::Generate(command) => command.run(out),
+        Command::Diff(command) => command.run(out, &mut status),
+        Command::Inspect(command) => command.run(out),
+        Command::Convert(command) => command.run(out),
+        Command::Bench(command) => command.run(out),
+        Command::Devices(command) => command.run(out),
+    };
+    match done {
+        Ok(()) => status.into(),
+        // The reader has seen enough.
+        Err(Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => status.into(),
+        Err(error) => {
+            // If stderr is closed too, the status still tells.
+            let _ = writeln!(std::io::stderr(), "error: {}", table::printable(&error.to_string()));
+            2.into()
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! A model's files, opened but not yet made into a network.
+
+pub mod origin;
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use neurula_layers::{Fill, Registry};
+use neurula_systems::{Blueprint, BlueprintInternals, NetworkBuilderInternals};
+use neurula_tensor::{Context, Error, Result, SharedBytes, Tensor};
+
+use self::origin::Origin;
+use super::{
+    Asset, Json, Metadata, TensorFile, Tensors,
+    folder::Folder,
+    gguf, saved,
+    saved::{COMPANIONS_KEY, Saved},
+    tensor_file::{in_order, names_gguf},
+};
+use crate::{
+    dna::Parameters,
+    families,
+    families::{Family, Head, translation},
+};
+
+pub const CONFIG: &str = "config.json";
+/// What errors call a model that has no path.
+const IN_MEMORY: &str = "the model in memory";
+
+/// The tensors of a safetensors or GGUF file, a Hugging Face folder or a hub id.
+///
+/// Large files are mapped, not read, so opening is quick at any size. Replacing or deleting a file while its tensors are
+/// in use is fine. Once it has been rewritten in place, loading or saving those tensors is an error.
+///
+/// A GGUF of a known family shows the names, shapes and values of its Hugging Face folder.
+/// [`Checkpoint::stored`] has them as they are in the file.
+///
+/// ```
+/// use neurula::{Checkpoint, layers::Registry, prelude::*};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("brain.safetensors");
+/// neurula::save(&Network::builder(4).layer(Linear::new(2).named("head")).build()?, &path)?;
+/// let checkpoint = Checkpoint::open(&path)?;
+/// assert_eq!(checkpoint.tensor("head.weight").unwrap().shape(), [2, 4]);
+/// assert_eq!(checkpoint.blueprint(&Registry::default())?.outputs(), 2);
+/// # Ok::<(), neurula::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Checkpoint {
+    pub(super) source: PathBuf,
+    pub(super) stored: Arc<TensorFile>,
+    /// The tensors as a folder would have them, if the stored ones are not.
+    translated: Option<Arc<Tensors>>,
+    pub(super) architecture: Architecture,
+}
+
+neurula_tensor::debug_fields!(Checkpoint: source);
+
+#[derive(Clone)]
+pub enum Architecture {
+    /// A plain file of tensors, or a GGUF of another family.
+    Unknown,
+    /// The description of a network that neurula saved, and the config and the tokenizer that went along.
+    Saved(String, Option<Folder>),
+    /// In this folder's config.json.
+    Folder(Folder),
+    /// In the GGUF's metadata.
+    Gguf(&'static Family),
+}
+
+impl Checkpoint {
+    /// Opens a file, any part of a split GGUF, or a folder. If there is none and `source` looks like
+    /// `owner/name`, it is a hub id, and is downloaded unless it is in the hub's cache.
+    pub fn open(source: impl AsRef<Path>) -> Result<Self> {
+        let source = source.as_ref();
+        if source.is_file() {
+            Self::open_file(source)
+        } else {
+            Self::of_folder(source, Folder::open(source)?)
+        }
+    }
+
+    /// Opens a safetensors file or any part of a GGUF. It never asks the hub.
+    pub fn open_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        if !path.is_file() {
+            return Err(Error::Missing("no such file".into())).in_file(path);
+        }
+        Self::of_asset(Asset::open(path)?, &Folder::Local(path.with_file_name("")))
+    }
+
+    /// Takes over the bytes of one safetensors or GGUF file, such as a `Vec` or those of `include_bytes!`.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        Self::of_asset(
+            Asset { path: IN_MEMORY.into(), bytes: Arc::new(bytes) },
+            &Folder::Memory(BTreeMap::new()),
+        )
+    }
+
+    /// Reads one safetensors or GGUF file to its end.
+    pub fn from_reader(reader: impl Read) -> Result<Self> {
+        Self::from_bytes(super::read_to_end(reader)?)
+    }
+
+    /// Takes over several files by name: those of a Hugging Face folder, or the parts of a split GGUF.
+    pub fn from_files<B: AsRef<[u8]> + Send + Sync + 'static>(
+        files: impl IntoIterator<Item = (impl Into<String>, B)>,
+    ) -> Result<Self> {
+        let files: BTreeMap<String, SharedBytes> =
+            files.into_iter().map(|(name, bytes)| (name.into(), Arc::new(bytes) as _)).collect();
+        let (first, folder) =
+            (files.keys().find(|name| names_gguf(name.as_ref())).cloned(), Folder::Memory(files));
+        match first {
+            Some(name) => Self::of_asset(folder.require(&name)?, &folder),
+            None => Self::of_folder(IN_MEMORY.as_ref(), folder),
+        }
+    }
+
+    fn of_folder(source: &Path, folder: Folder) -> Result<Self> {
+        let stored = Arc::new(folder.weights(source)?);
+        Ok(Self {
+            source: source.to_owned(),
+            stored,
+            translated: None,
+            architecture: Architecture::Folder(folder),
+        })
+    }
+
+    /// `beside` holds any other parts.
+    fn of_asset(asset: Asset, beside: &Folder) -> Result<Self> {
+        let mut file = TensorFile::read(&asset)?;
+        if file.is_gguf {
+            let name = asset.path.file_name().unwrap_or_default().to_string_lossy();
+            file = gguf::join(file, &name, |name| beside.require(name)).in_file(&asset.path)?;
+        }
+        Self::of_file(&asset.path, file).in_file(&asset.path)
+    }
+
+    pub(super) fn of_file(source: &Path, stored: TensorFile) -> Result<Self> {
+        let (mut architecture, mut translated) = (Architecture::Unknown, None);
+        if let Some(text) = stored.metadata.get::<String>(saved::KEY)? {
+            architecture = match Saved::files(&text) {
+                Some(files) => Architecture::Folder(Folder::Memory(files)),
+                None => {
+                    let unreadable =
+                        || Error::Format(format!("`{COMPANIONS_KEY}` is damaged, or from a later neurula"));
+                    let files = stored.metadata.get::<String>(COMPANIONS_KEY)?;
+                    let files = files.map(|text| Saved::files(&text).ok_or_else(unreadable)).transpose()?;
+                    Architecture::Saved(text, files.map(Folder::Memory))
+                }
+            };
+        } else if stored.is_gguf
+            && let Some(family) = translation::family(&stored.metadata)?
+        {
+            translated = Some(Arc::new(translation::tensors_from_gguf(family, &stored)?));
+            architecture = Architecture::Gguf(family);
+        }
+        Ok(Self { source: source.to_owned(), stored: Arc::new(stored), translated, architecture })
+    }
+
+    pub(super) fn shown(&self) -> &Tensors {
+        self.translated.as_deref().unwrap_or(&self.stored.tensors)
+    }
+
+    /// The tensor called `name`. In a GGUF, that is its Hugging Face name or else the stored one.
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.shown().get(name).or_else(|| self.stored.tensors.get(name))
+    }
+
+    pub(crate) fn require(&self, name: &str) -> Result<&Tensor> {
+        self.tensor(name).ok_or_else(|| Error::Missing(format!("tensor `{name}` is missing")))
+    }
+
+    /// The tensors exactly as the files hold them, sorted by name.
+    pub fn stored(&self) -> Vec<(String, Tensor)> {
+        in_order(&self.stored.tensors)
+    }
+
+    /// Whether it shows other tensors than the stored ones.
+    pub(crate) fn is_translated(&self) -> bool {
+        self.translated.is_some()
+    }
+
+    /// The metadata of the file. Shards of safetensors have none.
+    pub fn metadata(&self) -> &Metadata {
+        &self.stored.metadata
+    }
+
+    /// The `model_type` of a Hugging Face model, also if it is in a GGUF; the name that any other GGUF gives;
+    /// `neurula` for any other saved network; and `None` for plain tensors.
+    pub fn architecture(&self) -> Result<Option<String>> {
+        match &self.architecture {
+            Architecture::Unknown => self.metadata().get(gguf::ARCHITECTURE).in_file(&self.source),
+            Architecture::Saved(_, None) => Ok(Some(saved::KEY.to_owned())),
+            Architecture::Gguf(family) => Ok(Some(family.name.to_owned())),
+            Architecture::Folder(_) | Architecture::Saved(..) => match self.file(CONFIG)? {
+                Some(asset) => Json::read(&asset)?.get("model_type").in_file(asset.path),
+                None => Ok(None),
+            },
+        }
+    }
+
+    /// The network, with its tensors still in the mapped files. `registry` lists the kinds of layer that a
+    /// saved network may use.
+    pub fn blueprint(&self, registry: &Registry) -> Result<Blueprint> {
+        self.build(registry, Head::Compared).map(|network| Origin::attach(self, network))
+    }
+
+    /// As [`Checkpoint::blueprint`], but it reads no weights, and so takes a stored head for the copy of the
+    /// embedding that the config says it is.
+    pub(crate) fn outline(&self, registry: &Registry) -> Result<Blueprint> {
+        self.build(registry, Head::Trusted)
+    }
+
+    /// The config of a model family, and the file that it came from.
+    pub(super) fn config(&self) -> Result<(Json, PathBuf)> {
+        match &self.architecture {
+            Architecture::Folder(folder) | Architecture::Saved(_, Some(folder)) => {
+                let asset = folder.require(CONFIG).in_file(&self.source)?;
+                Ok((Json::read(&asset)?, asset.path))
+            }
+            Architecture::Gguf(family) => {
+                Ok((translation::config_from_gguf(family, &self.stored).in_file(&self.source)?, self.source.clone()))
+            }
+            _ => Err(match self.architecture()? {
+                Some(name) if name != gguf::PLAIN => translation::unsupported(&name),
+                _ => Error::Missing(
+                    "it holds tensors but no architecture; give its Hugging Face folder, or a file that neurula saved"
+                        .into(),
+                ),
+            })
+            .in_file(&self.source),
+        }
+    }
+
+    fn build(&self, registry: &Registry, head: Head) -> Result<Blueprint> {
+        let mut tensors = Cow::Borrowed(self.shown());
+        let builder = if let Architecture::Saved(text, _) = &self.architecture {
+            Saved::describe(text, registry).in_file(&self.source)?
+        } else {
+            let (mut config, path) = self.config()?;
+            if let Architecture::Gguf(family) = self.architecture {
+                translation::keep_packed(family, &self.stored, &mut config, &mut tensors);
+            }
+            families::describe(&config, &mut tensors, head).in_file(path)?
+        };
+        let blueprint = builder.build_from(Fill::From(&|name| tensors.get(name).cloned()));
+        blueprint.and_then(|blueprint| require_all_used(&tensors, blueprint)).in_file(&self.source)
+    }
+
+    /// Where its config and its tokenizer are, if they are files.
+    pub(super) fn folder(&self) -> Option<&Folder> {
+        match &self.architecture {
+            Architecture::Folder(folder) | Architecture::Saved(_, Some(folder)) => Some(folder),
+            _ => None,
+        }
+    }
+
+    /// Another file of a Hugging Face model.
+    pub(crate) fn file(&self, name: &str) -> Result<Option<Asset>> {
+        let Some(folder) = self.folder() else { return Ok(None) };
+        folder.find(name).in_file(&self.source)
+    }
+
+    /// Whether it is a file that carries those of a folder.
+    pub(super) fn is_converted(&self) -> bool {
+        self.folder().is_some() && self.metadata().0.contains_key(saved::KEY)
+    }
+
+    /// Fails if writing `path` would replace one of this model's files.
+    pub(super) fn require_apart(&self, path: &Path) -> Result<()> {
+        let own_folder = self.folder().and_then(Folder::path);
+        let is_own = |other: &PathBuf| {
+            let name = other.file_name().unwrap_or_default().to_string_lossy();
+            let is_tensors = names_gguf(other) || name.ends_with(".safetensors");
+            let stem = |path: &Path| Some(path.file_name()?.to_str()?.rsplitn(4, '-').nth(3)?.to_owned());
+            if own_folder.is_some() {
+                !is_tensors || (name.starts_with("model") && !names_gguf(other))
+            } else {
+                name.contains("-of-") && stem(other).is_some() && stem(other) == stem(&self.source)
+            }
+        };
+        let folder = own_folder.clone().unwrap_or_else(|| self.source.with_file_name("."));
+        let beside = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut shards = match &self.architecture {
+            Architecture::Folder(files @ Folder::Local(_)) => files.shards()?,
+            _ => Vec::new(),
+        };
+        shards.dedup();
+        let named = shards.iter().map(|shard| folder.join(shard)).chain([self.source.clone()]);
+        let (mut own, target) = (beside.filter(is_own).chain(named), path.canonicalize().ok());
+        let is_taken = target.is_some() && own.any(|own| own.canonicalize().ok() == target);
+        neurula_tensor::ensure!(!is_taken, Invalid, "the output would replace the input or the model");
+        Ok(())
+    }
+
+    pub(crate) fn source(&self) -> &Path {
+        &self.source
+    }
+}
+
+/// A tensor that nothing reads means that the architecture is not what it seems.
+fn require_all_used(tensors: &Tensors, blueprint: Blueprint) -> Result<Blueprint> {
+    if blueprint.parameters().len() == tensors.len() {
+        return Ok(blueprint);
+    }
+    let used: HashSet<_> = blueprint.tensors().into_iter().map(|(name, _)| name).collect();
+    match tensors.keys().filter(|name| !used.contains(*name)).min() {
+        Some(name) => {
+            Err(Error::Format(format!("tensor `{name}` has no place in the described architecture")))
+        }
+        None => Ok(blueprint),
+    }
+}
+
+impl Parameters for Checkpoint {
+    /// Sorted by name, with layer 2 before layer 10.
+    fn tensors(&self) -> Vec<(String, Tensor)> {
+        in_order(self.shown())
+    }
+
+    fn comparable(&self) -> Vec<(String, Tensor)> {
+        let saved =
+            matches!(self.architecture, Architecture::Saved(..)).then(|| self.outline(&Registry::default()));
+        let Some(Ok(network)) = saved else { return self.tensors() };
+        in_order(&network.comparable().into_iter().collect())
+    }
+
+    fn is_spare(&self, name: &str) -> bool {
+        let is_model = matches!(self.architecture, Architecture::Folder(_) | Architecture::Gguf(_));
+        is_model && (families::is_redundant(name) || families::is_copied_head(name, self.shown()))
+    }
+}

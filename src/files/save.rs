@@ -1,0 +1,48 @@
+//! Saving a network.
+//!
+//! The file has the network's tensors, and metadata that describes its layers. A language model also takes along what it
+//! kept of the files that it was loaded from.
+
+use std::path::Path;
+
+use neurula_systems::{Blueprint, BlueprintInternals};
+use neurula_tensor::Result;
+
+use super::{
+    Entry, Metadata, Outgoing,
+    checkpoint::origin::Origin,
+    gguf,
+    saved::{COMPANIONS_KEY, KEY, Saved},
+    tensor_file,
+};
+use crate::dna::Parameters;
+
+/// Writes a network's layers and weights as one file, atomically: as GGUF if `path` ends in `.gguf`, which
+/// quantised weights need, and otherwise as safetensors. The same network always gives the same bytes.
+/// [`Blueprint::of`] copies a network or an agent out of a world.
+///
+/// A language model takes its config and its tokenizer along. One from a GGUF that is saved as a GGUF is again its
+/// family's, for llama.cpp too, unless its layers have changed or been frozen.
+pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    if let Some(origin) = blueprint.origin::<Origin>().filter(|_| tensor_file::names_gguf(path))
+        && origin.save_as_gguf(blueprint, path)?
+    {
+        return Ok(());
+    }
+    let tensors: Vec<_> = blueprint.tensors().into_iter().map(Outgoing::unchanged).collect();
+    tensor_file::write(&metadata(blueprint, path)?, &tensors, path)
+}
+
+/// That of the file at `path`, if it is to hold `blueprint`.
+pub fn metadata(blueprint: &Blueprint, path: &Path) -> Result<Metadata> {
+    let mut metadata = Metadata::default();
+    metadata.set(KEY, Saved::of(blueprint)?);
+    if let Some(origin) = blueprint.origin::<Origin>() {
+        metadata.set(COMPANIONS_KEY, Saved::with_files(origin.companions()?)?);
+    }
+    if tensor_file::names_gguf(path) {
+        metadata.set(gguf::ARCHITECTURE, Entry::Text(KEY.into()));
+    }
+    Ok(metadata)
+}

@@ -1,0 +1,37 @@
+//! Who an agent is.
+//!
+//! The executor keeps each agent's descent, and gives it its id. This component is a copy for the user's systems.
+
+use bevy_ecs::prelude::*;
+use neurula_runtime::Descent;
+use serde::{Deserialize, Serialize};
+
+/// An agent's identity and descent. It is inserted at birth, and is the same in every run of a simulation
+/// and in a restored snapshot, which an `Entity` is not.
+#[derive(Component, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[component(immutable)]
+#[serde(transparent)]
+pub struct Lineage(pub(crate) Descent);
+
+impl Lineage {
+    /// A founder's key, or a hash of the parents' ids, the tick of birth and the number among siblings.
+    /// Agents of different networks may share an id.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The ids of the mother and the father: none for a founder, and one for a clone.
+    pub fn parents(&self) -> &[u64] {
+        self.0.parents()
+    }
+
+    /// 0 for a founder, and otherwise one more than the parents' largest.
+    pub fn generation(&self) -> u32 {
+        self.0.generation
+    }
+
+    /// The tick of birth, counted from 0.
+    pub fn birth_tick(&self) -> u64 {
+        self.0.birth_tick
+    }
+}

@@ -1,0 +1,73 @@
+//! A living agent's link to its executor, and how often it thinks.
+//!
+//! The seat is the component that holds an agent's location: its network, its slot in a pool and its row. It is empty
+//! from the moment a brain is inserted until the birth. Its hooks queue births and deaths.
+
+use bevy_ecs::{lifecycle::HookContext, prelude::*, world::DeferredWorld};
+use neurula_tensor::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::resources::lifecycle_queue::{AgentLocation, LifecycleQueue, with_resource};
+
+/// An agent's place in its network. Every [`Brain`](crate::Brain) comes with one.
+#[derive(Component, Debug)]
+#[component(on_discard = lose_seat)]
+pub struct Seat(pub(crate) Option<AgentLocation>);
+
+impl Seat {
+    /// The agent's row in its network's resident buffers, from its birth on. The row stays the same while
+    /// the agent lives, and is then reused.
+    pub fn row(&self) -> Option<usize> {
+        self.0.map(|seat| seat.row as usize)
+    }
+}
+
+/// On an agent: it thinks on every n-th tick only, and keeps its state and its output in between.
+///
+/// Agents take turns by their ids, so a population's work spreads evenly over the ticks.
+#[derive(Component, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThinkEvery(pub u32);
+
+impl AgentLocation {
+    /// The slots of the leading `seats` that are in this one's pool.
+    #[inline(always)]
+    pub fn neighbours(self, seats: &[Seat]) -> impl Iterator<Item = u32> {
+        seats.iter().map_while(move |seat| {
+            seat.0
+                .filter(|seat| (seat.network, seat.source) == (self.network, self.source))
+                .map(|seat| seat.slot)
+        })
+    }
+
+    #[inline(always)]
+    pub fn thinks(self, interval: Option<&ThinkEvery>, tick: u64) -> Result<bool> {
+        let Some(&ThinkEvery(interval)) = interval else { return Ok(true) };
+        ensure!(interval > 0, Invalid, "it has `ThinkEvery(0)`; the interval must be at least 1");
+        Ok(tick.wrapping_add(self.phase.into()).is_multiple_of(interval.into()))
+    }
+}
+
+pub fn location_of(world: &World, agent: Entity) -> Option<AgentLocation> {
+    world.get::<Seat>(agent)?.0
+}
+
+pub fn queue_birth(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+    with_resource(world, move |queue: &mut LifecycleQueue| queue.births.push(entity));
+}
+
+/// A brain that goes before its birth no longer needs its parents.
+pub fn queue_death(mut world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+    let location = world.get_mut::<Seat>(entity).and_then(|mut seat| seat.0.take());
+    with_resource(world, move |queue: &mut LifecycleQueue| match location {
+        Some(location) => queue.deaths.push((entity, location)),
+        None => drop(queue.deferred.remove(&entity)),
+    });
+}
+
+/// If the brain stays behind, its next birth is a fault.
+fn lose_seat(mut world: DeferredWorld<'_>, context: HookContext) {
+    if world.get::<Seat>(context.entity).is_some_and(|seat| seat.0.is_some()) {
+        queue_death(world.reborrow(), context);
+        queue_birth(world, context);
+    }
+}

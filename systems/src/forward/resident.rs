@@ -1,0 +1,66 @@
+//! What a tick does for resident networks.
+//!
+//! After the births their buffers are made to fit. Then one pass over the world finds the agents that sit the tick out, and
+//! each network's work joins the GPU's queue.
+
+use bevy_ecs::{entity_disabling::Disabled, prelude::*};
+use neurula_tensor::Error;
+
+use crate::{
+    components::{
+        resident::Resident,
+        seat::{Seat, ThinkEvery},
+    },
+    resources::{
+        executors::{Executors, NetworkState},
+        lifecycle_queue::AgentLocation,
+    },
+};
+
+fn is_resident(network: &NetworkState) -> bool {
+    network.executor.is_resident && network.executor.halted().is_none() && network.executor.plan().is_some()
+}
+
+pub fn provide_buffers(world: &mut World, executors: &mut Executors, faults: &mut Vec<(Entity, Error)>) {
+    for network in executors.iter_mut().filter(|network| is_resident(network)) {
+        let Some(mut resident) = world.get_mut::<Resident>(network.entity) else { continue };
+        let provided = resident.provide(&mut network.executor);
+        network.has_buffers = provided.is_ok();
+        faults.extend(provided.err().map(|error| (network.entity, error)));
+    }
+}
+
+/// The queries for the agents that may sit a tick out.
+#[derive(Default)]
+pub struct Resting {
+    staggered: Option<QueryState<(Entity, &'static Seat, &'static ThinkEvery)>>,
+    disabled: Option<QueryState<&'static Seat, With<Disabled>>>,
+}
+
+pub fn run(world: &mut World, executors: &mut Executors, Resting { staggered, disabled }: &mut Resting) {
+    let runs = |network: &NetworkState| is_resident(network) && network.has_buffers;
+    let Executors { networks, failures, tick, .. } = executors;
+    if !networks.iter().flatten().any(runs) {
+        return;
+    }
+    let mut rest_unless = |location: AgentLocation, thinks: &mut dyn FnMut() -> bool| {
+        if let Some(network) = networks[location.network as usize].as_mut().filter(|network| runs(network))
+            && !thinks()
+        {
+            network.executor.rest(location.source, location.slot);
+        }
+    };
+    for (agent, seat, interval) in staggered.get_or_insert_with(|| world.query()).iter(world) {
+        let Some(location) = seat.0 else { continue };
+        rest_unless(location, &mut || {
+            location.thinks(Some(interval), *tick).map_err(|error| failures.push((agent, error))) == Ok(true)
+        });
+    }
+    let disabled = disabled.get_or_insert_with(|| world.query_filtered()).iter(world);
+    disabled.filter_map(|seat| seat.0).for_each(|location| rest_unless(location, &mut || false));
+    for network in networks.iter_mut().flatten().filter(|network| runs(network)) {
+        if let Some(resident) = world.get::<Resident>(network.entity) {
+            resident.run(&mut network.executor, *tick, &mut |error| failures.push((network.entity, error)));
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! Which of the queued agents are born, and in what order.
+//!
+//! Births go in waves, because a parent may be a newborn too. Within a wave agents are sorted by id, so that rows do not
+//! depend on the order of parallel commands. A child that cannot be born yet, for lack of memory or of a plan, is deferred:
+//! its parents are noted, and keep their slots even if they die.
+
+use std::collections::{HashMap, HashSet};
+
+use bevy_ecs::{
+    entity::{EntityHashMap, EntityHashSet},
+    prelude::*,
+};
+use neurula_runtime::{Descent, GenomeSource, Newborn, check_mutation};
+use neurula_tensor::{Error, Perturbation, PerturbationInternals, Result, Source, ensure};
+
+use super::Refusals;
+use crate::{
+    components::{
+        brain::{Brain, Origin},
+        lineage::Lineage,
+        seat::{Seat, location_of},
+    },
+    network::Network,
+    resources::{
+        executors::{Executors, NetworkState, is_alive},
+        lifecycle_queue::{AgentLocation, LifecycleQueue, Parents},
+    },
+};
+
+/// An agent that has been checked, and has its id.
+#[derive(Clone, Copy)]
+struct PendingBirth {
+    agent: Entity,
+    network: u32,
+    source: Source,
+    /// The slots of the mother and the father.
+    parents: Option<[u32; 2]>,
+    descent: Descent,
+    /// As in [`Newborn`].
+    replaces: Option<u32>,
+}
+
+/// What stands between an agent and its birth.
+enum Readiness {
+    Ready(PendingBirth),
+    /// Its network cannot take agents yet.
+    Waiting,
+    /// This parent has not been born.
+    After(Entity),
+}
+
+#[derive(Default)]
+pub struct BirthResolver {
+    /// The agents that were unborn at the start, in the order of their commands.
+    queue: Vec<Entity>,
+    /// The locations that entities had at the last births, and have lost.
+    dead: EntityHashMap<AgentLocation>,
+    /// The parents of children that an earlier tick deferred.
+    deferred: EntityHashMap<Parents>,
+    /// For each unborn parent, the places of its children in `queue`.
+    blocked: EntityHashMap<Vec<usize>>,
+    /// The agents that a later tick may yet see born as they are.
+    postponed: Vec<Entity>,
+    /// The networks and rows of the dead whose slots their children have taken.
+    replaced: HashSet<(u32, u32)>,
+    pub born: Vec<(Entity, Lineage)>,
+    pub refused: Refusals,
+}
+
+impl BirthResolver {
+    pub fn run(world: &mut World, executors: &mut Executors) -> Self {
+        let LifecycleQueue { births, deaths, deferred } = world.resource_mut::<LifecycleQueue>().into_inner();
+        let (mut queue, deferred) = (std::mem::take(births), std::mem::take(deferred));
+        let dead = deaths.iter().rev().copied().collect();
+        // A brain that was replaced before its birth is in the queue twice.
+        let mut seen = EntityHashSet::with_capacity(queue.len());
+        queue.retain(|&agent| {
+            world.get::<Brain>(agent).is_some() && location_of(world, agent).is_none() && seen.insert(agent)
+        });
+        let (mut wave, mut waiting) = (Vec::from_iter(0..queue.len()), Vec::new());
+        let mut resolver = Self { queue, dead, deferred, ..Self::default() };
+
+        while !wave.is_empty() {
+            let (mut ready, born) = (Vec::new(), resolver.born.len());
+            for place in wave.drain(..) {
+                let agent = resolver.queue[place];
+                match resolver.examine(world, executors, agent) {
+                    Ok(Readiness::Ready(birth)) => ready.push(birth),
+                    Ok(Readiness::After(parent)) => resolver.blocked.entry(parent).or_default().push(place),
+                    Ok(Readiness::Waiting) => waiting.push(agent),
+                    Err(error) => resolver.refused.push((agent, error)),
+                }
+            }
+            ready.sort_by_key(|birth| (birth.network, birth.source as usize, birth.descent.id));
+            for births in ready.chunk_by(|a, b| (a.network, a.source) == (b.network, b.source)) {
+                resolver.bear(world, executors.network(births[0].network), births);
+            }
+            wave.extend(
+                resolver.born[born..]
+                    .iter()
+                    .filter_map(|(parent, _)| resolver.blocked.remove(parent))
+                    .flatten(),
+            );
+            wave.sort_unstable();
+        }
+        resolver.requeue(world, waiting);
+        resolver
+    }
+
+    /// Puts back those who were not born. The descendants of the `waiting` are no faults either.
+    fn requeue(&mut self, world: &mut World, waiting: Vec<Entity>) {
+        let waiting = self.with_descendants(waiting);
+        let mut orphans = Vec::from_iter(
+            self.blocked
+                .iter()
+                .flat_map(|(&parent, places)| places.iter().map(move |&place| (place, parent))),
+        );
+        orphans.sort_unstable();
+        let cause = |parent| Error::Missing(format!("its parent {parent} has not been born"));
+        self.refused.extend(orphans.into_iter().map(|(place, parent)| (self.queue[place], cause(parent))));
+
+        let postponed = std::mem::take(&mut self.postponed);
+        let later = self.with_descendants(postponed).into_iter().chain(waiting);
+        let deferred = later
+            .map(|agent| (agent, self.parents(world, agent)))
+            .filter(|(_, parents)| parents.iter().any(Option::is_some))
+            .collect();
+        self.queue.retain(|&agent| location_of(world, agent).is_none());
+        let mut queue = world.resource_mut::<LifecycleQueue>();
+        (queue.births, queue.deferred) = (std::mem::take(&mut self.queue), deferred);
+        if !self.replaced.is_empty() {
+            queue.deaths.retain(|(_, dead)| !self.replaced.contains(&(dead.network, dead.row)));
+        }
+    }
+
+    /// `agents` and all that are blocked by them, which no longer count as blocked.
+    fn with_descendants(&mut self, mut agents: Vec<Entity>) -> Vec<Entity> {
+        let mut next = 0;
+        while let Some(parent) = agents.get(next) {
+            agents.extend(self.blocked.remove(parent).into_iter().flatten().map(|place| self.queue[place]));
+            next += 1;
+        }
+        agents
+    }
+
+    /// A parent is the brain that its entity had at the last births before the child was first examined.
+    fn parents(&self, world: &World, agent: Entity) -> Parents {
+        let Some(&Origin::Child(entities, _)) = world.get::<Brain>(agent).map(|brain| &brain.origin) else {
+            return [None; 2];
+        };
+        let noted = self.deferred.get(&agent).copied().unwrap_or_default();
+        [0, 1].map(|which| {
+            noted[which]
+                .or_else(|| self.dead.get(&entities[which]).copied())
+                .or_else(|| location_of(world, entities[which]))
+        })
+    }
+
+    fn examine(&self, world: &World, executors: &mut Executors, agent: Entity) -> Result<Readiness> {
+        let brain: &Brain = world.get(agent).expect("agents without a brain were dropped from the queue");
+        if let Some(network) = brain.network() {
+            let exists = world.get::<Network>(network).is_some();
+            ensure!(
+                exists,
+                Missing,
+                "its brain names {network}, which is not a network or has been despawned"
+            );
+        }
+        ensure!(world.get::<Seat>(agent).is_some(), Missing, "its `Seat` was removed; give it a new brain");
+        brain.require_fresh()?;
+
+        let (mut parents, mut count) = ([None; 2], 0);
+        if let Origin::Child(entities, crossover) = brain.origin {
+            (parents, count) = (self.parents(world, agent), 1 + usize::from(crossover.is_some()));
+            for (found, parent) in parents.iter().zip(entities) {
+                let Some(found) = found else {
+                    let is_expected = world.get::<Brain>(parent).is_some();
+                    ensure!(
+                        is_expected,
+                        Missing,
+                        "its parent {parent} is no agent, or died before this tick"
+                    );
+                    return Ok(Readiness::After(parent));
+                };
+                ensure!(
+                    found.source == Source::Own,
+                    Invalid,
+                    "its parent {parent} shares its weights and has no genome to pass on; use `Brain::from_template`"
+                );
+            }
+        }
+        let parents = parents[0].zip(parents[1]).map(<[AgentLocation; 2]>::from);
+        let index = match parents {
+            Some([mother, father]) => {
+                ensure!(mother.network == father.network, Invalid, "its parents are of different networks");
+                Some(mother.network)
+            }
+            None => brain.network().and_then(|network| executors.by_entity.get(&network).copied()),
+        };
+        let (Some(index), source, tick) = (index, brain.source(), executors.tick) else {
+            return Ok(Readiness::Waiting);
+        };
+        let NetworkState { executor, layout, species, siblings, .. } = executors.network(index);
+        let Some((plan, pool)) = executor.running(source) else { return Ok(Readiness::Waiting) };
+
+        brain.perturbation().iter().try_for_each(Perturbation::check)?;
+        if let Some(mutation) = &brain.mutation {
+            ensure!(source == Source::Own, Invalid, "it shares its weights, so it cannot be mutated");
+            check_mutation(mutation, plan)?;
+        }
+        brain
+            .given()
+            .iter()
+            .flat_map(|given| given.iter())
+            .try_for_each(|genome| genome.layout().require(layout))?;
+        let parents = parents.map(|parents| parents.map(|parent| parent.slot));
+        let descents = parents.map(|slots| slots.map(|slot| pool.occupant(slot).descent));
+        let descent = siblings.assign_id(
+            *species,
+            tick,
+            descents.as_ref().map_or(&[], |both| &both[..count]),
+            brain.key,
+        );
+        Ok(Readiness::Ready(PendingBirth { agent, network: index, source, parents, descent, replaces: None }))
+    }
+
+    /// Adds `births` to one pool. If that cannot grow, children still get the room that their dead parents leave.
+    fn bear(&mut self, world: &mut World, network: &mut NetworkState, births: &[PendingBirth]) {
+        let Err(error) = self.add(world, network, births) else { return };
+        let lacks_room = matches!(error.cause(), Error::Memory(_) | Error::Device(_));
+        let fitting = if lacks_room { self.fitting_children(world, network, births) } else { Vec::new() };
+        if !fitting.is_empty() {
+            // If this fails too, they are refused with the others.
+            self.add(world, network, &fitting).ok();
+        }
+        for birth in births.iter().filter(|birth| location_of(world, birth.agent).is_none()) {
+            self.refused.push((birth.agent, error.clone()));
+            self.postponed.extend(lacks_room.then_some(birth.agent));
+        }
+    }
+
+    /// The children among `births` that need no more memory: each takes the slot of a dead parent whom no one else needs,
+    /// or else a spare one.
+    fn fitting_children(
+        &self,
+        world: &World,
+        network: &NetworkState,
+        births: &[PendingBirth],
+    ) -> Vec<PendingBirth> {
+        let mut children = HashMap::<u32, usize>::new();
+        for &agent in self.queue.iter().filter(|&&agent| location_of(world, agent).is_none()) {
+            let [mother, father] = self
+                .parents(world, agent)
+                .map(|parent| Some(parent.filter(|parent| parent.network == network.index)?.slot));
+            [mother, father.filter(|_| father != mother)]
+                .into_iter()
+                .flatten()
+                .for_each(|slot| *children.entry(slot).or_default() += 1);
+        }
+        let mut spare = network.executor.pool(Source::Own).spare_slots();
+        let fit = |birth: &PendingBirth| {
+            let is_free =
+                |&slot: &u32| children[&slot] == 1 && !is_alive(world, network.occupant(Source::Own, slot));
+            let replaces = birth.parents?.into_iter().find(is_free);
+            spare = spare.checked_sub(replaces.is_none().into())?;
+            Some(PendingBirth { replaces, ..*birth })
+        };
+        births.iter().filter_map(fit).collect()
+    }
+
+    /// All of `births` are born, or none.
+    fn add(&mut self, world: &mut World, network: &mut NetworkState, births: &[PendingBirth]) -> Result<()> {
+        let source = births[0].source;
+        let replaced = Vec::from_iter(
+            births
+                .iter()
+                .filter_map(|birth| Some((network.index, network.occupant(source, birth.replaces?).1.row))),
+        );
+        let brains = Vec::from_iter(
+            births.iter().map(|birth| world.get::<Brain>(birth.agent).expect("it was examined")),
+        );
+        let given = Vec::from_iter(brains.iter().map(|brain| brain.given()));
+        let newborns = births.iter().zip(&brains).zip(&given).map(|((birth, brain), given)| Newborn {
+            owner: birth.agent.to_bits(),
+            descent: birth.descent,
+            genome: match (&brain.origin, birth.parents, given.as_deref()) {
+                (&Origin::Child(_, crossover), Some(parents), _) => GenomeSource::Parents(parents, crossover),
+                (_, _, Some(Some(genome))) => GenomeSource::Given(genome.values()),
+                (&Origin::Perturbed(perturbation), ..) => GenomeSource::Perturbed(perturbation),
+                (&Origin::Random(key), ..) => GenomeSource::Random(key),
+                _ => GenomeSource::Template,
+            },
+            mutation: brain.mutation.as_ref(),
+            replaces: birth.replaces,
+        });
+        let slots = network.executor.add_agents(source, &Vec::from_iter(newborns))?;
+        drop(given);
+        brains.iter().for_each(|brain| brain.spend(network.entity));
+        self.replaced.extend(replaced);
+        for (birth, slot) in births.iter().zip(slots) {
+            world.get_mut::<Seat>(birth.agent).expect("it was examined").0 =
+                Some(network.occupant(source, slot).1);
+            self.born.push((birth.agent, Lineage(birth.descent)));
+        }
+        Ok(())
+    }
+}

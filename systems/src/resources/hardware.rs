@@ -1,0 +1,93 @@
+//! The processor, threads and GPU that a world runs on.
+//!
+//! This is the public face of the runtime's devices. It lets a host lend its own thread pool or wgpu device, and keeps
+//! what only executors need out of the API.
+
+use std::sync::Arc;
+
+use neurula_runtime::Devices;
+use neurula_tensor::Result;
+use rayon::ThreadPool;
+
+use super::profiler::Profiler;
+
+/// What neurula may run on.
+///
+/// The default uses rayon's global pool, and opens the best GPU the first time one is worth having.
+/// Every default `Hardware` of a process shares that GPU. If it is lost, one that is made afterwards opens it again.
+#[derive(Clone, Debug, Default)]
+pub struct Hardware(Devices);
+
+impl Hardware {
+    /// Runs the CPU kernels on a pool of their own, with this many threads.
+    pub fn threads(self, threads: usize) -> Result<Self> {
+        self.0.threads(threads).map(Self)
+    }
+
+    /// Runs the CPU kernels on the host's pool.
+    pub fn thread_pool(self, pool: Arc<ThreadPool>) -> Self {
+        Self(self.0.thread_pool(pool))
+    }
+
+    /// Never opens a GPU. A layer that is pinned to one reports an error.
+    pub fn without_gpu(self) -> Self {
+        Self(self.0.without_gpu())
+    }
+
+    /// How many threads the CPU kernels can use.
+    pub fn thread_count(&self) -> usize {
+        self.0.thread_count()
+    }
+
+    /// The instruction set that the CPU kernels use, such as `AVX2`.
+    pub fn instruction_set(&self) -> &'static str {
+        self.0.instruction_set()
+    }
+
+    /// The profiler of everything that runs on this `Hardware` and its clones.
+    pub fn profiler(&self) -> Profiler {
+        Profiler(self.0.clone())
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Hardware {
+    /// The adapters of this machine, the preferred one first. The environment variables `WGPU_BACKEND`
+    /// and `WGPU_ADAPTER_NAME` narrow the list.
+    pub fn adapters() -> Vec<wgpu::Adapter> {
+        neurula_runtime::adapters()
+    }
+
+    /// Runs on a device that the host has opened. It needs no features, and only the default limits.
+    /// `SUBGROUP` makes it faster, and the [`Profiler`] needs `TIMESTAMP_QUERY`.
+    pub fn with_wgpu(self, device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        self.0.with_wgpu(device, queue).map(Self)
+    }
+
+    /// The GPU's device and queue. This opens it if need be.
+    pub fn wgpu(&self) -> Result<(&wgpu::Device, &wgpu::Queue)> {
+        self.0.gpu().and_then(|gpu| Ok((gpu.device(), gpu.queue()?)))
+    }
+
+    /// Blocks until the GPU has finished everything that was submitted or queued.
+    pub fn wait_for_gpu(&self) -> Result<()> {
+        self.0.gpu()?.wait()
+    }
+}
+
+/// What neurula's other crates need of a [`Hardware`], and its users do not.
+pub trait HardwareInternals {
+    /// What an executor takes.
+    fn devices(&self) -> &Devices;
+
+    /// Runs `work` on a thread of the pool, from which forks are cheap.
+    fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.devices().enter(work)
+    }
+}
+
+impl HardwareInternals for Hardware {
+    fn devices(&self) -> &Devices {
+        &self.0
+    }
+}

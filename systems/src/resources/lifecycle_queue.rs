@@ -1,0 +1,49 @@
+//! The births and deaths that wait for their point in the tick.
+//!
+//! Hooks add to the queue as brains come and go, in the order of their commands, and the `lifecycle` system empties it. A
+//! dead agent keeps its slot until then, so it can still be a parent.
+
+use bevy_ecs::{component::Mutable, entity::EntityHashMap, prelude::*, world::DeferredWorld};
+use neurula_tensor::Source;
+
+/// Where an agent's genome and state are.
+#[derive(Clone, Copy, Debug)]
+pub struct AgentLocation {
+    /// Its network's index among the executors.
+    pub network: u32,
+    pub source: Source,
+    pub slot: u32,
+    pub row: u32,
+    /// The low bits of the agent's id, by which agents take turns.
+    pub phase: u32,
+}
+
+/// A child's mother and father, as far as they have been born.
+pub type Parents = [Option<AgentLocation>; 2];
+
+#[derive(Resource, Default)]
+pub struct LifecycleQueue {
+    pub births: Vec<Entity>,
+    pub deaths: Vec<(Entity, AgentLocation)>,
+    /// The children that will be born on a later tick, as when there is memory again. Their parents keep their slots.
+    pub deferred: EntityHashMap<Parents>,
+}
+
+impl LifecycleQueue {
+    /// Forgets the dead and the parents whose slots have gone.
+    pub fn forget(&mut self, is_gone: impl Fn(&AgentLocation) -> bool) {
+        self.deaths.retain(|(_, location)| !is_gone(location));
+        self.deferred.retain(|_, parents| !parents.iter().flatten().any(&is_gone));
+    }
+}
+
+/// Changes a resource from a hook, even one that runs before neurula is installed.
+pub(crate) fn with_resource<R: Resource<Mutability = Mutable> + Default>(
+    mut world: DeferredWorld<'_>,
+    change: impl FnOnce(&mut R) + Send + 'static,
+) {
+    match world.get_resource_mut::<R>() {
+        Some(mut resource) => change(&mut resource),
+        None => world.commands().queue(|world: &mut World| change(&mut world.get_resource_or_init())),
+    }
+}

@@ -1,0 +1,88 @@
+//! The records of a snapshot, and where they go.
+//!
+//! The order and the types of the fields here are the format that docs/formats.md gives.
+
+use bevy_ecs::entity::Entity;
+use neurula_runtime::SiblingCounts;
+use neurula_tensor::Result;
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+
+use crate::components::{lineage::Lineage, seat::ThinkEvery};
+
+/// Takes records.
+pub trait RecordWriter {
+    /// Appends one.
+    fn put(&mut self, record: &impl Serialize) -> Result<()>;
+}
+
+/// Gives records, which may borrow for `'a`.
+pub trait RecordReader<'a> {
+    /// The next one.
+    fn get<T: Deserialize<'a>>(&mut self) -> Result<T>;
+}
+
+/// Comes first, and is followed by the networks.
+#[derive(Serialize, Deserialize)]
+pub struct WorldRecord {
+    pub tick: u64,
+    pub networks: usize,
+}
+
+/// Followed by its shared agents, those with their own genomes, and the perturbed ones.
+#[derive(Serialize, Deserialize)]
+pub struct NetworkRecord<'a> {
+    pub name: Option<&'a str>,
+    /// `None` for token ids.
+    pub features: Option<usize>,
+    pub seed: u64,
+    /// JSON, as in a saved network.
+    pub layers: &'a str,
+    pub tensors: Vec<TensorRecord<'a>>,
+    /// The network's, then its layers' in the order of the genome.
+    pub settings: Vec<Setting>,
+    pub is_late: bool,
+    /// The steps, the ticks per submission, and the two buffers if they exist.
+    pub resident: Option<(usize, u32, Vec<&'a Bytes>)>,
+    pub free_rows: Vec<u32>,
+    pub siblings: SiblingCounts,
+    pub agents: [usize; 3],
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TensorRecord<'a> {
+    pub name: &'a str,
+    pub dtype: &'a str,
+    pub shape: Vec<usize>,
+    pub bytes: &'a Bytes,
+}
+
+/// An `ExecConfig`, and where dispatch has put its entity.
+#[derive(Serialize, Deserialize)]
+pub struct Setting {
+    pub entity: Entity,
+    /// `None` for `Auto`.
+    pub wants_gpu: Option<bool>,
+    pub pinned: bool,
+    pub multi_core: bool,
+    pub tile_size: usize,
+    pub is_on_gpu: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AgentRecord<'a> {
+    pub entity: Entity,
+    /// One that has just died holds its row until the next births, and may be a parent there.
+    pub is_alive: bool,
+    pub is_despawned: bool,
+    pub row: u32,
+    pub lineage: Lineage,
+    pub interval: Option<ThinkEvery>,
+    pub steps: u32,
+    /// Each tensor in its dtype, or the numbers of a perturbation.
+    #[serde(borrow)]
+    pub genome: &'a Bytes,
+    /// `f32`s. There are none before the first step.
+    pub states: Vec<&'a Bytes>,
+    pub late_output: &'a Bytes,
+}

@@ -1,0 +1,51 @@
+//! Values that are on their way from a device.
+//!
+//! A stage does not wait for a read. It returns a [`Pending`], which the caller can poll between other work. Waiting is a
+//! loop around that. The CPU has written its values by the time it returns, so its handles are done from the start.
+
+use crate::Result;
+
+/// A backend's side of a [`Pending`].
+pub trait Download: Send + Sync {
+    /// Whether the values have arrived. It does not wait.
+    fn is_ready(&self) -> Result<bool>;
+
+    /// Lets this thread wait until they have.
+    fn block(&self) -> Result<()>;
+
+    /// Writes the values, which must have arrived.
+    fn write_to(self: Box<Self>, values: &mut [f32]) -> Result<()>;
+}
+
+/// The rest of a read. Its methods must get the slice that the read was given.
+#[derive(Default)]
+#[must_use = "the values are not written before it has been polled or waited for"]
+pub struct Pending(Option<Box<dyn Download>>);
+
+impl Pending {
+    /// The values have been written already.
+    pub const DONE: Self = Self(None);
+
+    /// The values will come from `download`.
+    pub fn new(download: impl Download + 'static) -> Self {
+        Self(Some(Box::new(download)))
+    }
+
+    /// Writes `values` if they have arrived, and returns whether they are there now. It does not wait.
+    pub fn poll(&mut self, values: &mut [f32]) -> Result<bool> {
+        if !self.0.as_ref().map_or(Ok(true), |download| download.is_ready())? {
+            return Ok(false);
+        }
+        self.0.take().map_or(Ok(()), |download| download.write_to(values)).map(|()| true)
+    }
+
+    /// Waits for `values`, and writes them.
+    #[inline]
+    pub fn wait(mut self, values: &mut [f32]) -> Result<()> {
+        while let Some(download) = &self.0 {
+            download.block()?;
+            self.poll(values)?;
+        }
+        Ok(())
+    }
+}
