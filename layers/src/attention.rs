@@ -1,4 +1,8 @@
 //! Grouped-query attention.
+//!
+//! The layer projects its input to queries, keys and values, applies any norms and RoPE, attends, and projects the
+//! result back. Several query heads may share one key and value head, which makes each agent's cache smaller. The cache
+//! belongs to the backend that runs the agent, not to this component.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Result, Scoring, Value, ensure};

@@ -1,4 +1,8 @@
 //! A layer of any kind, as an owned value and as an entity.
+//!
+//! A `Block` erases a layer's type, so that layers of different kinds can be listed, nested and lowered without a
+//! `World`. Spawning one makes an entity for each layer, joined to its parent by `LayerOf`. The `Kind` component then
+//! gives access to the layer without its type being known.
 
 use std::{any::Any, fmt};
 

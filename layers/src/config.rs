@@ -1,4 +1,7 @@
 //! Where and how the user wants a layer to run.
+//!
+//! An `ExecConfig` is a request, not the decision: unless it is pinned, the layer may be placed on the other backend.
+//! It concerns the machine rather than the network, so a saved network leaves it out.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::Backend;

@@ -1,4 +1,8 @@
 //! Convolution of an image.
+//!
+//! Values pass between layers as flat vectors, so the layer is told its image's shape and checks that against the
+//! input's width. `output_shape` gives the shape for the next convolution. It keeps no state, unlike the convolution
+//! over time in `mamba.rs`.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Activation, Image, Init, Result, Sliding, Value, element_count, ensure};

@@ -1,4 +1,8 @@
 //! The decoder block of transformers.
+//!
+//! The builder nests two `Residual` layers in a `Decoder`, each a core with its norms, and names them as checkpoints
+//! do. The cores may be any layers, such as `Attention` and `Experts`. The `Decoder` itself only runs what is nested in
+//! it, and may scale the result.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Init, Result, Value};

@@ -1,4 +1,7 @@
 //! The lookup table for token ids.
+//!
+//! Token ids are integers, which layers that compute on floats refuse, so this layer comes first and replaces each by a
+//! row of its table. An output layer can use the same table through `Linear::tied_to`.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Init, Result, Value};

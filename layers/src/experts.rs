@@ -1,4 +1,7 @@
 //! The sparse mixture of experts.
+//!
+//! A linear router scores every expert at each step. Only the best few run, and their outputs are mixed by their shares
+//! of the softmax. The experts' work thus grows with the number chosen, although the weights of all are held.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Activation, Result, Value, ensure};

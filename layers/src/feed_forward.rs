@@ -1,4 +1,8 @@
 //! The feed-forward block of transformers.
+//!
+//! It projects each step to an inner width and back, and keeps no state. A gated block with no biases and no transposed
+//! weights lowers its first two projections to one `Graph::gated` operation. The norm and the residual connection
+//! around it come from `decoder.rs`.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Activation, Result, Value};

@@ -1,4 +1,7 @@
 //! GRU and LSTM.
+//!
+//! Neither has a kernel of its own: each is a `Graph::recurrence` over linear and elementwise operations. The state
+//! starts at zero and feeds the next step's gates, so a sequence runs one step at a time.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{

@@ -1,4 +1,8 @@
 //! What a kind of layer must provide.
+//!
+//! A layer does not compute anything itself. It declares its parameters and adds operations to a graph, which the
+//! backends run, so a new kind needs no kernel or shader. Its options are saved through serde, under the name in
+//! `Layer::KIND`.
 
 use bevy_ecs::component::{Component, Mutable};
 use neurula_tensor::{DType, Result, Value};

@@ -1,4 +1,7 @@
 //! The fully connected layer.
+//!
+//! The number of inputs comes from the layer before, so only the outputs are given. The activation is an option of the
+//! layer, and compiling folds it into the product's step.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Activation, Result, Value};

@@ -1,4 +1,8 @@
 //! From layers to one graph.
+//!
+//! Each layer in turn gets a `Scope`, through which it declares parameters under its own name and adds operations. A
+//! tensor that it lacks is looked up by its full name or drawn at random, and one that it holds but never declares is
+//! an error. The layer of each node and tensor is recorded in the `Lowered` result.
 
 use std::{
     collections::BTreeSet,

@@ -1,4 +1,8 @@
 //! The Mamba mixer.
+//!
+//! The input is projected to a signal and a gate. The signal goes through a short causal convolution and then a
+//! selective scan, whose step size, B and C are computed from the signal itself. The norm and the residual connection
+//! of a Mamba block are separate layers.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Activation, Init, Result, Value};

@@ -1,4 +1,7 @@
 //! The Mamba 2 mixer.
+//!
+//! Unlike in `mamba.rs`, channels form heads that share a step size and a decay rate, and the step size, B and C all
+//! come from the first projection. The gated result is RMS-normalised by group before the output projection.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Activation, Init, Norm, Result, Value, ensure};

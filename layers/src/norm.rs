@@ -1,4 +1,8 @@
 //! RMS norm and layer norm.
+//!
+//! Both rescale each step's vector by its own statistics, and layer norm subtracts the mean first. They keep nothing
+//! across steps or agents; fixed statistics of the inputs are in `normalizer.rs`. `Attention` and `Experts` also use
+//! `RmsNorm` as a part of themselves.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Init, Norm, Result, Value};

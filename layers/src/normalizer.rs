@@ -1,4 +1,7 @@
 //! The input normaliser.
+//!
+//! It shifts and scales each feature by stored statistics, which `Normalizer::fit` measures from samples. Running the
+//! network does not update them. The layers of `norm.rs` instead take their statistics from the vector at hand.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Init, Result, Tensor, Value, ensure};

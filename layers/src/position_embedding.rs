@@ -1,4 +1,7 @@
 //! The lookup table for positions.
+//!
+//! Each absolute position has a learned row, which is added to the input, so the table's length limits the steps that
+//! an agent can take. Rotary embedding, in `rope.rs`, has neither a table nor such a limit.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Init, Result, Value};

@@ -1,4 +1,8 @@
 //! Layers by the name of their kind, for saving and loading.
+//!
+//! A `Description` records a layer's kind, name, options and nested layers, but not its tensors. A `Registry` maps each
+//! kind to the function that parses its options, so a layer from another crate must be added to one before it can be
+//! loaded.
 
 use std::collections::BTreeMap;
 

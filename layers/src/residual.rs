@@ -1,4 +1,7 @@
 //! The residual block.
+//!
+//! The nested layers run in order as a branch, which must end as wide as it began: there is no projection on the skip
+//! connection. No norm is implied either, so a pre-norm block nests one as its first layer.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Error, Result, Value};

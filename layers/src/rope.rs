@@ -1,4 +1,8 @@
 //! The frequencies of rotary position embedding.
+//!
+//! RoPE turns pairs of elements of the queries and keys by angles that grow with position, so that scores depend on the
+//! distance between steps. The scalings for longer contexts each come down to a factor by which a pair is slowed.
+//! `Rope` is an option of `Attention`, not a layer, and the backends get only the resulting `Rotation`.
 
 use std::f64::consts::TAU;
 

@@ -1,4 +1,7 @@
 //! The soft cap.
+//!
+//! Values well below the cap pass almost unchanged and larger ones approach it smoothly, unlike with a clamp. This
+//! layer is for a network's outputs; scores inside attention are capped by `Attention::soft_cap`.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Activation, Result, Value, ensure};

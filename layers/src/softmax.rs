@@ -1,4 +1,7 @@
 //! The softmax layer.
+//!
+//! It normalises each step's whole vector, as for a policy over discrete actions. A language model needs none at its
+//! end, because tokens are sampled from logits.
 
 use bevy_ecs::component::Component;
 use neurula_tensor::{Result, Value};

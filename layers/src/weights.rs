@@ -1,4 +1,8 @@
 //! The tensors that a layer holds.
+//!
+//! These are the network's shared weights; agents with genomes of their own keep those in a backend's pool. Beside the
+//! tensors, `Weights` records which are tied to an earlier layer's or renamed, and whether they are transposed or
+//! frozen. Shapes are checked only when the layer is lowered.
 
 use std::{borrow::Cow, collections::BTreeMap};
 

@@ -1,4 +1,7 @@
-//! Functions of one number.
+//! The activation functions.
+//!
+//! An `Activation` only names the function. Each backend has its own implementation, and `reference.rs` has the `f64`
+//! one that they are checked against. Compiling folds an activation into the step before it where it can.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,8 @@
 //! Element types and their codecs.
+//!
+//! One table gives each type its name, its block size, a decoder to `f64` and, if layers can run on it, an encoder. A
+//! plain type counts as a block of one element, so sizes are worked out in the same way for all. The bit layouts of the
+//! quantised formats are in `blocks/`.
 
 use std::{fmt, str::FromStr};
 

@@ -1,4 +1,8 @@
 //! The one error type of the project.
+//!
+//! A variant says what kind of failure it is, and its message gives the particulars. On the way up, `Context` wraps it
+//! in places such as a file, a layer and a tensor, which print as prefixes. To tell kinds apart, match on
+//! `Error::cause`.
 
 use std::{
     fmt, io,

@@ -1,4 +1,8 @@
 //! The operations that every backend implements.
+//!
+//! The set is closed: every layer is expressed in it, and a new operation needs a CPU kernel, a shader and a case in
+//! `reference.rs`. An `Operation` carries only its settings, while its operands are in the node or the `Step`. Shapes
+//! are checked by the `Graph` methods that add it.
 
 use std::sync::Arc;
 

@@ -1,4 +1,8 @@
 //! The learned tensors that a graph declares.
+//!
+//! Parameters lie end to end in the genome, in the order of their declaration. Each draws its random values from a fork
+//! of the noise that is labelled by its offset there, so they can be drawn in any order. Frozen tensors and statistics
+//! have genes too, but evolution leaves them alone.
 
 use std::ops::Range;
 

@@ -1,4 +1,8 @@
 //! Versioned, copy-on-write tensors.
+//!
+//! A `Tensor` is stored data on the host, and has no arithmetic. Its bytes may be its own, part of a mapped file, or
+//! derived from another tensor's when they are read. The version shows whether weights have changed without their bytes
+//! being compared.
 
 use std::{
     borrow::Cow,

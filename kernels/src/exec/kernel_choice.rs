@@ -1,4 +1,8 @@
 //! Which kernel fills a tile.
+//!
+//! One match on the step's operation picks the kernel, and a linear step chooses further by its weights and batch. The
+//! terms of perturbed agents and the step's fused activation are applied to the same tile straight afterwards.
+//! `tiling.rs` decides how a step is cut into tiles.
 
 use neurula_tensor::{Activation, Operation};
 

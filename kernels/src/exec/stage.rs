@@ -1,4 +1,8 @@
 //! A program on the CPU, and how a batch is shared among threads.
+//!
+//! A batch is sorted by slot and cut into blocks of agents. With own weights or a small shared network, and agents
+//! enough, each thread takes whole blocks through every step, so that their intermediates stay in its cache. Otherwise
+//! the blocks run one after another, and threads share the tiles of each step, as `tiling.rs` arranges.
 #![allow(unsafe_code, reason = "this is where slots are shown to be distinct")]
 
 use std::{

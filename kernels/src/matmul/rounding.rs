@@ -1,4 +1,8 @@
 //! Activations rounded to 8 bits, for products with quantised weights.
+//!
+//! Each 32 activations become signed bytes with one scale, so that `quantized.rs` can multiply them with the weights'
+//! codes in integers. Their sums are kept too, for the offsets of the block formats. A NaN or an infinity reaches the
+//! outputs through the scale.
 
 use fearless_simd::{Level, i32x16, prelude::*};
 use rayon::prelude::*;

@@ -1,4 +1,8 @@
 //! Decodes a quantised matrix as it is stored, with neighbouring columns in neighbouring lanes.
+//!
+//! Sixteen codes of a block become one vector of `f32`, with their scale and offset applied. The format is a const
+//! parameter, so each gets code of its own. This serves `x·W` in `accumulate.rs`; `x·Wᵀ` in `quantized.rs` has an
+//! output in each lane instead.
 
 use fearless_simd::{i32x16, prelude::*, u8x64, u32x16};
 use neurula_tensor::blocks::{Field, Levels, Plane, RUN};

@@ -1,4 +1,7 @@
 //! Convolution of an image. A vector holds sixteen output channels of one pixel.
+//!
+//! The convolution is direct: each tap's weights are loaded once for four neighbouring pixels, and no matrix of patches
+//! is built. Taps that fall in the padding count as zeros. Causal convolution over time is in `recurrent.rs`.
 
 use fearless_simd::prelude::*;
 use neurula_tensor::Image;

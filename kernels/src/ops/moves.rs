@@ -1,4 +1,7 @@
 //! The operations that only move elements. Their tiles hold whole rows.
+//!
+//! They are constants, concatenation, strided copies and lookups by id. Those that read a parameter decode it from its
+//! packed form to `f32`, and an id that names no row gives a row of NaN.
 
 use fearless_simd::prelude::*;
 use neurula_tensor::{DTypeInternals, Rearrangement, blocks::PANEL};

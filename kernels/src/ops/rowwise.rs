@@ -1,4 +1,7 @@
 //! The operations in which each row stands alone. Their tiles hold whole rows.
+//!
+//! They are elementwise arithmetic, norms, softmax, RoPE and the routing of experts. None keeps a state, so a tile may
+//! start or end anywhere in an agent's sequence. Those that do keep one are in `attention.rs` and `recurrent.rs`.
 
 use fearless_simd::prelude::*;
 use neurula_tensor::{Arithmetic, INTEGERS, Map, Rotation};

@@ -1,4 +1,8 @@
 //! Compiles a kernel once for each instruction set.
+//!
+//! A kernel is generic over `Simd`, and `dispatch!` picks its copy at run time: on x86-64, that for AVX-512, AVX2 or
+//! SSE2. Only code that is inlined into the macro's body gets the wider instructions, which is why kernels are
+//! `#[inline(always)]`.
 
 /// Evaluates `$body` with the widest instruction set that `$level` has, as `fearless_simd::dispatch!` does.
 ///

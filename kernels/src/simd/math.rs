@@ -1,4 +1,8 @@
 //! The exponential and the activations, on vectors. NaN stays NaN throughout.
+//!
+//! Each is built from polynomials over a reduced or clamped range, with no call to the scalar maths library. The tests
+//! hold `exp`, `tanh` and the activations to their stated errors on each instruction set that the processor has. The
+//! logarithm and the sine are for the normal numbers of `noise.rs`.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, TAU};
 

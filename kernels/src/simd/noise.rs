@@ -1,4 +1,7 @@
 //! `Noise` on vectors, and the normal numbers that `Birth` describes.
+//!
+//! Each lane runs Threefry on a counter of its own, and gets the same bits as the scalar generator. The Box-Muller
+//! transform uses the polynomials of `math.rs`, so its normals match `Noise::normal` only to within rounding.
 
 use fearless_simd::{prelude::*, u32x16};
 

@@ -1,4 +1,8 @@
 //! Loading and storing the vector type that all kernels use.
+//!
+//! A vector is sixteen `f32` on every instruction set, however many registers that takes. Loads pad and stores stop at
+//! the end of a slice, so a kernel needs no scalar loop for the remainder. Weights in `f16` or `bf16` are widened as
+//! they are loaded.
 #![allow(unsafe_code, reason = "half-precision conversion and masked access need intrinsics")]
 
 #[cfg(target_arch = "x86_64")]

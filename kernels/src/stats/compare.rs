@@ -1,4 +1,8 @@
 //! The sums from which the distance between two runs of values follows, in `f64`.
+//!
+//! Both sides are decoded a block at a time, so they may have different dtypes and are never widened whole. Positions
+//! that are not finite are counted and left out of the sums, and the sums of parts can be merged. `Leeway` checks
+//! instead that every difference is within a tolerance.
 
 use fearless_simd::{Level, f64x8, prelude::*};
 use neurula_tensor::{DType, DTypeInternals};

@@ -1,4 +1,8 @@
-//! Work that takes the processor to its limits: reading memory, and multiplying in registers.
+//! Workloads that measure the processor's peak memory bandwidth and arithmetic rate.
+//!
+//! One test sums a buffer far larger than the caches, and the other runs independent chains of multiply-adds, both on
+//! all threads. Each returns a total that is known beforehand, which shows that the work was done. The caller does the
+//! timing.
 
 use fearless_simd::{Level, prelude::*};
 use neurula_tensor::{Limit, LimitTest, Result, platform::memory};

@@ -1,4 +1,8 @@
 //! Buffers that start on a cache line.
+//!
+//! A vector is as long as a cache line, so one that is loaded from a multiple of its length never straddles two. The
+//! buffer is a plain `Vec` with one line to spare, used from its first aligned element on. It holds packed weights and
+//! intermediates.
 
 use neurula_tensor::{Result, platform::memory};
 

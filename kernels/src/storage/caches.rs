@@ -1,4 +1,8 @@
 //! The attention caches of a stage's agents.
+//!
+//! Each agent has an allocation of its own for each attention step, which grows with its position up to the window.
+//! Room is made before a run, with about a quarter to spare, so a lack of memory is an error before any kernel starts.
+//! States of a fixed size lie together in the stage instead.
 
 use std::{
     ops::Range,

@@ -1,4 +1,8 @@
 //! A rectangle of one step's output, and what its kernel reads.
+//!
+//! A kernel asks its `Tile` for inputs, parameters, positions and state, and so need not know in which buffer or slot
+//! they lie. `rows_by_weights` groups the rows that have the same weights, which lets one loop serve shared and own
+//! weights alike. The output is written through a `Window`, which is passed separately.
 #![allow(unsafe_code, reason = "this is where the states of tiles are shown not to overlap")]
 
 use std::ops::Range;

@@ -1,4 +1,8 @@
 //! Rectangles of a row-major matrix, for reading and for writing from several threads.
+//!
+//! Tiles that lie side by side interleave in memory, so they cannot each have a `&mut` slice. A `SharedMatrix` hands
+//! out a `Window` for each, whose bounds it checks, while its caller must show that no two overlap. Kernels then write
+//! a row at a time in safe code.
 #![allow(unsafe_code, reason = "tiles of one matrix interleave in memory, so slices cannot express them")]
 
 use std::{marker::PhantomData, ops::Range};

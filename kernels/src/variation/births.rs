@@ -1,4 +1,8 @@
 //! Crossover and mutation of packed genomes. `Birth` says how the noise is drawn.
+//!
+//! A child is made in its slot of the pool, one parameter at a time and sixteen genes at once, in the order in which
+//! they are stored. Births can run on several threads without locks, because no child's slot is part of another birth;
+//! `breed` asserts that first.
 #![allow(unsafe_code, reason = "threads read parents and write children within one page of the pool")]
 
 use fearless_simd::{Level, prelude::*, u32x16};

@@ -1,4 +1,8 @@
 //! The weighted sum of a generation's low-rank perturbations.
+//!
+//! The factors of each draw are made again from its seed. Those of a group of draws are stacked, so that their sum is
+//! one matrix product and no single perturbation is ever expanded. Threads take bands of a matrix's rows, and other
+//! tensors are summed element by element.
 
 use fearless_simd::Level;
 use ndarray::{Array2, ArrayViewMut2, linalg::general_mat_mul};

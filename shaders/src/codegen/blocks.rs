@@ -1,4 +1,8 @@
 //! Turns the description of a block format into the functions that `blocks.wgsl` lacks.
+//!
+//! The template walks a quantised matrix without knowing its format. This file writes the constants and the WGSL
+//! expressions that extract codes, levels, scales and offsets. They come from the same `Blocks` description that the
+//! CPU uses, so no format has a shader file of its own.
 
 use neurula_tensor::blocks::{Blocks, Field, Levels, Plane};
 

@@ -1,4 +1,8 @@
 //! The small generated functions by which an operation's WGSL reaches its operands.
+//!
+//! A template calls functions such as `$input0`, `$weight0` and `$emit`, and their definitions here hold the offsets,
+//! strides, dtypes and any perturbation. The same template can thus run as a shader of its own, in a bundle or in a
+//! fused shader.
 
 use minijinja::context;
 use neurula_tensor::{

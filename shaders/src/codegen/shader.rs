@@ -1,4 +1,8 @@
 //! Assembles shaders: the files in `wgsl/`, joined by small functions that say where each operand lies.
+//!
+//! A shader holds one kernel, a bundle of neighbouring steps, a whole small program, or such a program inside a task's
+//! loop. Each kernel's names get a prefix, so that several can share a module. The result is only text and the shape of
+//! its dispatch; `device/compile.rs` makes the pipeline.
 
 use minijinja::{Value, context};
 use neurula_tensor::{DType, Operation, ParameterIdInternals, Program, Rollout, Source, Step};

@@ -1,4 +1,8 @@
 //! A user's WGSL in one shader with ours: names kept apart, and the run-time checks that it needs.
+//!
+//! WGSL has no namespaces, so any of our declarations whose name occurs in a task's source is renamed. That source is
+//! also searched for computed indices and for loops, and wgpu's bounds checks and loop bounding are each asked for only
+//! if it needs them.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,8 @@
 //! Allocating and binding buffers, and moving bytes to and from them.
+//!
+//! A buffer that is too large to bind, or that cannot be allocated, gives an error that says what it was for. Storage
+//! buffers grow by doubling, up to the binding limit. Large writes get a staging buffer of their own, because wgpu
+//! gives up the device if the queue's staging finds no memory.
 
 use neurula_tensor::{Error, Result, ensure};
 use wgpu::BufferUsages;

@@ -1,4 +1,8 @@
 //! From WGSL to pipelines.
+//!
+//! Pipelines are cached by their source, so steps and stages with the same text compile it once. Our own shaders are
+//! built without wgpu's bounds checks and loop bounding, which are slow. A user's WGSL gets the checks that its
+//! `Hazards` call for, and a software GPU always keeps bounds checks.
 
 use std::sync::PoisonError;
 

@@ -1,4 +1,8 @@
 //! Turning wgpu's complaints, and the loss of the device, into errors.
+//!
+//! By default wgpu panics on an error, so `Gpu::checked` runs work inside error scopes and returns what they catch. It
+//! then probes the device, and once that is found lost, all later work fails with `Error::Lost`. Polling and waiting
+//! are here too, since wgpu can panic if the device is lost during them.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},

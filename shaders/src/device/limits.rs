@@ -1,4 +1,7 @@
-//! Work that takes the GPU to its limits.
+//! Workloads that measure the GPU's peak memory bandwidth and arithmetic rate.
+//!
+//! One test reads a large buffer to measure memory bandwidth, and the other repeats multiply-adds. Each returns a known
+//! total, which shows that the shader did its work, and the caller does the timing. This is not about `wgpu::Limits`.
 
 use minijinja::context;
 use neurula_tensor::{Limit, LimitTest, Result};

@@ -1,4 +1,8 @@
 //! Times dispatches with the device's own clock.
+//!
+//! A profiled dispatch gets a timestamp at each end of its compute pass. The values come back in a callback when the
+//! device is polled, and go to the `Recorder` as spans. Their lengths are measured, but their place on the host's
+//! timeline is an estimate.
 
 use std::time::Duration;
 

@@ -1,4 +1,8 @@
 //! The dispatches that a program takes, and which shader suits each batch.
+//!
+//! A fused program is one pass; any other has a pass for each kernel, and more for the bundles that replace them when
+//! one or two agents take a single step. A product's pass has variants for different numbers of rows. Their text is
+//! generated with the stage, but each is compiled only when a batch first needs it.
 
 use neurula_tensor::{ParameterIdInternals, Program, Result, Source, Work};
 

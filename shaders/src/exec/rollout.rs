@@ -1,4 +1,8 @@
 //! Whole episodes on the device: a small network and a task's step function as one shader.
+//!
+//! The host sends the starting states and reads back one record for each agent, so no observation or action passes
+//! through it. A long episode is cut into several dispatches, with its progress kept in a buffer, because drivers stop
+//! work that runs too long.
 
 use neurula_tensor::{Pending, Program, Recorder, Result, Rollout, Work, ensure};
 

@@ -1,4 +1,7 @@
 //! Drawing a token where its logits are, so that four bytes come back in place of them all.
+//!
+//! One workgroup applies the rule of `TokenSampling` to a row of the output, in a dispatch that follows the program's
+//! own. The random number comes from the host with the other settings, so the shader has no generator.
 
 use neurula_tensor::{Recorder, Result, TokenSampling, Work, ensure};
 

@@ -1,4 +1,8 @@
 //! A program on the GPU: cuts a batch into dispatches that fit the device, and submits them.
+//!
+//! A batch too large for a binding goes in several trips, and each trip is cut into chunks by page of the pool, by time
+//! and by the room for intermediates. Every chunk runs the passes that `passes.rs` has for its shape. A resident run
+//! uses the caller's buffers on the device, and reads nothing back.
 
 use std::{ops::Range, sync::Arc};
 

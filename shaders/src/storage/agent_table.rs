@@ -1,4 +1,8 @@
 //! The list of agents that shaders read, kept on the device from run to run.
+//!
+//! An entry gives an agent's slot, its row in the input and the output, and its position relative to a clock. A batch
+//! that matches the last one sends nothing. For a program that does not count steps, births and deaths can be patched
+//! in without the list being rebuilt.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
 //! Wiping the rows of dead agents from a resident buffer.
+//!
+//! A resident input or output stays on the device between ticks, so a reused row would still hold its last agent's
+//! numbers. A small shader zeroes the listed rows, a workgroup for each, and only the list is uploaded.
 
 use neurula_tensor::Result;
 

@@ -1,4 +1,8 @@
 //! Births on the device: no genome passes through the host.
+//!
+//! Each parameter of each child is one job, which a workgroup takes. Jobs are sorted by their bank and by the pages of
+//! the parents and the child, so that those with the same bindings share a dispatch. `Birth` defines the noise, which
+//! the CPU draws in the same way.
 
 use neurula_tensor::{Birth, DType, DTypeInternals, Inheritance, Mix, NoiseInternals, Program, Result};
 

@@ -1,4 +1,8 @@
 //! The dispatches of a gene pool: their shaders, what they are told, and what they bind.
+//!
+//! All these shaders take the same uniform, a `Job` with its `Variation`, and the same bindings. Callers describe their
+//! work as a list of `Launch` values, which a `Launcher` turns into dispatches while it keeps pipelines and bind groups
+//! for reuse. It does not submit them.
 
 use neurula_tensor::{NoiseInternals, Recorder, Result, Variation, Work};
 

@@ -1,4 +1,7 @@
 //! The weighted sum of a generation's low-rank perturbations.
+//!
+//! The shader makes each draw's factors again from its seed, so no perturbation is stored. Tensors are cut into bands
+//! of rows, and the bands into trips whose partial sums fit one buffer. `sums.rs` adds those up and reads them back.
 
 use neurula_tensor::{GeneLayout, Result, Variation};
 

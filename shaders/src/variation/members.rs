@@ -1,4 +1,8 @@
 //! Writing members into the slots of a stage.
+//!
+//! A shader makes each member from the gene pool's parents and noise, and writes it straight into the stage's packed
+//! weights. A perturbed member gets only the four numbers of its perturbation. A tensor that is the same for all
+//! members is uploaded once and copied into each slot.
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 

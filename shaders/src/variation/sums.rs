@@ -1,4 +1,8 @@
 //! Sums over a generation, in a fixed order: chunks of its members side by side, and then the chunks.
+//!
+//! Each chunk writes a row of partial sums, a second dispatch adds the rows, and only the totals are read back. No
+//! atomics are used, so the rounding does not depend on how workgroups are scheduled. The caller supplies the launches
+//! that fill the rows.
 
 use neurula_tensor::{Recorder, Result, Variation};
 

@@ -1,4 +1,8 @@
 //! How a backend makes a genome from others in its pool.
+//!
+//! A `Birth` describes crossover and mutation by slots, settings and a noise key, so the backend does the work where
+//! the genomes lie. The caller has already chosen the parents. Whole generations of a strategy are made through
+//! `gene_pool.rs` instead.
 
 use crate::Noise;
 

@@ -1,4 +1,7 @@
 //! Where backends report how long their work took.
+//!
+//! Stages hold clones of a `Recorder`, and add a span for each piece of work while it is on; while it is off, the cost
+//! is reading a flag. Only the first spans are kept one by one, but the totals by layer and operation count them all.
 
 use std::{
     sync::{

@@ -1,4 +1,8 @@
 //! Drawing a token from logits.
+//!
+//! Temperature, top-k and top-p are applied in that order. The random number is a field of `TokenSampling`, so a draw
+//! is a pure function that a backend can evaluate where the logits are. `choose` is the host's implementation, and the
+//! GPU has a shader for the same rule.
 
 /// The rule by which every backend draws a token.
 ///

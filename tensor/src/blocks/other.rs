@@ -1,4 +1,7 @@
 //! The formats that can be read but not run, and that a [`Blocks`](super::Blocks) does not describe.
+//!
+//! They are MXFP4, the two ternary formats and the 8-bit floats. Each has a plain decoder to `f64` and no encoder,
+//! which is enough to inspect, compare or convert a tensor. The table in `dtype.rs` ties them to their dtypes.
 
 use half::f16;
 

@@ -1,4 +1,7 @@
 //! The operations on single elements.
+//!
+//! Two operands are first broadcast to a common shape, so the backends only combine rows of equal width. Integers are
+//! carried as `f32`, and each integer result gets a further operation that makes it NaN if it is too large to be exact.
 
 use super::{Addition, Graph, Value, shapes::same_kind};
 use crate::{Activation, Arithmetic, Error, Map, Operation, Result, ensure};

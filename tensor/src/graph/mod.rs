@@ -1,4 +1,8 @@
 //! The operation graph that layers lower to.
+//!
+//! A graph is a list of nodes, each after its inputs, with the declarations of its parameters and states but none of
+//! their values. The other files of this module add the operations, by family. Backends do not run a graph itself, but
+//! the `Program` that a range of its nodes compiles to.
 
 mod arithmetic;
 mod lowered;

@@ -1,4 +1,7 @@
 //! The operations that rescale each vector along the last dimension.
+//!
+//! They are RMS norm, layer norm and softmax. A value with several such vectors, like the heads of a query, is still
+//! one node, whose parts are normalised separately and share any weight and bias.
 
 use super::{Addition, Graph, Value};
 use crate::{Operation, ParameterId, Result, ensure};

@@ -1,4 +1,8 @@
 //! Matrix products, expert routing and convolution of images.
+//!
+//! Weights are parameters rather than values, so a backend can keep them packed, and shared or for each agent. Only
+//! `matmul` multiplies two computed values. Products take the last dimension or two, and convolution the last three;
+//! any before those are a batch.
 
 use super::{Addition, Graph, MAX_WIDTH, Value, arithmetic::common_shape};
 use crate::{Activation, Error, Image, Operation, ParameterId, Result, Sliding, ensure};

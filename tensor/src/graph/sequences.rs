@@ -1,4 +1,8 @@
-//! The operations that know about time. Each takes its inputs as flat vectors.
+//! The operations that depend on an agent's position or earlier steps. Each takes its inputs as flat vectors.
+//!
+//! A graph describes one step, so whatever an operation needs of earlier steps is declared as a `State`, which the
+//! backend keeps for each agent. Attention has a cache that grows up to its window, while convolution, scans and
+//! recurrences have a fixed size. `position` and RoPE keep nothing.
 
 use super::{Addition, Graph, Value, same_shape};
 use crate::{

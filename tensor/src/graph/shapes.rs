@@ -1,4 +1,7 @@
 //! The operations that move elements and compute nothing. They take floats and integers alike.
+//!
+//! Padding, copying into a value and making one contiguous all become the same strided copy, a `Rearrangement`. Joins
+//! and lookups have operations of their own. Slices, permutations and broadcasts need no node, and are in `value.rs`.
 
 use std::sync::Arc;
 

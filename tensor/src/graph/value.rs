@@ -1,4 +1,7 @@
 //! The tensors that flow through a graph.
+//!
+//! A `Value` holds no numbers: it names a node's result, with an offset, a shape and strides. Its shape has no
+//! dimension for agents or for time. Stored numbers, such as weights, are a `Tensor` instead.
 
 use std::fmt;
 

@@ -1,4 +1,8 @@
 //! From a graph's nodes to a program's steps and buffers.
+//!
+//! One pass over the nodes folds activations into the steps before them, and reuses each scratch buffer after its last
+//! reader. If the range is only part of the graph, the values that cross each end are packed side by side as the input
+//! or the output. Nothing here depends on the backend.
 
 use std::{ops::Range, sync::Arc};
 

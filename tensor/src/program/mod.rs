@@ -1,4 +1,8 @@
 //! A range of a graph, fused and with its buffers laid out.
+//!
+//! A `Program` is what a backend is given: a list of steps that read and write columns of flat buffers, with a row for
+//! each agent and time step. It holds no weights and no batch size. Its methods tell a backend what it may do, such as
+//! whether a sequence can run in pieces.
 
 mod compile;
 

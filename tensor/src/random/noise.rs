@@ -1,4 +1,8 @@
 //! Counter-based random numbers.
+//!
+//! A number is a pure function of a key and an index, so there is no state to share or advance, and results do not
+//! depend on how work is divided among threads. `fork` derives an independent key from a label. For the distributions
+//! of `rand`, see `rng.rs`.
 
 /// A random stream in which any element can be computed without those before it.
 ///

@@ -1,4 +1,8 @@
 //! Weights that differ from the shared ones by noise which is made from a seed, and never stored.
+//!
+//! An agent keeps four numbers in place of a genome: two for the key, a scale and a rank. A matrix's noise has low
+//! rank, so a backend multiplies by the shared weights and adds a small correction for each agent. The noise comes from
+//! the cheap hash of `Stream`, not from Threefry.
 
 use crate::{Noise, Parameter, Result, ensure};
 

@@ -1,4 +1,7 @@
 //! [`Noise`] as a generator for the `rand` crate.
+//!
+//! `NoiseRng` adds a counter to the key, so unlike with `Noise` itself, what it gives depends on the order of the
+//! draws. It is for code on the host that wants ranges, shuffles or other distributions.
 
 use std::convert::Infallible;
 

@@ -1,4 +1,8 @@
 //! The kernels of attention over a cache.
+//!
+//! An attention step has two kernels: one attends, and one stores the step's keys and values in the cache. A workgroup
+//! takes one query head, and its threads form crews that each take a share of the positions. In a fused shader a thread
+//! takes a whole head instead, as chosen in `mod.rs`.
 
 use minijinja::context;
 use neurula_tensor::{Heads, Operation, Step};

@@ -1,4 +1,8 @@
 //! Which shader file does each operation, and how threads are spread over it.
+//!
+//! A `Kernel` is an operation's templates and constants with the shape of its work: a team of threads takes one block
+//! of a row. It also estimates a thread's loop iterations, because a software GPU cuts long loops short. It knows
+//! nothing of buffers, which `operands.rs` supplies.
 
 mod attention;
 mod products;

@@ -1,4 +1,8 @@
 //! The kernels of products with weights, for each size of batch.
+//!
+//! The plain kernel takes one row, and shares each sum among a team's threads. With shared weights, others reuse each
+//! weight for eight rows or for a tile of 64 or 128, on matrix units where `f16` allows. This file only describes them;
+//! `exec/passes.rs` picks one for each batch.
 
 use minijinja::{Value, context};
 use neurula_tensor::{Activation, DType, MAX_RANK, Map, Operation, ParameterIdInternals, Program, Step};
