@@ -1,4 +1,7 @@
 //! The Bevy plugin.
+//!
+//! It only calls `install` with the app's world and the chosen schedule. A program that has a bare `World` and
+//! `Schedule` can call that itself, and needs no `App`.
 
 use bevy_app::{App, Plugin};
 use bevy_ecs::schedule::{InternedScheduleLabel, ScheduleLabel, Schedules};

@@ -1,4 +1,8 @@
 //! Where the activations of two networks part, given the same inputs.
+//!
+//! Each network is compiled again so that it gives the output of every outermost layer, and layers with the same name
+//! and width are compared step by step. For networks that take tokens it also measures the KL divergence of the next
+//! token. `diff` compares the weights, and runs nothing.
 
 use std::collections::HashMap;
 

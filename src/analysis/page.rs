@@ -1,4 +1,7 @@
 //! The data of a comparison's web page. The page draws it by itself.
+//!
+//! The report goes into page.html as JSON, along with its sentences, so the page words its findings as the terminal
+//! does. Each picture's map is reduced to one character a cell, which keeps the file small.
 
 use std::path::Path;
 

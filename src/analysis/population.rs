@@ -1,4 +1,8 @@
 //! Many genomes at once: how varied each layer is, and how far apart they all are.
+//!
+//! A population is one `f32` matrix with a row for each member, copied from models or from a world's agents. Unlike a
+//! comparison of two models, it refuses members whose tensors do not match or are not finite. `distances.rs` computes
+//! the distances and the species.
 
 use bevy_ecs::prelude::*;
 use ndarray::{Array2, Axis, s};

@@ -1,4 +1,7 @@
 //! `neurula convert`
+//!
+//! `Conversion` does the work. The command adds a refusal to replace a file without `--force`, and a table of the
+//! dtypes written, which shows where rows did not fit the block format that was wanted.
 
 use std::{collections::BTreeMap, io::Write, path::PathBuf};
 

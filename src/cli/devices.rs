@@ -1,4 +1,7 @@
 //! `neurula devices`
+//!
+//! It lists the CPU with its instruction set and threads, and then each GPU adapter, marking those that are software.
+//! `bench` and `evolve` take the name of their device from here.
 
 use std::io::Write;
 

@@ -1,4 +1,8 @@
 //! `neurula evolve`
+//!
+//! It reads an experiment file, lets the flags override its seed, strategy and generations, and runs it as an
+//! `Experiment` with a progress bar. Without `--out`, each run gets the next numbered folder under `runs/`. Under MPI
+//! only rank 0 shows progress and the result.
 
 use std::{fs::DirEntry, io::Write, path::PathBuf};
 

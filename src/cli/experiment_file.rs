@@ -1,4 +1,8 @@
 //! Experiment files. docs/evolution.md lists their keys.
+//!
+//! An experiment file is TOML that gives a task, a network, a strategy and a budget; the built-in experiments are such
+//! files, compiled in. The text is kept after parsing, so that an error found only when the network or the task is
+//! built still names a line.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,8 @@
 //! `neurula forward`
+//!
+//! It runs a batch of sequences from one tensor file, and writes the outputs of every position to another. With
+//! `--step` the positions go through the caches one at a time, as in generation, so the two ways of running a model can
+//! be compared.
 
 use std::path::{Path, PathBuf};
 

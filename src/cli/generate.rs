@@ -1,4 +1,7 @@
 //! `neurula generate`
+//!
+//! It encodes the prompt, in the model's chat template with `--chat`, and prints the text as it is made; `--json`
+//! prints it all at the end. The loop itself is `Tokenizer::generate`.
 
 use std::{io::Write, path::PathBuf};
 

@@ -1,4 +1,7 @@
 //! Files of inputs for a network.
+//!
+//! Such a file holds `input_ids` for a network that takes tokens, and `input` for any other. `forward` and
+//! `diff --input` both read it here, which checks the dtype and the number of dimensions but not the sizes or the ids.
 
 use neurula_tensor::{DTypeInternals, ensure};
 

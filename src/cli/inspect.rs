@@ -1,4 +1,7 @@
 //! `neurula inspect`
+//!
+//! It needs only a model's headers and config, so it is quick at any size. A model that neurula cannot run is still
+//! listed, with the reason. In the table, successive experts with the same shape and dtype share a row.
 
 use std::{collections::BTreeMap, io::Write, ops::Range, path::PathBuf};
 

@@ -1,4 +1,7 @@
 //! Errors in what people type: the line, and what they probably meant.
+//!
+//! An error is located by searching the text for the first word that its message quotes. If that word is unknown, the
+//! nearest of the expected ones by edit distance is suggested, provided that it is close.
 
 use crate::Error;
 

@@ -1,4 +1,7 @@
 //! The `neurula` command. Results go to stdout and progress to stderr.
+//!
+//! Each subcommand has a module with its flags and a `run`, and those that compute share `--backend` and `--threads`.
+//! The exit status is 0 for success, 1 if `diff` found a difference, and 2 for an error; a closed pipe is not an error.
 
 mod bench;
 mod convert;

@@ -1,4 +1,7 @@
-//! What `--trace` leaves behind.
+//! The trace file and the tables that `bench --trace` writes.
+//!
+//! The file is a Chrome trace of what the profiler recorded. The totals by operation and for the slowest layers go to
+//! stderr, so they do not mix with the results on stdout.
 
 use std::path::Path;
 

@@ -1,4 +1,7 @@
 //! Text for the terminal.
+//!
+//! It has the aligned tables and the formats of numbers that the commands share. Names come from files that may be
+//! untrusted, so control characters and those that change the direction of text are escaped in every cell.
 
 use std::io::{Result, Write};
 

@@ -1,4 +1,8 @@
 //! What a run has achieved, and the file that keeps it. docs/formats.md gives the format.
+//!
+//! The file is safetensors with the strategy's state, the champion, the normaliser's sums and the history, under one
+//! checksum. It also records the experiment's identity, and a run whose task, seed, network or strategy differs is not
+//! resumed from it. It is not a model: the champion is saved as one beside it.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,8 @@
-//! The processes of one run: what they tell each other, and the signals that stop them.
+//! The processes of one run, and how they agree.
+//!
+//! Under `mpirun` each process is a rank, and otherwise the cluster is this process alone. Everything is built on one
+//! all-gather, which every rank must reach, so errors go through `agree` and fail all ranks together. `exchange.rs` has
+//! the messages about members.
 
 use neurula_tensor::ensure;
 

@@ -1,4 +1,8 @@
 //! Simulators.
+//!
+//! An `Environment` says how one episode starts, what the agent sees and what an action does, and knows nothing of
+//! batches or threads. It may also give the same simulator in WGSL, for a GPU to play by itself. `rollout.rs` plays it
+//! for a whole generation.
 
 use std::sync::Mutex;
 

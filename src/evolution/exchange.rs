@@ -1,4 +1,8 @@
 //! What the ranks of a run tell each other about their members.
+//!
+//! Each rank measures a contiguous share of the generation, and sends the others its fitnesses, descriptors and sums
+//! for the normaliser, and whether it was told to stop. No genome is sent: every rank has the same strategy, and makes
+//! the same update from the same scores.
 
 use std::ops::Range;
 

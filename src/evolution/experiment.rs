@@ -1,4 +1,8 @@
 //! An experiment as its user sets it up.
+//!
+//! `Experiment` gathers the network, the task, the strategy and the budget. Its `run` chooses the backend, and then
+//! takes generations and saves checkpoints until the budget is spent, the target is met or it is told to stop. What one
+//! generation does is in `run.rs`.
 
 use std::{
     path::Path,

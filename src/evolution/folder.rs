@@ -1,4 +1,8 @@
 //! The files of a run.
+//!
+//! A folder holds the checkpoint, the champion, the metrics and the report. Each is replaced atomically, and the
+//! checkpoint first, since the others can be made again from it. A lock keeps a second process out, and a folder that
+//! holds a run is refused unless that run is resumed.
 
 use std::{
     fs,

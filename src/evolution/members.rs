@@ -1,4 +1,8 @@
 //! The members of a generation on a device.
+//!
+//! `Members` is what a task measures: it plays episodes, runs a sequence or scores a text for all members at once. They
+//! have genomes of their own or are perturbations of shared weights, and a single network that is being judged takes
+//! the same form. They live in a `MemberPool`, not in an ECS world.
 
 use std::ops::Range;
 

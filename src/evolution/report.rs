@@ -1,4 +1,7 @@
 //! The data of report.html. The page draws it by itself.
+//!
+//! It has the history, how far each layer has moved from its start, any MAP-Elites archive and a replay of the
+//! champion. A long history or replay is thinned evenly, so the page stays small however long the run.
 
 use serde_json::json;
 

@@ -1,4 +1,8 @@
 //! How members play their episodes.
+//!
+//! If the members are on a GPU and the environment has a shader, the device is asked to play whole episodes by itself.
+//! Otherwise the host steps the simulator for a block of agents in lock step, with one call of their networks for each
+//! step. An agent that fails there gets a reward of NaN, and the others play on.
 
 use std::{
     ops::Range,

@@ -1,4 +1,9 @@
 //! An experiment under way, generation by generation.
+//!
+//! In a generation this rank measures its share of the members, the ranks exchange their scores, and the strategy is
+//! told them. At intervals its best guess is tried on fixed episodes, and becomes the champion if it does at least as
+//! well. Training, trials and the final verdict each have their own stream of noise, so the reported score played no
+//! part in the choice.
 
 use std::{collections::HashMap, path::Path};
 

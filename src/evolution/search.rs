@@ -1,4 +1,8 @@
 //! An experiment's strategy, and how its members get to the device.
+//!
+//! A pooled strategy has the device make its members from parents and noise, so a generation's genomes need not be
+//! uploaded. Full CMA-ES and a user's own strategy are instead asked for each member on the host. `Search` gives a run
+//! one interface to both.
 
 use std::{borrow::Cow, ops::Range};
 

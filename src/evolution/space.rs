@@ -1,4 +1,8 @@
 //! The numbers that a strategy searches over.
+//!
+//! For a network they are its learned tensors end to end in `f32`, without frozen layers and a normaliser's statistics.
+//! The space keeps where each tensor lies, so that a vector can be made into a network again. It can also be plain
+//! numbers, with no network at all.
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -1,4 +1,8 @@
 //! Ways of measuring networks.
+//!
+//! A `Task` is given many members at once, and scores them all on the same `Episodes`. Those say whether they are for
+//! training, for choosing the champion or for the final verdict, so that a task with limited data can keep the three
+//! apart. The built-in tasks are in `tasks`.
 
 use super::{Line, Members, Scores};
 use crate::{Blueprint, Noise, Result};

@@ -1,4 +1,8 @@
 //! GPT-2, whose folders hold its matrices as `[inputs, outputs]`.
+//!
+//! It has learned position embeddings, layer norms and one joined projection for queries, keys and values. A GGUF holds
+//! the matrices the other way round; if they are quantised, the network takes them as they are stored, and `UPRIGHT` in
+//! the config says so.
 
 use neurula_layers::WeightsInternals;
 

@@ -1,4 +1,8 @@
 //! Mamba and Mamba 2.
+//!
+//! Both are an embedding, a stack of residual blocks that each have an RMS norm and a mixer, a last norm and a head;
+//! only the mixer differs. A GGUF stores `-exp(A_log)` in place of `A_log`, and gives several small tensors other
+//! shapes, which the tables here record.
 
 use neurula_tensor::ensure;
 use serde_json::Value;

@@ -1,4 +1,8 @@
 //! Model families. Each describes its layers, their names and their form in a GGUF, and has no forward code.
+//!
+//! A `Family` is a set of defaults and tables, with functions that turn a Hugging Face config into ordinary layers. A
+//! GGUF is first translated into the config and the names of a folder, so one description serves both formats. To add a
+//! family, write its constant and list it in `FAMILIES`.
 
 mod gpt2;
 mod mamba;

@@ -1,4 +1,8 @@
 //! RoPE as configs spell it.
+//!
+//! Versions of transformers keep the base and the scaling under different keys. `settle` rewrites them all into one
+//! form, from which `of` makes a `Rope` with no scaling, or with linear, Llama 3, YaRN or per-frequency scaling. The
+//! frequencies themselves are computed by that type.
 
 use neurula_tensor::ensure;
 use serde_json::Value;

@@ -1,4 +1,8 @@
 //! The terms in which a family says how its GGUF differs from its folder.
+//!
+//! A `Key` pairs an entry of the GGUF's metadata with one of config.json. A `Name` pairs a tensor's two names, and
+//! lists the `Change`s to its shape or values, each of which can be undone. So `translation.rs` reads and writes a GGUF
+//! by the same tables.
 
 use neurula_tensor::{TensorInternals, ensure};
 

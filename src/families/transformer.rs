@@ -1,4 +1,8 @@
 //! Llama and the families that differ from it only in options.
+//!
+//! Mistral, Mixtral, Qwen and Gemma are built by the same function as Llama, as a stack of decoder layers with RMS
+//! norms and RoPE. Each constant takes another family's and overrides what differs: the defaults, the names in a GGUF,
+//! and `Quirks` such as biases, norms on the heads or experts.
 
 use neurula_tensor::ensure;
 use serde_json::Value;

@@ -1,4 +1,8 @@
 //! Between a family's GGUF and its folder, both ways, by the tables that the family gives.
+//!
+//! Reading gives a GGUF the config, names and values that its Hugging Face folder would have, and rearranges a tensor
+//! only when it is used. An unknown key of the architecture is refused unless its value has no effect, since ignoring
+//! it could run another model than was meant. Tokenizers are translated in `files::tokenizer`.
 
 use std::{borrow::Cow, collections::BTreeMap};
 

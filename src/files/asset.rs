@@ -1,4 +1,8 @@
 //! One file's bytes, and its text.
+//!
+//! An asset is the same whether its bytes were read, mapped or handed over in memory, so the parsers need not know
+//! which. They are shared, which lets tensors point into them without a copy. Text may be UTF-8 or UTF-16, with either
+//! kind of line ending.
 
 use std::path::{Path, PathBuf};
 

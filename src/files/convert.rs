@@ -1,4 +1,8 @@
 //! Writing a model in another format or dtype.
+//!
+//! A conversion first plans the metadata and each tensor's name and dtype, and then converts the tensors one at a time
+//! as it writes them. A model that is translated into a GGUF is read back beforehand, and refused if that would give
+//! other layers. `recipe.rs` chooses the dtypes within a GGUF.
 
 use std::path::Path;
 

@@ -1,4 +1,7 @@
 //! A Hugging Face model's files: on disk, on the hub or in memory.
+//!
+//! A `Folder` finds a file by its name wherever the model is, and downloads it only when it is asked for. It joins the
+//! shards that an index lists into one set of tensors, and refuses a name that points outside the folder.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -1,4 +1,8 @@
 //! The JSON files of a Hugging Face folder, as people and Python write them.
+//!
+//! Python's bare `NaN` and `Infinity`, which JSON forbids, are read as strings. Values are fetched by key and type, and
+//! `null` counts as absent. A key that differs from the wanted one only in case is an error, so that it cannot silently
+//! give way to a default.
 
 use neurula_tensor::{Context, Error, Result};
 use serde::de::DeserializeOwned;

@@ -1,4 +1,8 @@
 //! Reading and writing models.
+//!
+//! A `Checkpoint` opens safetensors, GGUF, a Hugging Face folder or a hub id; `save` writes a network, `Conversion`
+//! rewrites a model, and a `Snapshot` keeps a whole world. The formats are here, and `families` knows which layers a
+//! model's config stands for.
 
 mod asset;
 mod checkpoint;

@@ -1,4 +1,8 @@
 //! Writing a file without losing the one that it replaces.
+//!
+//! The new contents go to a temporary file in the same folder, which is synced and then renamed, so a crash leaves the
+//! old file or the new one. `require_replaceable` guards against a mistyped path: it refuses a file that is not an
+//! earlier output of the same kind.
 
 use std::{
     fs,

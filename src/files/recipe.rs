@@ -1,4 +1,8 @@
 //! Which dtype each tensor of a GGUF gets.
+//!
+//! Matrices get the dtype that was asked for, while vectors and delicate tensors such as norms and routers are `f32`. A
+//! mixed recipe raises the head and some sensitive projections to `Q6_K`, as in Q4_K_M. A matrix whose rows are not
+//! whole blocks falls back to a format with shorter blocks, or to `f16`.
 
 use neurula_tensor::{DType, Tensor};
 

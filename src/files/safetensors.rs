@@ -1,4 +1,8 @@
 //! The safetensors format.
+//!
+//! A file is a JSON header followed by the tensors' bytes, and cannot hold block formats. Reading leaves the header to
+//! the `safetensors` crate, and makes each tensor a view of the file. Writing sorts the header's keys and streams the
+//! tensors, so the same model always gives the same bytes.
 
 use std::io::Write;
 

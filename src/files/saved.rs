@@ -1,4 +1,8 @@
 //! The metadata by which a file that neurula wrote describes itself. docs/formats.md gives the format.
+//!
+//! The entry `neurula` holds versioned JSON of one of two kinds. A saved network lists its layers and their options,
+//! which a `Registry` makes into layers again. A converted model instead carries the text files of its folder, and is
+//! opened as that folder would be.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -1,4 +1,8 @@
 //! One file of tensors, in either format.
+//!
+//! `TensorFile` is what both safetensors and GGUF are read into: named tensors and metadata, with no architecture.
+//! Reading goes by a file's first bytes, and writing by its extension. Git LFS pointers and web pages that stand in for
+//! a file are recognised here, so that errors can say so.
 
 use std::{collections::hash_map::Entry, io::Write, path::Path};
 

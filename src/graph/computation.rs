@@ -1,4 +1,8 @@
 //! A graph that runs by itself, from arrays to arrays.
+//!
+//! It has the operations that layers lower to, and runs on the same backends, but needs no network or world. Compiling
+//! puts its tensors on the backend once, and each run takes arrays of the declared shapes. It has no time steps, so
+//! operations that keep state are refused.
 
 use std::ops::{Deref, DerefMut, Range};
 

@@ -1,4 +1,7 @@
 //! One matrix product, as a plain call.
+//!
+//! `Product` is a `Computation` of one operation, which is compiled on its first run and keeps the packed weights for
+//! later ones. A computation's shapes are fixed, but this takes any number of rows in each call.
 
 use ndarray::{Array2, ArrayView2};
 

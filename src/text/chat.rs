@@ -1,4 +1,8 @@
 //! The Jinja template that turns a conversation into a prompt.
+//!
+//! A model's template is written for Python's Jinja as transformers sets it up, so MiniJinja is given the same
+//! whitespace rules, Python's methods, `raise_exception` and `strftime_now`. The conversation is always one message
+//! from the user, with no tools.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,8 @@
 //! From text to token ids and back, for each kind of tokenizer.
+//!
+//! The `tokenizers` crate runs a tokenizer.json, and also a GGUF's byte-level BPE, which is rewritten as one. A GGUF's
+//! SentencePiece goes to `pieces.rs`. Decoding is incremental, and holds text back while a token ends inside a
+//! character.
 
 use neurula_tensor::ensure;
 use serde_json::{Map, Value, json};

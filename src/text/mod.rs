@@ -1,4 +1,8 @@
 //! Generating text with a language model.
+//!
+//! A `Tokenizer` comes from the same checkpoint as its `Model`, and knows the end tokens and the chat template. It
+//! feeds the prompt and then one token at a time, and passes on the text as it is made. It continues one sequence, from
+//! a clean state in each call.
 
 mod chat;
 mod engine;

@@ -1,4 +1,8 @@
 //! SentencePiece's BPE: neighbouring pieces merge while they make a token, the best-scored first.
+//!
+//! It serves GGUF vocabularies of the kind `llama`, which give scores and no list of merges. Control and added tokens
+//! are matched whole before anything merges. A character that has no token falls back to the tokens of its bytes, or
+//! else to the unknown token.
 
 use std::{
     cmp::Reverse,

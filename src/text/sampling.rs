@@ -1,4 +1,7 @@
 //! Choosing the next token.
+//!
+//! `Sampling` holds the user's options, and makes a `TokenSampling` for each step, with a random number that depends
+//! only on the seed and the step. The backend that has the logits applies it, so only the token comes back.
 
 use neurula_tensor::{TokenSampling, ensure};
 

@@ -1,4 +1,8 @@
 //! Comparing two checkpoints, and all the genomes of a population.
+//!
+//! These are `bench diff` and `bench distances`, which run only on the CPU. The first includes opening the two files in
+//! each call. The second has near-clones among its genomes, because a matrix product loses the most precision on their
+//! distances.
 
 use neurula_systems::HardwareInternals;
 use neurula_tensor::ensure;

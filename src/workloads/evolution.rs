@@ -1,4 +1,8 @@
 //! Measuring a generation: whole episodes, and perturbations of a language model.
+//!
+//! `Rollout` plays Pendulum with members that are made once, so it times only the episodes; `generation.rs` adds the
+//! making and the update. `Reading` scores a short text under each perturbation, and has the same batch on unperturbed
+//! weights as its baseline.
 
 use std::{
     f64::consts::{PI, TAU},

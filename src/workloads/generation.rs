@@ -1,4 +1,8 @@
 //! A whole generation, by the very step that an experiment takes.
+//!
+//! A call makes the members, plays one episode of Pendulum with each and updates the strategy, with no trials and no
+//! files. To check it, the same strategy follows a fresh run on the host, and the fitnesses and the best guess must
+//! agree.
 
 use neurula_systems::{BlueprintInternals, HardwareInternals};
 use neurula_tensor::{ensure, reference::relative_l2};

@@ -1,4 +1,8 @@
 //! Language models: a stack of large decoder layers, and a whole model that reads and writes tokens.
+//!
+//! `decoder` takes one token through quantised layers of width 2560. `prefill` and `decode` feed a `Model` fixed random
+//! ids, all at once or one by one, so they time neither a tokenizer nor sampling. Unless a model is given, a random one
+//! of SmolLM2-135M's shape is used, and nothing is downloaded.
 
 use std::path::Path;
 

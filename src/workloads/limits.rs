@@ -1,4 +1,7 @@
 //! A device's read bandwidth and its peak arithmetic rate, which bound every other workload.
+//!
+//! Both are measured, by tests that each backend supplies, and together they make the roofline. A workload's bytes and
+//! arithmetic each imply a least time, and it is reported as a share of the limit that implies the longer.
 
 use neurula_systems::HardwareInternals;
 use neurula_tensor::{Limit, LimitTest};

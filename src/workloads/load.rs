@@ -1,4 +1,7 @@
 //! How much a workload reads and computes.
+//!
+//! The figures are counted from the compiled program, not measured, and leave out the traffic of activations. Divided
+//! by the time of a call, they give the GB/s and GFLOP/s that are set against the roofline.
 
 use std::collections::HashMap;
 

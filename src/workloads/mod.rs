@@ -1,4 +1,7 @@
 //! The workloads of `neurula bench` and `cargo bench`. They take the same paths as a user's program.
+//!
+//! A `Task` names a workload and its size, and is prepared into a `Trial`, which can be called repeatedly and can check
+//! its result against plain `f64` loops. Warming up and sampling are left to the caller.
 
 mod comparing;
 mod evolution;

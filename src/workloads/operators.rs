@@ -1,4 +1,7 @@
 //! Single products and feed-forward blocks at the size of a model with a few billion parameters.
+//!
+//! Each is a `Computation` with random weights, so it is timed without a network or a world. Several do like work in
+//! different ways, such as fused and unfused, or six rows at once and singly, to show what the difference is worth.
 
 use ndarray::Array2;
 use neurula_tensor::{GraphInternals, Operation, reference};

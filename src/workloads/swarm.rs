@@ -1,4 +1,8 @@
 //! Populations in which every agent has a genome of its own.
+//!
+//! No weights are shared, so a tick reads the whole genome of every agent that thinks. A swarm can also replace agents
+//! by mutated children in each tick, start with some dead, or think only on some ticks, which measures the cost of
+//! births and of gaps in a pool. `world.rs` runs the ticks.
 
 use bevy_ecs::prelude::{Entity, World};
 use neurula_systems::BlueprintInternals;

@@ -1,4 +1,8 @@
 //! A workload that is one network and its agents in a world.
+//!
+//! A call is one run of a schedule that has only neurula's systems, so the time includes collecting inputs and
+//! delivering outputs. A swarm's state carries on from call to call, while agents with shared weights are reset before
+//! each.
 
 use bevy_ecs::{
     prelude::{Entity, Schedule, World},

@@ -1,4 +1,8 @@
 //! Explanations of what changed.
+//!
+//! A finding is a recognised pattern in a difference, such as a rescaled tensor, a change of low rank or an embedding
+//! that gained rows. Most follow from the sums that the comparison already has; the tests that read the values again
+//! are in `rank.rs`, `rounding.rs` and `moves.rs`.
 
 use std::fmt;
 

@@ -1,4 +1,8 @@
 //! Comparing two sets of tensors.
+//!
+//! Tensors are paired by name, once any wrapper's prefix is taken off, and compared by value whatever their dtypes. One
+//! pass over a pair gives sums from which its distance follows, and those sums are merged for each layer, each kind and
+//! the total.
 
 mod findings;
 mod moves;

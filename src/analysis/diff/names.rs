@@ -1,4 +1,8 @@
-//! What the names of tensors say.
+//! Splitting, matching and lining up the names of tensors.
+//!
+//! A name is split at its first number into a layer and a kind, such as `model.layers.3` and `mlp.up_proj.weight`, by
+//! which a report groups tensors. Prefixes such as `module.` are found by trying those that most names share, so no
+//! list of wrappers is needed. The patterns of `only` and `except` are matched here too.
 
 use std::collections::{HashMap, HashSet};
 

@@ -1,4 +1,8 @@
 //! Two tensors side by side, read a part at a time.
+//!
+//! The kernels read each side in its own dtype, so neither is expanded to `f32` as a whole. Parts have a fixed length
+//! and their sums are merged in order, which makes the result independent of the threads. If one tensor has more rows,
+//! only those that both have are compared.
 
 use std::borrow::Cow;
 

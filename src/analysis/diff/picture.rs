@@ -1,4 +1,8 @@
 //! How a tensor's changes are spread, by size and by place.
+//!
+//! A picture is a histogram of the differences and a coarse map of their root mean square. It takes a second pass,
+//! because the histogram's range comes from the sums of the first. These are only the numbers, which the comparison's
+//! web page draws.
 
 use ndarray::Array2;
 use neurula_kernels::Sums;

@@ -1,4 +1,7 @@
 //! What a comparison found.
+//!
+//! The same `Distance` describes a tensor, a layer, a kind and the whole model. That of a group comes from its tensors'
+//! merged sums, as if they lay end to end, and is not a mean of their distances.
 
 use std::{collections::HashMap, fmt};
 

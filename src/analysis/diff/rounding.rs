@@ -1,4 +1,8 @@
 //! Whether a conversion alone explains a difference.
+//!
+//! Each dtype has a generous bound on its rounding error, and the values must differ by no more than the two sides'
+//! bounds together. A fine-tune can be smaller than the bound of a block format, so there a sample is also quantised
+//! afresh, to see what error a plain copy would have.
 
 use neurula_kernels::Leeway;
 use neurula_tensor::{DType, Tensor, TensorInternals};

@@ -1,4 +1,7 @@
 //! `neurula bench`
+//!
+//! It turns the flags into tasks of `workloads`, and refuses a flag such as `--rows` for a workload that has no use for
+//! it. Each task is timed, set against the device's measured roofline, and by default checked against `f64` loops.
 
 mod timing;
 

@@ -1,4 +1,7 @@
 //! Timing a workload, and what is printed of it.
+//!
+//! After a second of warming up, calls are timed in groups and the median is reported. If the workload has a baseline,
+//! the two take turns and the ratio is taken sample by sample, so a drift in the machine's speed affects both alike.
 
 use std::fmt;
 

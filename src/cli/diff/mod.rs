@@ -1,4 +1,8 @@
 //! `neurula diff`
+//!
+//! Two models are compared tensor by tensor and, if a text or a file of inputs is given, also run side by side. More
+//! than two are compared as a population. The comparing is done in `analysis`; this has the flags, the inputs and the
+//! exit status.
 
 mod population;
 mod screen;

@@ -1,4 +1,7 @@
 //! `neurula diff` for more than two models.
+//!
+//! In place of a report on each pair, it groups the models into species by their distances, and lists each one's
+//! nearest neighbour and the layers that vary most. Only `--json` gives the whole matrix of distances.
 
 use std::io::Write;
 

@@ -1,4 +1,7 @@
 //! A comparison of two models, for the terminal.
+//!
+//! The verdict comes first, then the findings, the largest changes and the unmatched names. Each of these lists is cut
+//! short to fit a screen, unless `--all` is given.
 
 use std::{io::Write, mem::discriminant};
 

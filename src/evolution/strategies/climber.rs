@@ -1,4 +1,8 @@
 //! What the strategies that follow a gradient have in common.
+//!
+//! OpenES, PGPE and low-rank ES each keep a centre, and move it with Adam. A `Climber` turns fitnesses into utilities,
+//! and has the gene pool sum each member's noise weighted by them, which the strategy scales into a gradient. A
+//! mirrored pair shares one draw of noise.
 
 use neurula_tensor::{GeneLayout, GenePool, Variation};
 use rayon::prelude::*;

@@ -1,4 +1,8 @@
 //! Low-rank ES, from "Evolution Strategies at the Hyperscale" (arXiv 2511.16652).
+//!
+//! It is OpenES in which the noise of each matrix has low rank. A member is then only a `Perturbation` of the shared
+//! weights and stores no genome, which lets a large network have a large population. The update sums over all members,
+//! so it is not limited to that rank.
 
 use std::sync::Arc;
 

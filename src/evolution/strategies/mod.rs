@@ -1,4 +1,8 @@
 //! Ways of choosing the next generation.
+//!
+//! A `Strategy` sees only vectors and their scores, and knows nothing of tasks. The built-in ones derive their random
+//! numbers from the seed, the generation and the member's number, so any rank can make any member and a checkpoint
+//! needs no generator's state.
 
 mod climber;
 mod cma;

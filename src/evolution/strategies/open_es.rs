@@ -1,4 +1,7 @@
 //! OpenES, from "Evolution Strategies as a Scalable Alternative to Reinforcement Learning" (arXiv 1703.03864).
+//!
+//! Members are the centre plus normal noise of one fixed deviation, `sigma`. The mean of that noise weighted by the
+//! members' utilities, over `sigma`, estimates the gradient. The utilities and Adam's step are in `climber.rs`.
 
 use neurula_tensor::{GenePool, Survey};
 

@@ -1,4 +1,7 @@
 //! Parameter-exploring policy gradients with symmetric sampling (Sehnke and others, 2010).
+//!
+//! It is like OpenES, but learns a deviation for each dimension as well as the centre. The difference between the
+//! utilities of a mirrored pair moves the centre, and their sum widens or narrows the deviations.
 
 use neurula_tensor::{GenePool, Survey, Variation};
 

@@ -1,4 +1,8 @@
 //! From fitnesses to an order, and to weights.
+//!
+//! Weighing members by rank makes an update independent of the scale of the fitness and of outliers. NaN ranks last,
+//! and equals share their mean weight. A large generation is sorted by radix in memory that can be reused, because the
+//! device waits meanwhile.
 
 use std::hint::select_unpredictable;
 

@@ -1,4 +1,8 @@
 //! The built-in strategies and their options.
+//!
+//! One `Settings` serves every method, and is also the `[strategy]` table of an experiment file; an option that the
+//! method lacks is refused, not ignored. The defaults are applied here, and a strategy's memory is estimated before it
+//! is built, so that too large a population is an error at the start.
 
 use neurula_tensor::{MAX_RANK, ensure, platform::memory};
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,8 @@
 //! Swinging up a chain of two links.
+//!
+//! Only the joint between the links has a motor, so the agent must build up a swing until the tip is one link's length
+//! above the pivot. The host integrates the motion in `f64`; acrobot.wgsl is the same simulator in `f32` for a GPU, and
+//! must change with it.
 
 use std::f64::consts::PI;
 

@@ -1,4 +1,8 @@
 //! Balancing a pole on a cart.
+//!
+//! An episode ends when the pole leans by more than 12 degrees, when the cart leaves the track, or after 500 steps. The
+//! blind variant has the same physics but hides both speeds, which makes it a test of networks with memory.
+//! cartpole.wgsl simulates both on a GPU.
 
 use super::{around_zero, choice, narrowed, share};
 use crate::{

@@ -1,4 +1,8 @@
 //! Fitting inputs to targets.
+//!
+//! This is supervised learning without gradients: the fitness is minus the mean squared error, or minus the
+//! cross-entropy if the targets are classes. All members of a generation get the same random samples. The data is not
+//! shuffled before its end is held out.
 
 use std::{ops::Range, path::Path};
 

@@ -1,4 +1,7 @@
 //! The built-in tasks.
+//!
+//! Four are Gymnasium's classic control problems, which a test compares step by step with recorded episodes. `Dataset`
+//! and `Text` learn from data, and hold out its end: half to choose the champion, and half for its final score.
 
 mod acrobot;
 mod cartpole;

@@ -1,4 +1,8 @@
 //! Rocking a weak car out of a valley.
+//!
+//! The engine cannot climb the hill directly, so the car must first gain momentum on the opposite slope. Force has a
+//! cost and only the goal pays, which makes standing still a local optimum. mountain_car.wgsl is the same simulator for
+//! a GPU.
 
 use super::{around_zero, narrowed, share};
 use crate::{

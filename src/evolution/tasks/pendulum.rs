@@ -1,4 +1,8 @@
 //! Swinging a pendulum up and holding it there.
+//!
+//! An episode always lasts 200 steps, each with a cost in the squares of the angle, the speed and the torque. The state
+//! carries the angle's cosine and sine and turns them by a short series, so a step calls no trigonometric function.
+//! pendulum.wgsl is the same simulator for a GPU.
 
 use std::f64::consts::PI;
 

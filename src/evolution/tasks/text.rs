@@ -1,4 +1,7 @@
 //! Predicting a text.
+//!
+//! All members read the same windows, drawn at random, and are scored by the mean log-likelihood of each next token.
+//! The task takes token ids, so its caller chooses between a tokenizer and plain bytes.
 
 use std::ops::Range;
 

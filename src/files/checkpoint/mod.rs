@@ -1,4 +1,8 @@
 //! A model's files, opened but not yet made into a network.
+//!
+//! Opening reads the headers, and notes where the architecture is described: in a config.json, in a GGUF's metadata, in
+//! neurula's own entry, or nowhere. Tensors can then be listed and compared even if the model cannot run. Building the
+//! network fails on a tensor that no layer takes, apart from known spare ones such as old buffers.
 
 pub mod origin;
 

@@ -1,4 +1,7 @@
 //! The key-value pairs of a GGUF file.
+//!
+//! Each value keeps the type that it has in the file, so that it can be written back unchanged, and is converted only
+//! when a caller reads it. The metadata of a safetensors file uses the same type, with text values alone.
 
 use std::collections::BTreeMap;
 

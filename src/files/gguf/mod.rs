@@ -1,4 +1,7 @@
 //! GGUF files, whole or split, with their tensors as they are stored.
+//!
+//! This is only the container: its header, the numbers of its dtypes, and the joining of parts named like
+//! `model-00001-of-00003.gguf`. What the keys and the tensors mean for a model is left to `families::translation`.
 
 mod metadata;
 mod read;

@@ -1,4 +1,8 @@
-//! The parser. It checks every length against the file before it allocates.
+//! The GGUF parser. It checks every length against the file before it allocates.
+//!
+//! It takes little-endian files of versions 2 and 3, and reads only the header: each tensor is a view of the file's
+//! bytes. Limits on the number of items, on nesting and on dimensions keep a damaged header from exhausting the memory
+//! or the stack.
 
 use neurula_tensor::{
     Context, DType, Error, Place, Result, SharedBytes, Tensor, TensorInternals, element_count, ensure,

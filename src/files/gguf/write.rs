@@ -1,4 +1,8 @@
-//! The writer, of version 3.
+//! The GGUF writer, which writes version 3.
+//!
+//! Every offset follows from the shapes and dtypes, so the header is written first and the tensors are converted and
+//! streamed one at a time. The output is always one file with an alignment of 32 bytes, so keys about splitting and
+//! alignment are dropped.
 
 use std::io::Write;
 

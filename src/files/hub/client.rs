@@ -1,4 +1,8 @@
 //! Requests to the hub, and downloads that go on where a connection broke.
+//!
+//! A download resumes with a `Range` request, and gives up only after several tries in a row have brought nothing new.
+//! `HF_ENDPOINT` sets the address, and the token comes from `HF_TOKEN` or the hub's token file. The parent module
+//! decides what to fetch and where to keep it.
 
 use std::{
     fs, io,

@@ -1,4 +1,8 @@
 //! Models of the Hugging Face hub, in the cache that its Python library uses.
+//!
+//! A repository is pinned to the commit in the cache's `refs/main`, and the hub is asked for the newest only if there
+//! is none, so a cached model is never updated from here. Files are fetched singly as they are needed, and the cache
+//! also remembers which ones the model lacks. With `HF_HUB_OFFLINE` no request is made.
 
 mod client;
 

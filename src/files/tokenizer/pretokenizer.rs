@@ -1,4 +1,8 @@
 //! The ways in which byte-level BPE cuts a text before it merges. A GGUF gives only the name of one.
+//!
+//! One table gives the steps of tokenizer.json that each name stands for. It is used in both directions: to build a
+//! tokenizer from a GGUF, and to find the name when one is written. Anything that is not in the table is refused, since
+//! a guess would silently give other tokens.
 
 use neurula_tensor::{Error, Result};
 use serde_json::{Value, json};

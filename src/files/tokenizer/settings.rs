@@ -1,4 +1,7 @@
 //! What the configs beside a folder's tokenizer say about it.
+//!
+//! The special tokens, the ids that end a text and the chat template are spread over up to five files, each of which
+//! may be absent. They are gathered here, both for generating text and for writing a GGUF's vocabulary.
 
 use std::collections::BTreeMap;
 

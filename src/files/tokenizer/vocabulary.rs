@@ -1,4 +1,8 @@
 //! A tokenizer as a GGUF holds it, and how a folder's tokenizer.json becomes one.
+//!
+//! A `Vocabulary` lists the tokens by id with their kinds, and has merges for byte-level BPE or scores for
+//! SentencePiece. Only a BPE tokenizer.json can be converted, and its list is padded or cut to the rows of the
+//! embedding. This is only the data; `text` encodes and decodes with it.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -1,4 +1,8 @@
 //! CMA-ES with a diagonal covariance, which learns faster by (n + 2)/3 (Ros and Hansen, 2008).
+//!
+//! It keeps one variance for each dimension, so its state is linear in their number and it learns no correlations. A
+//! member is the centre plus noise scaled gene by gene, which a device's gene pool can make and sum; `full.rs` has to
+//! work on the host.
 
 use neurula_kernels::CpuGenePool;
 use neurula_tensor::{GenePool, Survey, Variation};
