@@ -207,7 +207,9 @@ impl Model {
         }
         loss.map_or(Ok(()), |loss| loss.error(0).map_or(loss.recovery, Err)).and(replanned)?;
         self.executor.set_shared_agents(batch)?;
-        self.executor.release_memory();
+        if self.executor.compact_if_due() {
+            self.executor.devices().release_freed();
+        }
         Ok(())
     }
 

@@ -155,6 +155,14 @@ fn children_outlive_a_tick_without_memory() {
     assert_eq!(faults.iter().count(), 1024 + 1);
     assert_eq!(world.query::<&Lineage>().iter(&world).count(), 512);
 
+    // The twins' mother has kept her slot, but for no one else.
+    let latecomer = world.spawn(Brain::child_of(mothers[1])).id();
+    assert!(dna::flatten(&mut world, latecomer).unwrap_err().to_string().contains("died before this tick"));
+    world.despawn(latecomer);
+    let mut bytes = Vec::new();
+    neurula::Snapshot::write(&mut world, &mut bytes, &()).unwrap();
+    neurula::Snapshot::from_bytes(bytes).unwrap().restore::<()>(&mut swarm().0).unwrap();
+
     schedule.run(&mut world);
     world.resource::<Faults>().check().unwrap();
     for (child, genome) in children {

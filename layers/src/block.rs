@@ -212,7 +212,7 @@ impl BlockInternals for Block {
 
     fn read(entity: EntityRef<'_>) -> Result<Self> {
         let lost =
-            || Error::Missing(format!("{} holds no layer; add layers with `Block::spawn`", entity.id()));
+            || Error::Missing(format!("{} holds no layer; add layers with `Block::spawn_in`", entity.id()));
         let (layer, _) = entity.get::<Kind>().and_then(|kind| (kind.get)(entity)).ok_or_else(lost)?;
         Ok(Self {
             layer: layer.boxed(),

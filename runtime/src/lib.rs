@@ -7,10 +7,10 @@
 //! An agent has two numbers. Its **slot** is its place in the pool of its weight source, and changes when a pool that has
 //! emptied is compacted. Its **row** counts across all the network's pools, and never changes while it lives.
 
-mod births;
 mod devices;
 mod executor;
-mod members;
+mod genetics;
+mod member_pool;
 mod plan;
 mod pool;
 
@@ -22,18 +22,21 @@ pub use neurula_shaders::Gpu;
 pub use neurula_shaders::adapters;
 
 pub use self::{
-    births::{
-        genome_init::{GenomeSource, Newborn},
-        lineage::{Descent, SiblingCounts},
-        variation::{Crossover, Mutation, check_mutation},
-    },
     devices::{Devices, cost::Load},
-    executor::{Executor, device_loss::Loss, dispatch::WeightSize, stored::StoredAgent},
-    members::MemberPool,
+    executor::{Executor, device_loss::Loss},
     plan::{Plan, Segment},
     pool::{
         AgentPool, Occupant,
         batches::{Batches, Outputs, Wanted},
         host_chunk,
     },
+};
+pub use crate::{
+    executor::{backend_choice::WeightSize, snapshot::StoredAgent},
+    genetics::{
+        genome_init::{GenomeSource, Newborn},
+        lineage::{Descent, SiblingCounts},
+        variation::{Crossover, Mutation, check_mutation},
+    },
+    member_pool::MemberPool,
 };

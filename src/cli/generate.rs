@@ -28,10 +28,10 @@ pub struct Generate {
     /// 0 takes the likeliest token, and 1 draws from the model's own distribution
     #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
     temperature: f32,
-    /// TokenSampling only among this many of the likeliest tokens
+    /// Draw only among this many of the likeliest tokens
     #[arg(long, value_name = "K")]
     top_k: Option<usize>,
-    /// TokenSampling only among the likeliest tokens that together have this chance
+    /// Draw only among the likeliest tokens that together have this chance
     #[arg(long, value_name = "P", default_value_t = 1.0, allow_negative_numbers = true)]
     top_p: f32,
     /// The seed of the draws

@@ -5,18 +5,16 @@
 
 use std::path::Path;
 
-use crate::{
-    Profile, Result, Timing,
-    cli::table,
-    files::{require_replaceable, write_atomically},
-};
+use crate::{Profile, Result, Timing, cli::table, files::write_atomically};
 
 /// The layers that fit on one screen with the operations.
 const SHOWN: usize = 8;
 
 /// Fails if `path` holds anything but an earlier trace.
-pub fn require_place(path: &Path) -> Result<()> {
-    require_replaceable(path, "an earlier trace", |bytes| bytes.starts_with(br#"{"traceEvents":["#))
+pub fn require_replaceable(path: &Path) -> Result<()> {
+    crate::files::require_replaceable(path, "an earlier trace", |bytes| {
+        bytes.starts_with(br#"{"traceEvents":["#)
+    })
 }
 
 /// Writes the trace to `path`, and its totals to stderr.

@@ -178,7 +178,7 @@ impl Members {
         // One network plays its episodes side by side, as that many agents.
         let (is_one, width) = (self.source == Source::Shared, 3 + self.watched);
         let [agents, each] = if is_one { [episodes.count, 1] } else { [self.count, episodes.count] };
-        let rollout = EpisodeRunner {
+        let runner = EpisodeRunner {
             environment,
             agents,
             episodes: each,
@@ -186,7 +186,7 @@ impl Members {
             has_own_starts: is_one,
             width,
         };
-        let failure = rollout.play(&mut self.pool, &mut self.records)?;
+        let failure = runner.play(&mut self.pool, &mut self.records)?;
         for (sums, record) in self.sums.chunks_mut(self.watched.max(1)).zip(self.records.chunks(width)) {
             sums.iter_mut().zip(&record[3..]).for_each(|(sum, more)| *sum += more);
         }

@@ -9,18 +9,18 @@ use neurula_tensor::{Limit, LimitTest};
 use super::{Load, Setting, Trial};
 use crate::{Backend, DType, Hardware, Result};
 
-pub struct Straining {
-    exercise: LimitTest,
+pub struct LimitTrial {
+    test: LimitTest,
     limit: Limit,
     hardware: Hardware,
     backend: Backend,
 }
 
-impl Straining {
+impl LimitTrial {
     pub fn new(limit: Limit, setting: &Setting) -> Result<Self> {
         let (hardware, backend) = (setting.hardware.clone(), setting.backend());
         Ok(Self {
-            exercise: hardware.enter(|| hardware.devices().device(backend)?.limit_test(limit))?,
+            test: hardware.enter(|| hardware.devices().device(backend)?.limit_test(limit))?,
             limit,
             hardware,
             backend,
@@ -28,17 +28,17 @@ impl Straining {
     }
 
     fn run(&mut self) -> Result<f64> {
-        self.hardware.enter(&mut self.exercise.run)
+        self.hardware.enter(&mut self.test.run)
     }
 }
 
-impl Trial for Straining {
+impl Trial for LimitTrial {
     fn call(&mut self) -> Result<()> {
         self.run().map(drop)
     }
 
     fn relative_error(&mut self) -> Result<f64> {
-        Ok((self.run()? / self.exercise.expected - 1.0).abs())
+        Ok((self.run()? / self.test.expected - 1.0).abs())
     }
 
     fn tolerance(&self) -> f64 {
@@ -51,7 +51,7 @@ impl Trial for Straining {
 
     fn load(&self) -> Load {
         let [bytes, flops] = [Limit::Reading, Limit::Arithmetic]
-            .map(|limit| if limit == self.limit { self.exercise.amount } else { 0.0 });
+            .map(|limit| if limit == self.limit { self.test.amount } else { 0.0 });
         Load { parameters: 0, dtype: DType::F32, bytes, flops }
     }
 }
@@ -67,10 +67,10 @@ impl Roofline {
     /// The median of a few calls of each of the two workloads.
     pub fn measure(setting: &Setting) -> Result<Self> {
         let [bytes, flops] = [Limit::Reading, Limit::Arithmetic].map(|limit| {
-            let mut trial = Straining::new(limit, setting)?;
+            let mut trial = LimitTrial::new(limit, setting)?;
             let mut times = (0..5).map(|_| trial.time(1)).collect::<Result<Vec<_>>>()?;
             times.sort_by(f64::total_cmp);
-            Result::<_>::Ok(trial.exercise.amount / times[2])
+            Result::<_>::Ok(trial.test.amount / times[2])
         });
         Ok(Self { bytes: bytes?, flops: flops? })
     }

@@ -86,7 +86,7 @@ pub enum Task {
     Diff,
     /// The distances between every two of this many genomes.
     Distances(usize),
-    /// Work that only this holds back.
+    /// Work that only this limit of the device holds back.
     Limit(Limit),
 }
 
@@ -192,7 +192,7 @@ impl Task {
             }
             Self::Diff => Box::new(comparing::Checkpoints::new(&setting)?),
             Self::Distances(count) => Box::new(comparing::Genomes::new(count, &setting)?),
-            Self::Limit(limit) => Box::new(limits::Straining::new(limit, &setting)?),
+            Self::Limit(limit) => Box::new(limits::LimitTrial::new(limit, &setting)?),
             Self::Matmul(size) => Box::new(matmul(size, setting)?),
             Self::Projection(rows) => Box::new(Rotation::new(rows, &setting)?),
             Self::Operator(operator) => operator.prepare(&setting)?,

@@ -70,6 +70,6 @@ pub fn install(world: &mut World, schedule: &mut Schedule, hardware: Hardware) {
         dispatch::dispatch.in_set(Dispatch),
         plan::plan.in_set(Plan),
         lifecycle::births_and_deaths.in_set(Births),
-        (forward::collect_inputs, forward::run_networks, forward::deliver_outputs).chain().in_set(Think),
+        forward::forward.in_set(Think),
     ));
 }

@@ -3,7 +3,10 @@
 //! It reads the layer entities back into a blueprint, makes a plan of that, and has the executor move its agents there. If
 //! that fails the network halts, and is reported on every tick. It is exclusive because it edits layers of any type.
 
-use std::{cell::OnceCell, collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use bevy_ecs::{change_detection::Tick, prelude::*};
 use neurula_layers::Kind;
@@ -22,9 +25,8 @@ use crate::{
 
 pub fn plan(world: &mut World) -> bevy_ecs::error::Result {
     Ok(Executors::scope(world, |world, executors| {
-        let dying = Dying::default();
+        replan_changed(world, executors.iter_mut());
         for network in executors.iter_mut() {
-            replan_if_changed(world, network, &dying);
             for error in network.loss.take().into_iter().chain(network.executor.halted().cloned()) {
                 Faults::report(world, network.entity, error);
             }
@@ -32,32 +34,31 @@ pub fn plan(world: &mut World) -> bevy_ecs::error::Result {
     })?)
 }
 
-/// The same between ticks, with no reports.
-pub fn replan_all(world: &mut World) -> Result<()> {
-    let dying = Dying::default();
-    Executors::scope(world, |world, executors| {
-        executors.iter_mut().for_each(|network| replan_if_changed(world, network, &dying))
-    })
+/// The same for some `networks`, with no reports.
+pub fn replan_changed<'a>(world: &mut World, networks: impl IntoIterator<Item = &'a mut NetworkState>) {
+    let mut dying = Dying::default();
+    networks.into_iter().for_each(|network| replan_if_changed(world, network, &mut dying));
+    if !dying.freed.is_empty() {
+        world.resource_mut::<LifecycleQueue>().forget(|location| dying.freed.contains(&location.network));
+    }
 }
 
-/// The same for one network.
-pub fn replan_one(world: &mut World, entity: Entity) -> Result<()> {
-    Executors::scope(world, |world, executors| {
-        replan_if_changed(world, executors.of_entity(entity), &Dying::default())
-    })
-}
-
-/// How many agents of each network have died and still have their slots. They are counted only if someone asks.
+/// The agents that have died and still have their slots.
 #[derive(Default)]
-struct Dying(OnceCell<HashMap<u32, usize>>);
+struct Dying {
+    /// How many each network has. They are counted only if someone asks.
+    counts: Option<HashMap<u32, usize>>,
+    /// The networks whose dead a replan has removed.
+    freed: BTreeSet<u32>,
+}
 
 impl Dying {
-    fn are_all_of(&self, world: &World, network: &NetworkState) -> bool {
-        let counts = self.0.get_or_init(|| {
+    fn are_all_of(&mut self, world: &World, network: &NetworkState) -> bool {
+        let counts = self.counts.get_or_insert_with(|| {
             let mut counts = HashMap::new();
             world
                 .resource::<LifecycleQueue>()
-                .deaths
+                .deaths()
                 .iter()
                 .for_each(|(_, location)| *counts.entry(location.network).or_default() += 1);
             counts
@@ -66,7 +67,7 @@ impl Dying {
     }
 }
 
-fn replan_if_changed(world: &mut World, network: &mut NetworkState, dying: &Dying) {
+fn replan_if_changed(world: &mut World, network: &mut NetworkState, dying: &mut Dying) {
     // Memory may have been freed since, and an edit that was refused because of the agents is fine once they have died.
     let may_pass = network.executor.halted().is_some_and(|error| {
         matches!(error.cause(), Error::Memory(_) | Error::Device(_)) || dying.are_all_of(world, network)
@@ -111,7 +112,7 @@ fn replan(
     network: &mut NetworkState,
     layers: &[Entity],
     placements: &[Placement],
-    dying: &Dying,
+    dying: &mut Dying,
 ) -> Result<()> {
     let blueprint = Blueprint::read(world, network.entity)?;
     let ids = layers.iter().map(|layer| layer.to_bits()).collect();
@@ -122,7 +123,7 @@ fn replan(
         for (_, dead) in Vec::from_iter(network.occupants()) {
             network.executor.remove_agent(dead.source, dead.slot);
         }
-        world.resource_mut::<LifecycleQueue>().forget(|location| location.network == network.index);
+        dying.freed.insert(network.index);
     }
     network.executor.require_fit(&plan)?;
     let (layout, seed) = (blueprint.layout(), world.get(network.entity).map_or(0, Network::seed));

@@ -12,8 +12,6 @@ use crate::{DType, Noise};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ParameterId(pub(crate) usize);
 
-impl ParameterId {}
-
 /// How a parameter's first values, and those of a random genome, are drawn.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

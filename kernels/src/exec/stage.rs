@@ -30,7 +30,7 @@ use crate::{
         frame::{Frame, Shared},
         window::SharedMatrix,
     },
-    variation::{births, gene_pool::CpuGenePool, members},
+    variation::{breed, gene_pool::CpuGenePool, members},
 };
 
 /// Shared weights up to this size stay in a core's second-level cache from one block to the next.
@@ -232,7 +232,7 @@ impl Genomes for CpuStage {
     }
 
     fn breed(&mut self, births: &[Birth<'_>], multi_core: bool) -> Result<()> {
-        births::breed(self.level, &self.program, &mut self.store, births, multi_core);
+        breed::breed(self.level, &self.program, &mut self.store, births, multi_core);
         Ok(())
     }
 }

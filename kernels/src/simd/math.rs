@@ -40,8 +40,8 @@ fn exp_parts<S: Simd>(x: Vector<S>) -> (Vector<S>, Vector<S>) {
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let n = rounded - ROUNDER;
     let r = n.mul_add(-SPLIT[1], n.mul_add(-SPLIT[0], x));
-    let slot_weights = polynomial(r, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0]);
-    (Vector::from_bits(rounded.to_bits() << 23), slot_weights * r)
+    let series = polynomial(r, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0]);
+    (Vector::from_bits(rounded.to_bits() << 23), series * r)
 }
 
 /// Within a relative 3e-7 from -87 to 88. It is 0 below -88, and stays finite above 88.
@@ -93,7 +93,7 @@ fn relu<S: Simd>(x: Vector<S>) -> Vector<S> {
     x.simd_lt(0.0).select(splat(x.simd, 0.0), x)
 }
 
-/// Uses `ln(1 + e) = 2·atanh(e / (2 + e))`, whose slot_weights converges fast for `e ≤ 1`.
+/// Uses `ln(1 + e) = 2·atanh(e / (2 + e))`, whose series converges fast for `e ≤ 1`.
 #[inline(always)]
 fn softplus<S: Simd>(x: Vector<S>) -> Vector<S> {
     let e = exp(-x.abs());
@@ -105,8 +105,8 @@ fn softplus<S: Simd>(x: Vector<S>) -> Vector<S> {
 fn gelu<S: Simd>(x: Vector<S>) -> Vector<S> {
     let z = x.abs() * FRAC_1_SQRT_2;
     let t = splat(x.simd, 1.0) / z.mul_add(0.327_591_1, 1.0);
-    let slot_weights = polynomial(t, [1.061_405_4, -1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6]);
-    let tail = slot_weights * t * exp(-z * z) * 0.5;
+    let series = polynomial(t, [1.061_405_4, -1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6]);
+    let tail = series * t * exp(-z * z) * 0.5;
     x * x.simd_lt(0.0).select(tail, -tail + 1.0)
 }
 

@@ -1,9 +1,9 @@
 //! Making genomes from other genomes.
 //!
-//! `births` crosses and mutates the genomes of living agents. `gene_pool` holds the parents of a generation, `members` writes
+//! `breed` crosses and mutates the genomes of living agents. `gene_pool` holds the parents of a generation, `members` writes
 //! that generation into slots, and `low_rank` sums its perturbations. All draw the same stream of noise.
 
-pub mod births;
+pub mod breed;
 pub mod gene_pool;
 pub mod low_rank;
 pub mod members;

@@ -99,6 +99,14 @@ impl Devices {
         self.rates(multi_core).map_or(Backend::Cpu, |rates| Rates::faster(rates, load, favourite))
     }
 
+    /// Hands the memory that executors have freed back to the system and to the GPU's driver.
+    pub fn release_freed(&self) {
+        // A lost GPU is reported by the next tick.
+        #[cfg(feature = "gpu")]
+        self.open_gpu().map(Gpu::collect_garbage);
+        neurula_tensor::platform::memory::release_freed();
+    }
+
     /// Runs `work` on a thread of the pool, from which forks are cheap.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         match &self.pool {

@@ -7,8 +7,8 @@ use neurula_tensor::{Backend, Result, Source, platform::memory};
 
 use super::Executor;
 use crate::{
-    births::{genome_init, genome_init::Newborn},
     devices::Devices,
+    genetics::{genome_init, genome_init::Newborn},
     plan::Plan,
     pool::{AgentPool, Occupant},
 };
@@ -74,10 +74,10 @@ impl Executor {
         Ok(())
     }
 
-    /// Call it once a tick, between the deaths and the inputs. Now and then it gives back the memory of agents that have
-    /// died. It returns whether it did, in which case slots have changed; rows never do.
+    /// Call it once a tick, between the deaths and the inputs. Now and then it frees the memory of agents that have died.
+    /// It returns whether it did, in which case slots have changed and [`Devices::release_freed`] should follow.
     #[inline]
-    pub fn release_memory(&mut self) -> bool {
+    pub fn compact_if_due(&mut self) -> bool {
         self.ticks_unchecked = (self.ticks_unchecked + 1) % COMPACTION_TICKS;
         self.ticks_unchecked == 0 && self.compact()
     }
@@ -89,14 +89,9 @@ impl Executor {
             // A pool that cannot be copied now stays as it is, and is tried again later.
             is_compacted |= pool.compact_if_sparse(plan, &self.devices).unwrap_or(false);
         }
+        #[cfg(feature = "gpu")]
         if is_compacted {
-            #[cfg(feature = "gpu")]
-            {
-                self.resident = Default::default();
-                // A lost GPU is reported by the next tick.
-                self.devices.open_gpu().map(neurula_shaders::Gpu::collect_garbage);
-            }
-            memory::release_freed();
+            self.resident = Default::default();
         }
         is_compacted
     }

@@ -2,17 +2,18 @@
 //!
 //! The executor has a pool for each source of weights, and keeps their stages in step with the plan. A step that fails
 //! changes nothing, so that a client can report it and try again. This file has the plan and what is read of it; each child
-//! adds one job: births, ticks, the choice of backend, storing, residency and the loss of a GPU.
+//! adds one job: replans, births, ticks, the choice of backend, snapshots, residency and the loss of a GPU.
 
+pub mod backend_choice;
 mod births;
 pub mod device_loss;
-pub mod dispatch;
+mod replan;
 #[cfg(feature = "gpu")]
 mod resident;
-pub mod stored;
+pub mod snapshot;
 mod ticks;
 
-use neurula_tensor::{Error, Result, Source, Tensor};
+use neurula_tensor::{Error, Result, Source};
 
 use crate::{
     devices::Devices,
@@ -124,43 +125,5 @@ impl Executor {
         let plan =
             self.plan.as_ref().ok_or_else(|| Error::Missing("the network has not been planned".into()))?;
         Ok((plan, &mut self.pools[source as usize], &self.devices))
-    }
-
-    /// Fails if its agents could not go on under `plan`.
-    pub fn require_fit(&self, plan: &Plan) -> Result<()> {
-        self.plan.iter().filter(|_| self.agents() > 0).try_for_each(|old| plan.require_shapes_of(old))
-    }
-
-    /// Moves the agents to `plan`. Stages whose program is unchanged stay. On failure it halts, and the agents' genomes and
-    /// state stay where they were.
-    pub fn replan(&mut self, plan: Plan) -> Result<()> {
-        self.halted = None;
-        self.migrate(plan).inspect_err(|error| self.halt(error.clone()))
-    }
-
-    fn migrate(&mut self, plan: Plan) -> Result<()> {
-        plan.segments
-            .iter()
-            .try_for_each(|segment| segment.blame(self.devices.device(segment.backend).map(drop)))?;
-        self.require_fit(&plan)?;
-        if self.agents() == 0 {
-            (self.pools, self.rows) = (Source::ALL.map(AgentPool::new), SlotAllocator::default());
-        } else {
-            let [shared, own, perturbed] =
-                self.pools.each_mut().map(|pool| pool.prepare(&plan, &self.devices));
-            self.pools
-                .iter_mut()
-                .zip([shared?, own?, perturbed?])
-                .for_each(|(pool, stages)| pool.adopt(stages));
-        }
-        let plan = self.plan.insert(plan);
-        self.pools.iter_mut().try_for_each(|pool| pool.update_weights(plan, &self.devices))
-    }
-
-    /// Replaces the shared weights by others of the same shapes and dtypes, with no replan.
-    pub(crate) fn set_tensors(&mut self, tensors: &[Tensor]) -> Result<()> {
-        let Some(plan) = &mut self.plan else { return Ok(()) };
-        plan.tensors.clone_from_slice(tensors);
-        self.pools.iter_mut().try_for_each(|pool| pool.update_weights(plan, &self.devices))
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 #[derive(Default)]
 pub struct Scratch {
     /// By source and slot: whether the agent sits this tick out.
-    resting: [Vec<bool>; 3],
+    pub resting: [Vec<bool>; 3],
     slots: Vec<u32>,
     rows: Vec<u32>,
     positions: Vec<u32>,
@@ -56,7 +56,7 @@ impl Executor {
         Ok(buffers)
     }
 
-    /// Keeps an agent out of the next resident tick.
+    /// Keeps an agent out of the resident tick that has begun.
     pub fn rest(&mut self, source: Source, slot: u32) {
         let resting = &mut self.resident.resting[source as usize];
         resting.resize(self.pools[source as usize].slots.end, false);
@@ -69,7 +69,6 @@ impl Executor {
         for pool in self.pools.iter_mut().filter(|pool| pool.agents() > 0) {
             run_pool(plan, pool, &mut self.resident, steps, buffers).unwrap_or_else(&mut *report);
         }
-        self.resident.resting.iter_mut().for_each(Vec::clear);
     }
 }
 

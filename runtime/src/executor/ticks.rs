@@ -17,6 +17,8 @@ impl Executor {
     #[inline]
     pub fn begin_tick(&mut self, is_late: bool) {
         self.pools.iter_mut().for_each(|pool| pool.begin_tick(!self.is_resident, is_late));
+        #[cfg(feature = "gpu")]
+        self.resident.resting.iter_mut().for_each(Vec::clear);
     }
 
     /// Whether this tick has inputs to take from the host, or outputs to give it.

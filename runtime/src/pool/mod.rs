@@ -3,7 +3,7 @@
 //! Each agent has a slot, the same in all the stages. State is never cleared: the pool counts each agent's steps, and
 //! kernels take the state of one at step 0 for zeros. `migration.rs` moves a pool to other stages, or into less memory.
 
-pub mod active;
+pub mod active_slots;
 pub mod batches;
 pub mod loaded_stage;
 mod migration;
@@ -12,14 +12,14 @@ pub mod slots;
 use neurula_tensor::{AgentState, Backend, Program, Result, Source};
 
 use self::{
-    active::ActiveSlots,
+    active_slots::ActiveSlots,
     batches::{Batches, Outputs},
     loaded_stage::LoadedStage,
     slots::SlotAllocator,
 };
 use crate::{
-    births::lineage::Descent,
     devices::Devices,
+    genetics::lineage::Descent,
     plan::{Plan, Segment},
 };
 
@@ -91,6 +91,11 @@ impl AgentPool {
     /// The agent in a slot that is taken.
     pub fn occupant(&self, slot: u32) -> &Occupant {
         self.occupants[slot as usize].as_ref().expect("the slot is taken")
+    }
+
+    /// Changes the number by which the client knows the agent in `slot`.
+    pub fn set_owner(&mut self, slot: u32, owner: u64) {
+        self.occupants[slot as usize].as_mut().expect("the slot is taken").owner = owner;
     }
 
     /// The slots in use, in ascending order.

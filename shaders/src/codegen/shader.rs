@@ -226,7 +226,7 @@ impl Shader {
 pub fn fused_lanes(program: &Program) -> Option<usize> {
     const MAX_STEPS: usize = 48;
     /// With more iterations of its loops for a thread, one team is too few for an agent.
-    const MAX_ITERATIONS: usize = 8192;
+    const MAX_FUSED_ITERATIONS: usize = 8192;
     let parameters: usize = program.used_parameters().map(|(_, parameter)| parameter.genes.len()).sum();
     let is_quantized = program.used_parameters().any(|(_, parameter)| parameter.dtype.is_quantized());
     if parameters > Program::SMALL || program.steps.len() > MAX_STEPS || is_quantized {
@@ -236,7 +236,7 @@ pub fn fused_lanes(program: &Program) -> Option<usize> {
     let wanted = widest.div_ceil(4).next_power_of_two().min(32);
     let mut sizes = (wanted.ilog2()..=FUSED_WORKGROUP.ilog2()).map(|log| 1 << log);
     let lanes = sizes.find(|lanes| FUSED_WORKGROUP / lanes * team_scratch(program, false) <= SCRATCH)?;
-    (program.is_causal() && fused_iterations(program, lanes) <= MAX_ITERATIONS).then_some(lanes)
+    (program.is_causal() && fused_iterations(program, lanes) <= MAX_FUSED_ITERATIONS).then_some(lanes)
 }
 
 /// Whether a program that is one shader also has room for its input and output in workgroup memory.

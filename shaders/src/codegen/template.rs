@@ -33,7 +33,7 @@ const FILES: &[(&str, &str)] = files!(
     "ops/image" "ops/norm" "ops/rope" "ops/route"
     "ops/scan" "ops/softmax" "ops/write_state" "prelude/common"
     "prelude/math" "prelude/noise" "prelude/perturbation" "prelude/stream"
-    "variation/births" "variation/broadcast" "variation/common" "variation/lengths"
+    "variation/breed" "variation/broadcast" "variation/common" "variation/lengths"
     "variation/low_rank_sum" "variation/make" "variation/moments" "variation/perturbations"
     "variation/totals"
 );

@@ -97,8 +97,7 @@ impl Gpu {
         Ok(())
     }
 
-    /// Copies `bytes` to the start of a buffer that nothing in the dispatch queue uses, and leaves the dispatch queue waiting if they
-    /// are few.
+    /// Copies `bytes` to the start of a buffer that no queued dispatch uses. If they are few, the queue goes on waiting.
     pub(crate) fn write_ahead(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
         match bytes.len() {
             0 => {}

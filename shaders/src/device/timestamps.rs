@@ -11,7 +11,7 @@ use wgpu::BufferUsages;
 
 use super::{Gpu, health::failure};
 
-/// The most dispatches that one timestamps times.
+/// The most dispatches that one set of timestamps can time.
 pub const MAX_TIMED: usize = wgpu::QUERY_SET_MAX_QUERIES as usize / 2;
 
 /// On a dispatch: who wants to know how long it took, and what to call it.

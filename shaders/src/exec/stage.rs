@@ -33,7 +33,7 @@ use crate::{
         packing::Packing,
         pool::Pool,
     },
-    variation::{births::breed, members::MemberWriter},
+    variation::{breed::breed, members::MemberWriter},
 };
 
 /// Intermediates beyond this size gain nothing.

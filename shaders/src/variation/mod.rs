@@ -1,9 +1,9 @@
 //! Making genomes from other genomes, with none passing through the host.
 //!
-//! `births` crosses and mutates the genomes of living agents. `gene_pool` holds the parents of a generation, `members` writes
+//! `breed` crosses and mutates the genomes of living agents. `gene_pool` holds the parents of a generation, `members` writes
 //! that generation into slots, and `sums` and `low_rank` add up its noise for the update.
 
-pub mod births;
+pub mod breed;
 pub mod gene_pool;
 pub mod job;
 pub mod low_rank;

@@ -142,7 +142,7 @@ fn profile_parser() -> impl TypedValueParser<Value = Profile> {
 impl Bench {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         self.check_flags()?;
-        self.trace.iter().try_for_each(|path| profile::require_place(path))?;
+        self.trace.iter().try_for_each(|path| profile::require_replaceable(path))?;
         let hardware = self.compute.hardware()?;
         let mut roofline = None;
         for (task, key, size) in self.tasks() {

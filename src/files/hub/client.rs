@@ -145,7 +145,10 @@ fn token() -> Option<String> {
 }
 
 fn request(path: &str, from: u64, turn: Duration) -> Result<Response<Body>, ureq::Error> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc would be a tenth of the build")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but aws-lc would be a tenth of the build"
+    )]
     let tls = TlsConfig::builder()
         .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
     let agent: Agent = Agent::config_builder()

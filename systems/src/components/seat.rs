@@ -59,7 +59,7 @@ pub fn queue_birth(world: DeferredWorld<'_>, HookContext { entity, .. }: HookCon
 pub fn queue_death(mut world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
     let location = world.get_mut::<Seat>(entity).and_then(|mut seat| seat.0.take());
     with_resource(world, move |queue: &mut LifecycleQueue| match location {
-        Some(location) => queue.deaths.push((entity, location)),
+        Some(location) => queue.add_death(entity, location),
         None => drop(queue.deferred.remove(&entity)),
     });
 }

@@ -3,6 +3,8 @@
 //! The executor saves what it can. Agents whose genomes were on the device lose their seats, and are faults until they get
 //! new brains. Dispatch then moves an unpinned network to the CPU, and a pinned one halts.
 
+use std::collections::BTreeSet;
+
 use bevy_ecs::prelude::*;
 use neurula_tensor::Source;
 
@@ -15,10 +17,19 @@ use crate::{
     },
 };
 
-pub fn recover(world: &mut World, network: &mut NetworkState) {
-    if !network.executor.has_lost_gpu() {
-        return;
+pub fn recover<'a>(world: &mut World, networks: impl IntoIterator<Item = &'a mut NetworkState>) {
+    let lost = networks.into_iter().filter(|network| network.executor.has_lost_gpu());
+    let emptied: BTreeSet<_> =
+        lost.filter_map(|network| recover_one(world, network).then_some(network.index)).collect();
+    if !emptied.is_empty() {
+        world
+            .resource_mut::<LifecycleQueue>()
+            .forget(|location| location.source == Source::Own && emptied.contains(&location.network));
     }
+}
+
+/// Returns whether its own genomes are gone.
+fn recover_one(world: &mut World, network: &mut NetworkState) -> bool {
     let loss = network
         .executor
         .leave_lost_gpu(&|owner| world.get::<Brain>(Entity::from_bits(owner))?.perturbation());
@@ -31,11 +42,7 @@ pub fn recover(world: &mut World, network: &mut NetworkState) {
             genomes += 1;
         }
     }
-    if !loss.removed.is_empty() {
-        world
-            .resource_mut::<LifecycleQueue>()
-            .forget(|location| (location.network, location.source) == (index, source));
-    }
     (network.loss, network.seen) = (loss.error(genomes).or(network.loss.take()), None);
     loss.recovery.unwrap_or_else(|error| Faults::report(world, network.entity, error));
+    !loss.removed.is_empty()
 }

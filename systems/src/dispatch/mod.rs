@@ -5,13 +5,19 @@
 
 mod device_loss;
 
+use std::collections::BTreeMap;
+
 use bevy_ecs::prelude::*;
 use neurula_layers::{ExecConfig, Kind};
 use neurula_runtime::WeightSize;
 use neurula_tensor::Result;
 
 use crate::{
-    components::{brain::Brain, placement::Placement, seat::location_of},
+    components::{
+        brain::{Brain, Origin},
+        placement::Placement,
+        seat::location_of,
+    },
     network::{Network, tree},
     resources::{
         executors::{Executors, NetworkState},
@@ -28,35 +34,68 @@ pub fn dispatch(world: &mut World) -> bevy_ecs::error::Result {
 pub fn place_all(world: &mut World) -> Result<()> {
     let moves = Executors::scope(world, |world, executors| {
         executors.follow_networks(world);
+        device_loss::recover(world, executors.iter_mut());
+        let (expected, mut moves) = (expected_births(world, executors), Vec::new());
         for network in executors.iter_mut() {
-            device_loss::recover(world, network);
-            network.expected = [0; 3];
+            place_network(
+                world,
+                network,
+                expected.get(&network.index).copied().unwrap_or_default(),
+                &mut moves,
+            );
         }
-        let unborn = world
-            .resource::<LifecycleQueue>()
-            .births
-            .iter()
-            .filter(|&&agent| location_of(world, agent).is_none());
-        for brain in unborn.filter_map(|&agent| world.get::<Brain>(agent)) {
-            if let Some(&index) = brain.network().and_then(|network| executors.by_entity.get(&network)) {
-                executors.network(index).expected[brain.source() as usize] += 1;
-            }
-        }
-        let mut moves = Vec::new();
-        executors.iter_mut().for_each(|network| place_network(world, network, &mut moves));
         moves
     })?;
     insert(world, moves);
     Ok(())
 }
 
+/// Places just the networks for which births wait, and returns their indices.
+pub fn place_expecting(world: &mut World) -> Result<Vec<u32>> {
+    let (indices, moves) = Executors::scope(world, |world, executors| {
+        let (mut expected, mut moves) = (expected_births(world, executors), Vec::new());
+        world.resource_mut::<LifecycleQueue>().index_dead();
+        let queue = world.resource::<LifecycleQueue>();
+        for &child in &queue.births {
+            if let Some(&Origin::Child(parents, _)) = world.get::<Brain>(child).map(|brain| &brain.origin) {
+                let known = queue
+                    .parents(child, parents)
+                    .into_iter()
+                    .chain(parents.map(|parent| location_of(world, parent)));
+                known.flatten().for_each(|parent| _ = expected.entry(parent.network).or_default());
+            }
+        }
+        for (&index, &expected) in &expected {
+            device_loss::recover(world, [executors.network(index)]);
+            place_network(world, executors.network(index), expected, &mut moves);
+        }
+        (expected.into_keys().collect(), moves)
+    })?;
+    insert(world, moves);
+    Ok(indices)
+}
+
+/// By the index of a network: the founders of each source that wait to be born.
+fn expected_births(world: &World, executors: &mut Executors) -> BTreeMap<u32, [usize; 3]> {
+    let mut expected = BTreeMap::<_, [usize; 3]>::new();
+    let unborn = world
+        .resource::<LifecycleQueue>()
+        .births
+        .iter()
+        .filter(|&&agent| location_of(world, agent).is_none());
+    for brain in unborn.filter_map(|&agent| world.get::<Brain>(agent)) {
+        if let Some(network) = brain.network().filter(|&network| world.get::<Network>(network).is_some()) {
+            expected.entry(executors.of_entity(network).index).or_default()[brain.source() as usize] += 1;
+        }
+    }
+    expected
+}
+
 /// Places one network, which is about to get the `expected` agents of each source.
 pub fn place_one(world: &mut World, entity: Entity, expected: [usize; 3]) -> Result<()> {
     let mut moves = Vec::new();
     Executors::scope(world, |world, executors| {
-        let network = executors.of_entity(entity);
-        network.expected = expected;
-        place_network(world, network, &mut moves);
+        place_network(world, executors.of_entity(entity), expected, &mut moves)
     })?;
     insert(world, moves);
     Ok(())
@@ -69,8 +108,13 @@ fn insert(world: &mut World, moves: Vec<(Entity, Placement)>) {
     }
 }
 
-fn place_network(world: &World, network: &mut NetworkState, moves: &mut Vec<(Entity, Placement)>) {
-    let NetworkState { entity, ref mut executor, expected, .. } = *network;
+fn place_network(
+    world: &World,
+    network: &mut NetworkState,
+    expected: [usize; 3],
+    moves: &mut Vec<(Entity, Placement)>,
+) {
+    let NetworkState { entity, ref mut executor, .. } = *network;
     #[cfg(feature = "gpu")]
     {
         executor.is_resident = world.get::<crate::components::resident::Resident>(entity).is_some();

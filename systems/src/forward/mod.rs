@@ -1,54 +1,51 @@
-//! The forward systems: collect the inputs, run every network, and deliver the outputs.
+//! The forward system: collects the inputs, runs every network, and delivers the outputs.
 //!
-//! The first and the last are exclusive, because the types of the inputs and outputs are only known as they are added. The
-//! one between them takes nearly all the time and touches only the executors, so other systems can run beside it.
+//! It is exclusive because the types of the inputs and outputs are only known as they are added. It is one system so that no
+//! birth, snapshot or edit can come between an input and its output.
 
 #[cfg(feature = "gpu")]
 pub mod resident;
 pub mod transfer;
 
 use bevy_ecs::prelude::*;
+use neurula_tensor::Error;
 
 use self::transfer::Ports;
 use crate::{
     components::ports::OneTickLate,
-    resources::{
-        executors::{Executors, ExecutorsResource},
-        faults::Faults,
-    },
+    resources::{executors::Executors, faults::Faults},
 };
 
-/// A resident tick is only queued, so all of it happens here.
-pub fn collect_inputs(
+pub fn forward(
     world: &mut World,
     #[cfg(feature = "gpu")] mut resting: Local<'_, resident::Resting>,
 ) -> Result {
     Ok(Executors::scope(world, |world, executors| {
-        let mut has_host_work = false;
+        let (mut has_host_work, mut faults) = (false, Vec::new());
         for network in executors.iter_mut() {
             network.executor.begin_tick(world.get::<OneTickLate>(network.entity).is_some());
             has_host_work |= network.executor.has_host_work();
         }
         #[cfg(feature = "gpu")]
-        resident::run(world, executors, &mut resting);
-        executors.has_host_work = has_host_work;
+        resident::run(world, executors, &mut resting, &mut faults);
         if has_host_work {
-            Ports::collect(world, executors);
+            let (mut ports, recorder) =
+                (std::mem::take(&mut *world.resource_mut::<Ports>()), executors.devices.recorder.clone());
+            recorder.time("inputs", || ports.collect(world, executors, &mut faults));
+            run_networks(executors, &mut faults);
+            recorder.time("outputs", || ports.deliver(world, executors, &mut faults));
+            *world.resource_mut() = ports;
         }
+        faults.into_iter().for_each(|(entity, error)| Faults::report(world, entity, error));
     })?)
 }
 
 /// Enters the thread pool once for all networks, or not at all if the work is too small to share.
-pub fn run_networks(resource: ResMut<'_, ExecutorsResource>) {
-    let Some(Executors { devices, networks, failures, has_host_work: true, .. }) =
-        resource.into_inner().0.as_deref_mut()
-    else {
-        return;
-    };
+fn run_networks(Executors { devices, networks, .. }: &mut Executors, faults: &mut Vec<(Entity, Error)>) {
     let wants_threads = networks.iter().flatten().any(|network| network.executor.wants_threads());
     let mut start = || {
         for network in networks.iter_mut().flatten() {
-            network.executor.start(&mut |error| failures.push((network.entity, error)));
+            network.executor.start(&mut |error| faults.push((network.entity, error)));
         }
     };
     if wants_threads {
@@ -57,15 +54,6 @@ pub fn run_networks(resource: ResMut<'_, ExecutorsResource>) {
         start()
     }
     for network in networks.iter_mut().flatten() {
-        network.executor.finish_due(&mut |error| failures.push((network.entity, error)));
+        network.executor.finish_due(&mut |error| faults.push((network.entity, error)));
     }
-}
-
-pub fn deliver_outputs(world: &mut World) -> Result {
-    Ok(Executors::scope(world, |world, executors| {
-        if executors.has_host_work {
-            Ports::deliver(world, executors);
-        }
-        executors.failures.drain(..).for_each(|(entity, error)| Faults::report(world, entity, error));
-    })?)
 }

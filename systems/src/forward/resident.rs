@@ -21,9 +21,10 @@ fn is_resident(network: &NetworkState) -> bool {
     network.executor.is_resident && network.executor.halted().is_none() && network.executor.plan().is_some()
 }
 
-pub fn provide_buffers(world: &mut World, executors: &mut Executors, faults: &mut Vec<(Entity, Error)>) {
-    for network in executors.iter_mut().filter(|network| is_resident(network)) {
-        let Some(mut resident) = world.get_mut::<Resident>(network.entity) else { continue };
+pub fn provide_buffers(world: &mut World, network: &mut NetworkState, faults: &mut Vec<(Entity, Error)>) {
+    if is_resident(network)
+        && let Some(mut resident) = world.get_mut::<Resident>(network.entity)
+    {
         let provided = resident.provide(&mut network.executor);
         network.has_buffers = provided.is_ok();
         faults.extend(provided.err().map(|error| (network.entity, error)));
@@ -37,9 +38,14 @@ pub struct Resting {
     disabled: Option<QueryState<&'static Seat, With<Disabled>>>,
 }
 
-pub fn run(world: &mut World, executors: &mut Executors, Resting { staggered, disabled }: &mut Resting) {
+pub fn run(
+    world: &mut World,
+    executors: &mut Executors,
+    Resting { staggered, disabled }: &mut Resting,
+    faults: &mut Vec<(Entity, Error)>,
+) {
     let runs = |network: &NetworkState| is_resident(network) && network.has_buffers;
-    let Executors { networks, failures, tick, .. } = executors;
+    let Executors { networks, tick, .. } = executors;
     if !networks.iter().flatten().any(runs) {
         return;
     }
@@ -53,14 +59,14 @@ pub fn run(world: &mut World, executors: &mut Executors, Resting { staggered, di
     for (agent, seat, interval) in staggered.get_or_insert_with(|| world.query()).iter(world) {
         let Some(location) = seat.0 else { continue };
         rest_unless(location, &mut || {
-            location.thinks(Some(interval), *tick).map_err(|error| failures.push((agent, error))) == Ok(true)
+            location.thinks(Some(interval), *tick).map_err(|error| faults.push((agent, error))) == Ok(true)
         });
     }
     let disabled = disabled.get_or_insert_with(|| world.query_filtered()).iter(world);
     disabled.filter_map(|seat| seat.0).for_each(|location| rest_unless(location, &mut || false));
     for network in networks.iter_mut().flatten().filter(|network| runs(network)) {
         if let Some(resident) = world.get::<Resident>(network.entity) {
-            resident.run(&mut network.executor, *tick, &mut |error| failures.push((network.entity, error)));
+            resident.run(&mut network.executor, *tick, &mut |error| faults.push((network.entity, error)));
         }
     }
 }

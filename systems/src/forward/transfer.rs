@@ -3,15 +3,11 @@
 //! Each type of input or output component has a transfer, which is registered when its first value is added. Neighbours in
 //! a table are mostly of one pool, so both directions work in runs.
 
-use std::{
-    any::TypeId,
-    iter::Chain,
-    slice::{IterMut, from_ref},
-};
+use std::{any::TypeId, slice::from_ref};
 
 use bevy_ecs::{component::Mutable, lifecycle::HookContext, prelude::*, world::DeferredWorld};
 use neurula_runtime::{AgentPool, Outputs, Plan};
-use neurula_tensor::{Error, Result, Work, platform::Instant};
+use neurula_tensor::{Error, Result};
 
 use crate::{
     components::seat::{Seat, ThinkEvery},
@@ -48,27 +44,25 @@ pub(crate) struct Ports {
 }
 
 impl Ports {
-    pub fn collect(world: &mut World, executors: &mut Executors) {
-        Self::run(world, executors, "inputs", |ports| ports.screens.iter_mut().chain(&mut ports.inputs));
-    }
-
-    pub fn deliver(world: &mut World, executors: &mut Executors) {
-        Self::run(world, executors, "outputs", |ports| ports.outputs.iter_mut().chain(&mut []));
-    }
-
-    /// Runs the `chosen` transfers, as work of this `name` for the profiler.
-    fn run(
+    pub fn collect(
+        &mut self,
         world: &mut World,
         executors: &mut Executors,
-        name: &'static str,
-        chosen: fn(&mut Self) -> Transfers<'_>,
+        faults: &mut Vec<(Entity, Error)>,
     ) {
-        let (mut ports, mut faults) =
-            (std::mem::take(&mut *world.resource_mut::<Self>()), std::mem::take(&mut executors.failures));
-        let start = executors.devices.recorder.if_on().map(|_| Instant::now());
-        chosen(&mut ports).for_each(|transfer| transfer(world, executors, &mut faults));
-        start.into_iter().for_each(|start| executors.devices.recorder.report(Work::general(name), start));
-        (*world.resource_mut(), executors.failures) = (ports, faults);
+        self.screens
+            .iter_mut()
+            .chain(&mut self.inputs)
+            .for_each(|transfer| transfer(world, executors, faults));
+    }
+
+    pub fn deliver(
+        &mut self,
+        world: &mut World,
+        executors: &mut Executors,
+        faults: &mut Vec<(Entity, Error)>,
+    ) {
+        self.outputs.iter_mut().for_each(|transfer| transfer(world, executors, faults));
     }
 
     fn is_new<C: 'static>(&mut self) -> bool {
@@ -94,8 +88,6 @@ pub fn register_output<C: OutputPort>(world: DeferredWorld<'_>, _: HookContext) 
         }
     });
 }
-
-type Transfers<'a> = Chain<IterMut<'a, Transfer>, IterMut<'a, Transfer>>;
 
 /// The most agents in a run, whose numbers then stay in the first-level cache.
 const RUN: usize = 256;

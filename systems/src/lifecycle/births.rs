@@ -53,32 +53,32 @@ enum Readiness {
 pub struct BirthResolver {
     /// The agents that were unborn at the start, in the order of their commands.
     queue: Vec<Entity>,
-    /// The locations that entities had at the last births, and have lost.
-    dead: EntityHashMap<AgentLocation>,
-    /// The parents of children that an earlier tick deferred.
-    deferred: EntityHashMap<Parents>,
+    /// The world's, while the births last.
+    lifecycle: LifecycleQueue,
     /// For each unborn parent, the places of its children in `queue`.
     blocked: EntityHashMap<Vec<usize>>,
     /// The agents that a later tick may yet see born as they are.
     postponed: Vec<Entity>,
     /// The networks and rows of the dead whose slots their children have taken.
     replaced: HashSet<(u32, u32)>,
+    /// By network and row: the unborn children of each parent, as counted when a pool first lacked room.
+    children: Option<HashMap<(u32, u32), usize>>,
     pub born: Vec<(Entity, Lineage)>,
     pub refused: Refusals,
 }
 
 impl BirthResolver {
     pub fn run(world: &mut World, executors: &mut Executors) -> Self {
-        let LifecycleQueue { births, deaths, deferred } = world.resource_mut::<LifecycleQueue>().into_inner();
-        let (mut queue, deferred) = (std::mem::take(births), std::mem::take(deferred));
-        let dead = deaths.iter().rev().copied().collect();
+        let mut lifecycle = std::mem::take(&mut *world.resource_mut::<LifecycleQueue>());
+        let mut queue = std::mem::take(&mut lifecycle.births);
+        lifecycle.index_dead();
         // A brain that was replaced before its birth is in the queue twice.
         let mut seen = EntityHashSet::with_capacity(queue.len());
         queue.retain(|&agent| {
             world.get::<Brain>(agent).is_some() && location_of(world, agent).is_none() && seen.insert(agent)
         });
         let (mut wave, mut waiting) = (Vec::from_iter(0..queue.len()), Vec::new());
-        let mut resolver = Self { queue, dead, deferred, ..Self::default() };
+        let mut resolver = Self { queue, lifecycle, ..Self::default() };
 
         while !wave.is_empty() {
             let (mut ready, born) = (Vec::new(), resolver.born.len());
@@ -127,9 +127,10 @@ impl BirthResolver {
             .collect();
         self.queue.retain(|&agent| location_of(world, agent).is_none());
         let mut queue = world.resource_mut::<LifecycleQueue>();
+        *queue = std::mem::take(&mut self.lifecycle);
         (queue.births, queue.deferred) = (std::mem::take(&mut self.queue), deferred);
         if !self.replaced.is_empty() {
-            queue.deaths.retain(|(_, dead)| !self.replaced.contains(&(dead.network, dead.row)));
+            queue.deaths_mut().retain(|(_, dead)| !self.replaced.contains(&(dead.network, dead.row)));
         }
     }
 
@@ -148,12 +149,8 @@ impl BirthResolver {
         let Some(&Origin::Child(entities, _)) = world.get::<Brain>(agent).map(|brain| &brain.origin) else {
             return [None; 2];
         };
-        let noted = self.deferred.get(&agent).copied().unwrap_or_default();
-        [0, 1].map(|which| {
-            noted[which]
-                .or_else(|| self.dead.get(&entities[which]).copied())
-                .or_else(|| location_of(world, entities[which]))
-        })
+        let known = self.lifecycle.parents(agent, entities);
+        [0, 1].map(|which| known[which].or_else(|| location_of(world, entities[which])))
     }
 
     fn examine(&self, world: &World, executors: &mut Executors, agent: Entity) -> Result<Readiness> {
@@ -242,30 +239,42 @@ impl BirthResolver {
     /// The children among `births` that need no more memory: each takes the slot of a dead parent whom no one else needs,
     /// or else a spare one.
     fn fitting_children(
-        &self,
+        &mut self,
         world: &World,
         network: &NetworkState,
         births: &[PendingBirth],
     ) -> Vec<PendingBirth> {
-        let mut children = HashMap::<u32, usize>::new();
-        for &agent in self.queue.iter().filter(|&&agent| location_of(world, agent).is_none()) {
-            let [mother, father] = self
-                .parents(world, agent)
-                .map(|parent| Some(parent.filter(|parent| parent.network == network.index)?.slot));
-            [mother, father.filter(|_| father != mother)]
-                .into_iter()
-                .flatten()
-                .for_each(|slot| *children.entry(slot).or_default() += 1);
-        }
+        let children = self.children.take().unwrap_or_else(|| self.count_children(world));
+        // With several stages, one could overwrite the parent before another fails.
+        let is_one_stage = network.executor.plan().is_some_and(|plan| plan.segments.len() == 1);
         let mut spare = network.executor.pool(Source::Own).spare_slots();
         let fit = |birth: &PendingBirth| {
-            let is_free =
-                |&slot: &u32| children[&slot] == 1 && !is_alive(world, network.occupant(Source::Own, slot));
+            let is_free = |&slot: &u32| {
+                let parent @ (_, location) = network.occupant(Source::Own, slot);
+                is_one_stage
+                    && children.get(&(location.network, location.row)) == Some(&1)
+                    && !is_alive(world, parent)
+            };
             let replaces = birth.parents?.into_iter().find(is_free);
             spare = spare.checked_sub(replaces.is_none().into())?;
             Some(PendingBirth { replaces, ..*birth })
         };
-        births.iter().filter_map(fit).collect()
+        let fitting = births.iter().filter_map(fit).collect();
+        self.children = Some(children);
+        fitting
+    }
+
+    fn count_children(&self, world: &World) -> HashMap<(u32, u32), usize> {
+        let mut children = HashMap::new();
+        for &agent in self.queue.iter().filter(|&&agent| location_of(world, agent).is_none()) {
+            let [mother, father] =
+                self.parents(world, agent).map(|parent| parent.map(|parent| (parent.network, parent.row)));
+            [mother, father.filter(|_| father != mother)]
+                .into_iter()
+                .flatten()
+                .for_each(|parent| *children.entry(parent).or_default() += 1);
+        }
+        children
     }
 
     /// All of `births` are born, or none.

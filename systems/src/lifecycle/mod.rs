@@ -1,10 +1,11 @@
 //! The one point in a tick at which agents get slots and lose them.
 //!
 //! All births come before all deaths, so a parent may die in the tick in which it breeds. `births` works out who can be
-//! born, and `deaths` frees the slots that no child needs any more. The system is exclusive because it inserts each
-//! newborn's lineage at once, for the observers and systems of the same tick.
+//! born, `deaths` frees the slots that no child needs any more, and `compaction` gives their memory back. The system is
+//! exclusive because it inserts each newborn's lineage at once, for the observers and systems of the same tick.
 
 mod births;
+mod compaction;
 mod deaths;
 
 use bevy_ecs::prelude::*;
@@ -14,7 +15,11 @@ use self::births::BirthResolver;
 use crate::{
     components::seat::Seat,
     dispatch, plan,
-    resources::{executors::Executors, faults::Faults, lifecycle_queue::LifecycleQueue},
+    resources::{
+        executors::{Executors, NetworkState},
+        faults::Faults,
+        lifecycle_queue::LifecycleQueue,
+    },
 };
 
 /// The agents that cannot be born and the networks that have no room for them, with the causes.
@@ -28,25 +33,48 @@ pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
     }?;
     Executors::scope(world, |world, executors| {
         deaths::free_slots(world, executors);
-        deaths::release_memory(world, executors);
+        compaction::release_memory(world, executors);
         executors.tick += 1;
         executors.iter_mut().for_each(|network| network.siblings = Default::default());
         #[cfg(feature = "gpu")]
-        crate::forward::resident::provide_buffers(world, executors, &mut faults);
+        executors
+            .iter_mut()
+            .for_each(|network| crate::forward::resident::provide_buffers(world, network, &mut faults));
     })?;
     faults.drain(..).for_each(|(entity, error)| Faults::report(world, entity, error));
     Ok(())
 }
 
-/// Brings the plans up to date and has the agents that wait be born, between ticks. The dead keep their slots.
+/// Has the agents that wait be born, between ticks, once their networks' plans are up to date. The dead keep their slots.
 pub fn flush_births(world: &mut World) -> Result<Refusals> {
+    let networks = dispatch::place_expecting(world)?;
+    flush(world, &networks)
+}
+
+/// The same with every network brought up to date, whether or not births wait for it.
+pub fn flush_all(world: &mut World) -> Result<Refusals> {
     dispatch::place_all(world)?;
-    plan::replan_all(world)?;
+    let networks = Executors::scope(world, |_, executors| {
+        Vec::from_iter(executors.iter_mut().map(|network| network.index))
+    })?;
+    flush(world, &networks)
+}
+
+/// An observer may drop one of the `networks` meanwhile.
+fn flush(world: &mut World, networks: &[u32]) -> Result<Refusals> {
+    let for_each = |world: &mut World, work: &mut dyn FnMut(&mut World, &mut NetworkState)| {
+        Executors::scope(world, |world, executors| {
+            networks.iter().for_each(|&index| {
+                executors.networks[index as usize].iter_mut().for_each(|network| work(world, network))
+            });
+        })
+    };
+    for_each(world, &mut |world, network| plan::replan_changed(world, [network]))?;
     #[cfg_attr(not(feature = "gpu"), expect(unused_mut, reason = "only resident networks add to them"))]
     let mut refused = resolve_births(world)?;
     #[cfg(feature = "gpu")]
-    Executors::scope(world, |world, executors| {
-        crate::forward::resident::provide_buffers(world, executors, &mut refused)
+    for_each(world, &mut |world, network| {
+        crate::forward::resident::provide_buffers(world, network, &mut refused)
     })?;
     Ok(refused)
 }

@@ -33,8 +33,6 @@ pub struct NetworkState {
     /// The layer entities, and the time, of the last attempt to plan.
     pub seen: Option<(Vec<Entity>, Tick)>,
     pub siblings: SiblingCounts,
-    /// The agents of each source that wait to be born, as counted by dispatch.
-    pub expected: [usize; 3],
     /// Whether the resident buffers fit this tick's agents.
     #[cfg(feature = "gpu")]
     pub has_buffers: bool,
@@ -72,7 +70,7 @@ type AnyNetwork = (With<Network>, Allow<Disabled>);
 
 /// Holds the executors, except while they are lent out. Taking a box costs less than taking a resource.
 #[derive(Resource)]
-pub struct ExecutorsResource(pub Option<Box<Executors>>);
+struct ExecutorsResource(Option<Box<Executors>>);
 
 pub struct Executors {
     pub devices: Devices,
@@ -82,26 +80,13 @@ pub struct Executors {
     pub by_entity: EntityHashMap<u32>,
     free_indices: Vec<u32>,
     query: Option<QueryState<Entity, AnyNetwork>>,
-    /// What has failed since this tick's inputs were collected.
-    pub failures: Vec<(Entity, Error)>,
-    /// Whether any network has inputs or outputs on the host in this tick.
-    pub has_host_work: bool,
 }
 
 impl Executors {
     /// A world that has executors keeps them.
     pub fn install(world: &mut World, devices: &Devices) {
-        let (tick, networks, by_entity, free_indices, query, failures, has_host_work) = Default::default();
-        let executors = Self {
-            devices: devices.clone(),
-            tick,
-            networks,
-            by_entity,
-            free_indices,
-            query,
-            failures,
-            has_host_work,
-        };
+        let (tick, networks, by_entity, free_indices, query) = Default::default();
+        let executors = Self { devices: devices.clone(), tick, networks, by_entity, free_indices, query };
         world.get_resource_or_insert_with(|| ExecutorsResource(Some(Box::new(executors))));
     }
 
@@ -151,7 +136,6 @@ impl Executors {
                 loss: None,
                 seen: None,
                 siblings: SiblingCounts::default(),
-                expected: [0; 3],
                 #[cfg(feature = "gpu")]
                 has_buffers: false,
             });

@@ -24,15 +24,47 @@ pub type Parents = [Option<AgentLocation>; 2];
 #[derive(Resource, Default)]
 pub struct LifecycleQueue {
     pub births: Vec<Entity>,
-    pub deaths: Vec<(Entity, AgentLocation)>,
+    deaths: Vec<(Entity, AgentLocation)>,
+    /// For each entity among the first `indexed` deaths, the location that it had at the last births.
+    dead: EntityHashMap<AgentLocation>,
+    indexed: usize,
     /// The children that will be born on a later tick, as when there is memory again. Their parents keep their slots.
     pub deferred: EntityHashMap<Parents>,
 }
 
 impl LifecycleQueue {
+    pub fn deaths(&self) -> &[(Entity, AgentLocation)] {
+        &self.deaths
+    }
+
+    pub fn add_death(&mut self, agent: Entity, location: AgentLocation) {
+        self.deaths.push((agent, location));
+    }
+
+    /// The deaths, for any other change.
+    pub fn deaths_mut(&mut self) -> &mut Vec<(Entity, AgentLocation)> {
+        self.dead.clear();
+        self.indexed = 0;
+        &mut self.deaths
+    }
+
+    /// Brings [`LifecycleQueue::parents`] up to date with the deaths.
+    pub fn index_dead(&mut self) {
+        for &(agent, location) in &self.deaths[self.indexed..] {
+            self.dead.entry(agent).or_insert(location);
+        }
+        self.indexed = self.deaths.len();
+    }
+
+    /// Those of a child with these `parents` that it has noted or that have died. The living are not here.
+    pub fn parents(&self, child: Entity, parents: [Entity; 2]) -> Parents {
+        let noted = self.deferred.get(&child).copied().unwrap_or_default();
+        [0, 1].map(|which| noted[which].or_else(|| self.dead.get(&parents[which]).copied()))
+    }
+
     /// Forgets the dead and the parents whose slots have gone.
     pub fn forget(&mut self, is_gone: impl Fn(&AgentLocation) -> bool) {
-        self.deaths.retain(|(_, location)| !is_gone(location));
+        self.deaths_mut().retain(|(_, location)| !is_gone(location));
         self.deferred.retain(|_, parents| !parents.iter().flatten().any(&is_gone));
     }
 }

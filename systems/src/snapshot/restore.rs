@@ -73,7 +73,7 @@ pub fn restore<'a, P: RecordReader<'a>, T>(
             Ok(agent) if is_despawned => agent.despawn(),
             _ => {}
         }
-        world.resource_mut::<LifecycleQueue>().deaths.push((entity, seat));
+        world.resource_mut::<LifecycleQueue>().add_death(entity, seat);
     }
     Ok((entities, data))
 }
@@ -158,7 +158,9 @@ impl Restorer<'_> {
         );
         let is_placed = self.world.get::<Placement>(network).is_some();
         dispatch::place_one(self.world, network, if is_placed { [0; 3] } else { record.agents })?;
-        plan::replan_one(self.world, network)
+        Executors::scope(self.world, |world, executors| {
+            plan::replan_changed(world, [executors.of_entity(network)])
+        })
     }
 
     fn populate<'a>(

@@ -14,7 +14,7 @@ use serde_bytes::Bytes;
 use super::records::{AgentRecord, NetworkRecord, RecordWriter, Setting, TensorRecord, WorldRecord};
 use crate::{
     components::{lineage::Lineage, placement::Placement, ports::OneTickLate},
-    lifecycle::flush_births,
+    lifecycle::flush_all,
     network::{Network, blueprint::Blueprint, tree},
     resources::{
         executors::{Executors, NetworkState, is_alive},
@@ -25,7 +25,7 @@ use crate::{
 
 /// Gives `records` every network and agent.
 pub fn save(world: &mut World, records: &mut impl RecordWriter) -> Result<()> {
-    let refusal = flush_births(world)?.into_iter().next();
+    let refusal = flush_all(world)?.into_iter().next();
     Executors::scope(world, |world, executors| {
         for network in executors.iter_mut() {
             let failure = network.loss.as_ref().or(network.executor.halted());

@@ -1,4 +1,4 @@
-// Draws a token from one row of logits, by the rule of `Draw`.
+// Draws a token from one row of logits, by the rule of `TokenSampling`.
 //
 // One workgroup does it all. Each thread owns a run of neighbouring tokens. Nothing is sorted: top-k and top-p each come
 // down to a floor under the logits, which is found a byte at a time from histograms.

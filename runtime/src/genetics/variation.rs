@@ -3,7 +3,9 @@
 //! A user names layers and kinds of crossover. A backend knows only parameters, so each birth is turned into one rule for each
 //! of those: which parent its genes come from, and how far they mutate.
 
-use neurula_tensor::{Inheritance, Mix, Noise, Result, ensure};
+use std::collections::BTreeSet;
+
+use neurula_tensor::{Error, Inheritance, Mix, Noise, Result, ensure};
 
 use crate::plan::Plan;
 
@@ -16,7 +18,7 @@ use crate::plan::Plan;
 pub struct Mutation {
     scale: f32,
     rate: f32,
-    layers: Option<Vec<String>>,
+    layers: Option<BTreeSet<String>>,
 }
 
 impl Mutation {
@@ -52,15 +54,18 @@ pub fn check_mutation(mutation: &Mutation, plan: &Plan) -> Result<()> {
     let Mutation { scale, rate, .. } = *mutation;
     ensure!(scale >= 0.0 && scale.is_finite(), Invalid, "a mutation's scale must be 0 or more, not {scale}");
     ensure!((0.0..=1.0).contains(&rate), Invalid, "a mutation's rate must be from 0 to 1, not {rate}");
-    for name in mutation.layers.iter().flatten() {
-        let layers = || plan.layers.iter().map(|(name, _)| name.as_str());
-        let tensors = plan.whole().parameters.iter().map(|parameter| parameter.name.as_str());
-        ensure!(
-            layers().chain(tensors).any(|known| known == name),
-            Missing,
-            "its mutation names `{name}`, but the layers are {}",
-            layers().collect::<Vec<_>>().join(", ")
-        );
+    let mut unknown: BTreeSet<&str> = mutation.layers.iter().flatten().map(String::as_str).collect();
+    let layers = plan.layers.iter().map(|(name, _)| name.as_str());
+    let mut names =
+        layers.clone().chain(plan.whole().parameters.iter().map(|parameter| parameter.name.as_str()));
+    while let Some(&first) = unknown.first() {
+        let missing = || {
+            Error::Missing(format!(
+                "its mutation names `{first}`, but the layers are {}",
+                Vec::from_iter(layers.clone()).join(", ")
+            ))
+        };
+        unknown.remove(names.next().ok_or_else(missing)?);
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::{
     storage::{packing, pool::Pool},
 };
 
-/// `Job` in `variation/births.wgsl`.
+/// `Job` in `variation/breed.wgsl`.
 type Job = [u32; 16];
 
 pub fn breed(gpu: &Gpu, program: &Program, pool: &Pool, births: &[Birth<'_>]) -> Result<()> {
@@ -64,7 +64,7 @@ fn submit(gpu: &Gpu, pool: &Pool, jobs: &[([usize; 4], Job)]) -> Result<()> {
     gpu.queue()?.write_buffer(&uniforms, 0, bytemuck::cast_slice(firsts.as_flattened()));
     gpu.queue()?.write_buffer(&buffer, 0, bytemuck::cast_slice(&table));
 
-    let pipeline = gpu.pipeline_of("variation/births")?;
+    let pipeline = gpu.pipeline_of("variation/breed")?;
     gpu.enqueue(runs.into_iter().enumerate().map(|(index, run)| {
         let [bank, pages @ ..] = run[0].0;
         let [mothers, fathers, children] = pages.map(|page| &pool.pages[page].banks[bank]);
