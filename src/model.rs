@@ -63,7 +63,7 @@ impl Model {
         Ok(Self::new(Checkpoint::open(source)?.blueprint(&Registry::default())?))
     }
 
-    /// See [`save`](crate::save).
+    /// See [`save`](crate::save()).
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         crate::save(&self.blueprint, path)
     }

@@ -22,7 +22,7 @@ mod snapshot;
 pub mod tensor_file;
 pub mod tokenizer;
 
-use std::{io::Read, path::Path};
+use std::io::Read;
 
 use neurula_tensor::Result;
 
@@ -43,7 +43,8 @@ pub use self::{
 };
 
 /// A file of UTF-8 or UTF-16 text, without its byte-order mark, and with `\n` for each `\r\n`.
-pub fn read_text(path: &Path) -> Result<String> {
+#[cfg(feature = "cli")]
+pub fn read_text(path: &std::path::Path) -> Result<String> {
     Asset::open(path)?.text()
 }
 

@@ -22,7 +22,7 @@ fn survivors_keep_their_rows_genomes_state_and_late_outputs() {
         }
         let brain = |key: u64| match key {
             ..40 => Brain::random(network, key),
-            ..1500 => Brain::shared(network),
+            40..1500 => Brain::shared(network),
             _ => Brain::perturbed(network, Perturbation::new(Noise::new(key), 0.2)),
         };
         let all = Vec::from_iter((0..3000).map(|key| simulation.agent(brain(key))));

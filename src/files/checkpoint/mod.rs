@@ -187,6 +187,7 @@ impl Checkpoint {
     }
 
     /// Whether it shows other tensors than the stored ones.
+    #[cfg(feature = "cli")]
     pub(crate) fn is_translated(&self) -> bool {
         self.translated.is_some()
     }
