@@ -9,15 +9,16 @@
 //! | show a comparison in a browser | [`Page`] |
 //!
 //! The functions that take a world work on demand, between ticks or from an exclusive system. An agent with shared
-//! weights stands for its network. Asking about an agent that is not born yet resolves the waiting births.
+//! weights stands for its network. Asking about an agent that is not born yet resolves the waiting births, and so
+//! does [`restore`].
 
 use bevy_ecs::prelude::{Entity, World};
 pub use neurula_systems::dna::{Entry, Genome, Layout, flatten, layout, restore};
 use neurula_tensor::ensure;
 
 pub use crate::analysis::{
-    Behaviour, Comparison, Distance, Distances, Divergence, Diversity, Finding, Group, Page, Parameters,
-    Picture, Population, Report, TensorDiff, diff,
+    Behaviour, Comparison, Distance, Distances, Divergence, Diversity, Finding, Group, OptionDiff, Page,
+    Parameters, Picture, Population, Report, TensorDiff, diff,
 };
 use crate::{Blueprint, Hardware, Result, Sequences};
 

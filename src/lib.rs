@@ -95,6 +95,9 @@ pub mod layers {
 
 /// The names that most programs need. None of them clashes with Bevy's prelude.
 pub mod prelude {
+    /// Bevy's derive macros look for this name in a project that has no Bevy crate among its own dependencies.
+    pub use bevy_ecs;
+
     pub use crate::{
         Activation,
         Activation::{Gelu, Relu, Sigmoid, Silu, Tanh},

@@ -165,9 +165,18 @@ impl Model {
         memory::require(4 * batch * steps.len() * self.blueprint.input().width(), "the input")?;
         input.append(0..batch, steps.clone(), &mut numbers);
         let mut attempt = || {
+            self.executor.take_advance(Source::Shared);
             self.prepare(batch)?;
             self.executor.require_context(Source::Shared, batch, end - steps.start)?;
-            self.executor.run_first(Source::Shared, batch, &numbers, wanted).map(drop)
+            let Err(error) = self.executor.run_first(Source::Shared, batch, &numbers, wanted) else {
+                return Ok(());
+            };
+            // The state has taken the input, and its outputs are gone. Only sequences that had just begun can be repeated.
+            if self.executor.take_advance(Source::Shared) {
+                ensure!(self.steps == 0, Lost, "{error}; the sequences under way must start again");
+                self.reset();
+            }
+            Err(error)
         };
         // The second attempt moves a network that the GPU has no room for, unless it is pinned.
         let ran = attempt()
@@ -227,6 +236,10 @@ impl Parameters for Model {
 
     fn comparable(&self) -> Vec<(String, Tensor)> {
         self.blueprint.comparable()
+    }
+
+    fn options(&self) -> crate::analysis::Options {
+        self.blueprint.options()
     }
 }
 

@@ -12,7 +12,7 @@ use neurula_tensor::{Error, Result, Value};
 use crate::{ExecConfig, Layer, Scope, Weights};
 
 /// On a layer: the network, or the layer such as a [`Residual`](crate::Residual), that it is part of.
-#[derive(Component, Debug)]
+#[derive(Component, Clone, Debug)]
 #[relationship(relationship_target = Layers)]
 pub struct LayerOf(pub Entity);
 

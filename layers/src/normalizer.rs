@@ -45,7 +45,11 @@ impl Normalizer {
             let deviation = (values.map(|x| (x - mean).powi(2)).sum::<f64>() / rows).sqrt();
             (
                 mean as f32,
-                if deviation > 1e-12 * mean.abs().max(1.0) { deviation.recip() as f32 } else { 1.0 },
+                if deviation > (1e-12 * mean.abs()).max(f32::MIN_POSITIVE.into()) {
+                    deviation.recip() as f32
+                } else {
+                    1.0
+                },
             )
         };
         let (means, scales): (Vec<f32>, Vec<f32>) = (0..width).map(fit).unzip();

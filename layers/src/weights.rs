@@ -158,6 +158,9 @@ pub trait WeightsInternals: Sized {
     fn set_upright(&mut self, upright: bool);
 
     fn is_upright(&self) -> bool;
+
+    /// The full names of the earlier layers' tensors that it uses.
+    fn ties(&self) -> impl Iterator<Item = &str>;
 }
 
 impl WeightsInternals for Weights {
@@ -167,5 +170,9 @@ impl WeightsInternals for Weights {
 
     fn is_upright(&self) -> bool {
         self.upright
+    }
+
+    fn ties(&self) -> impl Iterator<Item = &str> {
+        self.ties.values().map(String::as_str)
     }
 }

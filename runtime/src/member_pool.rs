@@ -63,6 +63,11 @@ impl MemberPool {
         self.backend == Backend::Gpu
     }
 
+    /// Whether a step depends on those before it.
+    pub fn uses_positions(&self) -> bool {
+        self.executor.plan().is_some_and(|plan| plan.uses_positions)
+    }
+
     fn stage(&mut self) -> &mut dyn Stage {
         &mut *self.executor.pool_mut(self.source).stages[0]
     }

@@ -10,6 +10,7 @@ mod exec;
 mod storage;
 mod variation;
 
+pub use self::device::guards::require_guards_intact;
 pub use self::{
     device::{Gpu, adapters, dispatch_queue::Dispatch},
     exec::{

@@ -29,6 +29,9 @@ pub struct Distances(Array2<f32>);
 
 impl Distances {
     pub(super) fn of(members: ArrayView2<'_, f32>) -> Result<Self> {
+        if members.nrows() == 0 {
+            return Ok(Self(Array2::zeros((0, 0))));
+        }
         let mut parts = members.axis_chunks_iter(Axis(1), COLUMNS).map(|part| upper(part, DEPTH));
         let mut matrix = parts.next().unwrap_or_else(|| zeros([members.nrows(); 2], "the distances"))?;
         if members.ncols() > COLUMNS {

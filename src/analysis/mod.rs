@@ -5,6 +5,7 @@
 mod behaviour;
 mod diff;
 mod distances;
+mod options;
 mod page;
 mod parameters;
 mod population;
@@ -13,6 +14,7 @@ pub use self::{
     behaviour::{Behaviour, Divergence},
     diff::{Comparison, Distance, Finding, Group, Picture, Report, TensorDiff, diff},
     distances::Distances,
+    options::{OptionDiff, Options},
     page::Page,
     parameters::Parameters,
     population::{Diversity, Population},

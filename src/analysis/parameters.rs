@@ -9,6 +9,8 @@ use neurula_systems::{
 };
 use neurula_tensor::{GraphInternals, Tensor, TensorInternals};
 
+use super::options::Options;
+
 /// Anything that has named tensors: a genome, a blueprint, a model or a checkpoint.
 pub trait Parameters {
     /// The tensors, each under a different name.
@@ -24,6 +26,12 @@ pub trait Parameters {
     #[doc(hidden)]
     fn is_spare(&self, _name: &str) -> bool {
         false
+    }
+
+    /// What else decides its outputs.
+    #[doc(hidden)]
+    fn options(&self) -> Options {
+        Options::default()
     }
 }
 
@@ -57,5 +65,9 @@ impl Parameters for Blueprint {
             (name, if upright[holder] { tensor.transposed() } else { tensor })
         };
         self.tensors().into_iter().zip(&self.lowered().holders).map(turn).collect()
+    }
+
+    fn options(&self) -> Options {
+        Options { layers: Some(self.layers().to_vec()), entries: None }
     }
 }

@@ -7,7 +7,7 @@
 use bevy_ecs::prelude::*;
 use ndarray::{Array2, Axis, s};
 use neurula_systems::dna::{flatten_population, layout, place};
-use neurula_tensor::{DTypeInternals, Error, Result, Tensor, TensorInternals, ensure};
+use neurula_tensor::{DType, DTypeInternals, Error, Result, Tensor, TensorInternals, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -28,6 +28,8 @@ pub struct Population {
     /// Each tensor's name and length.
     tensors: Vec<(String, usize)>,
     values: Array2<f32>,
+    /// What has been taken off each column, or nothing if all tensors fit f32.
+    offsets: Vec<f64>,
     agents: Vec<Entity>,
 }
 
@@ -64,54 +66,67 @@ impl Population {
         comparison.select(&mut first)?;
         let tensors = Vec::from_iter(first[0].iter().map(|(name, tensor)| (name.clone(), tensor.len())));
         let mut population = Self::zeros(tensors, members.len())?;
+        // Wide values may differ by less than f32 resolves, so they are held as differences from the first member's.
+        let is_wide = |(_, tensor): &(String, Tensor)| {
+            !tensor.dtype().is_quantized() && tensor.dtype().bytes(1) >= 4 && tensor.dtype() != DType::F32
+        };
+        if first[0].iter().any(is_wide) {
+            population.offsets = first[0].iter().flat_map(|(_, tensor)| widened(tensor)).collect();
+        }
         for (index, (member, mut row)) in members.iter().zip(population.values.rows_mut()).enumerate() {
             let (own, mut row) = (
                 aligned(&first[0], tensors_of(member), comparison),
                 row.as_slice_mut().expect("it is contiguous"),
             );
+            let mut offsets = &population.offsets[..];
             for tensor in
                 own.map_err(|cause| Error::Invalid(format!("member {index} is of another network: {cause}")))?
             {
-                tensor
-                    .dtype()
-                    .decode(&tensor.contents(), row.split_off_mut(..tensor.len()).expect("the shapes agree"));
+                let values = row.split_off_mut(..tensor.len()).expect("the shapes agree");
+                let Some(offsets) = offsets.split_off(..tensor.len()) else {
+                    tensor.dtype().decode(&tensor.contents(), values);
+                    continue;
+                };
+                for ((value, wide), offset) in values.iter_mut().zip(widened(&tensor)).zip(offsets) {
+                    *value = (wide - offset) as f32;
+                }
             }
         }
-        population.require_finite()
+        population.require_finite(|member| format!("member {member}"))
     }
 
-    /// The agents of `network` that have genomes of their own, in the order of their [ids](crate::Lineage::id).
+    /// The agents of `network` that have genomes of their own, in the order of their [ids](crate::Lineage::id). There may
+    /// be none. Those that wait to be born are there as they would be, and go on waiting.
     pub fn of(world: &mut World, network: Entity) -> Result<Self> {
         let (layout, (agents, values)) = (layout(world, network)?, flatten_population(world, network)?);
         let tensors = layout.entries().iter().map(|entry| (entry.name.clone(), entry.range.len())).collect();
         let values =
             Array2::from_shape_vec((agents.len(), layout.len()), values).expect("each agent has a genome");
-        let population = if agents.is_empty() {
-            Err(no_members())
-        } else {
-            Self { tensors, values, agents }.require_finite()
-        };
+        let population = Self { tensors, values, offsets: Vec::new(), agents: agents.clone() }
+            .require_finite(|member| place(world, agents[member]).to_string());
         population.map_err(|error| error.at(place(world, network)))
     }
 
     fn zeros(tensors: Vec<(String, usize)>, members: usize) -> Result<Self> {
-        if members == 0 {
-            return Err(no_members());
-        }
         let values = distances::zeros(
             [members, tensors.iter().map(|(_, length)| length).sum()],
             "the members' values",
         )?;
-        Ok(Self { tensors, values, agents: Vec::new() })
+        Ok(Self { tensors, values, offsets: Vec::new(), agents: Vec::new() })
     }
 
-    fn require_finite(self) -> Result<Self> {
+    fn require_finite(self, member_name: impl Fn(usize) -> String) -> Result<Self> {
+        let wide = if self.offsets.is_empty() {
+            ""
+        } else {
+            ", or differs there by more than f32 holds; compare it in a pair"
+        };
         for (member, row) in self.values.rows().into_iter().enumerate() {
             let mut rest = row.to_slice().expect("it is contiguous");
             for (name, length) in &self.tensors {
                 let values = rest.split_off(..*length).expect("the tensors make up a row");
                 let is_finite = values.iter().fold(true, |all, value| all & value.is_finite());
-                ensure!(is_finite, Invalid, "member {member} has NaN or Inf in `{name}`");
+                ensure!(is_finite, Invalid, "{} has NaN or Inf in `{name}`{wide}", member_name(member));
             }
         }
         Ok(self)
@@ -137,9 +152,11 @@ impl Population {
                 let values =
                     self.values.slice(s![.., start + part * PART..start + (part * PART + PART).min(*length)]);
                 let mean = distances::mean(values);
-                let pairs = values.axis_iter(Axis(0)).flat_map(|row| row.into_iter().zip(&mean));
-                pairs.fold([0.0; 2], |[gaps, squares], (&value, mean)| {
-                    [gaps + (f64::from(value) - mean).powi(2), squares + f64::from(value).powi(2)]
+                let offsets = self.offsets.iter().skip(start + part * PART).chain(std::iter::repeat(&0.0));
+                let columns =
+                    values.axis_iter(Axis(0)).flat_map(|row| row.into_iter().zip(&mean).zip(offsets.clone()));
+                columns.fold([0.0; 2], |[gaps, squares], ((&value, mean), offset)| {
+                    [gaps + (f64::from(value) - mean).powi(2), squares + (f64::from(value) + offset).powi(2)]
                 })
             };
             let parts: Vec<_> = (0..length.div_ceil(PART)).into_par_iter().map(part).collect();
@@ -160,6 +177,12 @@ impl Population {
         };
         layers.into_iter().map(diversity).collect()
     }
+}
+
+fn widened(tensor: &Tensor) -> Vec<f64> {
+    let mut values = vec![0.0; tensor.len()];
+    tensor.dtype().decode_f64(&tensor.contents(), &mut values);
+    values
 }
 
 fn no_members() -> Error {

@@ -4,17 +4,27 @@
 //! `Experiment` with a progress bar. Without `--out`, each run gets the next numbered folder under `runs/`. Under MPI
 //! only rank 0 shows progress and the result.
 
-use std::{fs::DirEntry, io::Write, path::PathBuf};
+use std::{
+    fs,
+    io::{ErrorKind, Write},
+    path::PathBuf,
+};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
-use neurula_tensor::platform::Instant;
+use neurula_tensor::{
+    Context,
+    platform::{Instant, signals},
+};
 
 use crate::{
-    Backend, Result,
-    cli::{Compute, devices, experiment_file::ExperimentFile, table::printable},
+    Backend, Error, Result,
+    cli::{Compute, Status, devices, experiment_file::ExperimentFile, table::printable},
     evolution::{Cluster, Experiment, Generation, Method, Outcome, Settings, stop_signal},
 };
+
+const RUNS: &str = "runs";
+const SIGTERM: u8 = 15;
 
 /// Evolve a champion for a task
 #[derive(clap::Args)]
@@ -49,7 +59,7 @@ pub fn methods() -> impl TypedValueParser<Value = Method> {
 }
 
 impl Evolve {
-    pub fn run(self, out: &mut dyn Write) -> Result<()> {
+    pub fn run(self, out: &mut dyn Write, status: &mut Status) -> Result<()> {
         let (started, mut file) = (Instant::now(), ExperimentFile::open(&self.task)?);
         if let Some(method) = self.strategy {
             file.strategy = Settings::new(method);
@@ -57,9 +67,13 @@ impl Evolve {
         if let Some(generations) = self.generations {
             (file.budget.generations, file.budget.target) = (generations, None);
         }
-        let (seed, folder) = (self.seed.unwrap_or(file.seed), self.folder());
+        let seed = self.seed.unwrap_or(file.seed);
         let ((task, network), hardware, cluster) =
             (file.build(seed)?, self.compute.hardware()?, Cluster::join()?);
+        let folder = match &self.out {
+            Some(folder) => folder.clone(),
+            None => self.numbered(cluster.broadcast(|| self.claim_number())?),
+        };
 
         let style = ProgressStyle::with_template("generation {pos}/{len} {wide_bar} {msg}");
         let bar = if cluster.rank() == 0 {
@@ -95,7 +109,16 @@ impl Evolve {
             })
             .run(&folder);
         bar.finish_and_clear();
-        let Outcome { score, baseline, history, backend, is_interrupted, failure, .. } = outcome?;
+        if outcome.is_err() && self.out.is_none() {
+            // This removes only a folder that is still empty.
+            fs::remove_dir(&folder).ok();
+        }
+        let Outcome { score, baseline, history, backend, is_interrupted, failure, stop_reason, .. } =
+            outcome?;
+        if is_interrupted {
+            // The signal may have gone to another rank.
+            *status = 128 + signals::last().unwrap_or(SIGTERM);
+        }
         if cluster.rank() > 0 {
             return Ok(());
         }
@@ -109,7 +132,12 @@ impl Evolve {
         if failures > 0 {
             let cause =
                 failure.map(|cause| format!(", one because {}", printable(&cause))).unwrap_or_default();
-            writeln!(out, "{failures} members failed{cause}.")?;
+            writeln!(out, "{failures} members or trial episodes failed{cause}.")?;
+        }
+        if let Some(reason) = stop_reason {
+            let lead =
+                if reason.is_final() { "The search cannot go on" } else { "More generations may not help" };
+            writeln!(out, "{lead}: {reason}.")?;
         }
         writeln!(out, "Wrote best.safetensors, metrics.csv and report.html in {}.", folder.display())?;
         if is_interrupted {
@@ -118,13 +146,29 @@ impl Evolve {
         Ok(())
     }
 
-    fn folder(&self) -> PathBuf {
-        let name = self.task.file_stem().unwrap_or_default().to_string_lossy();
-        let runs = std::fs::read_dir("runs").into_iter().flatten().flatten();
-        let number =
-            |run: DirEntry| run.file_name().to_str()?.strip_prefix(&format!("{name}-"))?.parse::<u32>().ok();
-        let latest = u64::from(runs.filter_map(number).max().unwrap_or(0));
-        let run = if self.resume { latest.max(1) } else { latest + 1 };
-        self.out.clone().unwrap_or_else(|| format!("runs/{name}-{run}").into())
+    fn name(&self) -> String {
+        self.task.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn numbered(&self, number: u32) -> PathBuf {
+        format!("{RUNS}/{}-{number}", self.name()).into()
+    }
+
+    /// The number of the run to resume, or of a new folder. Making that is the claim, so no two commands get the same.
+    fn claim_number(&self) -> Result<u32> {
+        let (prefix, runs) = (self.name() + "-", fs::read_dir(RUNS).into_iter().flatten().flatten());
+        let number = |run: fs::DirEntry| run.file_name().to_str()?.strip_prefix(&prefix)?.parse::<u32>().ok();
+        let latest = runs.filter_map(number).max().unwrap_or(0);
+        if self.resume {
+            return Ok(latest.max(1));
+        }
+        fs::create_dir_all(RUNS).in_file(RUNS)?;
+        for number in (latest..u32::MAX).map(|taken| taken + 1) {
+            match fs::create_dir(self.numbered(number)) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                made => return made.map(|()| number).in_file(self.numbered(number)),
+            }
+        }
+        Err(Error::Invalid("the numbers of its folders are used up; give --out".into())).in_file(RUNS)
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     cli::misspelling,
     evolution,
     evolution::{Budget, Dataset, Environment, Settings, Task, Text},
-    files::read_text,
+    files::{is_hub_id, read_text},
     layers,
     layers::{Block, Registry},
     text::Tokenizer,
@@ -180,9 +180,14 @@ impl ExperimentFile {
 
     /// `seed` draws the network's first weights.
     pub fn build(&self, seed: u64) -> Result<(Box<dyn Task>, Blueprint)> {
-        // A model that is not there may be a hub id.
-        let open = |model: &PathBuf| {
-            Checkpoint::open(Some(self.beside(model)).filter(|path| path.exists()).as_ref().unwrap_or(model))
+        // A model that is not beside the file may be a hub id, but is never one from the working folder.
+        let open = |model: &PathBuf| match self.beside(model) {
+            beside if beside.exists() => Checkpoint::open(beside),
+            _ if is_hub_id(model) => Checkpoint::open(model),
+            beside => Err(Error::Missing(
+                "no such file or folder; paths count from the experiment file's folder".into(),
+            ))
+            .in_file(beside),
         };
         let attempt = || -> Result<_> {
             let model = self.within("model", self.network.model.as_ref().map(open).transpose())?;

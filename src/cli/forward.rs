@@ -12,7 +12,7 @@ use crate::{
     Checkpoint, Error, Model, Result, Sequences, Tensor,
     cli::{Compute, inputs::Inputs},
     files::require_replaceable,
-    ndarray::{Array, Array3, ArrayView, Axis, Dimension, Slice, concatenate},
+    ndarray::{Array, Array3, ArrayD, ArrayView, Axis, Dimension, Slice, concatenate},
     save_tensors,
 };
 
@@ -26,10 +26,10 @@ const OUTPUT: &str = "output";
 pub struct Forward {
     /// A Hugging Face folder, a hub id, a .gguf file, or a .safetensors file that neurula wrote
     model: PathBuf,
-    /// Holds `input_ids` (I64, [batch, seq]) or `input` (F32, [batch, seq, features])
+    /// Holds `input_ids` (I64, [batch, seq]) or `input` ([batch, seq, features] or [samples, features])
     #[arg(long, value_name = "IN.safetensors")]
     input: PathBuf,
-    /// Will hold `output` (F32, [batch, seq, outputs])
+    /// Will hold `output` (F32, [batch, seq, outputs] or [samples, outputs])
     #[arg(long, value_name = "OUT.safetensors")]
     output: PathBuf,
     /// Feed one position at a time through the caches
@@ -57,11 +57,12 @@ impl Forward {
         save_tensors(&[(OUTPUT.to_owned(), tensor)], &self.output)
     }
 
-    fn forward(&self, model: &mut Model, inputs: &Checkpoint) -> Result<Array3<f32>> {
-        match Inputs::read(inputs, model.blueprint().input())? {
-            Inputs::Tokens(ids) => self.feed(model, ids),
-            Inputs::Numbers(numbers) => self.feed(model, numbers),
-        }
+    fn forward(&self, model: &mut Model, inputs: &Checkpoint) -> Result<ArrayD<f32>> {
+        Ok(match Inputs::read(inputs, model.blueprint().input())? {
+            Inputs::Tokens(ids) => self.feed(model, ids)?.into_dyn(),
+            Inputs::Numbers(numbers) => self.feed(model, numbers)?.into_dyn(),
+            Inputs::Samples(samples) => self.feed(model, samples)?.remove_axis(Axis(1)).into_dyn(),
+        })
     }
 
     fn feed<T, D: Dimension>(&self, model: &mut Model, input: Array<T, D>) -> Result<Array3<f32>>

@@ -1,7 +1,8 @@
 //! The `neurula` command. Results go to stdout and progress to stderr.
 //!
 //! Each subcommand has a module with its flags and a `run`, and those that compute share `--backend` and `--threads`.
-//! The exit status is 0 for success, 1 if `diff` found a difference, and 2 for an error; a closed pipe is not an error.
+//! The exit status is 0 for success, 1 if `diff` found a difference, 2 for an error, and 128 plus the signal for a run that
+//! was interrupted. A closed pipe is not an error.
 
 mod bench;
 mod convert;
@@ -23,13 +24,14 @@ use std::{
 };
 
 use clap::{Args, Parser, ValueEnum};
+use neurula_tensor::platform::signals;
 
-use crate::{Backend, Checkpoint, Error, ExecConfig, Hardware, Model, Result, layers::Registry};
+use crate::{Backend, Checkpoint, Error, ExecConfig, Hardware, Model, Result, files, layers::Registry};
 
 /// A neural runtime for populations of agents, on SIMD threads and the GPU.
 ///
-/// A MODEL is a Hugging Face folder, a hub id, a .gguf file, or a .safetensors file that neurula wrote.
-/// The exit status is 0 for success, 1 if `diff` found a difference, and 2 for an error.
+/// A MODEL is a Hugging Face folder, a hub id, a .gguf file, a .safetensors file that neurula wrote, or a run's folder.
+/// The exit status is 0 for success, 1 if `diff` found a difference, 2 for an error, and 130 or 143 after Ctrl-C or SIGTERM.
 #[derive(Parser)]
 #[command(name = "neurula", version, after_help = EXAMPLES)]
 enum Command {
@@ -100,8 +102,8 @@ type Status = u8;
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let (out, mut status) = (&mut std::io::stdout().lock(), 0);
-    let done = match Command::parse() {
-        Command::Evolve(command) => command.run(out),
+    let done = signals::tidy_before_ending(files::remove_unfinished).and_then(|()| match Command::parse() {
+        Command::Evolve(command) => command.run(out, &mut status),
         Command::Forward(command) => command.run(),
         Command::Generate(command) => command.run(out),
         Command::Diff(command) => command.run(out, &mut status),
@@ -109,7 +111,7 @@ pub fn main() -> ExitCode {
         Command::Convert(command) => command.run(out),
         Command::Bench(command) => command.run(out),
         Command::Devices(command) => command.run(out),
-    };
+    });
     match done {
         Ok(()) => status.into(),
         // The reader has seen enough.

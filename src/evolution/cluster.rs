@@ -8,14 +8,32 @@ use neurula_tensor::ensure;
 
 use crate::{Error, Result};
 
-/// Where Open MPI, and MPICH and its kin, give the number of processes.
-const SIZE_VARIABLES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
+/// Where Open MPI, MPICH and its kin, MVAPICH and Slurm's `srun` give the number of processes.
+const SIZE_VARIABLES: [&str; 4] =
+    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
+/// Where launchers give a process's number, which shows that there are more than that.
+const RANK_VARIABLES: [&str; 3] = ["PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+fn variable(name: &str) -> Option<usize> {
+    std::env::var(name).ok()?.parse().ok()
+}
+
+/// The least number of processes that a launcher has started with this one.
+fn launched() -> usize {
+    // A batch script sees the tasks of its whole job, and is not one of them.
+    let tasks = || variable("SLURM_STEP_ID").and(variable("SLURM_NTASKS"));
+    let size = SIZE_VARIABLES.into_iter().find_map(variable).or_else(tasks);
+    size.or_else(|| RANK_VARIABLES.into_iter().find_map(variable).map(|rank| rank.saturating_add(1)))
+        .unwrap_or(1)
+}
 
 /// The processes that share an experiment. The default is this one alone.
 #[derive(Default)]
 pub struct Cluster {
     rank: usize,
     others: usize,
+    /// Its number among the processes of its own machine.
+    pub(super) local_rank: usize,
     #[cfg(feature = "mpi")]
     universe: Option<mpi::environment::Universe>,
 }
@@ -23,26 +41,41 @@ pub struct Cluster {
 neurula_tensor::debug_fields!(Cluster: rank, others);
 
 impl Cluster {
-    /// All the processes that `mpirun` started with this one, if it did. Call it once, on the thread that runs the
+    /// All the processes that `mpirun` or `srun` started with this one. Call it once, on the thread that runs the
     /// experiments. More than one process needs the `mpi` feature.
     pub fn join() -> Result<Self> {
-        let size = SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse::<usize>().ok());
+        let size = launched();
         #[cfg(feature = "mpi")]
-        if size.is_some() || std::env::var_os("PMIX_RANK").is_some() {
-            use mpi::traits::Communicator;
-            let started = mpi::initialize_with_threading(mpi::Threading::Funneled);
-            let (universe, _) =
-                started.ok_or_else(|| Error::Invalid("MPI has been started before".into()))?;
-            let (rank, size) = (universe.world().rank() as usize, universe.world().size() as usize);
-            return Ok(Self { rank, others: size - 1, universe: Some(universe) });
+        if size > 1 || variable("PMIX_RANK").is_some() {
+            return Self::join_mpi(size);
         }
-        let size = size.unwrap_or(1);
         ensure!(
             size <= 1,
             Unsupported,
-            "this is one of {size} MPI processes, but neurula was built without its `mpi` feature"
+            "this is one of {size} or more MPI processes, but neurula was built without its `mpi` feature"
         );
         Ok(Self::default())
+    }
+
+    #[cfg(feature = "mpi")]
+    fn join_mpi(launched: usize) -> Result<Self> {
+        use mpi::{Threading::Funneled, traits::Communicator};
+        let (universe, granted) = mpi::initialize_with_threading(Funneled)
+            .ok_or_else(|| Error::Invalid("MPI has been started before".into()))?;
+        ensure!(
+            granted >= Funneled,
+            Unsupported,
+            "the MPI library allows no threads; use one with MPI_THREAD_FUNNELED"
+        );
+        let world = universe.world();
+        let (rank, size) = (world.rank() as usize, world.size() as usize);
+        ensure!(
+            size >= launched,
+            Invalid,
+            "{launched} processes were started, but MPI joins only {size}; give `srun` the `--mpi` that the library needs"
+        );
+        let local_rank = world.split_shared(world.rank()).rank() as usize;
+        Ok(Self { rank, others: size - 1, local_rank, universe: Some(universe) })
     }
 
     /// This process's number. Rank 0 writes the files.
@@ -53,6 +86,24 @@ impl Cluster {
     /// The number of processes.
     pub fn size(&self) -> usize {
         self.others + 1
+    }
+
+    /// Fails if MPI could not count the numbers of all ranks, when each sends this many.
+    pub(super) fn require_message(&self, numbers: usize) -> Result<()> {
+        let (size, total) = (self.size(), numbers.saturating_mul(self.size()));
+        ensure!(
+            total <= i32::MAX as usize,
+            Unsupported,
+            "{size} ranks would exchange {total} numbers, and MPI counts to 2³¹"
+        );
+        Ok(())
+    }
+
+    /// What `choose` gives on rank 0, where alone it is called.
+    #[cfg(feature = "cli")]
+    pub(crate) fn broadcast(&self, choose: impl FnOnce() -> Result<u32>) -> Result<u32> {
+        let own = self.agree(if self.rank == 0 { choose() } else { Ok(0) })?;
+        Ok(self.gather(vec![own.into()])[0] as u32)
     }
 
     /// Every rank's numbers, in order. All must give equally many.
@@ -78,6 +129,20 @@ impl Cluster {
         match failures.iter().position(|&failed| failed != 0.0) {
             Some(rank) if result.is_ok() => Err(Error::Device(format!("rank {rank} failed"))),
             _ => result,
+        }
+    }
+}
+
+/// A rank that panics would wait in `MPI_Finalize` for the others, which wait for its messages. So it ends the job.
+#[cfg(feature = "mpi")]
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        use mpi::traits::Communicator;
+        /// The status of a Rust program that has panicked.
+        const PANICKED: i32 = 101;
+        if let Some(universe) = self.universe.as_ref().filter(|_| self.others > 0 && std::thread::panicking())
+        {
+            universe.world().abort(PANICKED);
         }
     }
 }

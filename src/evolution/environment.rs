@@ -37,7 +37,8 @@ impl Step {
 
 /// A simulator with episodes. Every one is a [`Task`].
 ///
-/// An error from `start` or `act`, or a NaN among the outputs, fails that member alone: its fitness is NaN.
+/// An error from `start` or `act`, a reward that is not finite, or a NaN among the outputs fails that member alone: its
+/// fitness is NaN. An experiment draws an episode again if it fails for all members.
 ///
 /// ```
 /// use neurula::{Noise, Result, evolution::{Environment, Experiment, Step}, prelude::*};

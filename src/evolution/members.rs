@@ -4,7 +4,7 @@
 //! have genomes of their own or are perturbations of shared weights, and a single network that is being judged takes
 //! the same form. They live in a `MemberPool`, not in an ECS world.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Mutex};
 
 use neurula_runtime::{MemberPool, Plan};
 use neurula_systems::{BlueprintInternals, HardwareInternals};
@@ -14,7 +14,11 @@ use neurula_tensor::{
 };
 use rayon::prelude::*;
 
-use super::{Environment, Episodes, Scores, Space, Strategy, Task, normalizing, rollout::EpisodeRunner};
+use super::{
+    Environment, Episodes, Scores, Space, Strategy, Task,
+    preparation::{normalizing::Moments, target_scale::TargetScale},
+    rollout::{EpisodeRunner, lock},
+};
 use crate::{Backend, Blueprint, Error, Hardware, InputKind, Result, Tensor, dna::Parameters};
 
 /// Members that the host asks for go to the device in batches of about this many numbers.
@@ -30,10 +34,11 @@ pub struct Members {
     network: Blueprint,
     source: Source,
     count: usize,
-    /// The numbers in a member's sums for a normaliser, if there is one.
-    pub(super) watched: usize,
-    /// Those sums, since the members were made.
-    pub(super) sums: Vec<f32>,
+    /// What each has observed, if a normaliser is being fitted.
+    pub(super) observed: Vec<Mutex<Moments>>,
+    /// What becomes of the outputs of [`Members::forward`].
+    pub(super) target_scale: Option<TargetScale>,
+    pub(super) mishaps: Mishaps,
     /// The last episodes' records, scores and batch of members that were asked for. The next take their memory.
     records: Vec<f32>,
     pub(super) spent: Scores,
@@ -42,6 +47,17 @@ pub struct Members {
 }
 
 neurula_tensor::debug_fields!(Members: count);
+
+/// Episodes that have failed.
+#[derive(Default)]
+pub(super) struct Mishaps {
+    /// Those in which all members failed, when they last played.
+    pub hopeless: Vec<usize>,
+    /// By episode: how often it has been drawn again for that reason.
+    pub redraws: Vec<u64>,
+    /// How many episodes of a single network have been left out of its mean.
+    pub set_aside: usize,
+}
 
 impl Members {
     /// `network` alone. It runs on the GPU if `backend` says so, and otherwise on the CPU.
@@ -83,14 +99,15 @@ impl Members {
         backend: Backend,
         hardware: &Hardware,
     ) -> Result<Self> {
-        let (sums, records, spent, asked) = Default::default();
+        let (observed, target_scale, mishaps, records, spent, asked) = Default::default();
         Ok(Self {
             pool: MemberPool::new(hardware.devices(), plan(network, backend)?, source, max_parents)?,
             network: network.clone(),
             source,
             count: 0,
-            watched: 0,
-            sums,
+            observed,
+            target_scale,
+            mishaps,
             records,
             spent,
             asked,
@@ -117,12 +134,8 @@ impl Members {
         })
     }
 
-    /// Makes room for this many, which have seen nothing.
     fn resize(&mut self, count: usize) -> Result<()> {
-        self.pool.reserve(count)?;
-        self.count = count;
-        self.sums.clear();
-        memory::resize(&mut self.sums, count * self.watched, "the members' sums for the normaliser")
+        self.pool.reserve(count).map(|()| self.count = count)
     }
 
     /// Has the device make this `share` of the generation in its gene pool.
@@ -171,12 +184,13 @@ impl Members {
         self.count
     }
 
-    /// Each member's mean return and mean descriptors.
+    /// Each member's mean return and mean descriptors. The return of one that fails is NaN, but a
+    /// [single network](Members::one) leaves failed episodes out of its means, unless those are most.
     pub fn play<E: Environment>(&mut self, environment: &E, episodes: Episodes) -> Result<Scores> {
         Task::check(environment, &self.network)?;
         ensure!(episodes.count > 0, Invalid, "there must be at least one episode");
         // One network plays its episodes side by side, as that many agents.
-        let (is_one, width) = (self.source == Source::Shared, 3 + self.watched);
+        let is_one = self.source == Source::Shared;
         let [agents, each] = if is_one { [episodes.count, 1] } else { [self.count, episodes.count] };
         let runner = EpisodeRunner {
             environment,
@@ -184,28 +198,22 @@ impl Members {
             episodes: each,
             noise: episodes.noise,
             has_own_starts: is_one,
-            width,
+            redraws: &self.mishaps.redraws,
+            observed: &self.observed,
         };
-        let failure = runner.play(&mut self.pool, &mut self.records)?;
-        for (sums, record) in self.sums.chunks_mut(self.watched.max(1)).zip(self.records.chunks(width)) {
-            sums.iter_mut().zip(&record[3..]).for_each(|(sum, more)| *sum += more);
+        let mut scores = std::mem::take(&mut self.spent);
+        self.mishaps.hopeless = runner.play(&mut self.pool, &mut self.records, &mut scores)?;
+        if !is_one {
+            return Ok(scores);
         }
-        let (count, share) = (episodes.count as f64, (episodes.count as f64).recip());
-        let numbers =
-            self.records.chunks_exact(width).map(|record| [0, 1, 2].map(|field| f64::from(record[field])));
-        let mean = |[reward, x, y]: [f64; 3]| (reward / count, [(x * share) as f32, (y * share) as f32]);
-        let Scores { mut fitness, mut descriptors, .. } = std::mem::take(&mut self.spent);
-        fitness.resize(self.count, 0.0);
-        descriptors.resize(self.count, [0.0; 2]);
-        if is_one {
-            let total = numbers.fold([0.0; 3], |sums, more| [0, 1, 2].map(|field| sums[field] + more[field]));
-            (fitness[0], descriptors[0]) = mean(total);
-        } else {
-            for ((fitness, descriptors), sums) in fitness.iter_mut().zip(&mut descriptors).zip(numbers) {
-                (*fitness, *descriptors) = mean(sums);
-            }
-        }
-        Ok(Scores { fitness, descriptors, failure })
+        let sound = scores.fitness.iter().zip(&scores.descriptors).filter(|(fitness, _)| !fitness.is_nan());
+        let count = sound.clone().count();
+        self.mishaps.set_aside += agents - count;
+        let sums = sound.fold([0.0; 3], |[reward, x, y], (more, place)| {
+            [reward + more, x + f64::from(place[0]), y + f64::from(place[1])]
+        });
+        let [reward, x, y] = sums.map(|sum| if 2 * count >= agents { sum / count as f64 } else { f64::NAN });
+        Ok(Scores { fitness: vec![reward], descriptors: vec![[x as f32, y as f32]], ..scores })
     }
 
     /// The outputs `[member, step, output]` for one sequence `[step, feature]`, from a clean state.
@@ -217,10 +225,15 @@ impl Members {
             Invalid,
             "{length} numbers are not steps of {input}"
         );
-        for sums in self.sums.chunks_mut(self.watched.max(1)) {
-            sequence.chunks(width).for_each(|row| normalizing::watch(sums, row));
-        }
-        self.pool.run(self.count, sequence)
+        self.observed.first().into_iter().for_each(|observed| lock(observed).watch(sequence));
+        let mut outputs = self.pool.run(self.count, sequence)?;
+        self.target_scale.iter().for_each(|scale| scale.apply(&mut outputs));
+        Ok(outputs)
+    }
+
+    /// Whether the steps of a sequence know nothing of each other, so that each can be a sample of its own.
+    pub(super) fn are_memoryless(&self) -> bool {
+        self.network.is_causal() && !self.pool.uses_positions()
     }
 
     /// For each member, the mean logarithm of the chance that it gives to each token after the first.

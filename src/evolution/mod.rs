@@ -18,15 +18,13 @@
 //! | optimise anything, in a loop of your own | [`Strategy`], [`Settings`], [`Space`] |
 
 mod backend;
-mod checkpoint;
+mod budget;
 mod cluster;
 mod environment;
-mod exchange;
 mod experiment;
-mod folder;
 pub(crate) mod members;
-mod normalizing;
-mod report;
+mod outcome;
+mod preparation;
 mod rollout;
 pub(crate) mod run;
 mod search;
@@ -35,15 +33,17 @@ mod strategies;
 mod task;
 mod tasks;
 
-pub use neurula_tensor::platform::stop_signal;
+pub use neurula_tensor::platform::signals::stop_signal;
 
 pub use self::{
+    budget::Budget,
     cluster::Cluster,
     environment::{Environment, Line, Step},
-    experiment::{Budget, Experiment, Generation, Outcome},
+    experiment::Experiment,
     members::Members,
+    outcome::{Generation, Outcome},
     space::Space,
-    strategies::{Method, Numbers, Scores, Settings, Strategy},
+    strategies::{Method, Numbers, Scores, Settings, Stop, Strategy},
     task::{Episodes, Frame, Purpose, Task},
     tasks::{Acrobot, BlindCartPole, CartPole, Dataset, MountainCar, Pendulum, Text},
 };

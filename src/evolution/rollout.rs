@@ -2,7 +2,7 @@
 //!
 //! If the members are on a GPU and the environment has a shader, the device is asked to play whole episodes by itself.
 //! Otherwise the host steps the simulator for a block of agents in lock step, with one call of their networks for each
-//! step. An agent that fails there gets a reward of NaN, and the others play on.
+//! step. An agent that fails gets a return of NaN, and the others play on.
 
 use std::{
     ops::Range,
@@ -12,8 +12,8 @@ use std::{
 use neurula_runtime::MemberPool;
 use neurula_tensor::{Policy, Rollout, ensure};
 
-use super::{Environment, Step};
-use crate::{Noise, Result};
+use super::{Environment, Scores, Step, preparation::normalizing::Moments};
+use crate::{Error, Noise, Result};
 
 pub fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -28,7 +28,9 @@ fn remove<T>(items: &mut Vec<T>, indices: &[usize]) {
 #[inline(always)]
 pub fn act<E: Environment>(environment: &E, state: &mut E::State, outputs: &[f32]) -> Result<Step> {
     ensure!(!outputs.iter().any(|output| output.is_nan()), Invalid, "the network's output is NaN");
-    environment.act(state, outputs)
+    let step = environment.act(state, outputs)?;
+    ensure!(step.reward.is_finite(), Invalid, "a reward is {}", step.reward);
+    Ok(step)
 }
 
 /// Some episodes for each of some agents.
@@ -38,47 +40,92 @@ pub struct EpisodeRunner<'a, E> {
     pub episodes: usize,
     pub noise: Noise,
     pub has_own_starts: bool,
-    /// The length of an agent's record, as [`Rollout::record`] has it.
-    pub width: usize,
+    /// By episode, for as many as have been: how often it has been drawn again.
+    pub redraws: &'a [u64],
+    /// By agent, unless it is empty: what that has observed.
+    pub observed: &'a [Mutex<Moments>],
 }
+
+/// An agent's sums of its rewards and of its two descriptors.
+type Sums = [f64; Rollout::RECORD];
 
 impl<E: Environment> EpisodeRunner<'_, E> {
     fn start(&self, agent: usize, episode: usize) -> Result<E::State> {
         let first = if self.has_own_starts { agent * self.episodes } else { 0 };
-        self.environment.start(self.noise.fork((first + episode) as u64))
+        let noise = self.noise.fork((first + episode) as u64);
+        self.environment.start(match self.redraws.get(episode) {
+            Some(&redraws @ 1..) => noise.fork(u64::MAX - redraws),
+            _ => noise,
+        })
     }
 
-    /// Writes the records, and returns why the first agent that failed did so.
-    pub fn play(&self, pool: &mut MemberPool, records: &mut Vec<f32>) -> Result<Option<String>> {
-        records.resize(self.agents * self.width, 0.0);
-        if self.on_device(pool, records)? {
-            return Ok(None);
+    /// Gives `scores` each agent's means, and why the first agent that failed did so. Returns the episodes in which all
+    /// failed. `records` only lends its memory.
+    pub fn play(
+        &self,
+        pool: &mut MemberPool,
+        records: &mut Vec<f32>,
+        scores: &mut Scores,
+    ) -> Result<Vec<usize>> {
+        records.resize(self.agents * Rollout::RECORD, 0.0);
+        if !self.on_device(pool, 0..self.episodes, records)? {
+            return self.on_host(pool, scores);
         }
-        let (all, failure) = (Mutex::new(records), Mutex::new(None));
+        self.write(records.as_chunks().0.iter().map(|sums| sums.map(f64::from)), scores);
+        let have_all_failed =
+            |records: &[f32]| records.iter().step_by(Rollout::RECORD).all(|sum| !sum.is_finite());
+        let (mut hopeless, suspects) = (Vec::new(), if have_all_failed(records) { self.episodes } else { 0 });
+        for episode in 0..suspects {
+            self.on_device(pool, episode..episode + 1, records)?;
+            hopeless.extend(have_all_failed(records).then_some(episode));
+        }
+        Ok(hopeless)
+    }
+
+    fn write(&self, sums: impl Iterator<Item = Sums>, scores: &mut Scores) {
+        let (count, share) = (self.episodes as f64, (self.episodes as f64).recip());
+        scores.fitness.resize(self.agents, 0.0);
+        scores.descriptors.resize(self.agents, [0.0; 2]);
+        scores.failure = None;
+        for ((fitness, descriptors), [reward, x, y]) in
+            scores.fitness.iter_mut().zip(&mut scores.descriptors).zip(sums)
+        {
+            *fitness = if reward.is_finite() { reward / count } else { f64::NAN };
+            *descriptors = [(x * share) as f32, (y * share) as f32];
+        }
+    }
+
+    fn on_host(&self, pool: &mut MemberPool, scores: &mut Scores) -> Result<Vec<usize>> {
+        let (all, failure) = (Mutex::new(vec![Sums::default(); self.agents]), Mutex::new(None));
+        let failures = Mutex::new(vec![0; self.episodes]);
         pool.play(self.agents, self.environment.steps(), &|block, policy| {
-            let mut records = vec![0.0; block.len() * self.width];
-            let fail = |agent: usize, error: crate::Error| {
-                let mut first = lock(&failure);
-                *first = first.take().into_iter().chain([(agent, error.to_string())]).min();
-            };
+            let mut sums = vec![Sums::default(); block.len()];
             for episode in 0..self.episodes {
-                self.episode(episode, block.clone(), &mut records, policy, &fail)?;
+                let fail = |agent: usize, error: Error| {
+                    lock(&failures)[episode] += 1;
+                    let mut first = lock(&failure);
+                    *first = first.take().into_iter().chain([(agent, error.to_string())]).min();
+                };
+                self.episode(episode, block.clone(), &mut sums, policy, &fail)?;
             }
-            lock(&all)[block.start * self.width..][..records.len()].copy_from_slice(&records);
+            lock(&all)[block].copy_from_slice(&sums);
             Ok(())
         })?;
-        Ok(lock(&failure).take().map(|(_, cause)| cause))
+        self.write(lock(&all).iter().copied(), scores);
+        scores.failure = lock(&failure).take().map(|(_, cause)| cause);
+        let failures = lock(&failures);
+        Ok((0..self.episodes).filter(|&episode| failures[episode] == self.agents).collect())
     }
 
-    fn on_device(&self, pool: &mut MemberPool, records: &mut [f32]) -> Result<bool> {
+    /// Returns whether the device could play these `episodes` by itself.
+    fn on_device(&self, pool: &mut MemberPool, episodes: Range<usize>, records: &mut [f32]) -> Result<bool> {
         let Some(source) = self.environment.shader().filter(|_| pool.is_on_gpu()) else { return Ok(false) };
-        let (count, mut starts) =
-            (self.episodes * if self.has_own_starts { self.agents } else { 1 }, Vec::new());
-        for index in 0..count {
+        let (starters, mut starts) = (if self.has_own_starts { self.agents } else { 1 }, Vec::new());
+        for (agent, episode) in
+            (0..starters).flat_map(|agent| episodes.clone().map(move |episode| (agent, episode)))
+        {
             // The host finds out whom a failed start concerns.
-            let Ok(state) = self.start(index / self.episodes, index % self.episodes) else {
-                return Ok(false);
-            };
+            let Ok(state) = self.start(agent, episode) else { return Ok(false) };
             starts.extend(self.environment.numbers(&state));
         }
         ensure!(!starts.is_empty(), Invalid, "a task with a shader must give the `numbers` of a state");
@@ -86,12 +133,11 @@ impl<E: Environment> EpisodeRunner<'_, E> {
             &Rollout {
                 source,
                 agents: self.agents,
-                episodes: self.episodes,
+                episodes: episodes.len(),
                 steps: self.environment.steps(),
-                state: starts.len() / count,
+                state: starts.len() / starters / episodes.len(),
                 starts: &starts,
                 has_own_starts: self.has_own_starts,
-                watches: self.width > 3,
             },
             records,
         )
@@ -102,15 +148,13 @@ impl<E: Environment> EpisodeRunner<'_, E> {
         &self,
         episode: usize,
         block: Range<usize>,
-        records: &mut [f32],
+        sums: &mut [Sums],
         policy: &mut Policy<'_>,
-        fail: &dyn Fn(usize, crate::Error),
+        fail: &dyn Fn(usize, Error),
     ) -> Result<()> {
         let (environment, first) = (self.environment, block.start);
         let (observations, actions, steps) =
             (environment.observations(), environment.actions(), environment.steps());
-        let record_of =
-            |slot: u32| (slot as usize - first) * self.width..(slot as usize - first + 1) * self.width;
         let (mut slots, mut states, mut ended) = (Vec::new(), Vec::new(), Vec::new());
         for agent in block {
             match self.start(agent, episode) {
@@ -119,7 +163,7 @@ impl<E: Environment> EpisodeRunner<'_, E> {
                     states.push(state);
                 }
                 Err(error) => {
-                    records[record_of(agent as u32).start] = f32::NAN;
+                    sums[agent - first][0] = f64::NAN;
                     fail(agent, error);
                 }
             }
@@ -133,9 +177,9 @@ impl<E: Environment> EpisodeRunner<'_, E> {
             }
             let rows = input.chunks_exact_mut(observations);
             states.iter().zip(rows).for_each(|(state, seen)| environment.observe(state, seen));
-            if self.width > 3 {
+            if !self.observed.is_empty() {
                 for (seen, &slot) in input.chunks_exact(observations).zip(&slots) {
-                    super::normalizing::watch(&mut records[record_of(slot)][3..], seen);
+                    lock(&self.observed[slot as usize]).watch(seen);
                 }
             }
             positions.fill(position as u32);
@@ -151,11 +195,11 @@ impl<E: Environment> EpisodeRunner<'_, E> {
                     fail(slot as usize, error);
                     Step::new(f32::NAN, true)
                 });
-                let record = record_of(slot).start;
-                records[record] += step.reward;
+                let [reward, descriptors @ ..] = &mut sums[slot as usize - first];
+                *reward += f64::from(step.reward);
                 if step.is_over || position + 1 == steps {
-                    let shares = records[record + 1..].iter_mut().zip(environment.describe(state));
-                    shares.for_each(|(sum, share)| *sum += share);
+                    let shares = descriptors.iter_mut().zip(environment.describe(state));
+                    shares.for_each(|(sum, share)| *sum += f64::from(share));
                     ended.push(index);
                 }
             }

@@ -9,7 +9,7 @@ use std::{borrow::Cow, ops::Range};
 use neurula_systems::HardwareInternals;
 use neurula_tensor::{Source, Survey};
 
-use super::{Members, Numbers, Scores, Strategy, strategies::PooledStrategy};
+use super::{Members, Numbers, Scores, Stop, Strategy, strategies::PooledStrategy};
 use crate::{Backend, Blueprint, Hardware, Result};
 
 pub enum Search {
@@ -82,6 +82,13 @@ impl Search {
         match self {
             Self::Pooled(_, survey) => survey.best[..].into(),
             Self::Asked(strategy) => strategy.best().into(),
+        }
+    }
+
+    pub fn stop_reason(&self) -> Option<Stop> {
+        match self {
+            Self::Pooled(strategy, survey) => Stop::of(survey.diversity, strategy.stop_reason()),
+            Self::Asked(strategy) => strategy.stop_reason(),
         }
     }
 

@@ -4,7 +4,7 @@
 //! training, for choosing the champion or for the final verdict, so that a task with limited data can keep the three
 //! apart. The built-in tasks are in `tasks`.
 
-use super::{Line, Members, Scores};
+use super::{Line, Members, Scores, preparation::normalizing::Moments};
 use crate::{Blueprint, Noise, Result};
 
 /// A way of measuring networks. A simulator implements [`Environment`](super::Environment) instead.
@@ -16,7 +16,8 @@ pub trait Task: Sync {
     /// Fails if `network` does not fit the task.
     fn check(&self, network: &Blueprint) -> Result<()>;
 
-    /// A score for each member. It must not depend on which other members are there. An error ends the run.
+    /// A score for each member. It must not depend on which other members are there. A fitness that is NaN or infinite is
+    /// that member's failure, and an error ends the run.
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores>;
 
     /// An episode of the one member, for the report.
@@ -28,6 +29,18 @@ pub trait Task: Sync {
     #[doc(hidden)]
     fn pace(&self) -> Pace {
         Pace::Sequences(1)
+    }
+
+    /// If it has data: the moments of its inputs for training, and those of its targets if it is a regression.
+    #[doc(hidden)]
+    fn moments(&self) -> Option<(Moments, Option<Moments>)> {
+        None
+    }
+
+    /// The task as a stored run has it under this `name`, if that is the same data split in another way.
+    #[doc(hidden)]
+    fn as_stored(&self, _name: &str) -> Option<Box<dyn Task>> {
+        None
     }
 }
 
@@ -60,7 +73,7 @@ pub enum Purpose {
     Training,
     /// To choose the champion.
     Trial,
-    /// To report how good that is.
+    /// To report how good that is. A task with limited data may use all of this part, whatever the count.
     Verdict,
 }
 

@@ -28,6 +28,8 @@ pub const GPT2: Family = Family {
     gguf: "gpt2",
     defaults: r#"{"activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "tie_word_embeddings": true}"#,
     conventions: "{}",
+    ignored: &[],
+    require_portable: |_| Ok(()),
     settle,
     describe,
     prefixes: &["transformer.", ""],

@@ -8,7 +8,7 @@ use neurula_tensor::ensure;
 use serde_json::Value;
 
 use super::{
-    Family, Parts, activation,
+    Family, Parts, activation, require_in_llama_cpp,
     spelling::{
         Change::{Column, Grouped, NegativeExp, Squeezed},
         Key,
@@ -29,6 +29,8 @@ pub const MAMBA: Family = Family {
         "use_bias": false, "use_conv_bias": true, "time_step_rank": "auto", "tie_word_embeddings": true,
         "max_position_embeddings": 1048576}"#,
     conventions: "{}",
+    ignored: &[],
+    require_portable,
     settle,
     describe: |config, parts| describe(config, parts, first_mixer(config)?),
     prefixes: &["backbone.", ""],
@@ -93,6 +95,13 @@ fn settle(config: &mut Json) -> Result<()> {
         config.set("time_step_rank", width.div_ceil(16));
     }
     Ok(())
+}
+
+fn require_portable(config: &Json) -> Result<()> {
+    let [width, inner] = ["hidden_size", "intermediate_size"].map(|key| config.require::<usize>(key));
+    require_in_llama_cpp(inner? == width?.saturating_mul(2), "`expand` but 2")?;
+    require_in_llama_cpp(!config.require::<bool>("use_bias")?, "`use_bias`")?;
+    require_in_llama_cpp(config.require("use_conv_bias")?, "convolution without a bias (`use_conv_bias`)")
 }
 
 fn first_mixer(config: &Json) -> Result<Block> {

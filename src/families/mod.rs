@@ -31,6 +31,10 @@ pub struct Family {
     defaults: &'static str,
     /// What llama.cpp assumes where a GGUF is, likewise.
     conventions: &'static str,
+    /// The keys that mean something to a kindred family or in a GGUF, and that transformers ignores in this one's config.
+    ignored: &'static [&'static [&'static str]],
+    /// Fails if llama.cpp would refuse a settled config, or compute something else.
+    require_portable: fn(&Json) -> Result<()>,
     /// Brings a config to the one spelling that `describe` and `keys` know. Doing so twice changes nothing.
     settle: fn(&mut Json) -> Result<()>,
     describe: fn(&Json, &Parts<'_>) -> Result<NetworkBuilder>,
@@ -57,6 +61,7 @@ const FAMILIES: &[&Family] = &[
     &mamba::MAMBA2,
 ];
 
+const HEAD: &str = "lm_head.weight";
 /// Buffers that older versions of transformers saved.
 const REDUNDANT_ENDS: [&str; 3] = ["rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"];
 /// The parts of Gemma 3 that see pictures, which text never reaches.
@@ -78,6 +83,8 @@ impl Family {
             Unsupported,
             "`quantization_config` is not supported; use a GGUF of the model"
         );
+        // A config that neurula made from a GGUF has neither key.
+        let is_transformers = ["architectures", "transformers_version"].iter().any(|key| config.has(key));
         let (mut name, mut config): (String, _) = (config.require("model_type")?, config.clone());
         if name == "gemma3" {
             (name, config) = (transformer::GEMMA3.name.into(), config.require("text_config")?);
@@ -86,6 +93,13 @@ impl Family {
         let Some(family) = FAMILIES.iter().copied().find(|family| family.name == name) else {
             return Err(unsupported(&name, |family| family.name));
         };
+        family
+            .ignored
+            .iter()
+            .copied()
+            .flatten()
+            .filter(|_| is_transformers)
+            .for_each(|key| config.remove(key));
         let mut config = Json::literal(family.defaults).overlaid(&config);
         (family.settle)(&mut config)?;
         Ok((family, config))
@@ -106,13 +120,51 @@ fn unsupported(architecture: &str, name: fn(&Family) -> &'static str) -> Error {
     ))
 }
 
+/// Whether `tensors` have a head, and no embedding of any family.
+pub fn may_lack_embedding(tensors: &Tensors) -> bool {
+    let has_table = |family: &&Family| {
+        tensors.contains_key(&format!("{}{}.weight", family.prefix(tensors), family.embedding))
+    };
+    tensors.contains_key(HEAD) && !FAMILIES.iter().any(has_table)
+}
+
+/// Those `tensors` under their usual names, if `config` ties the two. safetensors keeps either name of a shared matrix.
+pub fn with_head_as_embedding(config: &Json, tensors: &Tensors) -> Option<Tensors> {
+    let (family, config) = Family::of(config).ok()?;
+    config.get("tie_word_embeddings").ok()?.filter(|&is_tied: &bool| is_tied)?;
+    let mut tensors = tensors.clone();
+    let head = tensors.remove(HEAD)?;
+    tensors.insert(format!("{}{}.weight", family.prefixes[0], family.embedding), head);
+    Some(tensors)
+}
+
+/// A config without the entries that say where it came from, how it is stored or how it was trained.
+pub fn without_bookkeeping(config: Json) -> serde_json::Value {
+    const PARTS: [&str; 9] = [
+        "_name",
+        "_version",
+        "dtype",
+        "use_cache",
+        "architectures",
+        "_token_id",
+        "drop",
+        "initializer",
+        "checkpointing",
+    ];
+    let mut config = serde_json::Value::from(config);
+    config.as_object_mut().into_iter().for_each(|entries| {
+        entries.retain(|key, _| !key.starts_with('_') && !PARTS.iter().any(|part| key.contains(part)));
+    });
+    config
+}
+
 pub fn is_redundant(name: &str) -> bool {
     REDUNDANT_ENDS.iter().any(|end| name.ends_with(end))
 }
 
 /// Whether `name` is a head with the very bytes of its family's embedding.
 pub fn is_copied_head(name: &str, tensors: &Tensors) -> bool {
-    let Some(head) = tensors.get(name).filter(|_| name.ends_with("lm_head.weight")) else { return false };
+    let Some(head) = tensors.get(name).filter(|_| name.ends_with(HEAD)) else { return false };
     let table =
         |family: &Family| tensors.get(&format!("{}{}.weight", family.prefix(tensors), family.embedding));
     FAMILIES.iter().copied().find_map(table).is_some_and(|table| table.contents() == head.contents())
@@ -197,6 +249,12 @@ fn activation(config: &Json, key: &str) -> Result<Activation> {
 fn refuse(config: &Json, key: &str) -> Result<()> {
     let value = config.or(key, serde_json::Value::Bool(false))?;
     ensure!(value == false, Unsupported, "`{key}` is {value}, which is not supported");
+    Ok(())
+}
+
+/// Fails unless it `holds`, and names what llama.cpp `lacks`.
+fn require_in_llama_cpp(holds: bool, lacks: &str) -> Result<()> {
+    ensure!(holds, Unsupported, "llama.cpp has no {lacks} for this family");
     Ok(())
 }
 

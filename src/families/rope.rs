@@ -5,7 +5,7 @@
 //! frequencies themselves are computed by that type.
 
 use neurula_tensor::ensure;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Error, Result, files::Json, layers::Rope};
 
@@ -28,9 +28,15 @@ pub fn settle(config: &mut Json, head_size: usize) -> Result<()> {
     }
     config.set("rope_theta", options.or("rope_theta", config.or("rope_theta", 1e4)?)?);
     let share: f64 = options.or("partial_rotary_factor", config.or("partial_rotary_factor", 1.0)?)?;
-    config.set("rotary_dim", config.or("rotary_dim", (head_size as f64 * share) as usize)?);
+    config.set("rotary_dim", config.or("rotary_dim", head_size)?);
     let kind = options.or("rope_type", options.or("type", "default".to_owned())?)?;
     let is_scaled = !["default", "none"].contains(&&*kind);
+    // In these families transformers ignores it with plain RoPE, and fails with any other.
+    ensure!(
+        share == 1.0 || !is_scaled,
+        Unsupported,
+        "`partial_rotary_factor` is {share}, which is not supported with RoPE of type `{kind}`"
+    );
     if kind == "yarn" || kind == "llama3" {
         const CONTEXT: &str = "original_max_position_embeddings";
         let longest: usize = config.require("max_position_embeddings")?;
@@ -53,7 +59,9 @@ pub fn of(config: &Json) -> Result<Rope> {
     let context = || options.require("original_max_position_embeddings");
     Ok(match options.require::<String>("rope_type")?.as_str() {
         "linear" => rope.linear(options.require("factor")?),
-        "factors" => rope.factors(&options.require::<Vec<f64>>("factors")?),
+        "factors" => rope
+            .factors(&options.require::<Vec<f64>>("factors")?)
+            .amplitude(options.or("attention_factor", 1.0)?),
         "llama3" => rope.llama3(
             options.require("factor")?,
             options.require("low_freq_factor")?,
@@ -74,5 +82,20 @@ pub fn of(config: &Json) -> Result<Rope> {
                 .amplitude(options.or("attention_factor", amplitude as f32)?)
         }
         other => return Err(Error::Unsupported(format!("the RoPE type `{other}` is not supported"))),
+    })
+}
+
+/// Whether a GGUF needs a divisor for each frequency to say what a settled config does. llama.cpp knows YaRN only with its
+/// usual options.
+pub fn needs_factors(config: &Json) -> Result<bool> {
+    let Some(options) = config.get::<Json>("rope_scaling")? else { return Ok(false) };
+    Ok(match options.require::<String>("rope_type")?.as_str() {
+        "yarn" => {
+            let (factor, context) =
+                (options.require("factor")?, options.require("original_max_position_embeddings")?);
+            let own = of(config)?;
+            json!(own) != json!(own.clone().yarn(factor, [1.0, 32.0], context, true))
+        }
+        kind => kind == "llama3" || kind == "factors",
     })
 }

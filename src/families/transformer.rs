@@ -8,7 +8,7 @@ use neurula_tensor::ensure;
 use serde_json::Value;
 
 use super::{
-    Family, Parts, activation, alias, refuse, rope,
+    Family, Parts, activation, alias, refuse, require_in_llama_cpp, rope,
     spelling::{
         Change::{Interleaved, PlusOne, Stacked},
         Key,
@@ -27,6 +27,13 @@ pub const LLAMA: Family = Family {
     gguf: "llama",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 2048}"#,
     conventions: r#"{"rope_theta": 1e4, "head_dim": null}"#,
+    ignored: &[NOT_GEMMA],
+    require_portable: |config| {
+        // A window that holds the whole context changes nothing.
+        let is_idle =
+            config.or("sliding_window", usize::MAX)? >= config.require("max_position_embeddings")?;
+        require_in_llama_cpp(is_idle, "`sliding_window`")
+    },
     settle: |config| settle(config, Some(false)),
     describe: |config, parts| describe(config, parts, PLAIN),
     prefixes: &["model.", "", "language_model.model.", "model.language_model."],
@@ -40,6 +47,7 @@ pub const MISTRAL: Family = Family {
     name: "mistral",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 131072,
         "sliding_window": 4096}"#,
+    ignored: &[NOT_GEMMA, BIASES, &["max_window_layers"]],
     settle: |config| settle(config, Some(true)),
     ..LLAMA
 };
@@ -49,6 +57,7 @@ pub const MIXTRAL: Family = Family {
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-5, "rope_theta": 1e6, "max_position_embeddings": 131072,
         "num_local_experts": 8, "num_experts_per_tok": 2, "norm_topk_prob": true}"#,
     describe: |config, parts| describe(config, parts, Quirks { experts: Mixture::Mixtral, ..PLAIN }),
+    ignored: &[NOT_GEMMA, BIASES, &["max_window_layers", "layer_types", "norm_topk_prob"]],
     names: &[INTERLEAVED, MIXTRAL_EXPERTS, NAMES],
     keys: &[KEYS, EXPERT_KEYS],
     ..MISTRAL
@@ -59,6 +68,12 @@ pub const QWEN2: Family = Family {
     gguf: "qwen2",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 32768,
         "sliding_window": 4096, "max_window_layers": 28}"#,
+    ignored: &[NOT_GEMMA, BIASES],
+    require_portable: |config| {
+        let width =
+            config.require::<usize>("head_dim")?.saturating_mul(config.require("num_attention_heads")?);
+        require_in_llama_cpp(width == config.require::<usize>("hidden_size")?, "`head_dim` of its own")
+    },
     settle: |config| settle(config, None),
     describe: |config, parts| describe(config, parts, Quirks { input_biases: true, ..PLAIN }),
     names: &[NAMES],
@@ -71,6 +86,8 @@ pub const QWEN3: Family = Family {
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 32768,
         "sliding_window": 4096, "max_window_layers": 28, "head_dim": 128}"#,
     describe: |config, parts| describe(config, parts, Quirks { head_norms: true, ..PLAIN }),
+    ignored: &[NOT_GEMMA, &["mlp_bias"]],
+    require_portable: require_no_biases,
     ..QWEN2
 };
 
@@ -85,6 +102,8 @@ pub const QWEN3_MOE: Family = Family {
     },
     names: &[QWEN_EXPERTS, NAMES],
     keys: &[KEYS, EXPERT_KEYS, &[Count("expert_feed_forward_length", "moe_intermediate_size")]],
+    ignored: &[NOT_GEMMA, &["mlp_bias", "layer_types"]],
+    require_portable: require_no_biases,
     ..QWEN2
 };
 
@@ -96,6 +115,14 @@ pub const GEMMA2: Family = Family {
         "head_dim": 256, "query_pre_attn_scalar": 256, "sliding_window": 4096, "sliding_window_pattern": 2,
         "attn_logit_softcapping": 50, "final_logit_softcapping": 30, "tie_word_embeddings": true}"#,
     conventions: r#"{"head_dim": null, "query_pre_attn_scalar": null}"#,
+    ignored: &[&["rotary_dim", "mlp_bias", "rope_local_base_freq", "sliding_window_pattern"]],
+    require_portable: |config| {
+        require_no_biases(config)?;
+        require_in_llama_cpp(
+            config.require("tie_word_embeddings")?,
+            "head of its own (`tie_word_embeddings`)",
+        )
+    },
     settle: |config| settle_gemma(config, 46),
     describe: |config, parts| describe(config, parts, Quirks { is_gemma: true, ..PLAIN }),
     names: &[GEMMA_NORMS, NAMES],
@@ -111,10 +138,19 @@ pub const GEMMA3: Family = Family {
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256,
         "sliding_window": 4096, "sliding_window_pattern": 6, "tie_word_embeddings": true}"#,
     conventions: r#"{"rope_theta": 1e4, "head_dim": null, "query_pre_attn_scalar": null, "sliding_window": null}"#,
+    ignored: &[&["rotary_dim", "mlp_bias"]],
+    require_portable: require_no_biases,
     settle: |config| refuse(config, "attn_logit_softcapping").and_then(|()| settle_gemma(config, 62)),
     describe: |config, parts| describe(config, parts, Quirks { is_gemma: true, head_norms: true, ..PLAIN }),
     ..GEMMA2
 };
+
+const NOT_GEMMA: &[&str] = &["rotary_dim", "rope_local_base_freq", "sliding_window_pattern"];
+const BIASES: &[&str] = &["attention_bias", "mlp_bias"];
+
+fn require_no_biases(config: &Json) -> Result<()> {
+    require_in_llama_cpp(!config.or("attention_bias", false)?, "`attention_bias`")
+}
 
 #[derive(Clone, Copy)]
 struct Quirks {

@@ -27,6 +27,9 @@ const HEAD: [&str; 2] = ["output.weight", "lm_head.weight"];
 /// What each RoPE frequency is divided by. A folder has that in its config.
 const FACTORS: &str = "rope_freqs.weight";
 
+/// The factor on all that RoPE turns, which we read only beside those divisors.
+const AMPLITUDE: &str = "rope.scaling.attn_factor";
+
 const COMMON_KEYS: &[Key] = &[
     Key::Count("block_count", "num_hidden_layers"),
     Key::Count("context_length", "max_position_embeddings"),
@@ -38,7 +41,7 @@ const HARMLESS: [(&str, f64); 5] = [
     ("rope.scale_linear", 1.0),
     ("attention.causal", 1.0),
     ("rope.scaling.finetuned", 1.0),
-    ("rope.scaling.attn_factor", 1.0),
+    (AMPLITUDE, 1.0),
     ("expert_weights_scale", 1.0),
 ];
 
@@ -164,6 +167,7 @@ pub fn config_from_gguf(family: &Family, TensorFile { metadata, tensors, .. }: &
             let number = value.as_f64().or(value.as_bool().map(f64::from));
             let harmless = HARMLESS.iter().find(|row| row.0 == key).map_or(0.0, |row| row.1);
             let is_idle = key == "tensor_data_layout"
+                || (key == AMPLITUDE && tensors.contains_key(FACTORS))
                 || number == Some(harmless)
                 || (number == Some(0.0) && key != "attention.causal");
             ensure!(is_idle, Unsupported, "`{full}` is {value}, which is not supported");
@@ -196,7 +200,10 @@ pub fn config_from_gguf(family: &Family, TensorFile { metadata, tensors, .. }: &
             Unsupported,
             "`{FACTORS}` is not supported with RoPE of type {kind}"
         );
-        *scaling = json!({ "rope_type": "factors", "factors": factors.to_vec() });
+        let amplitude =
+            metadata.get::<f32>(&format!("{prefix}{AMPLITUDE}"))?.filter(|&amplitude| amplitude != 0.0);
+        *scaling =
+            json!({ "rope_type": "factors", "factors": factors.to_vec(), "attention_factor": amplitude });
     }
     let has = |name: &str| tensors.contains_key(name);
     if let Some(rows) = tensors.get("token_embd.weight").and_then(|table| table.shape().first()) {
@@ -217,11 +224,19 @@ pub fn to_gguf(config: &Json, network: &Blueprint) -> Result<(TensorFile, Bluepr
         Cow::Owned(Tensors::from_iter(network.comparable())),
     );
     let mut values = Value::from(config.clone());
-    if ["llama3", "factors"].map(Value::from).contains(&values["rope_scaling"]["rope_type"]) {
-        let factors = super::rope::of(&config)?.slowing(config.require("head_dim")?)?;
+    if super::rope::needs_factors(&config)? {
+        let rope = super::rope::of(&config)?;
+        let (factors, amplitude) =
+            (rope.slowing(config.require("head_dim")?)?, json!(rope)["amplitude"].as_f64().unwrap_or(1.0));
+        if amplitude != 1.0 {
+            file.metadata.set(format!("{}.{AMPLITUDE}", family.gguf), Entry::F32(amplitude as f32));
+        }
         let factors: Vec<_> = factors.into_iter().map(|factor| factor as f32).collect();
         file.tensors.insert(FACTORS.into(), Tensor::new(&[factors.len()], &factors)?);
-        config.set("rope_scaling", json!({ "rope_type": "factors", "factors": factors }));
+        config.set(
+            "rope_scaling",
+            json!({ "rope_type": "factors", "factors": factors, "attention_factor": amplitude }),
+        );
         values["rope_scaling"] = Value::Null;
     }
 
@@ -266,6 +281,18 @@ pub fn to_gguf(config: &Json, network: &Blueprint) -> Result<(TensorFile, Bluepr
     config.set("tie_word_embeddings", !file.tensors.contains_key(HEAD[0]));
     let expected = super::describe(&config, &mut tensors, Head::Trusted)?;
     Ok((file, expected.build_from(Fill::From(&|name| tensors.get(name).cloned()))?))
+}
+
+/// Fails unless llama.cpp would compute from `file` what transformers does from `config`, which that was made from.
+pub fn require_portable(config: &Json, file: &TensorFile) -> Result<()> {
+    let (family, mut config) = Family::of(config)?;
+    config.set("tie_word_embeddings", !file.tensors.contains_key(HEAD[0]));
+    let takes_factors = family.gguf == transformer::LLAMA.gguf || !file.tensors.contains_key(FACTORS);
+    super::require_in_llama_cpp(
+        takes_factors,
+        "such `rope_scaling`, as with YaRN's `beta_fast` or `beta_slow`,",
+    )?;
+    (family.require_portable)(&config)
 }
 
 /// Fails, naming the option, unless the layers are the same but for their names, what is frozen, and rounding to f32.

@@ -12,7 +12,6 @@ use neurula_tensor::{Context, DType, DTypeInternals, Error, Result, Tensor, ensu
 use super::{
     Checkpoint, Entry, Metadata, Outgoing, TensorFile, Vocabulary,
     checkpoint::{Architecture, origin},
-    gguf,
     recipe::Recipe,
     saved,
     saved::Saved,
@@ -20,6 +19,8 @@ use super::{
     tensor_file::{in_order, names_gguf},
 };
 use crate::{dna::Parameters, families::translation};
+
+const TOKENIZER: &str = "tokenizer.json";
 
 /// How [`Conversion::write`] stores a model. The default keeps the values as they are.
 ///
@@ -71,6 +72,7 @@ impl Conversion {
     pub fn write(&self, model: &Checkpoint, path: impl AsRef<Path>) -> Result<Vec<Converted>> {
         let path = path.as_ref();
         self.check(model, path).in_file(path)?;
+        require_whole_tokenizer(model).in_file(model.source())?;
         let (mut metadata, planned) = match (&model.architecture, names_gguf(path)) {
             (Architecture::Saved(_, Some(_)), true) if self.has_family_layers(model) => {
                 self.to_gguf(model)?
@@ -147,8 +149,7 @@ impl Conversion {
             Architecture::Folder(_) | Architecture::Saved(..) => (&self.translate(model)?, true),
             other => (&*model.stored, matches!(other, Architecture::Gguf(_))),
         };
-        let mut metadata = if file.is_gguf { file.metadata.clone() } else { file.metadata.portable() };
-        metadata.0.entry(gguf::ARCHITECTURE.into()).or_insert(Entry::Text(gguf::PLAIN.into()));
+        let metadata = if file.is_gguf { file.metadata.clone() } else { file.metadata.portable() };
         let recipe = Recipe::new(self.dtype, is_model && !self.uniform, file);
         let plan = |(name, tensor): (String, Tensor)| {
             let keeps = self.dtype.is_none() && !is_model;
@@ -175,10 +176,14 @@ impl Conversion {
         let again =
             Checkpoint::of_file(model.source(), file.clone()).and_then(|copy| copy.blueprint(&self.registry));
         let lost = |error: Error| {
-            Error::Unsupported(format!("a GGUF file cannot hold this model: {}", error.cause()))
+            Error::Unsupported(format!(
+                "a GGUF file cannot hold this model: {}; write a .safetensors file",
+                error.cause()
+            ))
         };
         again
             .and_then(|again| translation::require_alike(expected.layers(), again.layers()))
+            .and_then(|()| translation::require_portable(&config, &file))
             .map_err(lost)
             .in_file(path)?;
 
@@ -186,6 +191,24 @@ impl Conversion {
         Vocabulary::store(Vocabulary::of_folder(model, size)?.as_ref(), &mut file.metadata);
         Ok(file)
     }
+}
+
+/// Fails if the model has a tokenizer, or may have one, that would not go along.
+fn require_whole_tokenizer(model: &Checkpoint) -> Result<()> {
+    let Some(folder) = model.folder() else { return Ok(()) };
+    [TOKENIZER, "tokenizer_config.json", "generation_config.json"]
+        .into_iter()
+        .try_for_each(|name| folder.require_known(name))?;
+    if folder.find(TOKENIZER)?.is_none() {
+        for other in ["vocab.json", "merges.txt", "tokenizer.model", "vocab.txt"] {
+            ensure!(
+                folder.find(other)?.is_none(),
+                Unsupported,
+                "its tokenizer is in {other}, and neurula reads only {TOKENIZER}; transformers' `save_pretrained` writes that"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// A tensor to write, and the dtype that did not fit it.

@@ -8,10 +8,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use neurula_tensor::{Context, Error, Result, SharedBytes, ensure};
+use neurula_tensor::{Context, Error, Result, SharedBytes, Tensor, ensure};
 
 use super::{Asset, Json, TensorFile, tensor_file::names_gguf};
 
+/// The model in the folder of a run.
+pub const CHAMPION: &str = "best.safetensors";
+const ADAPTER: &str = "adapter_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -70,6 +73,18 @@ impl Folder {
         self.find(name)?.ok_or_else(|| Error::Missing(format!("{name} is missing{}", self.hint(name))))
     }
 
+    /// Fails if the model may have this file, and there is no way to get it.
+    #[cfg_attr(not(feature = "hub"), expect(unused_variables, reason = "only the hub can leave that open"))]
+    pub fn require_known(&self, name: &str) -> Result<()> {
+        #[cfg(feature = "hub")]
+        if let Self::Hub(repository) = self
+            && let Some(cause) = repository.why_unknown(name)
+        {
+            return Err(Error::Missing(format!("the model may have a {name}, but {cause}")));
+        }
+        Ok(())
+    }
+
     /// What may explain that a file is missing, as the end of a sentence.
     fn hint(&self, name: &str) -> String {
         match self {
@@ -89,8 +104,8 @@ impl Folder {
                     .unwrap_or_default()
             }
             #[cfg(feature = "hub")]
-            Self::Hub(_) if super::hub::is_offline() => {
-                "; it is not in the hub's cache, and HF_HUB_OFFLINE is set".into()
+            Self::Hub(repository) => {
+                repository.why_unknown(name).map(|cause| format!("; {cause}")).unwrap_or_default()
             }
             _ => String::new(),
         }
@@ -107,11 +122,47 @@ impl Folder {
 
     /// The tensors of the one file or of all the shards. `source` names the folder in errors.
     pub fn weights(&self, source: &Path) -> Result<TensorFile> {
-        if !self.has_cached_shards()
-            && let Some(asset) = self.find(WEIGHTS).in_file(source)?
-        {
-            return TensorFile::read(&asset);
+        let single = if self.has_cached_shards() { None } else { self.find(WEIGHTS).in_file(source)? };
+        let weights = match single {
+            Some(asset) => self.require_one_set(TensorFile::read(&asset)?, source)?,
+            None => self.joined_shards(source)?,
+        };
+        if self.find(ADAPTER).in_file(source)?.is_some() {
+            let cause = format!(
+                "it holds an adapter ({ADAPTER}), which transformers would apply and neurula cannot; merge it, or move it \
+                 out of the folder"
+            );
+            return Err(Error::Unsupported(cause)).in_file(source);
         }
+        #[cfg(feature = "hub")]
+        if let Self::Hub(repository) = self {
+            repository.make_current();
+        }
+        Ok(weights)
+    }
+
+    /// Saving a model into a folder again can leave the old weights beside the new.
+    fn require_one_set(&self, single: TensorFile, source: &Path) -> Result<TensorFile> {
+        let is_local = matches!(self, Self::Local(_) | Self::Memory(_));
+        let Some(shards) = is_local.then(|| self.joined_shards(source).ok()).flatten() else {
+            return Ok(single);
+        };
+        let is_same = |(name, tensor): (&String, &Tensor)| {
+            shards.tensors.get(name).is_some_and(|other| {
+                (other.shape(), other.dtype(), other.bytes())
+                    == (tensor.shape(), tensor.dtype(), tensor.bytes())
+            })
+        };
+        if single.tensors.len() == shards.tensors.len() && single.tensors.iter().all(is_same) {
+            return Ok(single);
+        }
+        let cause = format!(
+            "it holds two different sets of weights, {WEIGHTS} and the shards of {INDEX}; delete the older"
+        );
+        Err(Error::Format(cause)).in_file(source)
+    }
+
+    fn joined_shards(&self, source: &Path) -> Result<TensorFile> {
         let index =
             self.find(INDEX).and_then(|index| index.ok_or_else(|| self.no_weights())).in_file(source)?;
         let shards: BTreeMap<String, String> =
@@ -145,6 +196,11 @@ impl Folder {
 
 fn listing(folder: &Path) -> Vec<PathBuf> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+#[cfg(feature = "cli")]
+pub fn is_hub_id(source: &Path) -> bool {
+    hub_id(source).is_some()
 }
 
 /// Anything that looks more like a mistyped path is not sent to the hub.

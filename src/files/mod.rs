@@ -31,6 +31,7 @@ pub use self::{
     asset::Asset,
     checkpoint::Checkpoint,
     convert::{Conversion, Converted},
+    folder::CHAMPION,
     gguf::{Entry, Metadata},
     json::Json,
     output::{TEMPORARY, require_replaceable, write_atomically},
@@ -41,6 +42,8 @@ pub use self::{
     tensor_file::{Outgoing, TensorFile, Tensors, save_tensors},
     tokenizer::{pretokenizer::Pretokenizer, settings::TokenSettings, vocabulary::Vocabulary},
 };
+#[cfg(feature = "cli")]
+pub use self::{folder::is_hub_id, output::remove_unfinished};
 
 /// A file of UTF-8 or UTF-16 text, without its byte-order mark, and with `\n` for each `\r\n`.
 #[cfg(feature = "cli")]

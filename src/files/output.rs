@@ -10,6 +10,7 @@ use std::{
     io,
     io::Write,
     path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use neurula_tensor::{Context, Error, Result, ensure};
@@ -51,16 +52,59 @@ pub fn write_atomically<E: Into<Error>>(
         existing.iter().try_for_each(|existing| require_writable(&path, existing))?;
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         ensure!(folder.is_dir(), Missing, "the folder {} does not exist", folder.display());
-        let mut file = successor(folder, existing.as_ref())?;
+        let (mut file, _listed) = Unfinished::list(|| successor(folder, existing.as_ref()))?;
         write(&mut file).map_err(Into::into)?;
         file.as_file().sync_all()?;
-        file.persist(&path).map_err(|error| error.error)?;
+        file.persist(&path).map_err(|error| explain(error.error))?;
         // The new name lasts through a power cut once its folder is on the disk. Windows and some network file systems
         // cannot sync a folder.
         File::open(folder).and_then(|folder| folder.sync_all()).ok();
         Ok(())
     };
     attempt().in_file(path)
+}
+
+/// Windows denies the replacement of a file that is open or mapped.
+fn explain(error: io::Error) -> io::Error {
+    /// Access is denied, the file is shared, it is locked, or it is mapped.
+    const IN_USE: [i32; 4] = [5, 32, 33, 1224];
+    if !cfg!(windows) || !error.raw_os_error().is_some_and(|code| IN_USE.contains(&code)) {
+        return error;
+    }
+    let cause =
+        "it cannot be replaced while a program has it open or a model that was loaded from it is in use";
+    io::Error::new(error.kind(), format!("{cause}; close it, or choose another name: {error}"))
+}
+
+/// A temporary file that is on the list of those being written, until this is dropped.
+struct Unfinished(PathBuf);
+
+impl Unfinished {
+    fn all() -> MutexGuard<'static, Vec<PathBuf>> {
+        static ALL: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+        ALL.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn list(create: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Result<(NamedTempFile, Self)> {
+        let (mut all, file) = (Self::all(), create()?);
+        let listed = Self(file.path().to_owned());
+        all.push(listed.0.clone());
+        Ok((file, listed))
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        Self::all().retain(|path| *path != self.0);
+    }
+}
+
+/// For a process that is about to end: removes the files that are being written. No more are begun while the result lives.
+#[cfg(feature = "cli")]
+pub fn remove_unfinished() -> impl Sized {
+    let all = Unfinished::all();
+    all.iter().for_each(|path| _ = fs::remove_file(path));
+    all
 }
 
 /// Where a link leads, also if nothing is there yet.

@@ -110,13 +110,8 @@ impl Recipe {
     ) {
         let largest = tensors.max_by_key(|outgoing| outgoing.tensor.len()).map(|outgoing| outgoing.dtype);
         let label = FILE_TYPES.iter().find(|row| Some(row.0) == asked.or(largest));
-        if let Some(&(dtype, number)) =
-            label.filter(|_| asked.is_some() || !metadata.0.contains_key(FILE_TYPE))
-        {
+        if let Some(&(_, number)) = label.filter(|_| asked.is_some() || !metadata.0.contains_key(FILE_TYPE)) {
             metadata.set(FILE_TYPE, Entry::U32(number));
-            if dtype.is_quantized() {
-                metadata.set("general.quantization_version", Entry::U32(2));
-            }
         }
     }
 }

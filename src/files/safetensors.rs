@@ -18,7 +18,7 @@ use super::{Entry, Metadata, Outgoing, TensorFile, impostor};
 /// The key of the header that is not a tensor.
 const METADATA: &str = "__metadata__";
 
-const DTYPES: [(DType, Dtype); 18] = [
+const DTYPES: [(DType, Dtype); 22] = [
     (DType::F32, Dtype::F32),
     (DType::F16, Dtype::F16),
     (DType::BF16, Dtype::BF16),
@@ -37,6 +37,10 @@ const DTYPES: [(DType, Dtype); 18] = [
     (DType::F8E4M3FNUZ, Dtype::F8_E4M3FNUZ),
     (DType::F8E5M2FNUZ, Dtype::F8_E5M2FNUZ),
     (DType::F8E8M0, Dtype::F8_E8M0),
+    (DType::F4, Dtype::F4),
+    (DType::F6E2M3, Dtype::F6_E2M3),
+    (DType::F6E3M2, Dtype::F6_E3M2),
+    (DType::C64, Dtype::C64),
 ];
 
 pub fn read(storage: &SharedBytes) -> Result<TensorFile> {

@@ -10,6 +10,12 @@ use neurula_tensor::{Context, DType, Error, Place, Result, Tensor, TensorInterna
 
 use super::{Asset, Metadata, gguf, safetensors, write_atomically};
 
+/// The endings that promise a reader another format.
+const OTHER_FORMATS: [&str; 16] = [
+    "onnx", "pt", "pth", "ckpt", "pkl", "npy", "npz", "h5", "keras", "tflite", "pb", "msgpack", "json",
+    "csv", "toml", "html",
+];
+
 pub type Tensors = foldhash::HashMap<String, Tensor>;
 
 #[derive(Clone, Default)]
@@ -105,6 +111,11 @@ impl Outgoing {
 
 /// Writes GGUF if the name ends in `.gguf`, and otherwise safetensors.
 pub fn write(metadata: &Metadata, tensors: &[Outgoing], path: &Path) -> Result<()> {
+    let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    if OTHER_FORMATS.contains(&&*ending) {
+        let cause = format!("neurula cannot write a .{ending} file; end the name in .safetensors or .gguf");
+        return Err(Error::Unsupported(cause)).in_file(path);
+    }
     let write = if names_gguf(path) { gguf::write } else { safetensors::write };
     write_atomically(path, |file| {
         let mut file = std::io::BufWriter::new(file);

@@ -104,10 +104,15 @@ impl Computation {
 
     /// Prepares to compute `outputs` where `config` says, and puts the tensors there.
     pub fn compile(&self, outputs: &[Value], hardware: &Hardware, config: ExecConfig) -> Result<Compiled> {
+        // The ids of experts come back too, so that a run can check them.
+        let expert_bounds = self.graph.computed_bounds().iter().filter(|_| !outputs.is_empty()).copied();
+        let outputs =
+            Vec::from_iter(outputs.iter().copied().chain(expert_bounds.clone().map(|(ids, _)| ids)));
         Ok(Compiled {
-            runner: self.runner(outputs, hardware, config)?,
+            runner: self.runner(&outputs, hardware, config)?,
             inputs: self.inputs.clone(),
-            outputs: outputs.to_vec(),
+            outputs,
+            expert_bounds: expert_bounds.collect(),
             bounds: self.graph.bounds().to_vec(),
         })
     }
@@ -172,6 +177,7 @@ pub struct Compiled {
     inputs: Vec<Value>,
     outputs: Vec<Value>,
     bounds: Vec<(Range<usize>, usize)>,
+    expert_bounds: Vec<(Value, usize)>,
 }
 
 neurula_tensor::debug_fields!(Compiled);
@@ -215,7 +221,16 @@ impl Compiled {
             }
         }
         row.resize(row.len().max(1), 0.0);
-        Ok(Results { values: self.runner.run(&row)?, outputs: self.outputs.clone() })
+        let results = Results { values: self.runner.run(&row)?, outputs: self.outputs.clone() };
+        for &(ids, experts) in &self.expert_bounds {
+            if let Some(id) = results.floats(ids)?.into_iter().find(|id| !(0.0..experts as f32).contains(id))
+            {
+                return Err(Error::Invalid(format!(
+                    "the computed id {id} is out of range for {experts} experts"
+                )));
+            }
+        }
+        Ok(results)
     }
 }
 

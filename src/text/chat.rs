@@ -1,14 +1,21 @@
 //! The Jinja template that turns a conversation into a prompt.
 //!
 //! A model's template is written for Python's Jinja as transformers sets it up, so MiniJinja is given the same
-//! whitespace rules, Python's methods, `raise_exception` and `strftime_now`. The conversation is always one message
+//! whitespace rules, Python's methods and ways of printing, `raise_exception` and `strftime_now`. The conversation is always one message
 //! from the user, with no tools.
 
 use std::collections::BTreeMap;
 
-use minijinja::{Environment, ErrorKind, Value, context};
+use minijinja::{
+    AutoEscape, Environment, ErrorKind, Value, context, machinery,
+    machinery::{Instruction, Token},
+};
 
+use super::python;
 use crate::{Error, Result};
+
+/// The function that stands for the operator `%`. No template can name it.
+const PERCENT: &str = "%";
 
 /// The prompt after which the assistant answers `message`. `special` has the text of `bos_token` and its like.
 pub fn render(template: &str, special: &BTreeMap<String, String>, message: &str) -> Result<String> {
@@ -24,16 +31,56 @@ pub fn render(template: &str, special: &BTreeMap<String, String>, message: &str)
             .map_err(|error| minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()))
     });
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
-    // These blocks only mark the assistant's words for training.
-    let template = ["{% ", "{%- "].into_iter().fold(template.to_owned(), |text, open| {
-        text.replace(&format!("{open}generation "), &format!("{open}if true "))
-            .replace(&format!("{open}endgeneration "), &format!("{open}endif "))
-    });
+    environment.add_filter("tojson", python::to_json);
+    environment.add_filter("string", python::to_text);
+    environment.add_function(PERCENT, python::percent);
+    environment.set_formatter(|out, _, value| Ok(out.write_str(&python::to_text(value)?)?));
     let messages = [context! { role => "user", content => message }];
     let values = context! {
         messages, add_generation_prompt => true, tools => (), documents => (), ..Value::from(special.clone())
     };
-    environment
-        .render_str(&template, values)
+    run(&environment, template, values)
         .map_err(|error| Error::Format(format!("the chat template failed: {error}")))
+}
+
+fn run(environment: &Environment<'_>, template: &str, values: Value) -> Result<String, minijinja::Error> {
+    let source = without_generation(template)?;
+    let template = environment.template_from_str(&source)?;
+    let compiled = machinery::get_compiled_template(&template);
+    // MiniJinja has no other way to give an operator a new meaning.
+    let given = &compiled.instructions;
+    let mut instructions = machinery::Instructions::new(given.name(), given.source());
+    for (index, instruction) in (0..).map_while(|index| Some((index, given.get(index)?))) {
+        let instruction = match instruction {
+            Instruction::Rem => Instruction::CallFunction(PERCENT, Some(2)),
+            other => other.clone(),
+        };
+        instructions.add_with_line(instruction, given.get_line(index).unwrap_or(1) as u16);
+    }
+    let mut text = String::new();
+    let mut out = machinery::make_string_output(&mut text);
+    machinery::Vm::new(environment).eval(
+        &instructions,
+        values,
+        &compiled.blocks,
+        &mut out,
+        AutoEscape::None,
+    )?;
+    Ok(text)
+}
+
+/// A `generation` block only marks the assistant's words for training. Like a `with` block, it has a scope of its own.
+fn without_generation(template: &str) -> Result<String, minijinja::Error> {
+    let tokens = machinery::tokenize(template, false, Default::default(), Default::default());
+    let (tokens, mut source) = (tokens.collect::<Result<Vec<_>, _>>()?, template.to_owned());
+    for pair in tokens.windows(2).rev() {
+        if let [(Token::BlockStart, _), (Token::Ident(name @ ("generation" | "endgeneration")), span)] = pair
+        {
+            source.replace_range(
+                span.start_offset as usize..span.end_offset as usize,
+                &name.replace("generation", "with"),
+            );
+        }
+    }
+    Ok(source)
 }

@@ -4,13 +4,15 @@
 //! SentencePiece goes to `pieces.rs`. Decoding is incremental, and holds text back while a token ends inside a
 //! character.
 
+use std::collections::HashSet;
+
 use neurula_tensor::ensure;
 use serde_json::{Map, Value, json};
 
 use super::pieces::Pieces;
 use crate::{
     Error, Result,
-    files::{Pretokenizer, Vocabulary, tokenizer::vocabulary::kind},
+    files::{Pretokenizer, TokenSettings, Vocabulary, tokenizer::vocabulary::kind},
 };
 
 pub enum Engine {
@@ -23,9 +25,21 @@ pub enum Engine {
 pub type Decoder<'a> = Box<dyn FnMut(Option<u32>) -> Result<Option<String>> + 'a>;
 
 impl Engine {
-    pub fn of_json(text: &str) -> Result<Self> {
+    pub fn of_json(text: &str, settings: &TokenSettings) -> Result<Self> {
         let mut tokenizer: tokenizers::Tokenizer = text.parse().map_err(failure)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(failure)?;
+        let mut known: HashSet<_> =
+            tokenizer.get_added_tokens_decoder().into_values().map(|token| token.content).collect();
+        let added =
+            settings.added.iter().filter(|token| known.insert(token.content.clone()) || !token.defers).map(
+                |token| {
+                    let added = tokenizers::AddedToken::from(&token.content, token.special)
+                        .normalized(token.is_normalized());
+                    added.lstrip(token.lstrip).rstrip(token.rstrip).single_word(token.single_word)
+                },
+            );
+        tokenizer.add_tokens(Vec::from_iter(added)).map_err(failure)?;
+        tokenizer.set_encode_special_tokens(settings.splits_special_tokens);
         Ok(Self::Json(Box::new(tokenizer)))
     }
 
@@ -59,8 +73,9 @@ impl Engine {
                 "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
             })
         });
-        let ids: Map<_, _> =
-            tokens.iter().enumerate().map(|(id, token)| (token.clone(), id.into())).collect();
+        // A token that only pads the list has no text.
+        let used = tokens.iter().enumerate().filter(|&(id, _)| kinds[id] != kind::UNUSED);
+        let ids: Map<_, _> = used.map(|(id, token)| (token.clone(), id.into())).collect();
         let steps = pretokenizer.steps();
         let description = json!({
             "added_tokens": added.collect::<Value>(),
@@ -69,7 +84,7 @@ impl Engine {
             "pre_tokenizer": { "type": "Sequence", "pretokenizers": steps },
             "model": { "type": "BPE", "vocab": ids, "merges": merges, "ignore_merges": pretokenizer.prefers_words },
         });
-        Ok((Self::of_json(&description.to_string())?, pretokenizer.prefers_words))
+        Ok((Self::of_json(&description.to_string(), &TokenSettings::default())?, pretokenizer.prefers_words))
     }
 
     pub fn id(&self, token: &str) -> Option<u32> {
@@ -87,21 +102,24 @@ impl Engine {
         }
     }
 
-    pub fn decoder(&self) -> Decoder<'_> {
-        match self {
+    /// For what follows `prompt`, on which a token's text can depend.
+    pub fn decoder(&self, prompt: &[u32]) -> Result<Decoder<'_>> {
+        Ok(match self {
             Self::Json(tokenizer) => {
-                // The tokens that were shown last come first, as context. Broken bytes can change how those
-                // decode, so they are skipped by their number of characters.
-                let (mut ids, mut context, mut shown) = (Vec::new(), 0, 0);
+                // The tokens that were shown last come first, as context.
                 let decode = |ids: &[u32]| tokenizer.decode(ids, true).map_err(failure);
+                let (mut ids, mut context, mut shown) = (prompt.to_vec(), prompt.len(), decode(prompt)?);
                 Box::new(move |id| {
                     ids.extend(id);
-                    let new: String = decode(&ids)?.chars().skip(shown).collect();
+                    // A broken byte spoils the bytes before it too, which have been shown whole.
+                    let new = decode(&ids)?
+                        .strip_prefix(&shown)
+                        .map_or_else(|| decode(&ids[context..]), |new| Ok(new.into()))?;
                     if new.is_empty() || (id.is_some() && new.ends_with(char::REPLACEMENT_CHARACTER)) {
                         return Ok(None);
                     }
                     ids.drain(..context);
-                    (context, shown) = (ids.len(), decode(&ids)?.chars().count());
+                    (context, shown) = (ids.len(), decode(&ids)?);
                     Ok(Some(new))
                 })
             }
@@ -115,7 +133,7 @@ impl Engine {
                     Ok(is_due.then(|| String::from_utf8_lossy(&std::mem::take(&mut pending)).into_owned()))
                 })
             }
-        }
+        })
     }
 }
 

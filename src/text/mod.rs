@@ -7,6 +7,7 @@
 mod chat;
 mod engine;
 mod pieces;
+mod python;
 mod sampling;
 
 use std::path::PathBuf;
@@ -19,20 +20,12 @@ use crate::{
     Checkpoint, Error, Model, Result,
     files::{
         TokenSettings, Vocabulary,
-        tokenizer::vocabulary::{ENDS, kind},
+        tokenizer::{
+            generation::GenerationRules,
+            vocabulary::{END_TEXTS, ENDS, kind},
+        },
     },
 };
-
-/// Control tokens that end a text or a turn. A GGUF often names only one of those that its model uses.
-const END_TEXTS: [&str; 7] = [
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end|>",
-    "<end_of_turn>",
-];
 
 /// A model's tokenizer, with its end tokens and its chat template.
 ///
@@ -60,8 +53,8 @@ impl Tokenizer {
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
         let source = checkpoint.source().to_owned();
         if let Some(asset) = checkpoint.file("tokenizer.json")? {
-            let engine = Engine::of_json(&asset.text()?).in_file(asset.path)?;
             let mut settings = TokenSettings::of(checkpoint)?;
+            let engine = Engine::of_json(&asset.text()?, &settings).in_file(asset.path)?;
             settings.ends.extend(settings.special.get("eos_token").and_then(|token| engine.id(token)));
             return Ok(Self { source, engine, settings, frame: [None; 2] });
         }
@@ -72,17 +65,24 @@ impl Tokenizer {
             )
         };
         let stored = Vocabulary::of_gguf(checkpoint.metadata()).in_file(&source)?;
-        let vocabulary = stored.or(Vocabulary::carried(checkpoint)?).ok_or_else(missing).in_file(&source)?;
+        let mut vocabulary =
+            stored.or(Vocabulary::carried(checkpoint)?).ok_or_else(missing).in_file(&source)?;
+        let known = vocabulary
+            .tokens
+            .iter()
+            .zip(&mut vocabulary.kinds)
+            .filter(|(token, _)| END_TEXTS.contains(&token.as_str()));
+        known.for_each(|(_, kind)| *kind = kind::CONTROL);
         let (engine, starts_with_bos) = Engine::of_vocabulary(&vocabulary).in_file(&source)?;
 
-        let Vocabulary { tokens, kinds, ids, flags, template, .. } = vocabulary;
-        let is_control = |id: &u32| kinds.get(*id as usize) == Some(&kind::CONTROL);
-        let known = END_TEXTS.iter().filter_map(|text| engine.id(text)).filter(is_control);
+        let Vocabulary { tokens, ids, flags, template, penalty, .. } = vocabulary;
+        let known = END_TEXTS.iter().filter_map(|text| engine.id(text));
         let ends = ENDS.iter().filter_map(|role| ids.get(*role).copied()).chain(known).collect();
         let text =
             |role: &str| Some((format!("{role}_token"), tokens.get(*ids.get(role)? as usize)?.clone()));
-        let settings =
-            TokenSettings { special: ["bos", "eos"].into_iter().filter_map(text).collect(), ends, template };
+        let (special, rules) =
+            (["bos", "eos"].into_iter().filter_map(text).collect(), GenerationRules::with_penalty(penalty));
+        let settings = TokenSettings { special, ends, template, rules, ..TokenSettings::default() };
         let frame = [("bos", starts_with_bos), ("eos", false)].map(|(role, usual)| {
             ids.get(role).copied().filter(|_| *flags.get(&format!("add_{role}_token")).unwrap_or(&usual))
         });
@@ -113,9 +113,13 @@ impl Tokenizer {
     ) -> Result<Vec<u32>> {
         ensure!(!prompt.is_empty(), Invalid, "the prompt is empty");
         sampling.check()?;
-        // A token's text can depend on those before it, so the decoder sees the prompt too.
-        let mut decode = self.engine.decoder();
-        prompt.iter().try_for_each(|&id| decode(Some(id)).map(drop))?;
+        if let Some(key) = self.settings.rules.unsupported {
+            let cause = format!(
+                "its generation_config.json sets `{key}`, which is not supported; remove that to go without"
+            );
+            return Err(Error::Unsupported(cause)).in_file(&self.source);
+        }
+        let mut decode = self.engine.decoder(prompt)?;
 
         model.reset();
         let mut generated = Vec::new();
@@ -123,9 +127,8 @@ impl Tokenizer {
         let room =
             model.blueprint().context().map_or(usize::MAX, |most| most.saturating_sub(prompt.len()) + 1);
         while generated.len() < sampling.max_tokens.min(room) {
-            let new = generated.last().map_or(prompt, std::slice::from_ref);
             let step = generated.len();
-            let id = model.feed_and_sample(new, sampling.draw(step))?.ok_or_else(|| {
+            let id = self.next_token(model, prompt, &generated, sampling)?.ok_or_else(|| {
                 Error::Invalid(format!(
                     "the logits for token {step} hold NaN or infinity; the weights may be damaged"
                 ))
@@ -138,5 +141,22 @@ impl Tokenizer {
         }
         decode(None)?.iter().try_for_each(|text| on_text(text))?;
         Ok(generated)
+    }
+
+    /// There is none if the logits are not sound. They come to the host only if the model has rules for them.
+    fn next_token(
+        &self,
+        model: &mut Model,
+        prompt: &[u32],
+        generated: &[u32],
+        sampling: &Sampling,
+    ) -> Result<Option<u32>> {
+        let (new, rules) = (generated.last().map_or(prompt, std::slice::from_ref), &self.settings.rules);
+        if rules.penalty.is_none() && rules.other_key().is_none() {
+            return model.feed_and_sample(new, sampling.draw(generated.len()));
+        }
+        let mut logits = Vec::from_iter(model.feed_last(ndarray::aview1(new).insert_axis(ndarray::Axis(0)))?);
+        rules.apply(&mut logits, &[prompt, generated].concat(), generated.is_empty());
+        Ok(sampling.draw(generated.len()).choose(&logits))
     }
 }

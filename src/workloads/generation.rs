@@ -58,14 +58,14 @@ impl Trial for Generation {
     /// fitness and that in the best guess after the update.
     fn relative_error(&mut self) -> Result<f64> {
         self.run = start(&self.network, &self.settings, self.run.backend, &self.hardware)?;
-        let (mut follower, mut errors) = (self.settings.build(&self.run.space, SEED)?, Vec::new());
+        let (mut follower, mut errors) = (self.settings.build(&self.run.setup.space, SEED)?, Vec::new());
         for _ in 0..CHECKED_GENERATIONS {
             let episodes = self.run.training_episodes();
             self.call()?;
             let scores = self.run.scores();
             errors.push(fitness_error(
                 &*follower,
-                (&self.run.space, &self.network),
+                (&self.run.setup.space, &self.network),
                 episodes,
                 &scores.fitness,
             )?);

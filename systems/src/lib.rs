@@ -64,6 +64,8 @@ pub fn install(world: &mut World, schedule: &mut Schedule, hardware: Hardware) {
     Executors::install(world, hardware.devices());
     world.init_resource::<LifecycleQueue>();
     world.init_resource::<forward::transfer::Ports>();
+    world.init_resource::<forward::held_outputs::HeldOutputs>();
+    world.init_resource::<forward::restored_ports::RestoredPorts>();
     world.init_resource::<Faults>();
     schedule.configure_sets(((Dispatch, Plan, Forward).chain(), (Births, Think).chain().in_set(Forward)));
     schedule.add_systems((

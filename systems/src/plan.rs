@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
 
@@ -27,7 +28,13 @@ pub fn plan(world: &mut World) -> bevy_ecs::error::Result {
     Ok(Executors::scope(world, |world, executors| {
         replan_changed(world, executors.iter_mut());
         for network in executors.iter_mut() {
-            for error in network.loss.take().into_iter().chain(network.executor.halted().cloned()) {
+            for error in network
+                .loss
+                .take()
+                .map(|(error, _)| error)
+                .into_iter()
+                .chain(network.executor.halted().cloned())
+            {
                 Faults::report(world, network.entity, error);
             }
         }
@@ -37,7 +44,16 @@ pub fn plan(world: &mut World) -> bevy_ecs::error::Result {
 /// The same for some `networks`, with no reports.
 pub fn replan_changed<'a>(world: &mut World, networks: impl IntoIterator<Item = &'a mut NetworkState>) {
     let mut dying = Dying::default();
-    networks.into_iter().for_each(|network| replan_if_changed(world, network, &mut dying));
+    for network in networks {
+        // The host gets its copy before the genomes leave it, and keeps it until they are back.
+        let is_needed = network.is_on_gpu_unasked;
+        let mut kept = if is_needed { network.executor.keep_host_copy(true) } else { Ok(()) };
+        if kept.is_ok() {
+            replan_if_changed(world, network, &mut dying);
+            kept = network.executor.keep_host_copy(is_needed);
+        }
+        kept.unwrap_or_else(|error| network.executor.halt(error));
+    }
     if !dying.freed.is_empty() {
         world.resource_mut::<LifecycleQueue>().forget(|location| dying.freed.contains(&location.network));
     }
@@ -114,14 +130,20 @@ fn replan(
     placements: &[Placement],
     dying: &mut Dying,
 ) -> Result<()> {
-    let blueprint = Blueprint::read(world, network.entity)?;
+    // Lowering runs the code of the user's own layers.
+    let blueprint =
+        catch_unwind(AssertUnwindSafe(|| Blueprint::read(world, network.entity))).map_err(|panic| {
+            let message =
+                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Error::Invalid(format!("one of its layers panicked: {}", message.unwrap_or("it gave no reason")))
+        })??;
     let ids = layers.iter().map(|layer| layer.to_bits()).collect();
     let plan =
         Plan::new(&blueprint.lowered, ids, |layer| (placements[layer].backend, placements[layer].tuning()));
     // The dead may yet be parents, so they go early only if they stand in the way.
     if network.executor.require_fit(&plan).is_err() && dying.are_all_of(world, network) {
         for (_, dead) in Vec::from_iter(network.occupants()) {
-            network.executor.remove_agent(dead.source, dead.slot);
+            network.remove(world, dead);
         }
         dying.freed.insert(network.index);
     }

@@ -93,6 +93,14 @@ pub enum DType {
     TQ1_0,
     /// Ternary digits, four to a byte, in blocks of 256.
     TQ2_0,
+    /// A 4-bit float, two to a byte. It is compared by its bits.
+    F4,
+    /// A 6-bit float with two bits of exponent, likewise.
+    F6E2M3,
+    /// A 6-bit float with three bits of exponent, likewise.
+    F6E3M2,
+    /// A complex number of two `f32`, likewise.
+    C64,
 }
 
 struct Codec {
@@ -147,7 +155,7 @@ const fn read_only(
 }
 
 /// One row per type, in the order of the enum.
-const CODECS: [Codec; 33] = [
+const CODECS: [Codec; 37] = [
     codec!(F32, "f32", f32, f64::from, Some(|values, bytes| narrow(values, bytes, f32::to_le_bytes))),
     codec!(F16, "f16", f16, f64::from, Some(|values, bytes| narrow(values, bytes, f16_bytes))),
     codec!(BF16, "bf16", u16, bf16_value, Some(|values, bytes| narrow(values, bytes, bf16_bytes))),
@@ -181,7 +189,19 @@ const CODECS: [Codec; 33] = [
     read_only(DType::MXFP4, "mxfp4", [32, 17], other::mxfp4),
     read_only(DType::TQ1_0, "tq1_0", [256, 54], other::tq1_0),
     read_only(DType::TQ2_0, "tq2_0", [256, 66], other::tq2_0),
+    read_only(DType::F4, "f4", [2, 1], bit_codes::<4>),
+    read_only(DType::F6E2M3, "f6_e2m3", [4, 3], bit_codes::<6>),
+    read_only(DType::F6E3M2, "f6_e3m2", [4, 3], bit_codes::<6>),
+    codec!(C64, "c64", u64, |bits| bits as f64, None),
 ];
+
+/// Takes each element of this many `BITS` for the whole number that they spell.
+fn bit_codes<const BITS: usize>(bytes: &[u8], values: &mut [f64]) {
+    for (index, value) in values.iter_mut().enumerate() {
+        let pair = [0, 1].map(|next| bytes.get(index * BITS / 8 + next).copied().unwrap_or(0));
+        *value = ((u16::from_le_bytes(pair) >> (index * BITS % 8)) % (1 << BITS)).into();
+    }
+}
 
 fn narrow<const N: usize>(values: &[f32], bytes: &mut [u8], encode: impl Fn(f32) -> [u8; N]) {
     for (element, &value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
@@ -231,19 +251,20 @@ impl DType {
         &CODECS[self as usize]
     }
 
-    /// The elements that are stored together: 1, 32 or 256. A tensor's last dimension is a multiple of it.
+    /// The elements that are stored together. The last dimension of a quantised tensor is a multiple of it.
     pub fn block_length(self) -> usize {
         self.codec().length
     }
 
     /// Whether elements are stored in blocks.
     pub fn is_quantized(self) -> bool {
-        self.block_length() > 1
+        self.block_length() >= 32
     }
 
-    /// Whether it stands for real numbers, and not for integers or truth values.
+    /// Whether it stands for real numbers, and not for integers, truth values or bits that neurula cannot read.
     pub fn is_float(self) -> bool {
         !(Self::I64 as usize..=Self::Bool as usize).contains(&(self as usize))
+            && (self as usize) < Self::F4 as usize
     }
 
     /// The lower-case name, as flags and reports spell it.
@@ -311,6 +332,13 @@ pub trait DTypeInternals: Sized {
     /// step that mutation takes.
     fn steps(self) -> [f32; 2];
 
+    /// The largest finite value of a weight type.
+    fn largest(self) -> f32;
+
+    /// One of the two values of a weight type around `value`: the upper if `draw`, from 0 to 1, is below the share of the
+    /// way there. A finite value beyond the type's range gives the end of that.
+    fn round_at_random(self, value: f32, draw: f32) -> f32;
+
     /// Fails unless layers can run on this type.
     fn require_weight(self) -> Result<()>;
 
@@ -339,6 +367,24 @@ impl DTypeInternals for DType {
             Self::BF16 => [2f32.powi(-7), f32::MIN_POSITIVE],
             _ => [f32::EPSILON, f32::MIN_POSITIVE],
         }
+    }
+
+    fn largest(self) -> f32 {
+        match self {
+            Self::F16 => f16::MAX.into(),
+            Self::BF16 => bf16::MAX.into(),
+            _ => f32::MAX,
+        }
+    }
+
+    fn round_at_random(self, value: f32, draw: f32) -> f32 {
+        if !matches!(self, Self::F16 | Self::BF16) || !value.is_finite() || value.is_subnormal() {
+            return value;
+        }
+        let (value, [precision, least]) = (value.clamp(-self.largest(), self.largest()), self.steps());
+        let step = (f32::from_bits(value.to_bits() & 0x7f80_0000) * precision).max(least);
+        let (steps, whole) = (value / step, (value / step).floor());
+        if steps == whole { value } else { (whole + f32::from(draw < steps - whole)) * step }
     }
 
     fn require_weight(self) -> Result<()> {

@@ -120,12 +120,12 @@ impl fmt::Display for Place {
     }
 }
 
-/// Fails unless `what`, a file or a value, has the one version of its format that there is.
-pub fn require_version(what: &str, found: u64, known: u32) -> Result<()> {
+/// Fails unless `what`, a file or a value, has a version of its format from 1 to the `newest`.
+pub fn require_version(what: &str, found: u64, newest: u32) -> Result<()> {
     crate::ensure!(
-        found == u64::from(known),
+        (1..=u64::from(newest)).contains(&found),
         Unsupported,
-        "{what} has format version {found}, and this neurula reads {known}; upgrade neurula"
+        "{what} has format version {found}, and this neurula reads up to {newest}; upgrade neurula"
     );
     Ok(())
 }

@@ -70,8 +70,10 @@ struct Derived {
 
 fn require_blocks(shape: &[usize], dtype: DType) -> Result<()> {
     let length = dtype.block_length();
+    // Types of less than a byte are packed across rows.
+    let packed = if dtype.is_quantized() { *shape.last().unwrap_or(&1) } else { element_count(shape)? };
     ensure!(
-        shape.last().unwrap_or(&1).is_multiple_of(length),
+        packed.is_multiple_of(length),
         Invalid,
         "the rows of shape {shape:?} are not whole {dtype} blocks of {length}"
     );
@@ -243,6 +245,9 @@ pub trait TensorInternals: Sized {
     /// matrix becomes f32.
     fn transposed(self) -> Self;
 
+    /// The quantised matrix of which it is the transpose, if it is one's.
+    fn quantized_source(&self) -> Option<&Self>;
+
     /// The dtype that its values were rounded to, which is another than its own if they had to be widened.
     fn origin(&self) -> DType;
 
@@ -318,6 +323,11 @@ impl TensorInternals for Tensor {
             bytes
         };
         Self { origin, ..Self::derived(&[columns, rows], dtype, sources, make) }
+    }
+
+    fn quantized_source(&self) -> Option<&Self> {
+        let Storage::Derived(derived) = &self.storage else { return None };
+        derived.sources.first().filter(|source| self.origin != self.dtype && source.dtype == self.origin)
     }
 
     fn origin(&self) -> DType {

@@ -33,7 +33,7 @@ impl Run<'_> {
 
     /// Whether `f32` holds every value of its dtype.
     fn fits_f32(self) -> bool {
-        !matches!(self.dtype, DType::F64 | DType::I64 | DType::I32 | DType::U64 | DType::U32)
+        !matches!(self.dtype, DType::F64 | DType::I64 | DType::I32 | DType::U64 | DType::U32 | DType::C64)
     }
 
     pub(crate) fn decode(self, level: Level, values: &mut [f32]) {
@@ -53,7 +53,7 @@ impl Run<'_> {
         let bytes = || self.bytes.as_chunks().0[index];
         match self.dtype {
             DType::I64 => (i128::from(i64::from_le_bytes(bytes())) - rounded as i128) as f64,
-            DType::U64 => (i128::from(u64::from_le_bytes(bytes())) - rounded as i128) as f64,
+            DType::U64 | DType::C64 => (i128::from(u64::from_le_bytes(bytes())) - rounded as i128) as f64,
             _ => 0.0,
         }
     }
@@ -64,6 +64,8 @@ impl Run<'_> {
 #[expect(missing_docs, reason = "the products are named for their factors")]
 pub struct Sums {
     pub count: usize,
+    /// The four sums of products are of values times 2 to the minus this, which keeps those of f64 within range.
+    pub exponent: i32,
     pub aa: f64,
     pub bb: f64,
     pub ab: f64,
@@ -126,11 +128,20 @@ impl Sums {
             .iter()
             .zip(&mut values)
             .for_each(|(side, values)| side.dtype.decode_f64(side.bytes, &mut values[..count]));
+        let sizes = values.iter().flat_map(|values| &values[..count]).map(|value| value.abs());
+        let largest = sizes.filter(|size| size.is_finite()).fold(0.0, f64::max);
+        if largest > 0.0 && !(1e-100..1e100).contains(&largest) {
+            sums.exponent = (largest.log2() as i32).clamp(-1000, 1000);
+        }
+        let scale = 0.5f64.powi(sums.exponent);
         for (index, (&a, &b)) in values[0][..count].iter().zip(&values[1]).enumerate() {
             if a.is_finite() && b.is_finite() {
                 let gap = (a - b + (sides[0].remainder(index, a) - sides[1].remainder(index, b))).abs();
+                let (a, b) = (a * scale, b * scale);
+                let scaled_gap = if gap.is_finite() { gap * scale } else { a - b };
                 (sums.aa, sums.bb, sums.ab) = (sums.aa + a * a, sums.bb + b * b, sums.ab + a * b);
-                (sums.gaps, sums.largest_gap) = (sums.gaps + gap * gap, sums.largest_gap.max(gap));
+                (sums.gaps, sums.largest_gap) =
+                    (sums.gaps + scaled_gap.powi(2), sums.largest_gap.max(gap.min(f64::MAX)));
                 sums.changed += usize::from(gap != 0.0);
             } else {
                 let has_changed = usize::from(a != b && !(a.is_nan() && b.is_nan()));
@@ -148,12 +159,17 @@ impl Sums {
     /// Those of two runs end to end.
     #[must_use]
     pub fn merge(self, other: Self) -> Self {
+        let exponents =
+            [self, other].into_iter().filter(|sums| sums.aa + sums.bb > 0.0).map(|sums| sums.exponent);
+        let exponent = exponents.max().unwrap_or(0);
+        let [ours, theirs] = [self, other].map(|sums| 0.25f64.powi((exponent - sums.exponent).max(0)));
         Self {
             count: self.count + other.count,
-            aa: self.aa + other.aa,
-            bb: self.bb + other.bb,
-            ab: self.ab + other.ab,
-            gaps: self.gaps + other.gaps,
+            exponent,
+            aa: ours * self.aa + theirs * other.aa,
+            bb: ours * self.bb + theirs * other.bb,
+            ab: ours * self.ab + theirs * other.ab,
+            gaps: ours * self.gaps + theirs * other.gaps,
             largest_gap: self.largest_gap.max(other.largest_gap),
             changed: self.changed + other.changed,
             skipped: self.skipped + other.skipped,

@@ -72,6 +72,7 @@ fn conceive<S: Simd>(
     let draws_twice = rounds || mix == Mix::Uniform || (scale > 0.0 && birth.rate < 1.0);
     let (lanes, size) = (u32x16::from_fn(simd, |lane| lane as u32), dtype.bytes(1));
 
+    let largest = splat(simd, dtype.largest());
     let mut normals = [splat(simd, 0.0); 2];
     for start in (0..child.len()).step_by(LANES) {
         let genes = lanes + start as u32;
@@ -98,6 +99,10 @@ fn conceive<S: Simd>(
                 _ => [normals[1]; 2],
             };
             value = unit(chance).simd_lt(birth.rate).select(normals[0].mul_add(scale, value), value);
+        }
+        if rounds || scale > 0.0 {
+            // An infinite gene would be inherited for ever. NaN passes both comparisons.
+            value = value.simd_gt(largest).select(largest, value.simd_lt(-largest).select(-largest, value));
         }
         if rounds {
             value = round_at_random(value, dtype, unit(coins & 0xffff_0000));

@@ -71,6 +71,12 @@ impl Rates {
         })
     }
 
+    /// Those of a backend that takes this many seconds for any tick.
+    #[cfg(feature = "gpu")]
+    pub fn per_trip(trip: f64) -> Self {
+        Self { trip, dispatch: 0.0, weight_byte: 0.0, multiplication: 0.0, copied_byte: 0.0 }
+    }
+
     fn work(&self, load: &Load) -> f64 {
         let arithmetic =
             (load.weight_bytes * self.weight_byte).max(load.multiplications * self.multiplication);

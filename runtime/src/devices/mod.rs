@@ -23,6 +23,9 @@ pub struct Devices {
     gpu: GpuChoice,
     /// Of one thread, of the pool and of the GPU, once they have been measured.
     rates: Arc<[OnceLock<Option<Rates>>; 3]>,
+    /// Whether a test has a software GPU count as a real one.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "there is no GPU to trust"))]
+    trusts_software: bool,
     /// Hears how long all work takes, while it is on.
     pub recorder: Recorder,
 }
@@ -31,7 +34,8 @@ neurula_tensor::debug_fields!(Devices: pool);
 
 #[derive(Clone)]
 enum GpuChoice {
-    Best(Unopened),
+    /// With its turn among the GPUs of that kind.
+    Best(Unopened, usize),
     None,
     #[cfg(feature = "gpu")]
     Given(Gpu),
@@ -44,10 +48,11 @@ impl Default for Devices {
             cpu: Cpu::detect(),
             pool: None,
             #[cfg(feature = "gpu")]
-            gpu: GpuChoice::Best(best()),
+            gpu: GpuChoice::Best(best(), 0),
             #[cfg(not(feature = "gpu"))]
-            gpu: GpuChoice::Best(()),
+            gpu: GpuChoice::Best((), 0),
             rates: RATES.get_or_init(Arc::default).clone(),
+            trusts_software: false,
             recorder: Recorder::default(),
         }
     }
@@ -78,6 +83,16 @@ impl Devices {
     /// Never opens a GPU. A layer that is pinned to one reports an error.
     pub fn without_gpu(self) -> Self {
         Self { gpu: GpuChoice::None, ..self }
+    }
+
+    /// For the process with this number on its machine: takes that turn among the best GPUs, unless one was given.
+    pub fn with_nth_gpu(self, turn: usize) -> Self {
+        match self.gpu {
+            GpuChoice::Best(_, own) if own != turn => {
+                Self { gpu: GpuChoice::Best(Unopened::default(), turn), ..self }
+            }
+            _ => self,
+        }
     }
 
     /// How many threads the CPU kernels can use.
@@ -161,10 +176,19 @@ impl Devices {
         Ok(Self { gpu: GpuChoice::Given(Gpu::new(device, queue)?), rates: Arc::default(), ..self })
     }
 
+    /// For tests: measures nothing, and takes the GPU to be `speedup` times as fast as the processor. If `trusts_software`,
+    /// any GPU counts as a real one.
+    pub fn with_gpu_speedup(self, speedup: f64, trusts_software: bool) -> Self {
+        let rates = [1.0, 1.0, speedup.recip()].map(|seconds| OnceLock::from(Some(Rates::per_trip(seconds))));
+        Self { rates: Arc::new(rates), trusts_software, ..self }
+    }
+
     /// The GPU, which this opens if need be.
     pub fn gpu(&self) -> Result<&Gpu> {
         let gpu = match &self.gpu {
-            GpuChoice::Best(best) => best.get_or_init(Gpu::open).as_ref().map_err(Clone::clone)?,
+            GpuChoice::Best(best, turn) => {
+                best.get_or_init(|| Gpu::open_nth(*turn)).as_ref().map_err(Clone::clone)?
+            }
             GpuChoice::None => return Err(Error::NoGpu(SWITCHED_OFF.into())),
             GpuChoice::Given(gpu) => gpu,
         };
@@ -173,13 +197,13 @@ impl Devices {
 
     /// The GPU, if it needs no opening.
     pub fn open_gpu(&self) -> Option<&Gpu> {
-        let is_closed = matches!(&self.gpu, GpuChoice::Best(best) if best.get().is_none());
+        let is_closed = matches!(&self.gpu, GpuChoice::Best(best, _) if best.get().is_none());
         if is_closed { None } else { self.gpu().ok() }
     }
 
     /// Whether there is a GPU that works and is not a software one. This opens it.
     pub fn has_real_gpu(&self) -> bool {
-        self.gpu().is_ok_and(|gpu| !gpu.is_software())
+        self.gpu().is_ok_and(|gpu| self.trusts_software || !gpu.is_software())
     }
 
     /// Unless it `asks` the device, this is as of the last submission.
@@ -192,7 +216,7 @@ impl Devices {
 impl Devices {
     fn gpu(&self) -> Result<&dyn Device> {
         Err(Error::NoGpu(match self.gpu {
-            GpuChoice::Best(()) => "neurula was built without its `gpu` feature".into(),
+            GpuChoice::Best(..) => "neurula was built without its `gpu` feature".into(),
             GpuChoice::None => SWITCHED_OFF.into(),
         }))
     }

@@ -50,7 +50,18 @@ impl Executor {
         Ok(slots)
     }
 
-    /// Frees an agent's slot and its row.
+    /// Gives each second slot of these `pairs` the state of the first.
+    pub fn copy_states(&mut self, source: Source, pairs: &[[u32; 2]]) -> Result<()> {
+        let (plan, pool, _) = self.parts(source)?;
+        let started = pairs.iter().filter(|&&[from, _]| pool.position(from) > 0);
+        let (from, to): (Vec<_>, Vec<_>) = started.map(|&[from, to]| (from, to)).unzip();
+        let states = pool.read_states(plan.whole(), &from)?;
+        pool.stages.iter_mut().try_for_each(|stage| stage.write_states(&to, &states))?;
+        from.into_iter().zip(to).for_each(|(from, to)| pool.positions[to as usize] = pool.position(from));
+        Ok(())
+    }
+
+    /// Frees an agent's slot and its row. Removing newborns from the last to the first undoes their births.
     pub fn remove_agent(&mut self, source: Source, slot: u32) {
         self.evict(source, slot);
         self.pool_mut(source).slots.give_back(slot);

@@ -1,7 +1,7 @@
 //! What becomes of agents whose GPU has been lost.
 //!
 //! Shared weights are in the plan, and a client has its agents' perturbations, so those agents go on. State that was on
-//! the device starts clean. An agent whose genome was there is removed.
+//! the device starts clean. An agent whose genome was only there is removed.
 
 use neurula_tensor::{Error, Perturbation, PerturbationInternals, Result, Source};
 
@@ -39,11 +39,19 @@ impl Executor {
             && self.devices.gpu_is_lost(!self.is_resident)
     }
 
+    /// Says whether the host must have a copy of each genome, as it must of those that go to a GPU unasked. If it cannot,
+    /// the network keeps off the GPU.
+    #[inline]
+    pub fn keep_host_copy(&mut self, is_needed: bool) -> Result<()> {
+        let length = self.plan.as_ref().filter(|_| is_needed).map(|plan| plan.whole().genome_length());
+        self.pool_mut(Source::Own).keep_host_copy(length).inspect_err(|_| self.shuns_gpu = true)
+    }
+
     /// Leaves no stage on that GPU. The network then needs a replan, which halts it if it is pinned there.
     /// `perturbation` gives that of an agent's owner.
     pub fn leave_lost_gpu(&mut self, perturbation: &dyn Fn(u64) -> Option<Perturbation>) -> Loss {
         let (own, mut removed) = (self.pool(Source::Own), Vec::new());
-        if own.on_gpu().any(|program| program.used_parameters().next().is_some()) {
+        if own.host_copy.is_none() && own.on_gpu().any(|program| program.used_parameters().next().is_some()) {
             removed.extend(own.taken().into_iter().map(|slot| (slot, *own.occupant(slot))));
             removed.iter().for_each(|&(slot, _)| self.remove_agent(Source::Own, slot));
             *self.pool_mut(Source::Own) = AgentPool::new(Source::Own);
@@ -52,6 +60,7 @@ impl Executor {
         self.shuns_gpu = true;
         let recovery =
             self.pools.iter_mut().try_for_each(|pool| pool.leave_gpu(&self.devices)).and_then(|()| {
+                self.pool_mut(Source::Own).refill_from_host()?;
                 let pool = self.pool_mut(Source::Perturbed);
                 let numbers = |slot| Some((slot, perturbation(pool.occupant(slot).owner)?.to_numbers()));
                 let (slots, numbers): (Vec<_>, Vec<_>) = pool.taken().into_iter().filter_map(numbers).unzip();

@@ -24,7 +24,13 @@ impl Executor {
     /// Whether this tick has inputs to take from the host, or outputs to give it.
     #[inline]
     pub fn has_host_work(&self) -> bool {
-        (!self.is_resident && self.agents() > 0) || self.pools.iter().any(AgentPool::has_overdue)
+        (!self.is_resident && self.agents() > 0) || self.has_overdue()
+    }
+
+    /// Whether the last tick's outputs are due in this one.
+    #[inline]
+    pub fn has_overdue(&self) -> bool {
+        self.pools.iter().any(AgentPool::has_overdue)
     }
 
     /// As [`Executor::running`], if inputs come from the host.
@@ -86,6 +92,12 @@ impl Executor {
         let ran = if wants_threads { devices.enter(run) } else { run() };
         ran.inspect_err(|error| self.note_failure(error))?;
         Ok(self.last_outputs(source))
+    }
+
+    /// Whether such a run has moved its agents' state on since this was last asked. One that failed cannot then be repeated.
+    pub fn take_advance(&mut self, source: Source) -> bool {
+        self.pool_mut(source).batches.take_advance()
+            && self.plan.as_ref().is_some_and(|plan| plan.uses_positions)
     }
 
     /// Those outputs again, after a run that has worked.

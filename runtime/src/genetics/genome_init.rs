@@ -31,8 +31,8 @@ pub struct Newborn<'a> {
     pub descent: Descent,
     /// What its weights are made from.
     pub genome: GenomeSource<'a>,
-    /// One that has been [checked](crate::check_mutation).
-    pub mutation: Option<&'a Mutation>,
+    /// They have been [checked](crate::check_mutation), and are applied in turn.
+    pub mutations: &'a [Mutation],
     /// The slot of a parent whose place it takes, so that it needs no memory. No other birth may need that parent.
     pub replaces: Option<u32>,
 }
@@ -76,7 +76,8 @@ pub fn write(
         && plan.segments.iter().any(|segment| segment.allows_threads());
     let mut work = || {
         write_founders(plan, pool, newborns, slots, is_parallel)?;
-        breed(plan, pool, newborns, slots, is_parallel)
+        let rounds = newborns.iter().map(|newborn| newborn.mutations.len()).fold(1, usize::max);
+        (0..rounds).try_for_each(|round| breed(plan, pool, (newborns, slots), round, is_parallel))
     };
     if is_parallel { devices.enter(work) } else { work() }
 }
@@ -108,42 +109,56 @@ fn write_founders(
 fn fill(source: GenomeSource<'_>, plan: &Plan, genome: &mut [f32]) {
     /// Keeps agents' streams apart from those of networks with the same seed.
     const AGENTS: u64 = u64::MAX;
-    if let GenomeSource::Given(values) = source {
-        return genome.copy_from_slice(values);
-    }
     for (parameter, tensor) in plan.whole().parameters.iter().zip(&plan.tensors) {
         let genes = &mut genome[parameter.genes.clone()];
         match source {
             GenomeSource::Random(key) if parameter.is_learned() => {
                 parameter.draw(Noise::new(key).fork(AGENTS), genes)
             }
+            GenomeSource::Given(values) => {
+                let largest = parameter.dtype.largest();
+                let within =
+                    |&value: &f32| if value.is_finite() { value.clamp(-largest, largest) } else { value };
+                genes
+                    .iter_mut()
+                    .zip(&values[parameter.genes.clone()])
+                    .for_each(|(gene, value)| *gene = within(value));
+            }
             _ => tensor.dtype().decode(tensor.bytes(), genes),
         }
     }
 }
 
-/// Has the backends make the children's genomes, and mutate those of founders in place.
+/// Has the backends make the children's genomes, and mutate those of founders in place. Each later `round` is one more
+/// mutation in place.
 fn breed(
     plan: &Plan,
     pool: &mut AgentPool,
-    newborns: &[Newborn<'_>],
-    slots: &[u32],
+    (newborns, slots): (&[Newborn<'_>], &[u32]),
+    round: usize,
     is_parallel: bool,
 ) -> Result<()> {
     let (mut births, mut tensors) = (Vec::new(), Vec::new());
     for (newborn, &child) in newborns.iter().zip(slots) {
+        let mutation = newborn.mutations.get(round);
         let (parents, crossover) = match newborn.genome {
-            GenomeSource::Parents(parents, crossover) => (parents, crossover),
-            _ if newborn.mutation.is_some() => ([child; 2], None),
+            GenomeSource::Parents(parents, crossover) if round == 0 => (parents, crossover),
+            _ if mutation.is_some() => ([child; 2], None),
             _ => continue,
         };
-        let noise = newborn.descent.noise();
-        let rate = variation::inherit(plan, crossover, newborn.mutation, noise, &mut tensors);
+        // Fork 0 has the choices of the crossover.
+        let noise =
+            if round == 0 { newborn.descent.noise() } else { newborn.descent.noise().fork(round as u64) };
+        let rate = variation::inherit(plan, crossover, mutation, noise, &mut tensors);
         births.push(Birth { child, parents, noise, rate, tensors: &[] });
     }
     births.iter_mut().zip(tensors.chunks(plan.tensors.len())).for_each(|(birth, own)| birth.tensors = own);
     if births.is_empty() {
         return Ok(());
     }
-    pool.stages.iter_mut().try_for_each(|stage| stage.breed(&births, is_parallel))
+    pool.stages.iter_mut().try_for_each(|stage| stage.breed(&births, is_parallel))?;
+    if pool.host_copy.is_none() {
+        return Ok(());
+    }
+    pool.copy_to_host(&Vec::from_iter(births.iter().map(|birth| birth.child)))
 }

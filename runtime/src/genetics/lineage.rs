@@ -34,25 +34,28 @@ impl Descent {
     }
 }
 
-/// How many agents without a key each family of a network has had in this tick. Founders are one family.
+/// How often each family of a network has had a birth, and each key has been used, in this tick. Founders are one family.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SiblingCounts(BTreeMap<u64, u64>);
 
 impl SiblingCounts {
-    /// Gives an id to an agent that has up to two `parents`. `species` tells networks apart.
+    /// How many times `stream` has been counted in this tick, this one included.
+    pub fn count(&mut self, stream: Noise) -> u64 {
+        let count = self.0.entry(stream.bits(0)).or_default();
+        *count += 1;
+        *count
+    }
+
+    /// Gives an id to an agent that has up to two `parents`. `species` tells networks apart. A key that its family has used
+    /// in this tick counts as none.
     pub fn assign_id(&mut self, species: Noise, tick: u64, parents: &[Descent], key: Option<u64>) -> Descent {
         let family = parents.iter().fold(species.fork(tick), |noise, parent| noise.fork(parent.id));
-        let id = match key {
-            Some(key) if parents.is_empty() => key,
-            Some(key) => family.bits(key),
-            None => {
-                // Another stream, so that a numbered sibling is never the twin of one with a key.
-                let numbered = family.fork(u64::MAX);
-                let count = self.0.entry(numbered.bits(0)).or_default();
-                *count += 1;
-                numbered.bits(*count)
-            }
-        };
+        let keyed = key.map(|key| if parents.is_empty() { key } else { family.bits(key) });
+        let id = keyed.filter(|&id| self.count(Noise::new(id)) == 1).unwrap_or_else(|| {
+            // Another stream, so that a numbered sibling is never the twin of one with a key.
+            let numbered = family.fork(u64::MAX);
+            numbered.bits(self.count(numbered))
+        });
         Descent {
             id,
             parents: [0, 1].map(|index| parents.get(index).map_or(0, |parent| parent.id)),

@@ -6,14 +6,16 @@
 use std::collections::BTreeSet;
 
 use neurula_tensor::{Error, Inheritance, Mix, Noise, Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
 
 /// Gaussian noise that is added to a genome at birth. A value out of range is a fault of the child.
 ///
 /// In f16 and bf16, a mutated gene goes to one of the two nearest values at random, the nearer the likelier.
-/// A mutation smaller than the storage's step thus becomes a rare whole step, and is right on average.
-#[derive(Clone, Debug, PartialEq)]
+/// A mutation smaller than the storage's step thus becomes a rare whole step, and is right on average. No gene
+/// grows beyond the largest value of its dtype.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Mutation {
     scale: f32,
@@ -67,6 +69,15 @@ pub fn check_mutation(mutation: &Mutation, plan: &Plan) -> Result<()> {
         };
         unknown.remove(names.next().ok_or_else(missing)?);
     }
+    for name in mutation.layers.iter().flatten() {
+        let mut held =
+            plan.layers.iter().filter(|(layer, _)| layer == name).map(|(_, parameters)| parameters.len());
+        ensure!(
+            held.clone().next().is_none() || held.any(|tensors| tensors > 0),
+            Invalid,
+            "its mutation names `{name}`, which has no tensor of its own; for a tied one, name the layer that holds it"
+        );
+    }
     Ok(())
 }
 
@@ -77,7 +88,7 @@ impl From<f32> for Mutation {
 }
 
 /// How two parents' genomes become one. A normaliser's statistics always come from the mother.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Crossover {
     /// Each gene from either parent, by a coin.

@@ -33,6 +33,8 @@ struct Group {
     /// The output of one agent. It is 0 unless the group has run.
     length: usize,
     pending: Pending,
+    /// Whether a stage has taken the input, after which its state has moved on whatever else fails.
+    has_advanced: bool,
 }
 
 impl Group {
@@ -68,7 +70,8 @@ impl Group {
         stages: &mut [LoadedStage],
         wanted: Wanted,
     ) -> Result<()> {
-        let Self { slots, positions, steps, handovers, output, pending, .. } = self;
+        let Self { slots, positions, steps, handovers, output, pending, has_advanced, .. } = self;
+        *has_advanced = false;
         let last = stages.len() - 1;
         handovers.resize_with(last, Vec::new);
         if last > 0 {
@@ -86,10 +89,13 @@ impl Group {
             }
             let length = batch.rows() * segment.program.output_width;
             memory::resize(output, length, format_args!("the outputs of {} steps", batch.rows()))?;
-            match wanted {
-                _ if index < last => stage.run(&batch, input, output)?,
-                Wanted::Token(sampling) => *pending = stage.sample(&batch, input, sampling, output)?,
-                _ => *pending = stage.start(&batch, input, output)?,
+            *pending = match wanted {
+                Wanted::Token(sampling) if index == last => stage.sample(&batch, input, sampling, output)?,
+                _ => stage.start(&batch, input, output)?,
+            };
+            *has_advanced = true;
+            if index < last {
+                std::mem::take(pending).wait(output)?;
             }
             input = output;
         }
@@ -255,6 +261,22 @@ impl Batches {
     ) -> Result<()> {
         self.groups[0].start(input, plan, stages, positions, wanted)?;
         self.finish()
+    }
+
+    /// Whether the last run has changed some state, also if it failed. Asking clears that.
+    pub(crate) fn take_advance(&mut self) -> bool {
+        self.groups.first_mut().is_some_and(|group| std::mem::take(&mut group.has_advanced))
+    }
+
+    /// The slots whose outputs hold NaN. The batches must have finished.
+    #[inline]
+    pub(crate) fn unsound_slots(&self) -> impl Iterator<Item = u32> {
+        // Without a branch for each number, the search is vectorised.
+        let has_nan = |values: &[f32]| values.iter().fold(false, |any, value| any | value.is_nan());
+        let groups =
+            self.groups[..self.active].iter().filter(move |group| group.length > 0 && has_nan(&group.output));
+        let outputs = groups.flat_map(|group| group.slots.iter().zip(group.output.chunks(group.length)));
+        outputs.filter(move |(slot, values)| **slot != u32::MAX && has_nan(values)).map(|(&slot, _)| slot)
     }
 
     /// The outputs of that group.

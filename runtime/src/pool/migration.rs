@@ -110,6 +110,7 @@ impl AgentPool {
             compact.occupy(slot, *self.occupant(old));
             compact.positions[slot as usize] = self.position(old);
         }
+        compact.host_copy = self.host_copy.as_ref().map(|copy| copy.compacted(&kept));
         compact.batches = std::mem::take(&mut self.batches);
         compact.batches.renumber(&kept);
         *self = compact;

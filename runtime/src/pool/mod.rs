@@ -5,6 +5,7 @@
 
 pub mod active_slots;
 pub mod batches;
+mod host_copy;
 pub mod loaded_stage;
 mod migration;
 pub mod slots;
@@ -14,6 +15,7 @@ use neurula_tensor::{AgentState, Backend, Program, Result, Source};
 use self::{
     active_slots::ActiveSlots,
     batches::{Batches, Outputs},
+    host_copy::HostCopy,
     loaded_stage::LoadedStage,
     slots::SlotAllocator,
 };
@@ -59,6 +61,7 @@ pub struct AgentPool {
     peak: usize,
     /// The slots for which the host was last found to have memory to spare.
     pub(crate) checked_slots: usize,
+    pub(crate) host_copy: Option<HostCopy>,
 }
 
 impl AgentPool {
@@ -75,6 +78,7 @@ impl AgentPool {
             overdue,
             peak: 0,
             checked_slots: 0,
+            host_copy: None,
         }
     }
 
@@ -98,6 +102,11 @@ impl AgentPool {
         self.occupants[slot as usize].as_mut().expect("the slot is taken").owner = owner;
     }
 
+    /// Changes the id and the parents of the agent in `slot`.
+    pub fn set_descent(&mut self, slot: u32, descent: Descent) {
+        self.occupants[slot as usize].as_mut().expect("the slot is taken").descent = descent;
+    }
+
     /// The slots in use, in ascending order.
     pub fn taken(&self) -> Vec<u32> {
         (0..).zip(&self.occupants).filter_map(|(slot, occupant)| occupant.map(|_| slot)).collect()
@@ -109,11 +118,12 @@ impl AgentPool {
         self.positions[slot as usize]
     }
 
-    /// Gives the agent in `slot` a clean state.
+    /// Gives the agent in `slot` a clean state, and drops an output that is still owed to it.
     #[inline]
     pub fn reset(&mut self, slot: u32) {
         self.positions[slot as usize] = 0;
         self.active.touch(slot);
+        self.batches.forget(slot);
     }
 
     pub(crate) fn begin_tick(&mut self, is_hosted: bool, is_late: bool) {
@@ -146,6 +156,13 @@ impl AgentPool {
             return self.overdue.outputs(slot, following);
         }
         self.batches.outputs(slot, following).or_else(|| self.overdue.outputs(slot, std::iter::empty()))
+    }
+
+    /// The slots whose outputs are due in this tick and hold NaN.
+    #[inline]
+    pub fn unsound_slots(&self) -> impl Iterator<Item = u32> {
+        let punctual = (!self.batches.is_late).then_some(&self.batches);
+        punctual.into_iter().chain([&self.overdue]).flat_map(Batches::unsound_slots)
     }
 
     /// Makes room for this many slots in all.
@@ -184,7 +201,8 @@ impl AgentPool {
 
     /// Stores own genomes, or the numbers of perturbations, which lie end to end.
     pub fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
-        self.stages.iter_mut().try_for_each(|stage| stage.write_genomes(slots, genomes))
+        self.stages.iter_mut().try_for_each(|stage| stage.write_genomes(slots, genomes))?;
+        self.copy_to_host(slots)
     }
 
     /// Waits for them.

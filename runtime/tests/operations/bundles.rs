@@ -2,7 +2,6 @@
 #![cfg(feature = "gpu")]
 
 use neurula_kernels::Cpu;
-use neurula_shaders::Gpu;
 use neurula_tensor::{
     Activation, Batch, DType, InputKind, Norm, Result, Rotation, Scoring, Source, Tuning, Value,
 };
@@ -47,7 +46,7 @@ fn check(case: Case) {
 #[test]
 fn a_decoder_layer_matches_between_ticks_that_are_not_bundled() {
     check(decoder(134, DType::F32, 2));
-    let Ok(gpu) = Gpu::open() else { return };
+    let Some(gpu) = open_gpu() else { return };
     decoder(64, DType::Q4_0, 1).check_on(&[("unrolled GPU".into(), Box::new(gpu.with_unrolling()))]);
 }
 
@@ -64,7 +63,7 @@ fn quantized_products_match_over_many_turns_and_a_last_that_is_not_full() {
 
 #[test]
 fn large_products_match_in_wide_workgroups_and_in_small_ones() {
-    let Ok(gpu) = Gpu::open() else { return };
+    let Some(gpu) = open_gpu() else { return };
     let gpus: [Backend; 2] = [
         ("wide GPU".into(), Box::new(gpu.clone())),
         ("small GPU".into(), Box::new(gpu.with_small_workgroups())),

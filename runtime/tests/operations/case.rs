@@ -18,21 +18,30 @@ pub static BACKENDS: LazyLock<Vec<Backend>> = LazyLock::new(|| {
     cpus.map(|cpu| (cpu.instruction_set().to_owned(), Box::new(cpu) as _)).chain(gpus()).collect()
 });
 
+/// A new device, whose buffers have guards. Without an adapter a test skips and says so, except in CI.
+#[cfg(feature = "gpu")]
+pub fn open_gpu() -> Option<neurula_shaders::Gpu> {
+    let opened = neurula_shaders::Gpu::open().inspect_err(|error| {
+        assert!(std::env::var_os("CI").is_none(), "CI must test the GPU: {error}");
+        skip(format_args!("the GPU: {error}"));
+    });
+    opened.ok().map(neurula_shaders::Gpu::with_guards)
+}
+
+/// Unlike `eprintln!`, this is shown when the tests pass.
+#[cfg(feature = "gpu")]
+pub fn skip(what: impl std::fmt::Display) {
+    use std::io::Write;
+    writeln!(std::io::stderr(), "skipping {what}").ok();
+}
+
 #[cfg(feature = "gpu")]
 fn gpus() -> Vec<Backend> {
-    use std::io::Write;
-    match neurula_shaders::Gpu::open() {
-        Ok(gpu) => vec![
-            ("GPU without subgroups".into(), Box::new(gpu.clone().without_subgroups())),
-            ("unfused GPU".into(), Box::new(gpu.without_fusion().with_grouped_rows())),
-        ],
-        Err(error) => {
-            assert!(std::env::var_os("CI").is_none(), "CI must test the GPU: {error}");
-            // Unlike `eprintln!`, this is shown when the tests pass.
-            writeln!(std::io::stderr(), "skipping the GPU: {error}").ok();
-            Vec::new()
-        }
-    }
+    let Some(gpu) = open_gpu() else { return Vec::new() };
+    vec![
+        ("GPU without subgroups".into(), Box::new(gpu.clone().without_subgroups())),
+        ("unfused GPU".into(), Box::new(gpu.without_fusion().with_grouped_rows())),
+    ]
 }
 
 #[cfg(not(feature = "gpu"))]
@@ -201,6 +210,8 @@ impl Case {
                 // Starting again on used slots, with other tiles, must give the very same bits.
                 let again = self.run(&mut *stage, Tuning { multi_core: true, tile_size: 5 });
                 assert!(again == actual, "{name}, {source:?}: a second run differs for {:?}", self.graph);
+                #[cfg(feature = "gpu")]
+                neurula_shaders::require_guards_intact().unwrap_or_else(|error| panic!("{name}: {error}"));
             }
         }
     }

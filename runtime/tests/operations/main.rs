@@ -219,7 +219,7 @@ fn long_loops_on_the_gpu_are_cut_into_dispatches_or_refused() {
     Case { agents: 1, ticks: vec![1], ..linear(30_000, 1, DType::F32, false) }.check_on(gpus);
     Case { agents: 1, ticks: vec![300], ..scan(3, 256, DType::F32) }.check_on(gpus);
     #[cfg(feature = "gpu")]
-    if let Ok(gpu) = neurula_shaders::Gpu::open()
+    if let Some(gpu) = open_gpu()
         && gpu.is_software()
     {
         let batch = neurula_tensor::Batch {
@@ -248,7 +248,7 @@ fn one_output_matches_for_whole_vectors_of_inputs() {
 #[cfg(feature = "gpu")]
 #[test]
 fn products_match_with_their_loops_written_out() {
-    let Ok(gpu) = neurula_shaders::Gpu::open() else { return };
+    let Some(gpu) = open_gpu() else { return };
     let backends: [Backend; 1] = [("unrolled GPU".into(), Box::new(gpu.with_unrolling().without_fusion()))];
     let ticks = vec![257, 70, 5, 1];
     Case { agents: 1, ticks, ..linear(301, 131, DType::F16, true) }
@@ -266,7 +266,7 @@ fn recurrence_matches() {
 #[cfg(feature = "gpu")]
 #[test]
 fn pools_batches_and_sequences_larger_than_a_binding_are_split() {
-    let Ok(gpu) = neurula_shaders::Gpu::open() else { return };
+    let Some(gpu) = open_gpu() else { return };
     let small = gpu.with_binding_limit(4096);
     let backends: [Backend; 2] = [
         ("small GPU".into(), Box::new(small.clone())),

@@ -55,6 +55,12 @@ fn a_product_of_halves_matches() {
     });
     let case = Case { agents: 1, ticks: vec![259], ..case };
     case.check_sources(&BACKENDS[BACKENDS.len() - 1..], &[neurula_tensor::Source::Shared]);
+    #[cfg(feature = "gpu")]
+    if !open_gpu().is_some_and(|gpu| gpu.has_matrix_units()) {
+        // No software adapter has them, so only a runner that promises a real one can fail here.
+        assert!(std::env::var_os("NEURULA_MATRIX_UNITS").is_none(), "this GPU must have matrix units");
+        skip("the matrix units, which this GPU lacks");
+    }
 }
 
 #[test]

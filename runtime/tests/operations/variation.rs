@@ -263,7 +263,7 @@ fn a_later_broadcast_replaces_one_that_is_still_waiting() {
 #[test]
 #[cfg(feature = "gpu")]
 fn a_generation_larger_than_a_binding_matches() {
-    let Ok(gpu) = neurula_shaders::Gpu::open() else { return };
+    let Some(gpu) = open_gpu() else { return };
     let small: [Backend; 1] = [("small bindings".into(), Box::new(gpu.with_binding_limit(8192)))];
     let case = network([37, 33]);
     check_members(&small, &case, 1..9);

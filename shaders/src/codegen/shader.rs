@@ -5,7 +5,7 @@
 //! its dispatch; `device/compile.rs` makes the pipeline.
 
 use minijinja::{Value, context};
-use neurula_tensor::{DType, Operation, ParameterIdInternals, Program, Rollout, Source, Step};
+use neurula_tensor::{Buffer, DType, Operation, ParameterIdInternals, Program, Rollout, Source, Step};
 
 use super::{
     bundle::Bundle,
@@ -58,7 +58,12 @@ impl Shader {
     ) -> Self {
         let &Kernel { lanes, blocks, rows, whole_sequences, workgroup, iterations, .. } = kernel;
         let uses_matrix_units = kernel.uses_matrix_units;
-        let mut text = prelude("main/step", target, packing, context! { workgroup, uses_matrix_units });
+        let mut text = prelude(
+            "main/step",
+            target,
+            packing,
+            context! { workgroup, uses_matrix_units, has_teams => lanes < workgroup },
+        );
         text += &format!("const $ROWS = {rows}u;\nconst $WHOLE_SEQUENCES = {whole_sequences};\n");
         for (binding, id) in packing::bound(step).iter().enumerate() {
             text += &weights_binding(binding, program.parameters[id.index()].dtype);
@@ -171,11 +176,10 @@ impl Shader {
         ]) + &render("main/task", target, context! {});
         shader.text += &constants(&[
             ("STEPS", rollout.steps),
-            ("RECORD", rollout.record(inputs)),
+            ("RECORD", Rollout::RECORD),
             ("INPUT_OFFSET", intermediates),
             ("OUTPUT_OFFSET", intermediates + inputs),
         ]);
-        shader.text += &format!("const WATCHES = {};\n", rollout.watches);
         shader.iterations += inputs + program.output_width;
         (shader, UserWgsl::new(rollout.source, &shared))
     }
@@ -205,6 +209,16 @@ impl Shader {
                 let call = "for (var i = 0u; i < $PARTS * $BLOCKS; i++) { \
                             $run(in_part(at, i / $BLOCKS % $PARTS), lane, i % $BLOCKS); }";
                 calls += &format!("    {}\n    workgroupBarrier();\n", link(call, &prefix));
+                // Other threads of the team read, or overwrite, what this one has just stored or read there.
+                let is_read_back = step.output.buffer == Buffer::Output
+                    && program
+                        .steps
+                        .iter()
+                        .flat_map(|step| &step.inputs)
+                        .any(|input| input.buffer == Buffer::Output);
+                if step.state.is_some() || is_read_back {
+                    calls += "    storageBarrier();\n";
+                }
             }
         }
         text += &format!(

@@ -105,9 +105,8 @@ mod tests {
         let weight = graph.declare("weight", &[1, 1], DType::F32, Init::Constant(1.0)).unwrap();
         let y = graph.linear(x, weight, None).unwrap();
         let program = Program::compile(&graph, y, 1..graph.node_count());
-        let (starts, has_own_starts, watches) = (&[0.0][..], false, true);
-        let rollout =
-            Rollout { source, agents: 1, episodes: 1, steps: 1, state: 1, starts, has_own_starts, watches };
+        let (starts, has_own_starts) = (&[0.0][..], false);
+        let rollout = Rollout { source, agents: 1, episodes: 1, steps: 1, state: 1, starts, has_own_starts };
         let (shader, user_wgsl) = Shader::rollout(
             Target { subgroup: 32, unrolls: true },
             &program,

@@ -29,25 +29,25 @@ impl Gpu {
             "{what} would take {bytes} bytes, but this GPU binds at most {limit}"
         );
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        self.buffer(what, bytes.max(16), usage)
+        self.buffer(what, bytes.max(16) + self.guard, usage).inspect(|buffer| self.post_guard(buffer, what))
     }
 
     /// `buffer` if it has `bytes`, or else a larger one that starts with its contents.
     pub fn extend(&self, buffer: &wgpu::Buffer, what: &str, bytes: u64) -> Result<wgpu::Buffer> {
-        if buffer.size() >= bytes {
+        if self.capacity(buffer) >= bytes {
             return Ok(buffer.clone());
         }
-        self.checked(|| self.regrow(what, self.roomy(buffer, bytes), buffer, [[0, 0, buffer.size()]]))
+        self.checked(|| self.regrow(what, self.roomy(buffer, bytes), buffer, [[0, 0, self.capacity(buffer)]]))
     }
 
     /// The size for a successor of `buffer` that must hold `bytes`.
     fn roomy(&self, buffer: &wgpu::Buffer, bytes: u64) -> u64 {
-        (2 * buffer.size()).min(self.limit).max(bytes)
+        (2 * self.capacity(buffer)).min(self.limit).max(bytes)
     }
 
     /// Replaces a storage buffer that is smaller than `bytes`, without keeping what it holds.
     pub(crate) fn grow(&self, buffer: &mut wgpu::Buffer, what: &str, bytes: usize) -> Result<()> {
-        if buffer.size() < bytes as u64 {
+        if self.capacity(buffer) < bytes as u64 {
             *buffer = self.storage(what, self.roomy(buffer, bytes as u64))?;
         }
         Ok(())

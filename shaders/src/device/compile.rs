@@ -44,6 +44,8 @@ impl Gpu {
                 ..Default::default()
             };
             let whole = user_wgsl.joined(source);
+            #[cfg(debug_assertions)]
+            keep_copy(&whole)?;
             let descriptor =
                 wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(whole.into()) };
             // SAFETY: a user's part has the checks that its hazards call for. The rest is assembled from our own files.
@@ -58,7 +60,8 @@ impl Gpu {
                 module: &module,
                 entry_point: None,
                 compilation_options: wgpu::PipelineCompilationOptions {
-                    zero_initialize_workgroup_memory: false,
+                    // Our own shaders write it before they read it.
+                    zero_initialize_workgroup_memory: user_wgsl.text.contains("workgroup"),
                     ..Default::default()
                 },
                 cache: None,
@@ -67,4 +70,13 @@ impl Gpu {
         pipelines.insert(key, pipeline.clone());
         Ok(pipeline)
     }
+}
+
+/// Writes `source` to the folder that `NEURULA_SHADERS` names, if it does, for another compiler to judge.
+#[cfg(debug_assertions)]
+fn keep_copy(source: &str) -> std::io::Result<()> {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    let Some(folder) = std::env::var_os("NEURULA_SHADERS") else { return Ok(()) };
+    let name = format!("{:016x}.wgsl", BuildHasherDefault::<DefaultHasher>::new().hash_one(source));
+    std::fs::write(std::path::Path::new(&folder).join(name), source)
 }

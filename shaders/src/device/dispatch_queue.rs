@@ -12,8 +12,29 @@ use super::{
     timestamps::{MAX_TIMED, Probe, Timestamps},
 };
 
-/// A dispatch queue this long is submitted whatever was asked, so that no submission runs into a watchdog.
+/// A dispatch queue this long is submitted whatever was asked.
 const MAX_DISPATCHES: usize = 1024;
+/// The multiplications in one submission. Drivers time a whole submission, and reset the device after 2 to 10 seconds. A
+/// weak integrated GPU takes under one for this many.
+pub const MAX_WORK: f64 = (1u64 << 35) as f64;
+
+/// Cuts `dispatches` into submissions of up to this `length`, whose work is within [`MAX_WORK`] unless it is one dispatch.
+pub fn submissions(dispatches: &[Dispatch], length: usize) -> impl Iterator<Item = &[Dispatch]> {
+    let mut rest = dispatches;
+    std::iter::from_fn(move || {
+        let count = fitting(rest.iter().take(length).map(|dispatch| dispatch.work));
+        rest.split_off(..count).filter(|part| !part.is_empty())
+    })
+}
+
+/// How many of these amounts of work go into the next submission.
+fn fitting(works: impl Iterator<Item = f64>) -> usize {
+    let totals = works.scan(0.0, |total, work| {
+        *total += work;
+        Some(*total)
+    });
+    totals.enumerate().take_while(|&(index, total)| index == 0 || total <= MAX_WORK).count()
+}
 
 /// One run of a compute shader.
 pub struct Dispatch {
@@ -25,6 +46,8 @@ pub struct Dispatch {
     pub offset: Option<u32>,
     /// The workgroups along each dimension.
     pub workgroups: [u32; 3],
+    /// About how many multiplications it takes, or 0 if it only passes over memory or is a user's.
+    pub work: f64,
     /// If it is to be timed.
     pub probe: Option<Probe>,
 }
@@ -47,14 +70,12 @@ impl Gpu {
         }
         let dispatches = std::mem::take(&mut *dispatch_queue);
         self.checked(|| {
-            let mut encoder = self.encoder();
-            self.record(&mut encoder, &dispatches);
-            self.raw_queue.submit([encoder.finish()]);
+            self.raw_queue.submit([self.record_last(&dispatches).finish()]);
             Ok(())
         })
     }
 
-    /// Submits the dispatch queue, then `dispatches`, then what `finish` records, all at once. The caller checks for errors.
+    /// Submits the dispatch queue, then `dispatches`, then what `finish` records. The caller checks for errors.
     pub(crate) fn submit_with(
         &self,
         dispatches: Vec<Dispatch>,
@@ -62,10 +83,21 @@ impl Gpu {
     ) -> wgpu::SubmissionIndex {
         // The lock keeps another thread's later work from overtaking its part of the dispatch queue.
         let mut dispatch_queue = self.dispatch_queue.lock().unwrap_or_else(PoisonError::into_inner);
-        let (all, mut encoder) = (Vec::from_iter(dispatch_queue.drain(..).chain(dispatches)), self.encoder());
-        self.record(&mut encoder, &all);
+        let mut encoder = self.record_last(&Vec::from_iter(dispatch_queue.drain(..).chain(dispatches)));
         finish(&mut encoder);
         self.raw_queue.submit([encoder.finish()])
+    }
+
+    /// Submits `dispatches` but for their last submission, which it records.
+    fn record_last(&self, dispatches: &[Dispatch]) -> wgpu::CommandEncoder {
+        let mut encoder = self.encoder();
+        for (index, part) in submissions(dispatches, MAX_DISPATCHES).enumerate() {
+            if index > 0 {
+                self.raw_queue.submit([std::mem::replace(&mut encoder, self.encoder()).finish()]);
+            }
+            self.record(&mut encoder, part);
+        }
+        encoder
     }
 
     /// The queue, once the dispatch queue is in it.
@@ -108,5 +140,19 @@ fn record_pass(
             compute.set_bind_group(index, group, offset.filter(|_| index == 0).as_slice());
         }
         compute.dispatch_workgroups(*x, *y, *z);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_submission_takes_what_fits_and_at_least_one_dispatch() {
+        let count = |shares: &[f64]| fitting(shares.iter().map(|share| share * MAX_WORK));
+        assert_eq!(
+            [count(&[0.5, 0.0, 0.5, 0.1]), count(&[3.0, 0.1]), count(&[0.1, 3.0]), count(&[])],
+            [3, 1, 1, 0]
+        );
     }
 }

@@ -42,6 +42,7 @@ pub fn limit_test(gpu: Gpu, limit: Limit) -> Result<LimitTest> {
     let run = move || {
         let workgroups = [workgroups as u32, 1, 1];
         gpu.enqueue((0..repeats).map(|_| Dispatch {
+            work: 0.0,
             pipeline: pipeline.clone(),
             groups: groups.clone(),
             offset: Some(0),

@@ -6,6 +6,7 @@
 pub mod buffers;
 mod compile;
 pub mod dispatch_queue;
+pub mod guards;
 pub mod health;
 pub mod limits;
 pub mod readback;
@@ -29,6 +30,13 @@ use crate::codegen::template::Target;
 /// The workgroups along one dimension of a dispatch that every device allows.
 pub const MAX_WORKGROUPS: usize = 65_535;
 
+const NO_ADAPTER: &str = if cfg!(windows) {
+    "wgpu found no Vulkan adapter, and DirectX 12 needs dxcompiler.dll, of Microsoft's DirectX Shader Compiler, beside the \
+     program or on the PATH"
+} else {
+    "wgpu found no Vulkan or Metal adapter"
+};
+
 /// The adapters of this machine, best first. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` narrow the list.
 pub fn adapters() -> Vec<wgpu::Adapter> {
     pollster::block_on(request_adapters())
@@ -37,6 +45,8 @@ pub fn adapters() -> Vec<wgpu::Adapter> {
 async fn request_adapters() -> Vec<wgpu::Adapter> {
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
     descriptor.flags = wgpu::InstanceFlags::empty();
+    // Without DXC, DirectX 12 would fall back to a compiler that takes minutes for a small network.
+    descriptor.backend_options.dx12.shader_compiler = wgpu::Dx12Compiler::default_dynamic_dxc();
     let instance = wgpu::Instance::new(descriptor.with_env());
     let mut adapters = instance.enumerate_adapters(wgpu::Backends::all()).await;
     if let Ok(name) = std::env::var("WGPU_ADAPTER_NAME") {
@@ -62,6 +72,8 @@ pub struct Gpu {
     pub(crate) layouts: [wgpu::BindGroupLayout; 2],
     /// The most bytes in one binding.
     pub(crate) limit: u64,
+    /// The bytes that follow each storage buffer's own, for tests.
+    pub(crate) guard: u64,
     pub(crate) fuses: bool,
     /// The neighbouring threads that can exchange values.
     pub(crate) subgroup: u32,
@@ -85,21 +97,31 @@ pub struct Gpu {
 impl Gpu {
     /// Waits for [`Gpu::request`].
     pub fn open() -> Result<Self> {
-        pollster::block_on(Self::request())
+        Self::open_nth(0)
     }
 
-    /// Opens the best adapter with all its limits. That may be a software one.
+    /// The same for any turn.
+    pub fn open_nth(turn: usize) -> Result<Self> {
+        pollster::block_on(Self::request(turn))
+    }
+
+    /// Opens the best adapter with all its limits. That may be a software one. Where there are several of its kind, they
+    /// take turns, so that the processes of one machine can each have their own.
     #[allow(unsafe_code, reason = "wgpu has cooperative matrices only as an experimental feature")]
-    pub async fn request() -> Result<Self> {
-        let missing = || Error::NoGpu("wgpu found no Vulkan, Metal or DirectX 12 adapter".into());
-        let adapter = request_adapters().await.into_iter().next().ok_or_else(missing)?;
+    pub async fn request(turn: usize) -> Result<Self> {
+        let missing = || Error::NoGpu(NO_ADAPTER.into());
+        let (mut adapters, kind) =
+            (request_adapters().await, |info: wgpu::AdapterInfo| (info.name, info.backend));
+        let best = kind(adapters.first().ok_or_else(missing)?.get_info());
+        adapters.retain(|adapter| kind(adapter.get_info()) == best);
+        let adapter = &adapters[turn % adapters.len()];
         let mut descriptor = wgpu::DeviceDescriptor {
             required_limits: adapter.limits(),
             required_features: adapter.features()
                 & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY),
             ..Default::default()
         };
-        let has_matrix_units = has_matrix_units(&adapter);
+        let has_matrix_units = has_matrix_units(adapter);
         if has_matrix_units {
             descriptor.required_features |= MATRIX_FEATURES;
             // SAFETY: the one experimental feature serves one shader of ours, with a shape that the adapter lists, in
@@ -151,6 +173,7 @@ impl Gpu {
             dispatch_queue,
             layouts,
             limit,
+            guard: 0,
             fuses: true,
             has_matrix_units: false,
             pipeline_layout,
@@ -196,6 +219,11 @@ impl Gpu {
     /// The wgpu device.
     pub fn device(&self) -> &wgpu::Device {
         &self.device
+    }
+
+    /// Whether large products of halves run on cooperative matrices.
+    pub fn has_matrix_units(&self) -> bool {
+        self.has_matrix_units
     }
 
     /// Whether a processor is standing in for a GPU.

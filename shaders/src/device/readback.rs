@@ -33,7 +33,7 @@ impl Readback {
         })
     }
 
-    /// The same after the dispatch queue and `dispatches`, in one submission.
+    /// The same after the dispatch queue and `dispatches`, in the last of their submissions.
     pub fn after(
         gpu: &Gpu,
         dispatches: Vec<Dispatch>,

@@ -5,7 +5,10 @@
 
 use neurula_tensor::Result;
 
-use crate::device::{Gpu, dispatch_queue::Dispatch};
+use crate::device::{
+    Gpu,
+    dispatch_queue::{Dispatch, submissions},
+};
 
 /// The dispatches in one part. The host takes as long over so many as the device does at the least.
 const PART: usize = 32;
@@ -29,7 +32,7 @@ impl CommandCache {
             gpu.queue()?.submit([encoder.finish(), commands]);
             return Ok(gpu.encoder());
         }
-        for (index, part) in dispatches.chunks(PART).enumerate() {
+        for (index, part) in submissions(dispatches, PART).enumerate() {
             if index > 0 {
                 gpu.queue()?.submit([std::mem::replace(&mut encoder, gpu.encoder()).finish()]);
             }
@@ -40,11 +43,13 @@ impl CommandCache {
 
     /// Takes note of a run that is under way.
     pub fn follow(&mut self, gpu: &Gpu, dispatches: Vec<Dispatch>) {
-        self.commands = (dispatches.len() > PART && self.is_of(&dispatches)).then(|| {
-            let mut encoder = gpu.encoder();
-            gpu.record(&mut encoder, &dispatches);
-            encoder.finish()
-        });
+        let is_one_submission = || submissions(&dispatches, usize::MAX).nth(1).is_none();
+        self.commands =
+            (dispatches.len() > PART && is_one_submission() && self.is_of(&dispatches)).then(|| {
+                let mut encoder = gpu.encoder();
+                gpu.record(&mut encoder, &dispatches);
+                encoder.finish()
+            });
         self.dispatches = dispatches;
     }
 

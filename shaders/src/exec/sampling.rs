@@ -60,6 +60,7 @@ impl Sampler {
         let settings = uniform(&[row * tokens, tokens, draw.top_k.min(tokens), temperature, top_p, place]);
         gpu.queue()?.write_buffer(&self.settings, 0, bytemuck::cast_slice(&settings));
         Ok(Dispatch {
+            work: 0.0,
             pipeline: self.pipeline.clone(),
             groups: self.groups.clone(),
             offset: Some(0),

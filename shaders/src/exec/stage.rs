@@ -23,7 +23,7 @@ use crate::{
     device::{
         Gpu, MAX_WORKGROUPS,
         buffers::{SMALL_WRITE, Uniform, uniform},
-        dispatch_queue::Dispatch,
+        dispatch_queue::{Dispatch, MAX_WORK},
         limits,
         readback::{Downloads, Readback, Spares, end_to_end},
         upload::Uploads,
@@ -108,6 +108,8 @@ struct GpuStage {
     /// The time steps in one dispatch, and the positions that attention can take.
     max_steps: usize,
     max_positions: usize,
+    /// The mean multiplications of a pass for one row.
+    pass_work: f64,
     pool: Pool,
     agent_table: AgentTable,
     chunks: Vec<Chunk>,
@@ -174,6 +176,8 @@ impl GpuStage {
         Ok(Self {
             max_steps: in_sequence.fold(MAX_STEPS, usize::min).max(1),
             max_positions,
+            pass_work: program.work(program.steps.len())[1]
+                / passes.iter().filter(|pass| pass.is_for([3, 3])).count().max(1) as f64,
             passes,
             recorder: recorder.clone(),
             agent_table: AgentTable::new(&gpu, pool.page_slots)?,
@@ -286,6 +290,7 @@ impl GpuStage {
                     groups: vec![common.clone(), operands.clone()],
                     offset: Some((index * size_of::<Uniform>()) as u32),
                     workgroups: [workgroups.div_ceil(down) as u32, down as u32, 1],
+                    work: (chunk.agents * chunk.steps) as f64 * self.pass_work,
                     probe,
                 });
             }
@@ -309,6 +314,12 @@ impl GpuStage {
         let row_bytes =
             if self.pool.packing.fused { 0 } else { 4 * self.program.scratch.iter().sum::<usize>() };
         let max_rows = (SCRATCH_BYTES.min(self.gpu.limit as usize) / row_bytes.max(1)).max(1);
+        // A fused program is one dispatch, which no submission can cut.
+        let max_rows = if self.pool.packing.fused {
+            max_rows.min((MAX_WORK / self.pass_work.max(1.0)) as usize).max(1)
+        } else {
+            max_rows
+        };
         let max_steps =
             match (self.program.is_causal(), self.program.is_recurrent() && !self.pool.packing.fused) {
                 (false, _) => batch.steps,

@@ -24,6 +24,7 @@ impl Gpu {
                 ];
                 let pipeline = self.pipeline_of("exec/clear")?;
                 self.enqueue([Dispatch {
+                    work: 0.0,
                     probe: None,
                     pipeline,
                     groups,

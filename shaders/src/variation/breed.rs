@@ -75,6 +75,7 @@ fn submit(gpu: &Gpu, pool: &Pool, jobs: &[([usize; 4], Job)]) -> Result<()> {
         ];
         let offset = Some((index * size_of::<Uniform>()) as u32);
         Dispatch {
+            work: 0.0,
             pipeline: pipeline.clone(),
             groups,
             offset,

@@ -156,6 +156,7 @@ impl Launcher {
         let dispatch = |(index, launch): (usize, &Launch)| {
             let (down, (name, _)) = (launch.workgroups.div_ceil(MAX_WORKGROUPS), launch.kernel.description());
             Ok(Dispatch {
+                work: 0.0,
                 pipeline: self.pipeline(launch.kernel)?,
                 groups: self.bind(blocks, launch),
                 offset: Some((index * size_of::<Uniform>()) as u32),

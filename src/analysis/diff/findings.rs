@@ -104,6 +104,8 @@ pub fn of_tensor(diff: &TensorDiff, pair: &Pair<'_>) -> Vec<Finding> {
     let tensor = name.clone();
     findings.extend(match diff.factor() {
         Some(factor) => Some(Finding::Rescaled { tensor, factor }),
+        // That search works in f32.
+        None if sums.exponent != 0 => None,
         None => rank::find(pair, sums).map(|(rank, gap)| Finding::LowRank { tensor, rank, gap }),
     });
     findings

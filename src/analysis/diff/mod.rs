@@ -26,7 +26,7 @@ pub use self::{
     picture::Picture,
     report::{Distance, Group, Report, TensorDiff},
 };
-use super::Parameters;
+use super::{Parameters, options};
 
 /// The elements that are compared side by side. Tensors that a converter rearranged are in memory meanwhile.
 const BATCH: usize = 1 << 24;
@@ -90,6 +90,16 @@ impl Comparison {
         let prefixes = names::strip_prefixes(&mut sides);
         self.select(&mut sides)?;
         let mut report = self.compare(&sides, prefixes.clone());
+        let is_whole = self.only.is_empty() && self.except.is_empty();
+        let owners: HashSet<_> = sides
+            .iter()
+            .flatten()
+            .filter(|_| !is_whole)
+            .flat_map(|(name, _)| name.match_indices('.').map(|(end, _)| &name[..end]))
+            .collect();
+        report.options = options::compare([a.options(), b.options()], &prefixes, &|layer| {
+            is_whole || owners.contains(layer)
+        });
         let is_spare: [&dyn Fn(&str) -> bool; 2] = [&|name| a.is_spare(name), &|name| b.is_spare(name)];
         for ((unmatched, prefix), is_spare) in
             [&mut report.only_in_a, &mut report.only_in_b].into_iter().zip(prefixes).zip(is_spare)
@@ -159,6 +169,7 @@ impl Comparison {
             total: Distance::of(tensors.iter().map(|tensor| tensor.sums).fold(Sums::default(), Sums::merge)),
             findings: findings::arrange(findings, &tensors),
             ignored: Vec::new(),
+            options: Vec::new(),
             tensors,
             only_in_a,
             only_in_b,
@@ -177,7 +188,8 @@ impl Comparison {
             shape: pair.shape.clone(),
             dtypes: tensors.map(Tensor::origin),
             distance: Distance::of(sums),
-            picture: (self.has_pictures && sums.changed > 0).then(|| Picture::of(&pair, &sums)),
+            picture: (self.has_pictures && sums.changed > 0 && sums.exponent == 0)
+                .then(|| Picture::of(&pair, &sums)),
             sums,
             is_rounded: rounding::explains(&pair, &Distance::of(sums)),
         };

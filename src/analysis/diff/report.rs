@@ -10,7 +10,7 @@ use neurula_tensor::DType;
 use serde::Serialize;
 
 use super::{Finding, Picture};
-use crate::figures::significant;
+use crate::{analysis::OptionDiff, figures::significant};
 
 /// How far apart two runs of values `a` and `b` are. The three measures skip each position at which
 /// either side is NaN or infinite, and are summed in `f64`.
@@ -41,9 +41,10 @@ impl Distance {
             (true, true) => (1.0, (sums.largest_gap == 0.0).then_some(0.0)),
             (true, false) => (0.0, None),
             (false, true) => (0.0, Some(1.0)),
-            (false, false) => {
-                ((sums.ab / a / b).clamp(-1.0, 1.0), Some(sums.gaps.sqrt().max(sums.largest_gap) / a))
-            }
+            (false, false) => (
+                (sums.ab / a / b).clamp(-1.0, 1.0),
+                Some(sums.gaps.sqrt().max(sums.largest_gap * 0.5f64.powi(sums.exponent)) / a),
+            ),
         };
         let Sums { count: parameters, largest_gap: max_abs, changed, skipped: non_finite, .. } = sums;
         Self {
@@ -138,6 +139,8 @@ pub struct Report {
     pub shape_mismatch: Vec<String>,
     /// The names that one side has and needs no match for: a stored copy of a tied head, and old buffers.
     pub ignored: Vec<String>,
+    /// The options of layers that differ, if both sides describe their layers.
+    pub options: Vec<OptionDiff>,
     /// What was taken off the names of `a` and of `b` to line them up, such as `module.`. Mostly both are empty.
     pub prefixes: [String; 2],
     /// What explains the differences, the gravest first. It is empty if there are none.
@@ -145,9 +148,12 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether every tensor has a match.
+    /// Whether every tensor has a match, and no option differs.
     pub fn is_matched(&self) -> bool {
-        self.only_in_a.is_empty() && self.only_in_b.is_empty() && self.shape_mismatch.is_empty()
+        self.only_in_a.is_empty()
+            && self.only_in_b.is_empty()
+            && self.shape_mismatch.is_empty()
+            && self.options.is_empty()
     }
 
     /// Whether every tensor has a match and no value differs, whatever the dtypes.
@@ -183,6 +189,11 @@ impl fmt::Display for Report {
         }
         if unmatched > 0 {
             write!(f, ", and {unmatched} more {} no match", if unmatched == 1 { "has" } else { "have" })?;
+        }
+        let mut options = Vec::from_iter(self.options.iter().map(|option| &*option.option));
+        options.dedup();
+        if !options.is_empty() {
+            write!(f, ", and the options differ in {}", options.join(", "))?;
         }
         f.write_str(if non_finite > 0 { ", with NaN or Inf." } else { "." })
     }

@@ -47,12 +47,19 @@ pub fn explains(pair: &Pair<'_>, distance: &Distance) -> bool {
     if !dtypes.iter().any(|dtype| dtype.is_quantized()) {
         return pair.is_within(Leeway { share, floor, group: 1 });
     }
-    // The blocks of a transposed matrix ran the other way.
-    let is_transposed = pair.tensors[coarser].dtype() != dtypes[coarser];
+    let fits = |pair: &Pair<'_>| {
+        is_like_a_copy(pair, coarser, distance)
+            && pair.is_within(Leeway { share: 1.5 * share, floor, group: 256 })
+    };
+    // The blocks of a transposed matrix ran the other way, so both sides are turned back.
+    let turned =
+        |tensor: &Tensor| tensor.quantized_source().cloned().unwrap_or_else(|| tensor.clone().transposed());
+    let is_transposed = pair.tensors[coarser].quantized_source().is_some();
     distance.size() <= error(dtypes)
-        && (is_transposed
-            || (is_like_a_copy(pair, coarser, distance)
-                && pair.is_within(Leeway { share: 1.5 * share, floor, group: 256 })))
+        && match is_transposed.then(|| pair.tensors.map(turned)) {
+            Some([a, b]) => a.shape() == b.shape() && fits(&Pair::new([&a, &b])),
+            None => fits(pair),
+        }
 }
 
 /// A fine-tune can be smaller than the bound on a block format's error. So a sample of the finer side is quantised

@@ -141,7 +141,9 @@ impl Diff {
         if let Some(path) = &self.input {
             let behaviour = match Inputs::read(&Checkpoint::open_file(path)?, a.input()).in_file(path)? {
                 Inputs::Tokens(ids) => dna::behaviour(&a, &b, ids.view(), hardware),
-                Inputs::Numbers(numbers) => dna::behaviour(&a, &b, numbers.view(), hardware),
+                Inputs::Numbers(numbers) | Inputs::Samples(numbers) => {
+                    dna::behaviour(&a, &b, numbers.view(), hardware)
+                }
             };
             return behaviour.map(Some);
         }

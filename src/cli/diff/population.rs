@@ -37,7 +37,18 @@ impl Diff {
         })?;
         let threshold = self.species.unwrap_or_else(|| distances.threshold());
         let (species, matrix) = (distances.species(threshold), distances.matrix());
-        *status = Status::from(matrix.iter().any(|&distance| distance > 0.0));
+        // Options, and the last bits of wide values, are in no distance.
+        let mut unseen = None;
+        for (model, name) in
+            models.iter().zip(&names).skip(1).filter(|_| matrix.iter().all(|&distance| distance == 0.0))
+        {
+            let report = hardware.enter(|| comparison.run(&models[0], model))?;
+            if !report.is_identical() {
+                unseen = Some(format!("{} and {name} are too close for a distance. {report}", names[0]));
+                break;
+            }
+        }
+        *status = Status::from(unseen.is_some() || matrix.iter().any(|&distance| distance > 0.0));
         if self.json {
             let rows = Vec::from_iter(matrix.rows().into_iter().map(|row| row.to_vec()));
             return print_json(
@@ -46,6 +57,7 @@ impl Diff {
             );
         }
 
+        unseen.iter().try_for_each(|unseen| writeln!(out, "{}", table::line(unseen)))?;
         let (count, most) =
             (species.iter().max().map_or(0, |last| last + 1), if self.all { usize::MAX } else { SHOWN });
         writeln!(

@@ -48,15 +48,18 @@ impl Screen<'_> {
                 if prefix.is_empty() { String::new() } else { format!(", without the prefix `{prefix}`") };
             writeln!(out, "{side}: {}", line(&format!("{name}{stripped}")))?;
         }
-        writeln!(out, "\n{report}")?;
+        writeln!(out, "\n{}", line(&report.to_string()))?;
         if let Some(most) = tolerance {
             let over = report.tensors.iter().filter(|tensor| tensor.distance.size() > most).count();
             match (over, report.is_matched()) {
                 (0, true) => writeln!(out, "Within the tolerance of {most}.")?,
-                (0, false) => writeln!(out, "Beyond the tolerance of {most}: some tensors have no match.")?,
+                (0, false) => {
+                    writeln!(out, "Beyond the tolerance of {most}: some tensors or options have no match.")?
+                }
                 _ => writeln!(out, "Beyond the tolerance of {most}: {over} of the tensors.")?,
             }
         }
+        report.options.iter().try_for_each(|option| writeln!(out, "- {}", line(&option.to_string())))?;
         for alike in report.findings.chunk_by(|a, b| discriminant(a) == discriminant(b)) {
             let shown = self.most(FINDINGS).min(alike.len());
             for (index, finding) in alike[..shown].iter().enumerate() {
@@ -121,6 +124,9 @@ impl Screen<'_> {
         for (title, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
             writeln!(out, "\n{title} ({}):", names.len())?;
             names.iter().take(self.most(NAMES)).try_for_each(|name| writeln!(out, "  {}", line(name)))?;
+            if let hidden @ 1.. = names.len().saturating_sub(self.most(NAMES)) {
+                writeln!(out, "  and {hidden} more; --all lists them")?;
+            }
         }
         Ok(())
     }

@@ -10,6 +10,9 @@ use rayon::prelude::*;
 use super::{Draws, Numbers, Scores, ranks, ranks::Ranking};
 use crate::Result;
 
+/// The least deviation by which a gradient is scaled, so that Adam's squares stay finite.
+pub const MIN_SIGMA: f32 = 1e-15;
+
 pub struct Climber {
     pub draws: Draws,
     pub size: usize,
@@ -38,7 +41,7 @@ impl Climber {
         let fitness = scores.checked(self.size)?;
         let sums =
             if ranks::are_all_equal(fitness) { None } else { Some(pool.sum_noise(self.weigh(fitness))?) };
-        self.draws = self.draws.next();
+        self.draws = self.draws.next(fitness);
         Ok(sums)
     }
 
@@ -63,18 +66,26 @@ impl Climber {
         &self.weights
     }
 
+    /// Ends a generation whose noise had one deviation, `sigma`, with a step along its gradient.
+    pub fn follow(&mut self, scores: &Scores, pool: &mut dyn GenePool, sigma: f32) -> Result<()> {
+        if let Some([mut gradient, _]) = self.end_generation(scores, pool)? {
+            gradient.iter_mut().for_each(|slope| *slope /= sigma.max(MIN_SIGMA));
+            self.ascend(&gradient);
+        }
+        Ok(())
+    }
+
     pub fn ascend(&mut self, gradient: &[f32]) {
         self.adam.step(&mut self.center, gradient);
     }
 
     pub fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
-        vec![
-            ("generation", Numbers::Count(&mut self.draws.generation)),
+        self.draws.state([
             ("center", Numbers::F32(&mut self.center)),
             ("adam.steps", Numbers::Count(&mut self.adam.steps)),
             ("adam.means", Numbers::F32(&mut self.adam.means)),
             ("adam.squares", Numbers::F32(&mut self.adam.squares)),
-        ]
+        ])
     }
 }
 

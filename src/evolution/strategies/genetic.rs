@@ -5,7 +5,7 @@
 
 use neurula_tensor::{Among, GenePool, Pick, Survey, Variation};
 
-use super::{Draws, Numbers, PooledStrategy, Scores, ranks::Ranking};
+use super::{Draws, Numbers, PooledStrategy, Scores, Stop, ranks::Ranking};
 use crate::{Result, evolution::space::zeros};
 
 pub struct Genetic {
@@ -46,7 +46,7 @@ impl PooledStrategy for Genetic {
         self.ranking.sort(fitness);
         let sound = self.ranking.members().take_while(|&member| !fitness[member].is_nan());
         let survivors = sound.take(self.parents.max(self.elites)).map(|member| Pick::Member(member as u32));
-        let (survivors, next) = (Vec::from_iter(survivors), self.draws.next());
+        let (survivors, next) = (Vec::from_iter(survivors), self.draws.next(fitness));
         let variation = Variation {
             copies: self.elites.min(survivors.len()),
             parents: self.parents.min(survivors.len()),
@@ -68,11 +68,12 @@ impl PooledStrategy for Genetic {
         Ok(())
     }
 
+    fn stop_reason(&self) -> Option<Stop> {
+        self.draws.stop_reason()
+    }
+
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
-        vec![
-            ("generation", Numbers::Count(&mut self.draws.generation)),
-            ("members", Numbers::F32(&mut self.members)),
-            ("best", Numbers::F32(&mut self.best)),
-        ]
+        self.draws
+            .state([("members", Numbers::F32(&mut self.members)), ("best", Numbers::F32(&mut self.best))])
     }
 }

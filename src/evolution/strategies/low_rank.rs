@@ -9,7 +9,7 @@ use std::sync::Arc;
 use neurula_kernels::CpuGenePool;
 use neurula_tensor::{GeneLayout, GenePool, PerturbationInternals, Segment, Survey, Variation};
 
-use super::{Numbers, PooledStrategy, Scores, climber::Climber};
+use super::{Numbers, PooledStrategy, Scores, Stop, climber::Climber};
 use crate::{Perturbation, Result};
 
 pub struct LowRank {
@@ -41,11 +41,12 @@ impl PooledStrategy for LowRank {
     }
 
     fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
-        if let Some([mut gradient, _]) = self.climber.end_generation(scores, pool)? {
-            gradient.iter_mut().for_each(|slope| *slope /= self.sigma);
-            self.climber.ascend(&gradient);
-        }
+        self.climber.follow(scores, pool, self.sigma)?;
         self.upload(pool)
+    }
+
+    fn stop_reason(&self) -> Option<Stop> {
+        self.climber.draws.stop_reason()
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {

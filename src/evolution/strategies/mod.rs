@@ -4,8 +4,10 @@
 //! numbers from the seed, the generation and the member's number, so any rank can make any member and a checkpoint
 //! needs no generator's state.
 
+mod archive;
 mod climber;
 mod cma;
+mod defaults;
 mod genetic;
 mod low_rank;
 mod map_elites;
@@ -14,12 +16,14 @@ mod pgpe;
 mod pooled;
 mod ranks;
 mod settings;
+mod stop;
 
 use neurula_tensor::{Variation, ensure};
 
 pub use self::{
     pooled::PooledStrategy,
     settings::{Method, Settings},
+    stop::Stop,
 };
 use crate::{Noise, Perturbation, Result};
 
@@ -66,6 +70,11 @@ pub trait Strategy: Send + Sync {
 
     /// The root mean square deviation of its members from their mean, over all dimensions.
     fn diversity(&self) -> f64;
+
+    /// Why the search should end, if it should.
+    fn stop_reason(&self) -> Option<Stop> {
+        None
+    }
 
     /// The fitness in each cell of a square archive, row by row, and NaN where it is empty.
     fn archive(&self) -> Option<&[f64]> {
@@ -121,14 +130,22 @@ impl Scores {
     }
 }
 
-/// The random numbers of a search.
+/// The random numbers of a search, and its count of generations.
 #[derive(Clone, Copy)]
 struct Draws {
     seed: Noise,
     generation: u64,
+    /// The latest generations in a row whose members all had one fitness.
+    flat_generations: u64,
 }
 
 impl Draws {
+    const FLAT: u64 = 10;
+
+    fn new(seed: u64) -> Self {
+        Self { seed: Noise::new(seed), generation: 0, flat_generations: 0 }
+    }
+
     /// The current generation's.
     fn noise(self) -> Noise {
         self.seed.fork(self.generation)
@@ -138,8 +155,23 @@ impl Draws {
         self.noise().fork(member as u64)
     }
 
-    fn next(self) -> Self {
-        Self { generation: self.generation + 1, ..self }
+    /// Those after a generation with this `fitness`.
+    fn next(self, fitness: &[f64]) -> Self {
+        let flat_generations = if ranks::are_all_equal(fitness) { self.flat_generations + 1 } else { 0 };
+        Self { generation: self.generation + 1, flat_generations, ..self }
+    }
+
+    fn stop_reason(self) -> Option<Stop> {
+        (self.flat_generations >= Self::FLAT).then_some(Stop::Flat)
+    }
+
+    /// Its part of a strategy's state, followed by the `rest`.
+    fn state<'a>(
+        &'a mut self,
+        rest: impl IntoIterator<Item = (&'static str, Numbers<'a>)>,
+    ) -> Vec<(&'static str, Numbers<'a>)> {
+        let own = [("generation", &mut self.generation), ("flat_generations", &mut self.flat_generations)];
+        own.into_iter().map(|(name, count)| (name, Numbers::Count(count))).chain(rest).collect()
     }
 
     /// A first generation around parent 0, which is itself the first member.

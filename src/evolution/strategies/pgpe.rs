@@ -5,11 +5,16 @@
 
 use neurula_tensor::{GenePool, Survey, Variation};
 
-use super::{Numbers, PooledStrategy, Scores, climber::Climber};
+use super::{
+    Numbers, PooledStrategy, Scores, Stop,
+    climber::{Climber, MIN_SIGMA},
+};
 use crate::Result;
 
 /// The share by which a deviation may change in one generation.
 const MAX_CHANGE: f32 = 0.2;
+/// The square of a deviation stays finite.
+const MAX_SIGMA: f32 = 1e17;
 
 pub struct Pgpe {
     pub climber: Climber,
@@ -40,10 +45,16 @@ impl PooledStrategy for Pgpe {
             for ((slope, sigma), growth) in gradient.iter_mut().zip(&mut self.sigmas).zip(growths) {
                 *slope *= *sigma;
                 *sigma *= 1.0 + (self.rate * growth).clamp(-MAX_CHANGE, MAX_CHANGE);
+                *sigma = sigma.clamp(MIN_SIGMA, MAX_SIGMA);
             }
             self.climber.ascend(&gradient);
         }
         self.upload(pool)
+    }
+
+    fn stop_reason(&self) -> Option<Stop> {
+        let has_converged = self.sigmas.iter().all(|&sigma| sigma <= MIN_SIGMA);
+        has_converged.then_some(Stop::Converged).or(self.climber.draws.stop_reason())
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use neurula_kernels::{Cpu, CpuGenePool};
 use neurula_tensor::{GeneLayout, GenePool, Pick, Survey};
 
-use super::{Numbers, Scores, Strategy};
+use super::{Numbers, Scores, Stop, Strategy, stop::require_bounded};
 use crate::{Perturbation, Result};
 
 /// A [`Strategy`] that works through a gene pool. It must get the same pool in each call after `upload`.
@@ -25,6 +25,9 @@ pub trait PooledStrategy: Send + Sync {
 
     /// Starts the next generation in `pool`.
     fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey>;
+
+    /// Why it should end, apart from having diverged, which its survey tells.
+    fn stop_reason(&self) -> Option<Stop>;
 
     /// Fetches the part of its state that only the pool has. It is kept until the next `tell`.
     fn download(&mut self, _pool: &mut dyn GenePool) -> Result<()> {
@@ -88,7 +91,7 @@ impl Strategy for OnHost {
     }
 
     fn tell(&mut self, scores: &Scores) -> Result<()> {
-        self.uploaded();
+        require_bounded(self.stop_reason())?;
         let (pool, survey) = self.uploaded.get_mut().expect("it has just been uploaded");
         *survey = self.strategy.tell(scores, pool)?;
         Ok(())
@@ -100,6 +103,10 @@ impl Strategy for OnHost {
 
     fn diversity(&self) -> f64 {
         self.uploaded().1.diversity
+    }
+
+    fn stop_reason(&self) -> Option<Stop> {
+        Stop::of(self.diversity(), self.strategy.stop_reason())
     }
 
     fn archive(&self) -> Option<&[f64]> {

@@ -147,11 +147,15 @@ pub fn are_all_equal(fitness: &[f64]) -> bool {
 pub fn standardized(fitness: &[f64]) -> Vec<f64> {
     let finite = fitness.iter().copied().filter(|fitness| fitness.is_finite());
     let (least, most) = (finite.clone().fold(f64::MAX, f64::min), finite.fold(f64::MIN, f64::max));
-    if least >= most {
+    // The whole range may be beyond f64.
+    let half_range = most / 2.0 - least / 2.0;
+    if half_range < f64::MIN_POSITIVE {
         return Ranking::of(fitness).weights(|rank| 0.5 - rank as f64 / (fitness.len() - 1) as f64);
     }
-    let (values, count) =
-        (fitness.iter().map(|x| (x.max(least).min(most) - least) / (most - least)), fitness.len() as f64);
+    let (values, count) = (
+        fitness.iter().map(|x| (x.max(least).min(most) / 2.0 - least / 2.0) / half_range),
+        fitness.len() as f64,
+    );
     let mean = values.clone().sum::<f64>() / count;
     let deviation = (values.clone().map(|x| (x - mean).powi(2)).sum::<f64>() / count).sqrt();
     values.map(|x| (x - mean) / deviation).collect()
@@ -167,6 +171,7 @@ mod tests {
         Ranking::of(&[1.0, f64::NAN, 7.0, 1.0, f64::NEG_INFINITY]).center(&mut utilities, 1);
         assert_eq!(utilities, [0.125, -0.5, 0.5, 0.125, -0.25]);
         assert_eq!(standardized(&[f64::NAN, 2.0, 6.0, f64::INFINITY]), [-1.0, -1.0, 1.0, 1.0]);
+        assert_eq!(standardized(&[f64::MAX, f64::MIN]), [1.0, -1.0]);
     }
 
     #[test]

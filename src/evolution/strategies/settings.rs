@@ -1,17 +1,19 @@
 //! The built-in strategies and their options.
 //!
 //! One `Settings` serves every method, and is also the `[strategy]` table of an experiment file; an option that the
-//! method lacks is refused, not ignored. The defaults are applied here, and a strategy's memory is estimated before it
-//! is built, so that too large a population is an error at the start.
+//! method lacks is refused, not ignored. A strategy's memory is estimated before it is built, so that too large a
+//! population is an error at the start. `defaults.rs` has the values of options that are left out.
 
 use neurula_tensor::{MAX_RANK, ensure, platform::memory};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Draws, Strategy,
+    archive::Archive,
     climber::{Adam, Climber},
     cma,
     cma::{DiagonalCma, FullCma},
+    defaults::USUAL_MEMBERS,
     genetic::Genetic,
     low_rank::LowRank,
     map_elites::MapElites,
@@ -20,14 +22,13 @@ use super::{
     pooled::OnHost,
 };
 use crate::{
-    Error, Noise, Result,
+    Error, Result,
     evolution::{Space, search::Search},
 };
 
 const MAX_MEMBERS: usize = 1 << 24;
-const USUAL_MEMBERS: usize = 128;
-const USUAL_CELLS: usize = 16;
 const MAX_CELLS: usize = 128;
+const COMPLETED: &str = "the settings have been completed for their method";
 
 /// A built-in strategy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -81,17 +82,27 @@ impl std::str::FromStr for Method {
 macro_rules! settings {
     ($($(#[$doc:meta])+ $name:ident: $type:ty, for $methods:pat,)+) => {
         /// A [`Method`] and its options. One that the method does not have is refused.
+        ///
+        /// The defaults here are those of [`Settings::build`]. An experiment fits some of them to its network, as
+        /// docs/evolution.md says.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct Settings {
-            method: Method,
-            $(#[serde(skip_serializing_if = "Option::is_none")] $name: Option<$type>,)+
+            pub(super) method: Method,
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub(super) $name: Option<$type>,)+
         }
 
         impl Settings {
             $($(#[$doc])+ pub fn $name(self, $name: $type) -> Self {
                 Self { $name: Some($name), ..self }
             })+
+
+            /// With those of `other` for the options of its method that it lacks.
+            pub(super) fn or(&self, other: &Self) -> Self {
+                use Method::*;
+                let method = self.method;
+                Self { method, $($name: self.$name.or(other.$name.filter(|_| matches!(method, $methods))),)+ }
+            }
 
             fn stray_option(&self) -> Option<&'static str> {
                 use Method::*;
@@ -185,18 +196,17 @@ impl Settings {
         Ok(())
     }
 
-    /// The members of a generation in `space`.
-    fn size(&self, space: &Space) -> usize {
-        let is_cma = matches!(self.method, Method::Cma | Method::CmaDiagonal);
-        self.population.unwrap_or(if is_cma { cma::usual_size(space.start().len()) } else { USUAL_MEMBERS })
+    /// The members of a generation.
+    fn size(&self) -> usize {
+        self.population.expect(COMPLETED)
     }
 
     /// The numbers that the strategy keeps, in f32.
     fn numbers(&self, space: &Space) -> usize {
-        let (size, dimensions) = (self.size(space), space.start().len());
+        let (size, dimensions, side) = (self.size(), space.start().len(), self.cells.unwrap_or(0));
         space.layout.row_length().saturating_mul(match self.method {
             Method::Genetic => size + 1,
-            Method::MapElites => self.cells.unwrap_or(USUAL_CELLS).pow(2) + 1,
+            Method::MapElites => 2 * (side * side + Archive::max_challengers(side, size)),
             // One with too many dimensions is refused with better advice.
             Method::Cma if dimensions <= cma::MAX_DIMENSIONS => 4 * (size + dimensions) + 10,
             Method::Cma | Method::CmaDiagonal => 16,
@@ -209,90 +219,78 @@ impl Settings {
     pub(crate) fn require_memory(&self, space: &Space, genome: usize, ranks: usize) -> Result<()> {
         /// A member's scores, ranks and messages.
         const MEMBER_BYTES: usize = 200;
-        let (size, stores) = (self.size(space), self.method != Method::LowRank);
+        let (size, stores) = (self.size(), self.method != Method::LowRank);
         // A checkpoint copies the strategy's state. The members' genomes leave as much again for their state.
         let genomes = if stores { size.div_ceil(ranks).saturating_mul(genome) } else { 0 };
         let numbers = self.numbers(space).saturating_add(genomes);
-        let what = self.members(space, genome.max(space.start().len()));
+        let what = self.members(genome.max(space.start().len()));
         memory::require(numbers.saturating_mul(8).saturating_add(size * MEMBER_BYTES), what)
     }
 
     /// A generation whose members have this many `numbers`, as an error names it.
-    fn members(&self, space: &Space, numbers: usize) -> String {
+    fn members(&self, numbers: usize) -> String {
         let aside = if self.method == Method::LowRank { "" } else { ", which `low-rank` would not store," };
-        format!("{} members of {numbers} numbers{aside}", self.size(space))
+        format!("{} members of {numbers} numbers{aside}", self.size())
     }
 
     /// The strategy at its first generation.
     pub fn build(&self, space: &Space, seed: u64) -> Result<Box<dyn Strategy>> {
-        Ok(match self.search(space, seed)? {
+        self.check()?;
+        Ok(match self.completed(space).search(space, seed, false)? {
             Search::Pooled(strategy, _) => Box::new(OnHost::new(strategy, space.layout.clone())),
             Search::Asked(strategy) => strategy,
         })
     }
 
-    /// The same for an experiment.
-    pub(in crate::evolution) fn search(&self, space: &Space, seed: u64) -> Result<Search> {
-        self.check()?;
-        let bytes = self.numbers(space).saturating_mul(4);
-        let (size, sigma) = (self.size(space), self.sigma.unwrap_or(0.1));
-        memory::require(
-            bytes,
-            format_args!("the strategy's state for {}", self.members(space, space.start().len())),
-        )?;
-        let (draws, spread) = (Draws { seed: Noise::new(seed), generation: 0 }, self.spread.unwrap_or(sigma));
+    /// The same from settings that have been checked and completed. `is_noisy` says that the fitness is known to be.
+    pub(in crate::evolution) fn search(&self, space: &Space, seed: u64, is_noisy: bool) -> Result<Search> {
+        let (start, bytes) = (space.start(), self.numbers(space).saturating_mul(4));
+        memory::require(bytes, format_args!("the strategy's state for {}", self.members(start.len())))?;
+        let (size, sigma, draws) = (self.size(), self.sigma.expect(COMPLETED), Draws::new(seed));
         let climber = || Climber {
             draws,
             size,
-            is_mirrored: self.mirrored.unwrap_or(true),
-            is_ranked: self.ranked.unwrap_or(true),
-            center: space.start().to_vec(),
+            is_mirrored: self.mirrored != Some(false),
+            is_ranked: self.ranked.expect(COMPLETED),
+            center: start.to_vec(),
             ranking: Default::default(),
             weights: Vec::new(),
-            adam: Adam::new(
-                space.start().len(),
-                self.learning_rate.unwrap_or(0.02),
-                self.decay.unwrap_or(1.0),
-            ),
+            adam: Adam::new(start.len(), self.learning_rate.expect(COMPLETED), self.decay.expect(COMPLETED)),
         };
         Ok(Search::pooled(match self.method {
             Method::Genetic => Box::new(Genetic {
                 draws,
                 size,
-                parents: self.parents.unwrap_or(size.div_ceil(8)),
-                elites: self.elites.unwrap_or(2.min(size - 1)),
+                parents: self.parents.expect(COMPLETED),
+                elites: self.elites.expect(COMPLETED),
                 sigma: sigma as f32,
-                spread: spread as f32,
-                best: space.start().to_vec(),
+                spread: self.spread.expect(COMPLETED) as f32,
+                best: start.to_vec(),
                 members: Vec::new(),
                 ranking: Default::default(),
             }),
             Method::OpenEs => Box::new(OpenEs { climber: climber(), sigma: sigma as f32 }),
             Method::Pgpe => Box::new(Pgpe {
                 climber: climber(),
-                sigmas: vec![sigma as f32; space.start().len()],
-                rate: self.sigma_rate.unwrap_or(0.1) as f32,
+                sigmas: vec![sigma as f32; start.len()],
+                rate: self.sigma_rate.expect(COMPLETED) as f32,
             }),
             Method::Cma => return Ok(Search::Asked(Box::new(FullCma::new(space, draws, size, sigma)?))),
             Method::CmaDiagonal => Box::new(DiagonalCma::new(space, draws, size, sigma)),
-            Method::MapElites => {
-                let side = self.cells.unwrap_or(USUAL_CELLS);
-                Box::new(MapElites {
-                    draws,
-                    start: space.start().to_vec(),
-                    size,
-                    side,
-                    sigma: sigma as f32,
-                    spread: spread as f32,
-                    fitness: vec![f64::NAN; side * side],
-                    elites: Vec::new(),
-                })
-            }
+            Method::MapElites => Box::new(MapElites {
+                draws,
+                start: start.to_vec(),
+                size,
+                sigma: sigma as f32,
+                spread: self.spread.expect(COMPLETED) as f32,
+                archive: Archive::new(self.cells.expect(COMPLETED), size, is_noisy),
+                genomes: Default::default(),
+            }),
             Method::LowRank => Box::new(LowRank {
                 climber: climber(),
                 layout: space.layout.clone(),
                 sigma: sigma as f32,
-                rank: self.rank.unwrap_or(1),
+                rank: self.rank.expect(COMPLETED),
             }),
         }))
     }

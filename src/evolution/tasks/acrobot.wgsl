@@ -32,5 +32,5 @@ fn act(state: ptr<function, State>, outputs: Outputs) -> Step {
 }
 
 fn describe(state: State) -> vec2f {
-    return 0.5 + 0.5 * vec2f(state[0], state[1]) / HALF_TURN;
+    return saturate(0.5 + 0.5 * vec2f(state[0], state[1]) / HALF_TURN);
 }

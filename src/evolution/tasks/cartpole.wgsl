@@ -24,5 +24,5 @@ fn act(state: ptr<function, State>, outputs: Outputs) -> Step {
 }
 
 fn describe(state: State) -> vec2f {
-    return 0.5 + 0.5 * vec2f(state[0] / 2.4, state[2] / FALLEN);
+    return saturate(0.5 + 0.5 * vec2f(state[0] / 2.4, state[2] / FALLEN));
 }

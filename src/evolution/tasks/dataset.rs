@@ -1,18 +1,21 @@
 //! Fitting inputs to targets.
 //!
 //! This is supervised learning without gradients: the fitness is minus the mean squared error, or minus the
-//! cross-entropy if the targets are classes. All members of a generation get the same random samples. The data is not
-//! shuffled before its end is held out.
+//! cross-entropy if the targets are classes. All members of a generation get the same random samples. Data often comes
+//! sorted, so what is held out is a random part of it, with each class in its share.
 
-use std::{ops::Range, path::Path};
+use std::{collections::HashMap, ops::Range, path::Path};
 
 use neurula_tensor::{Context, ensure};
 
 use super::split;
 use crate::{
-    Blueprint, Checkpoint, Error, InputKind, Result, Tensor,
-    evolution::{Episodes, Members, Scores, Task, task::Pace},
+    Blueprint, Checkpoint, Error, InputKind, Noise, Result, Tensor,
+    evolution::{Episodes, Members, Purpose, Scores, Task, preparation::normalizing::Moments, task::Pace},
 };
+
+/// About how many numbers all members take and give in one call.
+const BATCH_NUMBERS: usize = 1 << 20;
 
 /// Samples with the outputs that they should give. An episode is one sample, and the fitness is minus the loss.
 #[derive(Clone)]
@@ -22,7 +25,9 @@ pub struct Dataset {
     features: usize,
     outputs: usize,
     has_classes: bool,
-    /// By purpose.
+    /// The samples in the order in which they are split, unless that is their own, as in a run of version 1.
+    order: Option<Vec<usize>>,
+    /// By purpose: its places in that order.
     parts: [Range<usize>; 3],
 }
 
@@ -30,8 +35,8 @@ neurula_tensor::debug_fields!(Dataset: features, outputs, parts);
 
 impl Dataset {
     /// `input` is `[samples, features]`, or `[samples, steps, features]` with only the last step judged. `target`
-    /// is `[samples, outputs]` for the mean squared error, or `[samples]` with the numbers of classes for the
-    /// cross-entropy. The share `held_out` at the end is kept from training.
+    /// is `[samples, outputs]` for the mean squared error, or `[samples]` with the numbers of classes, as integers, for the
+    /// cross-entropy. A random share `held_out`, which is always the same, is kept from training.
     pub fn new(input: &Tensor, target: &Tensor, held_out: f64) -> Result<Self> {
         let (&[samples, features] | &[samples, _, features]) = input.shape() else {
             let shape = input.shape();
@@ -51,15 +56,22 @@ impl Dataset {
             Invalid,
             "the dataset holds NaN or infinity"
         );
-        let has_classes = shape.len() == 1;
+        let is_whole = targets.iter().all(|target| target.fract() == 0.0);
+        let has_classes = shape.len() == 1 && is_whole;
         ensure!(
-            !has_classes || targets.iter().all(|class| class.fract() == 0.0 && *class >= 0.0),
+            !has_classes
+                || targets.iter().all(|&class| class >= 0.0 && (class <= 1.0 || !target.dtype().is_float())),
             Invalid,
-            "a `target` of one dimension holds classes, which count from 0; give other values the shape [{samples}, 1]"
+            "`target` holds whole numbers, which could be classes or amounts; store classes as integers from 0, or give \
+             amounts the shape [{samples}, 1]"
         );
-        let outputs =
-            if has_classes { (targets.iter().copied().fold(0.0, f32::max) + 1.0) as usize } else { shape[1] };
+        let outputs = if has_classes {
+            (targets.iter().copied().fold(0.0, f32::max) + 1.0) as usize
+        } else {
+            targets.len() / samples
+        };
         Ok(Self {
+            order: Some(shuffled(samples, has_classes.then_some(&targets))),
             inputs,
             targets,
             features,
@@ -87,6 +99,15 @@ impl Dataset {
         self.outputs
     }
 
+    fn sample(&self, place: usize) -> usize {
+        self.order.as_ref().map_or(place, |order| order[place])
+    }
+
+    fn input(&self, sample: usize) -> &[f32] {
+        let length = self.inputs.len() / self.parts[2].end;
+        &self.inputs[sample * length..][..length]
+    }
+
     fn loss(&self, sample: usize, outputs: &[f32]) -> f64 {
         let outputs = outputs.iter().map(|&output| f64::from(output));
         if !self.has_classes {
@@ -101,14 +122,29 @@ impl Dataset {
     }
 }
 
+/// This many `samples` in a random order, in which each of their `classes` is spread evenly.
+fn shuffled(samples: usize, classes: Option<&[f32]>) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..samples);
+    order.sort_by_cached_key(|&sample| Noise::new(0).bits(sample as u64));
+    let Some(classes) = classes else { return order };
+    let (mut counts, mut ranks) = (HashMap::<u32, f64>::new(), vec![0.0; samples]);
+    for &sample in &order {
+        let count = counts.entry(classes[sample] as u32).or_default();
+        (ranks[sample], *count) = (*count + 0.5, *count + 1.0);
+    }
+    order.sort_by_cached_key(|&sample| (ranks[sample] / counts[&(classes[sample] as u32)]).to_bits());
+    order
+}
+
 impl Task for Dataset {
     fn name(&self) -> String {
         let [inputs, targets] =
             [&self.inputs, &self.targets].map(|values| crc32fast::hash(bytemuck::cast_slice(values)));
         format!(
-            "dataset {inputs:08x}{targets:08x}, {} + {} samples",
+            "dataset {inputs:08x}{targets:08x}, {} + {} samples{}",
             self.parts[0].len(),
-            2 * self.parts[1].len()
+            2 * self.parts[1].len(),
+            if self.order.is_some() { " at random" } else { "" }
         )
     }
 
@@ -126,15 +162,46 @@ impl Task for Dataset {
         Pace::Sequences(self.inputs.len() / self.parts[2].end / self.features)
     }
 
+    fn moments(&self) -> Option<(Moments, Option<Moments>)> {
+        let (mut inputs, mut targets) =
+            (Moments::new(self.features), (!self.has_classes).then(|| Moments::new(self.outputs)));
+        for &sample in &self.order.as_ref()?[self.parts[0].clone()] {
+            inputs.watch(self.input(sample));
+            targets
+                .iter_mut()
+                .for_each(|targets| targets.watch(&self.targets[sample * self.outputs..][..self.outputs]));
+        }
+        Some((inputs, targets))
+    }
+
+    fn as_stored(&self, name: &str) -> Option<Box<dyn Task>> {
+        let is_in_order = self.name().strip_suffix(" at random") == Some(name);
+        is_in_order.then(|| Box::new(Self { order: None, ..self.clone() }) as _)
+    }
+
+    /// The verdict takes each of its samples once, and so does a trial that asks for as many.
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
-        let (part, length) = (&self.parts[episodes.purpose as usize], self.inputs.len() / self.parts[2].end);
+        let part = &self.parts[episodes.purpose as usize];
+        let places = match episodes.purpose {
+            Purpose::Verdict => Vec::from_iter(0..part.len()),
+            Purpose::Trial if episodes.count >= part.len() => Vec::from_iter(0..part.len()),
+            _ => episodes.choose(part.len()).collect(),
+        };
+        let samples = Vec::from_iter(places.into_iter().map(|place| self.sample(part.start + place)));
+        let steps = self.input(0).len() / self.features;
+        let numbers = members.count() * steps * (self.features + self.outputs);
+        let batch = if members.are_memoryless() { (BATCH_NUMBERS / numbers.max(1)).max(1) } else { 1 };
         let mut fitness = vec![0.0; members.count()];
-        for sample in episodes.choose(part.len()).map(|index| part.start + index) {
-            let outputs = members.forward(&self.inputs[sample * length..][..length])?;
-            for (fitness, steps) in
-                fitness.iter_mut().zip(outputs.chunks(length / self.features * self.outputs))
+        for batch in samples.chunks(batch) {
+            let outputs =
+                members.forward(&Vec::from_iter(batch.iter().map(|&sample| self.input(sample))).concat())?;
+            for (fitness, outputs) in
+                fitness.iter_mut().zip(outputs.chunks(batch.len() * steps * self.outputs))
             {
-                *fitness -= self.loss(sample, &steps[steps.len() - self.outputs..]) / episodes.count as f64;
+                for (&sample, steps) in batch.iter().zip(outputs.chunks(steps * self.outputs)) {
+                    *fitness -=
+                        self.loss(sample, &steps[steps.len() - self.outputs..]) / samples.len() as f64;
+                }
             }
         }
         Ok(Scores::new(fitness))

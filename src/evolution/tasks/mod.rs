@@ -1,7 +1,7 @@
 //! The built-in tasks.
 //!
 //! Four are Gymnasium's classic control problems, which a test compares step by step with recorded episodes. `Dataset`
-//! and `Text` learn from data, and hold out its end: half to choose the champion, and half for its final score.
+//! and `Text` learn from data, and hold out a part of it: half to choose the champion, and half for its final score.
 
 mod acrobot;
 mod cartpole;
@@ -38,9 +38,9 @@ fn wrapped(angle: f64) -> f64 {
     if angle.abs() <= PI { angle } else { angle - TAU * (angle / TAU).round() }
 }
 
-/// From 0 to 1, as `value` goes from `-bound` to `bound`.
+/// From 0 to 1, as `value` goes from `-bound` to `bound`. The last step of an episode may go beyond.
 fn share(value: f64, bound: f64) -> f32 {
-    (0.5 + 0.5 * value / bound) as f32
+    (0.5 + 0.5 * value / bound).clamp(0.0, 1.0) as f32
 }
 
 /// The first of the largest outputs.

@@ -69,7 +69,7 @@ impl Environment for MountainCar {
     }
 
     fn describe(&self, state: &[f64; 4]) -> [f32; 2] {
-        [along_track(state[2]), along_track(state[3])]
+        [state[2], state[3]].map(|position| along_track(position).clamp(0.0, 1.0))
     }
 
     fn picture(&self, state: &[f64; 4]) -> Vec<Line> {

@@ -16,5 +16,5 @@ fn act(state: ptr<function, State>, outputs: Outputs) -> Step {
 }
 
 fn describe(state: State) -> vec2f {
-    return (vec2f(state[2], state[3]) + 1.2) / 1.8;
+    return saturate((vec2f(state[2], state[3]) + 1.2) / 1.8);
 }

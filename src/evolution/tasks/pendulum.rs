@@ -87,7 +87,7 @@ impl Environment for Pendulum {
     }
 
     fn describe(&self, state: &[f64; 5]) -> [f32; 2] {
-        [share(state[3], PI), state[4] as f32 / (MAX_TORQUE * STEPS as f32)]
+        [share(state[3], PI), (state[4] as f32 / (MAX_TORQUE * STEPS as f32)).min(1.0)]
     }
 
     fn picture(&self, state: &[f64; 5]) -> Vec<Line> {

@@ -16,5 +16,5 @@ fn act(state: ptr<function, State>, outputs: Outputs) -> Step {
 }
 
 fn describe(state: State) -> vec2f {
-    return vec2f(0.5 + state[1] / WHOLE_TURN, state[2] / 400.0);
+    return saturate(vec2f(0.5 + state[1] / WHOLE_TURN, state[2] / 400.0));
 }

@@ -10,8 +10,11 @@ use neurula_tensor::ensure;
 use super::split;
 use crate::{
     Blueprint, InputKind, Result,
-    evolution::{Episodes, Members, Scores, Task, task::Pace},
+    evolution::{Episodes, Members, Purpose, Scores, Task, task::Pace},
 };
+
+/// The verdict reads all of its part once, or this many evenly spaced windows of a longer one.
+const VERDICT_WINDOWS: usize = 1000;
 
 /// The loss of a language model. An episode is a window of the text, read from a clean state, and the fitness is
 /// minus the loss in nats for each token.
@@ -62,12 +65,19 @@ impl Task for Text {
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
         let (tokens, mut fitness) =
             (&self.tokens[self.parts[episodes.purpose as usize].clone()], vec![0.0; members.count()]);
-        for first in episodes.choose(tokens.len() - self.window) {
+        let windows = (tokens.len() - 1) / self.window;
+        let firsts = match (episodes.purpose, windows.min(VERDICT_WINDOWS.max(episodes.count))) {
+            (Purpose::Verdict, count) => {
+                Vec::from_iter((0..count).map(|index| index * windows / count * self.window))
+            }
+            _ => episodes.choose(tokens.len() - self.window).collect(),
+        };
+        for &first in &firsts {
             let likelihoods = members.log_likelihood(&tokens[first..=first + self.window])?;
             fitness
                 .iter_mut()
                 .zip(likelihoods)
-                .for_each(|(fitness, own)| *fitness += own / episodes.count as f64);
+                .for_each(|(fitness, own)| *fitness += own / firsts.len() as f64);
         }
         Ok(Scores::new(fitness))
     }

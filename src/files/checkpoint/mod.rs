@@ -21,12 +21,13 @@ use neurula_tensor::{Context, Error, Result, SharedBytes, Tensor};
 use self::origin::Origin;
 use super::{
     Asset, Json, Metadata, TensorFile, Tensors,
-    folder::Folder,
+    folder::{CHAMPION, Folder},
     gguf, saved,
     saved::{COMPANIONS_KEY, Saved},
     tensor_file::{in_order, names_gguf},
 };
 use crate::{
+    analysis::Options,
     dna::Parameters,
     families,
     families::{Family, Head, translation},
@@ -79,12 +80,14 @@ pub enum Architecture {
 }
 
 impl Checkpoint {
-    /// Opens a file, any part of a split GGUF, or a folder. If there is none and `source` looks like
+    /// Opens a file, any part of a split GGUF, or a folder, which for a run is its champion. If there is none and `source` looks like
     /// `owner/name`, it is a hub id, and is downloaded unless it is in the hub's cache.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
         let source = source.as_ref();
         if source.is_file() {
             Self::open_file(source)
+        } else if source.join(CHAMPION).is_file() && !source.join(CONFIG).exists() {
+            Self::open_file(source.join(CHAMPION))
         } else {
             Self::of_folder(source, Folder::open(source)?)
         }
@@ -128,12 +131,19 @@ impl Checkpoint {
 
     fn of_folder(source: &Path, folder: Folder) -> Result<Self> {
         let stored = Arc::new(folder.weights(source)?);
-        Ok(Self {
+        let mut model = Self {
             source: source.to_owned(),
             stored,
             translated: None,
             architecture: Architecture::Folder(folder),
-        })
+        };
+        if families::may_lack_embedding(model.shown()) {
+            let config = model.config().ok();
+            model.translated = config
+                .and_then(|(config, _)| families::with_head_as_embedding(&config, model.shown()))
+                .map(Arc::new);
+        }
+        Ok(model)
     }
 
     /// `beside` holds any other parts.
@@ -335,6 +345,23 @@ impl Parameters for Checkpoint {
             matches!(self.architecture, Architecture::Saved(..)).then(|| self.outline(&Registry::default()));
         let Some(Ok(network)) = saved else { return self.tensors() };
         in_order(&network.comparable().into_iter().collect())
+    }
+
+    fn options(&self) -> Options {
+        let entries = match (self.file(CONFIG), self.metadata().get::<String>(gguf::ARCHITECTURE)) {
+            (Ok(Some(config)), _) => {
+                Json::read(&config).ok().map(|config| (CONFIG, families::without_bookkeeping(config)))
+            }
+            (_, Ok(Some(family))) => {
+                let own = self.metadata().0.iter().filter(|(key, _)| key.starts_with(&format!("{family}.")));
+                Some((gguf::ARCHITECTURE, serde_json::json!(BTreeMap::from_iter(own))))
+            }
+            _ => None,
+        };
+        Options {
+            entries,
+            ..self.outline(&Registry::default()).map(|network| network.options()).unwrap_or_default()
+        }
     }
 
     fn is_spare(&self, name: &str) -> bool {

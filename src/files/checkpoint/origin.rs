@@ -19,12 +19,13 @@ use crate::{
 };
 
 /// The files of a folder that go along with its weights.
-const COMPANIONS: [&str; 7] = [
+const COMPANIONS: [&str; 8] = [
     CONFIG,
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
     vocabulary::FILE,
 ];

@@ -1,41 +1,61 @@
 //! Models of the Hugging Face hub, in the cache that its Python library uses.
 //!
-//! A repository is pinned to the commit in the cache's `refs/main`, and the hub is asked for the newest only if there
-//! is none, so a cached model is never updated from here. Files are fetched singly as they are needed, and the cache
-//! also remembers which ones the model lacks. With `HF_HUB_OFFLINE` no request is made.
+//! The hub is asked for a model's newest commit, and the cache's is used if it cannot be reached. Files are fetched singly
+//! as they are needed. Python trusts whatever the cache holds, so nothing enters it that is not whole and certain:
+//! `refs/main` names a commit only once its weights are there.
 
-mod client;
+mod download;
+mod request;
+mod settings;
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
 use neurula_tensor::{Context, Error, Result, ensure};
 
-use self::client::Download;
+use self::download::{Download, Found};
 use super::write_atomically;
 
-/// One revision of a model: the one in the cache, or else the newest.
+const REFERENCE: &str = "refs/main";
+
+/// One revision of a model.
 #[derive(Clone)]
 pub struct Repository {
     id: String,
     cache: PathBuf,
     commit: String,
+    /// Why the hub is not asked for files, if it is not.
+    offline: Option<&'static str>,
 }
 
 impl Repository {
     pub fn open(id: &str) -> Result<Self> {
-        let cache = cache_folder()?.join(format!("models--{}", id.replace('/', "--")));
-        let reference = cache.join("refs/main");
-        let cached = fs::read_to_string(&reference).ok();
-        let commit = cached.clone().map_or_else(|| newest_commit(id), Ok)?.trim().to_owned();
+        let cache = settings::cache_folder()?.join(format!("models--{}", id.replace('/', "--")));
+        let (commit, offline) = match (fs::read_to_string(cache.join(REFERENCE)).ok(), settings::is_offline())
+        {
+            (Some(cached), true) => (cached, Some("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set")),
+            (None, true) => {
+                let cause = "no such file or folder, nor is it in the hub's cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set";
+                return Err(Error::Missing(cause.into()));
+            }
+            (Some(cached), false) => newest_commit(id, false)
+                .map_or((cached, Some("the hub cannot be reached")), |newest| (newest, None)),
+            (None, false) => (newest_commit(id, true)?, None),
+        };
+        let commit = commit.trim().to_owned();
         let is_hash = !commit.is_empty() && commit.chars().all(|c| c.is_ascii_hexdigit());
         ensure!(is_hash, Format, "its revision `{commit}` is not a commit hash");
-        if cached.is_none() {
-            create(&reference, |file| Ok(file.write_all(commit.as_bytes())?))?;
+        Ok(Self { id: id.to_owned(), cache, commit, offline })
+    }
+
+    /// Has the cache name this commit, now that its weights are there. One that cannot be written only stays behind.
+    pub fn make_current(&self) {
+        let reference = self.cache.join(REFERENCE);
+        if fs::read_to_string(&reference).ok().is_none_or(|cached| cached.trim() != self.commit) {
+            self.create(&reference, |file| Ok(file.write_all(self.commit.as_bytes())?)).ok();
         }
-        Ok(Self { id: id.to_owned(), cache, commit })
     }
 
     fn cached(&self, kind: &str, name: &str) -> PathBuf {
@@ -51,61 +71,56 @@ impl Repository {
         self.cached("snapshots", name).is_file()
     }
 
+    /// Why there is no telling whether the model has this file, if there is none.
+    pub fn why_unknown(&self, name: &str) -> Option<String> {
+        let cause =
+            self.offline.filter(|_| !self.is_cached(name) && !self.cached(".no_exist", name).exists())?;
+        Some(format!("it is not in the hub's cache, and {cause}"))
+    }
+
     /// The cached path of a file, or `None` if the model has no such file. Offline, it has only those in the cache.
     pub fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {
         let [path, absent] = ["snapshots", ".no_exist"].map(|kind| self.cached(kind, name));
         if path.is_file() {
             return Ok(Some(path));
         }
-        if absent.exists() || is_offline() {
+        if absent.exists() || self.offline.is_some() {
             return Ok(None);
         }
-        match Download::start(&format!("{}/resolve/{}/{name}", self.id, self.commit))? {
-            Some(download) => create(&path, |file| download.copy(name, file)).map(|()| Some(path)),
-            // A cache that cannot be written only costs this request again.
-            None => create(&absent, |_| Ok(())).or(Ok(())).map(|()| None),
+        match Download::start(&format!("{}/resolve/{}/{name}", self.id, self.commit), true)? {
+            Found::Download(download) => {
+                self.create(&path, |file| download.copy(name, file)).map(|()| Some(path))
+            }
+            Found::Nothing { is_certain } => {
+                // Python calls a model without a snapshot corrupt. A note that cannot be written only costs a request.
+                if is_certain && self.snapshot().is_dir() {
+                    self.create(&absent, |_| Ok(())).ok();
+                }
+                Ok(None)
+            }
         }
+    }
+
+    /// If it fails, it leaves no empty folder either.
+    fn create(&self, path: &Path, write: impl FnOnce(&mut dyn std::io::Write) -> Result<()>) -> Result<()> {
+        path.parent().map_or(Ok(()), fs::create_dir_all).in_file(path)?;
+        write_atomically(path, write).inspect_err(|_| {
+            let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.cache));
+            folders.try_for_each(fs::remove_dir).ok();
+        })
     }
 }
 
-pub fn is_offline() -> bool {
-    variable("HF_HUB_OFFLINE")
-        .is_some_and(|value| ["1", "true", "on", "yes"].contains(&&*value.to_lowercase()))
-}
-
-fn create(path: &Path, write: impl FnOnce(&mut dyn std::io::Write) -> Result<()>) -> Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all).in_file(path)?;
-    write_atomically(path, write)
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn home_folder() -> Option<PathBuf> {
-    let user_cache =
-        || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    variable("HF_HOME").map(PathBuf::from).or_else(|| Some(user_cache()?.join("huggingface")))
-}
-
-fn cache_folder() -> Result<PathBuf> {
-    let folder = variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home_folder()?.join("hub")));
-    folder.ok_or_else(|| Error::Missing("there is no home folder for the hub's cache; set HF_HOME".into()))
-}
-
-fn newest_commit(id: &str) -> Result<String> {
+fn newest_commit(id: &str, is_needed: bool) -> Result<String> {
     #[derive(serde::Deserialize)]
     struct Model {
         sha: String,
     }
-    ensure!(
-        !is_offline(),
-        Missing,
-        "no such file or folder, nor is it in the hub's cache, and HF_HUB_OFFLINE is set"
-    );
-    let missing = || Error::Missing("no such file or folder, and the hub has no such model".into());
+    let Found::Download(download) = Download::start(&format!("api/models/{id}"), is_needed)? else {
+        return Err(download::no_model());
+    };
     let mut answer = Vec::new();
-    Download::start(&format!("api/models/{id}"))?.ok_or_else(missing)?.copy(id, &mut answer)?;
+    download.copy(id, &mut answer)?;
     serde_json::from_slice(&answer)
         .map(|model: Model| model.sha)
         .map_err(|error| Error::Format(format!("the hub's answer makes no sense: {error}")))

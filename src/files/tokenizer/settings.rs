@@ -1,6 +1,6 @@
 //! What the configs beside a folder's tokenizer say about it.
 //!
-//! The special tokens, the ids that end a text and the chat template are spread over up to five files, each of which
+//! The special tokens, the ids that end a text and the chat template are spread over up to six files, each of which
 //! may be absent. They are gathered here, both for generating text and for writing a GGUF's vocabulary.
 
 use std::collections::BTreeMap;
@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use neurula_tensor::{Context, Result};
 use serde_json::Value;
 
+use super::{added_tokens::AddedToken, generation::GenerationRules};
 use crate::files::{Checkpoint, Json, checkpoint::CONFIG};
 
 #[derive(Default)]
@@ -17,11 +18,16 @@ pub struct TokenSettings {
     /// The ids that the configs say end a text.
     pub ends: Vec<u32>,
     pub template: Option<String>,
+    pub added: Vec<AddedToken>,
+    /// Whether the text of a special token is encoded like any other.
+    pub splits_special_tokens: bool,
+    pub rules: GenerationRules,
 }
 
 impl TokenSettings {
     pub fn of(model: &Checkpoint) -> Result<Self> {
-        let mut settings = Self::default();
+        let mut settings =
+            Self { added: AddedToken::all(model)?, rules: GenerationRules::of(model)?, ..Self::default() };
         for name in ["special_tokens_map.json", "tokenizer_config.json"] {
             let Some(asset) = model.file(name)? else { continue };
             let config = Json::read(&asset)?;
@@ -32,6 +38,7 @@ impl TokenSettings {
                 let text = token.as_str().or(token["content"].as_str());
                 settings.special.extend(text.map(|text| (key.to_owned(), text.to_owned())));
             }
+            settings.splits_special_tokens = value("split_special_tokens")? == true;
             // It is a string, or a list of named ones.
             let template = value("chat_template")?;
             let usual =

@@ -8,7 +8,10 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use bevy_ecs::prelude::*;
+use bevy_ecs::{
+    entity::{ComponentCloneCtx, SourceComponent},
+    prelude::*,
+};
 use neurula_runtime::{Crossover, Mutation};
 use neurula_tensor::{Perturbation, Result, Source, ensure};
 
@@ -19,7 +22,8 @@ use crate::dna::genome::Genome;
 ///
 /// A brain is a recipe. The agent is born at the next [`NeuralSystems::Births`](crate::NeuralSystems), and
 /// its genome and state then live in the network's pool until the brain is removed or replaced. They do
-/// not follow a brain that is moved to another entity: use [`Brain::child_of`] for that.
+/// not follow a brain that is moved to another entity: use [`Brain::child_of`] for that. A clone of the entity is born with
+/// a copy of both, and an id of its own.
 ///
 /// ```
 /// # use {bevy_ecs::prelude::*, neurula_layers::*, neurula_runtime::Crossover, neurula_systems::*};
@@ -33,15 +37,30 @@ use crate::dna::genome::Genome;
 /// # Ok::<(), neurula_tensor::Error>(())
 /// ```
 #[derive(Component, Debug)]
-#[component(immutable, on_insert = queue_birth, on_discard = queue_death)]
+#[component(immutable, on_insert = queue_birth, on_discard = queue_death, clone_behavior = Custom(clone_agent))]
 #[require(Seat = Seat(None))]
 pub struct Brain {
     network: OnceLock<Entity>,
     pub(crate) origin: Origin,
     pub(crate) key: Option<u64>,
-    pub(crate) mutation: Option<Mutation>,
-    spent: AtomicBool,
-    lost: AtomicBool,
+    pub(crate) mutations: Vec<Mutation>,
+    /// The agent whose state it starts with, if its entity is a clone.
+    pub(crate) original: Option<Entity>,
+    pub(crate) spent: AtomicBool,
+    pub(crate) lost: AtomicBool,
+}
+
+fn clone_agent(source: &SourceComponent<'_>, context: &mut ComponentCloneCtx<'_, '_>) {
+    let Some(brain) = source.read::<Brain>() else { return };
+    let origin = match brain.origin {
+        Origin::Shared => Origin::Shared,
+        Origin::Perturbed(perturbation) => Origin::Perturbed(perturbation),
+        _ => Origin::Child([context.source(); 2], None),
+    };
+    context.write_target_component(Brain {
+        original: Some(context.source()),
+        ..Brain::new(brain.network(), origin)
+    });
 }
 
 /// Where a new agent's weights come from.
@@ -58,9 +77,17 @@ pub(crate) enum Origin {
 }
 
 impl Brain {
-    fn new(network: Option<Entity>, origin: Origin) -> Self {
+    pub(crate) fn new(network: Option<Entity>, origin: Origin) -> Self {
         let network = network.map_or_else(OnceLock::new, OnceLock::from);
-        Self { network, origin, key: None, mutation: None, spent: false.into(), lost: false.into() }
+        Self {
+            network,
+            origin,
+            key: None,
+            mutations: Vec::new(),
+            original: None,
+            spent: false.into(),
+            lost: false.into(),
+        }
     }
 
     /// An agent that runs on the layers' weights. It has its own state, and no genome of its own.
@@ -74,7 +101,7 @@ impl Brain {
     }
 
     /// An agent with a random genome of its own, which depends only on the network's layers and `key`.
-    /// The key is also its id.
+    /// The key is also its id, unless a living founder has that.
     pub fn random(network: Entity, key: u64) -> Self {
         Self::new(Some(network), Origin::Random(key)).key(key)
     }
@@ -102,10 +129,11 @@ impl Brain {
         Self::new(None, Origin::Child([mother, father], Some(crossover)))
     }
 
-    /// Mutates the genome at birth. A plain number is the deviation for every gene.
+    /// Mutates the genome at birth. A plain number is the deviation for every gene. Each call adds a mutation.
     #[must_use]
-    pub fn mutated(self, mutation: impl Into<Mutation>) -> Self {
-        Self { mutation: Some(mutation.into()), ..self }
+    pub fn mutated(mut self, mutation: impl Into<Mutation>) -> Self {
+        self.mutations.push(mutation.into());
+        self
     }
 
     /// Sets a founder's id, or a child's number among those born to the same parents in the same tick.

@@ -1,17 +1,31 @@
 //! Who an agent is.
 //!
-//! The executor keeps each agent's descent, and gives it its id. This component is a copy for the user's systems.
+//! The executor keeps each agent's descent, and gives it its id. This component is a copy for the user's systems, and
+//! one that the user inserts is passed on to the executor.
 
-use bevy_ecs::prelude::*;
+use bevy_ecs::{lifecycle::HookContext, prelude::*, world::DeferredWorld};
 use neurula_runtime::Descent;
 use serde::{Deserialize, Serialize};
 
+use crate::resources::lifecycle_queue::{LifecycleQueue, with_resource};
+
 /// An agent's identity and descent. It is inserted at birth, and is the same in every run of a simulation
 /// and in a restored snapshot, which an `Entity` is not.
+///
+/// One that you insert yourself becomes the agent's, as when a saved creature is brought back with its genome.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[component(immutable)]
+#[component(immutable, on_insert = queue_lineage, clone_behavior = Ignore)]
 #[serde(transparent)]
 pub struct Lineage(pub(crate) Descent);
+
+fn queue_lineage(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+    let Some(&Lineage(descent)) = world.get(entity) else { return };
+    with_resource(world, move |queue: &mut LifecycleQueue| {
+        if queue.announced.pop_if(|&mut announced| announced == entity).is_none() {
+            queue.given_lineages.insert(entity, descent);
+        }
+    });
+}
 
 impl Lineage {
     /// A founder's key, or a hash of the parents' ids, the tick of birth and the number among siblings.

@@ -3,32 +3,37 @@
 //! The fixed ones lie inline in the ECS's tables, so a run of agents is one copy. The dynamic ones hold any number of
 //! steps. Each type registers its transfer when its first value is added.
 
-use bevy_ecs::prelude::*;
+use bevy_ecs::{
+    component::{ComponentCloneBehavior, Mutable, StorageType},
+    lifecycle::ComponentHook,
+    prelude::*,
+};
 use neurula_runtime::Plan;
 use neurula_tensor::{InputKind, Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::forward::transfer::{InputPort, OutputPort, register_input, register_output};
+use crate::forward::{
+    port_types::{PortKind, PortType},
+    transfer::{InputPort, OutputPort, register_input, register_output},
+};
 
 /// On a network: its agents get their outputs one tick after their inputs, so that a tick does not wait
 /// for the GPU.
 ///
 /// The outputs are just as late on the CPU, so a simulation behaves the same on both. The output of an
-/// agent that dies meanwhile is dropped.
+/// agent that dies or is reset meanwhile is dropped, and that of one that is disabled arrives when it wakes.
 #[derive(Component, Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct OneTickLate {}
 
 /// One step of input, stored inline. `N` must be the network's input width.
-#[derive(Component, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[component(on_add = register_input::<Self>)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input<const N: usize>(
     #[serde(serialize_with = "write_array", deserialize_with = "read_array")] pub [f32; N],
 );
 
 /// The output of the latest step, stored inline. `N` must be the network's output width.
-#[derive(Component, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[component(on_add = register_output::<Self>)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output<const N: usize>(
     #[serde(serialize_with = "write_array", deserialize_with = "read_array")] pub [f32; N],
 );
@@ -47,6 +52,57 @@ pub struct Tokens(pub Vec<u32>);
 #[derive(Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[component(on_add = register_output::<Self>)]
 pub struct DynamicOutput(pub Vec<f32>);
+
+/// Bevy asks for the hooks when a world first hears of a type, as through a query. That is the chance to make it known.
+macro_rules! fixed_port {
+    ($port:ident, $register:ident) => {
+        impl<const N: usize> Component for $port<N> {
+            const STORAGE_TYPE: StorageType = StorageType::Table;
+            type Mutability = Mutable;
+
+            fn on_add() -> Option<ComponentHook> {
+                PortType::make_known(PortType {
+                    kind: PortKind::$port,
+                    width: Some(N),
+                    read: |agent| agent.get::<Self>().map(|port| &port.0[..]),
+                    insert: |agent, values| {
+                        _ = agent.insert(Self(std::array::from_fn(|index| values[index])))
+                    },
+                });
+                Some($register::<Self>)
+            }
+
+            fn clone_behavior() -> ComponentCloneBehavior {
+                ComponentCloneBehavior::clone::<Self>()
+            }
+        }
+    };
+}
+
+fixed_port!(Input, register_input);
+fixed_port!(Output, register_output);
+
+/// The ports of any length, which are always known.
+pub(crate) const DYNAMIC_PORTS: [PortType; 3] = [
+    PortType {
+        kind: PortKind::DynamicInput,
+        width: None,
+        read: |agent| agent.get::<DynamicInput>().map(|port| &port.0[..]),
+        insert: |agent, values| _ = agent.insert(DynamicInput(values.to_vec())),
+    },
+    PortType {
+        kind: PortKind::Tokens,
+        width: None,
+        read: |agent| agent.get::<Tokens>().map(|port| bytemuck::cast_slice(&port.0)),
+        insert: |agent, values| _ = agent.insert(Tokens(bytemuck::cast_slice(values).to_vec())),
+    },
+    PortType {
+        kind: PortKind::DynamicOutput,
+        width: None,
+        read: |agent| agent.get::<DynamicOutput>().map(|port| &port.0[..]),
+        insert: |agent, values| _ = agent.insert(DynamicOutput(values.to_vec())),
+    },
+];
 
 impl<const N: usize> Default for Input<N> {
     fn default() -> Self {

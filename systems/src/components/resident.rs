@@ -3,7 +3,10 @@
 //! The component holds the two buffers, so that the user's shaders can bind them, and puts those shaders in one queue with
 //! the ticks. The executor sizes the buffers and runs the agents.
 
-use bevy_ecs::prelude::*;
+use bevy_ecs::{
+    entity::{ComponentCloneCtx, SourceComponent},
+    prelude::*,
+};
 use neurula_runtime::{Dispatch, Executor, Gpu};
 use neurula_tensor::{Error, Result, ensure};
 
@@ -18,11 +21,19 @@ use neurula_tensor::{Error, Result, ensure};
 /// at a birth, with their contents, when the population outgrows them. Write the input between that set and
 /// `Think`, with [`Resident::enqueue`] or with a submission of your own.
 #[derive(Component)]
+#[component(clone_behavior = Custom(clone_without_buffers))]
 pub struct Resident {
     steps: usize,
     ticks_per_submission: u32,
     buffers: Option<[wgpu::Buffer; 2]>,
     gpu: Option<Gpu>,
+}
+
+fn clone_without_buffers(source: &SourceComponent<'_>, context: &mut ComponentCloneCtx<'_, '_>) {
+    if let Some(&Resident { steps, ticks_per_submission, .. }) = source.read() {
+        context
+            .write_target_component(Resident::with_steps(steps).ticks_per_submission(ticks_per_submission));
+    }
 }
 
 impl Default for Resident {
@@ -57,6 +68,7 @@ impl Resident {
         workgroups: [u32; 3],
     ) -> Result<()> {
         self.gpu()?.enqueue([Dispatch {
+            work: 0.0,
             probe: None,
             pipeline: pipeline.clone(),
             groups: groups.to_vec(),

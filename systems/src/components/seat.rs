@@ -3,7 +3,10 @@
 //! The seat is the component that holds an agent's location: its network, its slot in a pool and its row. It is empty
 //! from the moment a brain is inserted until the birth. Its hooks queue births and deaths.
 
-use bevy_ecs::{lifecycle::HookContext, prelude::*, world::DeferredWorld};
+use bevy_ecs::{
+    archetype::Archetype, entity_disabling::DefaultQueryFilters, lifecycle::HookContext, prelude::*,
+    world::DeferredWorld,
+};
 use neurula_tensor::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -43,12 +46,28 @@ impl AgentLocation {
     pub fn thinks(self, interval: Option<&ThinkEvery>, tick: u64) -> Result<bool> {
         let Some(&ThinkEvery(interval)) = interval else { return Ok(true) };
         ensure!(interval > 0, Invalid, "it has `ThinkEvery(0)`; the interval must be at least 1");
-        Ok(tick.wrapping_add(self.phase.into()).is_multiple_of(interval.into()))
+        // Each `interval` phases in a row take all the turns. They start at a turn that moves on by the golden ratio, so
+        // that ids in even steps, such as hundreds, spread too.
+        let start =
+            (u64::from((self.phase / interval).wrapping_mul(0x9e37_79b9)) * u64::from(interval)) >> 32;
+        Ok(tick.wrapping_add(u64::from(self.phase) + start).is_multiple_of(interval.into()))
     }
 }
 
 pub fn location_of(world: &World, agent: Entity) -> Option<AgentLocation> {
     world.get::<Seat>(agent)?.0
+}
+
+/// The agents that Bevy's `Disabled`, or a disabling component of the host's, hides from queries.
+pub fn disabled_agents(world: &World) -> impl Iterator<Item = (Entity, AgentLocation)> {
+    let known = world.component_id::<Seat>().zip(world.get_resource::<DefaultQueryFilters>());
+    let tables = known.into_iter().flat_map(|(seat, filters)| {
+        let of_agents = world.archetypes().iter().filter(move |archetype| archetype.contains(seat));
+        of_agents.filter(|archetype| filters.disabling_ids().any(|id| archetype.contains(id)))
+    });
+    tables
+        .flat_map(Archetype::entities)
+        .filter_map(|agent| Some((agent.id(), location_of(world, agent.id())?)))
 }
 
 pub fn queue_birth(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {

@@ -1,6 +1,6 @@
 //! What a lost GPU means for a network's entities.
 //!
-//! The executor saves what it can. Agents whose genomes were on the device lose their seats, and are faults until they get
+//! The executor saves what it can. Agents whose genomes were only on the device lose their seats, and are faults until they get
 //! new brains. Dispatch then moves an unpinned network to the CPU, and a pinned one halts.
 
 use std::collections::BTreeSet;
@@ -42,7 +42,8 @@ fn recover_one(world: &mut World, network: &mut NetworkState) -> bool {
             genomes += 1;
         }
     }
-    (network.loss, network.seen) = (loss.error(genomes).or(network.loss.take()), None);
+    (network.loss, network.seen) =
+        (loss.error(genomes).map(|error| (error, !network.is_on_gpu_unasked)).or(network.loss.take()), None);
     loss.recovery.unwrap_or_else(|error| Faults::report(world, network.entity, error));
     !loss.removed.is_empty()
 }

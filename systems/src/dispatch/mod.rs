@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use bevy_ecs::prelude::*;
 use neurula_layers::{ExecConfig, Kind};
 use neurula_runtime::WeightSize;
-use neurula_tensor::Result;
+use neurula_tensor::{Backend, Result};
 
 use crate::{
     components::{
@@ -18,6 +18,7 @@ use crate::{
         placement::Placement,
         seat::location_of,
     },
+    forward::restored_ports,
     network::{Network, tree},
     resources::{
         executors::{Executors, NetworkState},
@@ -27,8 +28,10 @@ use crate::{
 };
 
 pub fn dispatch(world: &mut World) -> bevy_ecs::error::Result {
-    world.resource_mut::<Faults>().begin_tick();
-    Ok(place_all(world)?)
+    world.get_resource_mut::<Faults>().into_iter().for_each(|mut faults| faults.begin_tick());
+    place_all(world)?;
+    restored_ports::insert_known(world);
+    Ok(())
 }
 
 pub fn place_all(world: &mut World) -> Result<()> {
@@ -120,7 +123,9 @@ fn place_network(
         executor.is_resident = world.get::<crate::components::resident::Resident>(entity).is_some();
     }
     let config = |entity| world.get::<ExecConfig>(entity).copied().unwrap_or_default();
-    let mut place = |entity, placement| {
+    let mut is_on_gpu_unasked = false;
+    let mut place = |entity, placement: Placement| {
+        is_on_gpu_unasked |= placement.backend == Backend::Gpu && !placement.pinned;
         if world.get(entity) != Some(&placement) {
             moves.push((entity, placement));
         }
@@ -131,6 +136,7 @@ fn place_network(
     tree::walk(world, entity, place(entity, top), &mut |layer, above| {
         place(layer, above.of_layer(config(layer), || world.get(layer)))
     });
+    network.is_on_gpu_unasked = is_on_gpu_unasked && !network.executor.is_resident;
 }
 
 /// A network's weights, and the width of its input.

@@ -1,15 +1,16 @@
 //! The DNA system: flatten and restore the parameters of networks and agents.
 //!
 //! These work on demand, between ticks or from an exclusive system. An agent's own genome is read from its executor, and
-//! any other from its network's layers. Asking about an agent that is not born yet resolves the waiting births.
+//! any other from its network's layers. Asking about an agent that is not born yet resolves the waiting births, and so does
+//! every change, which no child that was spawned before it inherits.
 
 pub(crate) mod genome;
 
-use std::sync::Arc;
-
 use bevy_ecs::prelude::*;
-use neurula_runtime::{AgentPool, host_chunk};
-use neurula_tensor::{Context, Error, Result, Source, platform::memory};
+use neurula_runtime::host_chunk;
+use neurula_tensor::{
+    Context, DType, DTypeInternals, Error, Noise, Parameter, Result, Source, platform::memory,
+};
 
 pub use self::genome::{Entry, Genome, Layout};
 pub use crate::resources::faults::place;
@@ -18,11 +19,14 @@ use crate::{
         brain::{Brain, Origin},
         seat::location_of,
     },
-    lifecycle::flush_births,
-    network::{blueprint::Blueprint, tree},
+    lifecycle::{flush_births, rehearse_births},
+    network::{
+        blueprint::{Blueprint, BlueprintInternals},
+        tree,
+    },
     resources::{
-        executors::{Executors, is_alive},
-        lifecycle_queue::AgentLocation,
+        executors::{Executors, NetworkState, is_alive},
+        lifecycle_queue::{AgentLocation, LifecycleQueue},
     },
 };
 
@@ -48,10 +52,10 @@ pub fn layout(world: &World, entity: Entity) -> Result<Layout> {
 /// The genome of a network or an agent, wherever and however it is stored.
 pub fn flatten(world: &mut World, entity: Entity) -> Result<Genome> {
     let genome = if has_own_genome(world, entity) {
-        in_pool(world, entity, |pool, slot, layout| {
-            let mut values = vec![0.0; layout.len()];
-            pool.read_genomes(&[slot], &mut values)?;
-            Genome::new(layout.clone(), values)
+        in_network(world, entity, |network, slot| {
+            let mut values = vec![0.0; network.layout.len()];
+            network.executor.pool_mut(Source::Own).read_genomes(&[slot], &mut values)?;
+            Genome::new(network.layout.clone(), values)
         })
     } else if world.get::<Brain>(entity).is_some_and(|brain| brain.perturbation().is_some()) {
         Blueprint::of(world, entity).map(|blueprint| blueprint.genome())
@@ -61,23 +65,56 @@ pub fn flatten(world: &mut World, entity: Entity) -> Result<Genome> {
     genome.at(|| place(world, entity))
 }
 
-/// Gives a network, or an agent with its own genome, the values of `genome`, rounded to each tensor's
-/// dtype. Restoring what was flattened changes no bit. State is left as it is.
+/// Gives a network, or an agent with its own genome, the values of `genome`, which f16 and bf16 round at
+/// random, as they do a [`Mutation`](neurula_runtime::Mutation). Restoring what was flattened changes no bit. State is left
+/// as it is. Agents that wait to be born are born first, so none of them inherits the change.
 pub fn restore(world: &mut World, entity: Entity, genome: &Genome) -> Result<()> {
+    if world.get_resource::<LifecycleQueue>().is_some_and(|queue| !queue.births.is_empty())
+        && Executors::of(world).is_some()
+    {
+        flush_births(world)?;
+    }
     let restored = if has_own_genome(world, entity) {
-        in_pool(world, entity, |pool, slot, layout| {
-            genome.layout().require(layout)?;
-            pool.write_genomes(&[slot], genome.values())
+        in_network(world, entity, |network, slot| {
+            genome.layout().require(&network.layout)?;
+            let noise = rounding_noise(network, network.executor.pool(Source::Own).occupant(slot).descent.id);
+            let plan = network.executor.plan().expect("a network with agents has a plan");
+            let genome = rounded(genome, &plan.whole().parameters, noise);
+            network.executor.pool_mut(Source::Own).write_genomes(&[slot], genome.values())
         })
     } else if world.get::<Brain>(entity).is_some() {
         Err(Error::Invalid(
             "it shares its weights; restore its network, or give it `Brain::from_genome`".into(),
         ))
     } else {
-        let blueprint = Blueprint::read(world, entity).and_then(|blueprint| blueprint.with_genome(genome));
+        let blueprint = Blueprint::read(world, entity).and_then(|blueprint| {
+            genome.layout().require(&blueprint.layout())?;
+            let noise = Executors::of(world)
+                .map_or(Noise::new(0), |executors| rounding_noise(executors.of_entity(entity), 0));
+            let genome = rounded(genome, blueprint.parameters(), noise);
+            blueprint.with_genome(&genome)
+        });
         blueprint.map(|blueprint| tree::write_back(world, entity, blueprint.layers()))
     };
     restored.at(|| place(world, entity))
+}
+
+/// A stream that no other change to the genome with this `id` has had, and that is the same in every run.
+fn rounding_noise(network: &mut NetworkState, id: u64) -> Noise {
+    // Births fork the same two numbers the other way round.
+    let stream = Noise::new(network.tick).fork(id);
+    stream.fork(network.siblings.count(stream))
+}
+
+fn rounded(genome: &Genome, parameters: &[Parameter], noise: Noise) -> Genome {
+    let mut genome = genome.clone();
+    for Parameter { dtype, genes, .. } in parameters.iter().filter(|parameter| parameter.dtype != DType::F32)
+    {
+        for (gene, value) in genes.clone().zip(&mut genome.values_mut()[genes.clone()]) {
+            *value = dtype.round_at_random(*value, noise.uniform(gene as u64));
+        }
+    }
+    genome
 }
 
 /// The network of an agent, or else the entity itself. An unborn child's is that of its mother.
@@ -97,9 +134,9 @@ fn has_own_genome(world: &World, entity: Entity) -> bool {
 }
 
 /// The living agents of `network` that have genomes of their own, in the order of their ids, and those genomes end to end.
+/// Those that wait to be born are there as they would be, and go on waiting.
 pub fn flatten_population(world: &mut World, network: Entity) -> Result<(Vec<Entity>, Vec<f32>)> {
-    flush_births(world)?;
-    let population = Executors::scope(world, |world, executors| {
+    let population = rehearse_births(world, |world, executors| {
         let Some(&index) = executors.by_entity.get(&network) else { return Ok(Default::default()) };
         let network = executors.network(index);
         let mut slots = network.executor.pool(Source::Own).taken();
@@ -117,17 +154,14 @@ pub fn flatten_population(world: &mut World, network: Entity) -> Result<(Vec<Ent
     population.at(|| place(world, network))
 }
 
-/// Calls `work` with an agent's pool, its slot and the layout of the genomes there.
-fn in_pool<T>(
+/// Calls `work` with the network and the slot of an agent that has its own genome.
+fn in_network<T>(
     world: &mut World,
     agent: Entity,
-    work: impl FnOnce(&mut AgentPool, u32, &Arc<Layout>) -> Result<T>,
+    work: impl FnOnce(&mut NetworkState, u32) -> Result<T>,
 ) -> Result<T> {
     let location = locate(world, agent)?;
-    Executors::scope(world, |_, executors| {
-        let network = executors.network(location.network);
-        work(network.executor.pool_mut(location.source), location.slot, &network.layout)
-    })?
+    Executors::scope(world, |_, executors| work(executors.network(location.network), location.slot))?
 }
 
 fn locate(world: &mut World, agent: Entity) -> Result<AgentLocation> {
@@ -135,7 +169,9 @@ fn locate(world: &mut World, agent: Entity) -> Result<AgentLocation> {
         return Ok(location);
     }
     let refusal = flush_births(world)?.into_iter().find(|(refused, _)| *refused == agent);
-    location_of(world, agent).ok_or_else(|| {
+    // An agent whose new brain cannot be born keeps its old genome.
+    let former = world.resource::<LifecycleQueue>().former(agent).filter(|at| at.source == Source::Own);
+    location_of(world, agent).or(former).ok_or_else(|| {
         let network = network_of(world, agent);
         let halt = Executors::of(world).and_then(|executors| {
             executors.network(*executors.by_entity.get(&network)?).executor.halted().cloned()

@@ -3,12 +3,15 @@
 //! It is exclusive because the types of the inputs and outputs are only known as they are added. It is one system so that no
 //! birth, snapshot or edit can come between an input and its output.
 
+pub mod held_outputs;
+pub mod port_types;
 #[cfg(feature = "gpu")]
 pub mod resident;
+pub mod restored_ports;
 pub mod transfer;
 
 use bevy_ecs::prelude::*;
-use neurula_tensor::Error;
+use neurula_tensor::{Error, Source};
 
 use self::transfer::Ports;
 use crate::{
@@ -18,16 +21,19 @@ use crate::{
 
 pub fn forward(
     world: &mut World,
-    #[cfg(feature = "gpu")] mut resting: Local<'_, resident::Resting>,
+    #[cfg(feature = "gpu")] mut staggered: Local<'_, resident::Staggered>,
 ) -> Result {
+    restored_ports::insert_known(world);
+    held_outputs::release(world);
     Ok(Executors::scope(world, |world, executors| {
         let (mut has_host_work, mut faults) = (false, Vec::new());
+        restored_ports::report_unknown(world, &mut faults);
         for network in executors.iter_mut() {
             network.executor.begin_tick(world.get::<OneTickLate>(network.entity).is_some());
             has_host_work |= network.executor.has_host_work();
         }
         #[cfg(feature = "gpu")]
-        resident::run(world, executors, &mut resting, &mut faults);
+        resident::run(world, executors, &mut staggered, &mut faults);
         if has_host_work {
             let (mut ports, recorder) =
                 (std::mem::take(&mut *world.resource_mut::<Ports>()), executors.devices.recorder.clone());
@@ -35,9 +41,27 @@ pub fn forward(
             run_networks(executors, &mut faults);
             recorder.time("outputs", || ports.deliver(world, executors, &mut faults));
             *world.resource_mut() = ports;
+            held_outputs::hold(world, executors);
+            report_unsound(executors, &mut faults);
         }
         faults.into_iter().for_each(|(entity, error)| Faults::report(world, entity, error));
     })?)
+}
+
+fn report_unsound(executors: &mut Executors, faults: &mut Vec<(Entity, Error)>) {
+    const CAUSE: &str =
+        "its output is NaN, from its input, its weights or its state; `reset_state` clears the last";
+    for network in executors.iter_mut() {
+        for source in Source::ALL {
+            let agents =
+                network.executor.pool(source).unsound_slots().map(|slot| network.occupant(source, slot).0);
+            faults.extend(
+                agents
+                    .filter(|&agent| agent != Entity::PLACEHOLDER)
+                    .map(|agent| (agent, Error::Invalid(CAUSE.into()))),
+            );
+        }
+    }
 }
 
 /// Enters the thread pool once for all networks, or not at all if the work is too small to share.

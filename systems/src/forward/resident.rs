@@ -3,13 +3,13 @@
 //! After the births their buffers are made to fit. Then one pass over the world finds the agents that sit the tick out, and
 //! each network's work joins the GPU's queue.
 
-use bevy_ecs::{entity_disabling::Disabled, prelude::*};
+use bevy_ecs::prelude::*;
 use neurula_tensor::Error;
 
 use crate::{
     components::{
         resident::Resident,
-        seat::{Seat, ThinkEvery},
+        seat::{Seat, ThinkEvery, disabled_agents},
     },
     resources::{
         executors::{Executors, NetworkState},
@@ -31,17 +31,13 @@ pub fn provide_buffers(world: &mut World, network: &mut NetworkState, faults: &m
     }
 }
 
-/// The queries for the agents that may sit a tick out.
-#[derive(Default)]
-pub struct Resting {
-    staggered: Option<QueryState<(Entity, &'static Seat, &'static ThinkEvery)>>,
-    disabled: Option<QueryState<&'static Seat, With<Disabled>>>,
-}
+/// The query for the agents that take turns.
+pub type Staggered = Option<QueryState<(Entity, &'static Seat, &'static ThinkEvery)>>;
 
 pub fn run(
     world: &mut World,
     executors: &mut Executors,
-    Resting { staggered, disabled }: &mut Resting,
+    staggered: &mut Staggered,
     faults: &mut Vec<(Entity, Error)>,
 ) {
     let runs = |network: &NetworkState| is_resident(network) && network.has_buffers;
@@ -49,21 +45,20 @@ pub fn run(
     if !networks.iter().flatten().any(runs) {
         return;
     }
-    let mut rest_unless = |location: AgentLocation, thinks: &mut dyn FnMut() -> bool| {
+    let mut rest_unless = |location: AgentLocation, thinks: &mut dyn FnMut(u64) -> bool| {
         if let Some(network) = networks[location.network as usize].as_mut().filter(|network| runs(network))
-            && !thinks()
+            && !thinks(network.tick)
         {
             network.executor.rest(location.source, location.slot);
         }
     };
     for (agent, seat, interval) in staggered.get_or_insert_with(|| world.query()).iter(world) {
         let Some(location) = seat.0 else { continue };
-        rest_unless(location, &mut || {
-            location.thinks(Some(interval), *tick).map_err(|error| faults.push((agent, error))) == Ok(true)
+        rest_unless(location, &mut |tick| {
+            location.thinks(Some(interval), tick).map_err(|error| faults.push((agent, error))) == Ok(true)
         });
     }
-    let disabled = disabled.get_or_insert_with(|| world.query_filtered()).iter(world);
-    disabled.filter_map(|seat| seat.0).for_each(|location| rest_unless(location, &mut || false));
+    disabled_agents(world).for_each(|(_, location)| rest_unless(location, &mut |_| false));
     for network in networks.iter_mut().flatten().filter(|network| runs(network)) {
         if let Some(resident) = world.get::<Resident>(network.entity) {
             resident.run(&mut network.executor, *tick, &mut |error| faults.push((network.entity, error)));

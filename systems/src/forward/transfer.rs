@@ -147,12 +147,13 @@ fn collect_table<C: InputPort>(
     executors: &mut Executors,
     faults: &mut Vec<(Entity, Error)>,
 ) {
-    let (tick, mut row) = (executors.tick, 0);
+    let mut row = 0;
     while let Some(first) = seats.get(row) {
-        let home = first
-            .0
-            .and_then(|seat| Some((seat, executors.network(seat.network).executor.hosted(seat.source)?)));
-        let Some((home, (plan, pool))) = home else {
+        let home = first.0.and_then(|seat| {
+            let network = executors.network(seat.network);
+            Some((seat, network.tick, network.executor.hosted(seat.source)?))
+        });
+        let Some((home, tick, (plan, pool))) = home else {
             row += 1;
             continue;
         };

@@ -63,12 +63,14 @@ pub struct BirthResolver {
     replaced: HashSet<(u32, u32)>,
     /// By network and row: the unborn children of each parent, as counted when a pool first lacked room.
     children: Option<HashMap<(u32, u32), usize>>,
+    /// Whether the births will be undone, and so must leave the brains and the dead as they are.
+    is_rehearsal: bool,
     pub born: Vec<(Entity, Lineage)>,
     pub refused: Refusals,
 }
 
 impl BirthResolver {
-    pub fn run(world: &mut World, executors: &mut Executors) -> Self {
+    pub fn run(world: &mut World, executors: &mut Executors, is_rehearsal: bool) -> Self {
         let mut lifecycle = std::mem::take(&mut *world.resource_mut::<LifecycleQueue>());
         let mut queue = std::mem::take(&mut lifecycle.births);
         lifecycle.index_dead();
@@ -78,7 +80,7 @@ impl BirthResolver {
             world.get::<Brain>(agent).is_some() && location_of(world, agent).is_none() && seen.insert(agent)
         });
         let (mut wave, mut waiting) = (Vec::from_iter(0..queue.len()), Vec::new());
-        let mut resolver = Self { queue, lifecycle, ..Self::default() };
+        let mut resolver = Self { queue, lifecycle, is_rehearsal, ..Self::default() };
 
         while !wave.is_empty() {
             let (mut ready, born) = (Vec::new(), resolver.born.len());
@@ -103,8 +105,26 @@ impl BirthResolver {
             );
             wave.sort_unstable();
         }
+        resolver.copy_states(world, executors);
         resolver.requeue(world, waiting);
         resolver
+    }
+
+    /// Gives the clones among the newborns the states of their originals.
+    fn copy_states(&mut self, world: &World, executors: &mut Executors) {
+        for &(agent, _) in &self.born {
+            let original = world.get::<Brain>(agent).and_then(|brain| brain.original);
+            let from = original
+                .and_then(|original| self.lifecycle.former(original).or(location_of(world, original)));
+            let pair = from.zip(location_of(world, agent));
+            if let Some((from, to)) =
+                pair.filter(|(from, to)| (from.network, from.source) == (to.network, to.source))
+            {
+                let copied =
+                    executors.network(to.network).executor.copy_states(to.source, &[[from.slot, to.slot]]);
+                self.refused.extend(copied.err().map(|error| (agent, error)));
+            }
+        }
     }
 
     /// Puts back those who were not born. The descendants of the `waiting` are no faults either.
@@ -194,14 +214,14 @@ impl BirthResolver {
             }
             None => brain.network().and_then(|network| executors.by_entity.get(&network).copied()),
         };
-        let (Some(index), source, tick) = (index, brain.source(), executors.tick) else {
-            return Ok(Readiness::Waiting);
-        };
-        let NetworkState { executor, layout, species, siblings, .. } = executors.network(index);
+        let (Some(index), source) = (index, brain.source()) else { return Ok(Readiness::Waiting) };
+        let is_key_taken = parents.is_none()
+            && brain.key.is_some_and(|key| executors.network(index).has_founder(world, key));
+        let NetworkState { executor, layout, species, siblings, tick, .. } = executors.network(index);
         let Some((plan, pool)) = executor.running(source) else { return Ok(Readiness::Waiting) };
 
         brain.perturbation().iter().try_for_each(Perturbation::check)?;
-        if let Some(mutation) = &brain.mutation {
+        for mutation in &brain.mutations {
             ensure!(source == Source::Own, Invalid, "it shares its weights, so it cannot be mutated");
             check_mutation(mutation, plan)?;
         }
@@ -212,12 +232,10 @@ impl BirthResolver {
             .try_for_each(|genome| genome.layout().require(layout))?;
         let parents = parents.map(|parents| parents.map(|parent| parent.slot));
         let descents = parents.map(|slots| slots.map(|slot| pool.occupant(slot).descent));
-        let descent = siblings.assign_id(
-            *species,
-            tick,
-            descents.as_ref().map_or(&[], |both| &both[..count]),
-            brain.key,
-        );
+        let (descents, key) =
+            (descents.as_ref().map_or(&[][..], |both| &both[..count]), brain.key.filter(|_| !is_key_taken));
+        let given = self.lifecycle.given_lineages.get(&agent).copied();
+        let descent = given.unwrap_or_else(|| siblings.assign_id(*species, *tick, descents, key));
         Ok(Readiness::Ready(PendingBirth { agent, network: index, source, parents, descent, replaces: None }))
     }
 
@@ -225,19 +243,24 @@ impl BirthResolver {
     fn bear(&mut self, world: &mut World, network: &mut NetworkState, births: &[PendingBirth]) {
         let Err(error) = self.add(world, network, births) else { return };
         let lacks_room = matches!(error.cause(), Error::Memory(_) | Error::Device(_));
-        let fitting = if lacks_room { self.fitting_children(world, network, births) } else { Vec::new() };
+        let may_pass = lacks_room || matches!(error.cause(), Error::Lost(_));
+        let fitting = if lacks_room && !self.is_rehearsal {
+            self.fitting_children(world, network, births)
+        } else {
+            Vec::new()
+        };
         if !fitting.is_empty() {
             // If this fails too, they are refused with the others.
             self.add(world, network, &fitting).ok();
         }
         for birth in births.iter().filter(|birth| location_of(world, birth.agent).is_none()) {
             self.refused.push((birth.agent, error.clone()));
-            self.postponed.extend(lacks_room.then_some(birth.agent));
+            self.postponed.extend(may_pass.then_some(birth.agent));
         }
     }
 
-    /// The children among `births` that need no more memory: each takes the slot of a dead parent whom no one else needs,
-    /// or else a spare one.
+    /// The children among `births` that need no more memory: each takes the slot of a dead parent, or of its own
+    /// entity's former brain, that no one else needs, or else a spare one.
     fn fitting_children(
         &mut self,
         world: &World,
@@ -249,13 +272,22 @@ impl BirthResolver {
         let is_one_stage = network.executor.plan().is_some_and(|plan| plan.segments.len() == 1);
         let mut spare = network.executor.pool(Source::Own).spare_slots();
         let fit = |birth: &PendingBirth| {
-            let is_free = |&slot: &u32| {
+            let is_free = |slot: u32, own_claims: usize| {
                 let parent @ (_, location) = network.occupant(Source::Own, slot);
                 is_one_stage
-                    && children.get(&(location.network, location.row)) == Some(&1)
+                    && children.get(&(location.network, location.row)).copied().unwrap_or(0) == own_claims
                     && !is_alive(world, parent)
             };
-            let replaces = birth.parents?.into_iter().find(is_free);
+            let is_clone = world.get::<Brain>(birth.agent).is_some_and(|brain| brain.original.is_some());
+            let former = self
+                .lifecycle
+                .former(birth.agent)
+                .filter(|at| (at.network, at.source) == (birth.network, Source::Own));
+            if is_clone || birth.source != Source::Own || (birth.parents.is_none() && former.is_none()) {
+                return None;
+            }
+            let parent = birth.parents.into_iter().flatten().find(|&slot| is_free(slot, 1));
+            let replaces = parent.or(former.map(|at| at.slot).filter(|&slot| is_free(slot, 0)));
             spare = spare.checked_sub(replaces.is_none().into())?;
             Some(PendingBirth { replaces, ..*birth })
         };
@@ -299,16 +331,17 @@ impl BirthResolver {
                 (&Origin::Random(key), ..) => GenomeSource::Random(key),
                 _ => GenomeSource::Template,
             },
-            mutation: brain.mutation.as_ref(),
+            mutations: &brain.mutations,
             replaces: birth.replaces,
         });
         let slots = network.executor.add_agents(source, &Vec::from_iter(newborns))?;
         drop(given);
-        brains.iter().for_each(|brain| brain.spend(network.entity));
+        brains.iter().filter(|_| !self.is_rehearsal).for_each(|brain| brain.spend(network.entity));
         self.replaced.extend(replaced);
         for (birth, slot) in births.iter().zip(slots) {
             world.get_mut::<Seat>(birth.agent).expect("it was examined").0 =
                 Some(network.occupant(source, slot).1);
+            network.register(birth.agent, birth.descent);
             self.born.push((birth.agent, Lineage(birth.descent)));
         }
         Ok(())

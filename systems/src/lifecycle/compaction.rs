@@ -21,14 +21,11 @@ pub fn release_memory(world: &mut World, executors: &mut Executors) {
     for network in executors.iter_mut() {
         if network.executor.compact_if_due() {
             is_any_compacted = true;
+            network.founders.shrink_to_fit();
             for occupant @ (agent, location) in network.occupants() {
                 if is_alive(world, occupant) {
-                    world
-                        .entity_mut(agent)
-                        .get_mut::<Seat>()
-                        .expect("it is alive")
-                        .bypass_change_detection()
-                        .0 = Some(location);
+                    let mut seat = world.get_mut::<Seat>(agent).expect("it is alive");
+                    seat.bypass_change_detection().0.iter_mut().for_each(|seat| seat.slot = location.slot);
                 }
                 moved.insert((location.network, location.row), location);
             }

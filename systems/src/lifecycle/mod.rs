@@ -13,12 +13,17 @@ use neurula_tensor::{Error, Result};
 
 use self::births::BirthResolver;
 use crate::{
-    components::seat::Seat,
-    dispatch, plan,
+    components::{
+        lineage::Lineage,
+        seat::{Seat, location_of},
+    },
+    dispatch,
+    forward::held_outputs::HeldOutputs,
+    plan,
     resources::{
         executors::{Executors, NetworkState},
         faults::Faults,
-        lifecycle_queue::LifecycleQueue,
+        lifecycle_queue::{AgentLocation, LifecycleQueue},
     },
 };
 
@@ -35,7 +40,9 @@ pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
         deaths::free_slots(world, executors);
         compaction::release_memory(world, executors);
         executors.tick += 1;
-        executors.iter_mut().for_each(|network| network.siblings = Default::default());
+        for network in executors.iter_mut() {
+            (network.tick, network.siblings) = (network.tick + 1, Default::default());
+        }
         #[cfg(feature = "gpu")]
         executors
             .iter_mut()
@@ -48,55 +55,101 @@ pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
 /// Has the agents that wait be born, between ticks, once their networks' plans are up to date. The dead keep their slots.
 pub fn flush_births(world: &mut World) -> Result<Refusals> {
     let networks = dispatch::place_expecting(world)?;
-    flush(world, &networks)
-}
-
-/// The same with every network brought up to date, whether or not births wait for it.
-pub fn flush_all(world: &mut World) -> Result<Refusals> {
-    dispatch::place_all(world)?;
-    let networks = Executors::scope(world, |_, executors| {
-        Vec::from_iter(executors.iter_mut().map(|network| network.index))
-    })?;
-    flush(world, &networks)
-}
-
-/// An observer may drop one of the `networks` meanwhile.
-fn flush(world: &mut World, networks: &[u32]) -> Result<Refusals> {
-    let for_each = |world: &mut World, work: &mut dyn FnMut(&mut World, &mut NetworkState)| {
-        Executors::scope(world, |world, executors| {
-            networks.iter().for_each(|&index| {
-                executors.networks[index as usize].iter_mut().for_each(|network| work(world, network))
-            });
-        })
-    };
-    for_each(world, &mut |world, network| plan::replan_changed(world, [network]))?;
+    for_each(world, &networks, |world, network| plan::replan_changed(world, [network]))?;
     #[cfg_attr(not(feature = "gpu"), expect(unused_mut, reason = "only resident networks add to them"))]
     let mut refused = resolve_births(world)?;
     #[cfg(feature = "gpu")]
-    for_each(world, &mut |world, network| {
+    for_each(world, &networks, |world, network| {
         crate::forward::resident::provide_buffers(world, network, &mut refused)
     })?;
     Ok(refused)
 }
 
+/// An observer may have dropped one of the `networks`.
+fn for_each(
+    world: &mut World,
+    networks: &[u32],
+    mut work: impl FnMut(&mut World, &mut NetworkState),
+) -> Result<()> {
+    Executors::scope(world, |world, executors| {
+        for &index in networks {
+            executors.networks[index as usize].iter_mut().for_each(|network| work(world, network));
+        }
+    })
+}
+
+/// Shows `look` the world as it would be if the agents that wait were born, and then undoes their births.
+pub fn rehearse_births<T>(world: &mut World, look: impl FnOnce(&World, &mut Executors) -> T) -> Result<T> {
+    let networks = dispatch::place_expecting(world)?;
+    for_each(world, &networks, |world, network| plan::replan_changed(world, [network]))?;
+    Executors::scope(world, |world, executors| {
+        adopt_lineages(world, executors);
+        let queue = world.resource::<LifecycleQueue>();
+        let (births, deferred) = (queue.births.clone(), queue.deferred.clone());
+        let siblings = Vec::from_iter(executors.iter_mut().map(|network| network.siblings.clone()));
+        let born = BirthResolver::run(world, executors, true).born;
+        let seen = look(world, executors);
+        for (agent, _) in born.into_iter().rev() {
+            if let Some(location) = world.get_mut::<Seat>(agent).and_then(|mut seat| seat.0.take()) {
+                executors.network(location.network).remove(world, location);
+            }
+        }
+        executors.iter_mut().zip(siblings).for_each(|(network, siblings)| network.siblings = siblings);
+        let mut queue = world.resource_mut::<LifecycleQueue>();
+        (queue.births, queue.deferred) = (births, deferred);
+        seen
+    })
+}
+
+/// Gives living agents the lineages that the user has inserted. Those of the unborn wait for their births.
+pub fn adopt_lineages(world: &mut World, executors: &mut Executors) {
+    let mut given = std::mem::take(&mut world.resource_mut::<LifecycleQueue>().given_lineages);
+    given.retain(|&agent, &mut descent| {
+        let Some(AgentLocation { network, source, slot, .. }) = location_of(world, agent) else {
+            return world.get::<Lineage>(agent).is_some();
+        };
+        let network = executors.network(network);
+        if network.executor.pool(source).occupant(slot).descent != descent {
+            network.executor.pool_mut(source).set_descent(slot, descent);
+            network.register(agent, descent);
+            world.get_mut::<Seat>(agent).expect("it is alive").0 = Some(network.occupant(source, slot).1);
+        }
+        false
+    });
+    world.resource_mut::<LifecycleQueue>().given_lineages = given;
+}
+
 /// Agents that cannot be born stay in the queue, as do those of a network that is halted or not planned yet.
 fn resolve_births(world: &mut World) -> Result<Refusals> {
-    if world.get_resource::<LifecycleQueue>().is_some_and(|queue| queue.births.is_empty()) {
+    if world
+        .get_resource::<LifecycleQueue>()
+        .is_some_and(|queue| queue.births.is_empty() && queue.given_lineages.is_empty())
+    {
         return Ok(Vec::new());
     }
-    let BirthResolver { born, refused, .. } = Executors::scope(world, BirthResolver::run)?;
+    let BirthResolver { born, refused, .. } = Executors::scope(world, |world, executors| {
+        adopt_lineages(world, executors);
+        BirthResolver::run(world, executors, false)
+    })?;
+    let mut queue = world.resource_mut::<LifecycleQueue>();
+    if !queue.given_lineages.is_empty() {
+        born.iter().for_each(|(agent, _)| _ = queue.given_lineages.remove(agent));
+    }
     // Observers of these may use the executors, so those are back in the world first.
+    queue.announced = born.iter().rev().map(|&(agent, _)| agent).collect();
     world.try_insert_batch(born).ok();
+    world.resource_mut::<LifecycleQueue>().announced = Vec::new();
     Ok(refused)
 }
 
-/// Clears an agent's recurrent state and attention cache, as for a new episode. Its genome stays.
+/// Clears an agent's recurrent state and attention cache, as for a new episode. Its genome stays, and a late output
+/// that it has not got yet is dropped.
 ///
 /// From a system: `commands.entity(agent).queue(reset_state)`.
 pub fn reset_state(agent: EntityWorldMut<'_>) {
-    if let Some(&Seat(Some(location))) = agent.get()
-        && let Some(executors) = Executors::of(agent.into_world_mut())
-    {
+    let (entity, world) = (agent.id(), agent.into_world_mut());
+    world.get_resource_mut::<HeldOutputs>().into_iter().for_each(|mut held| held.forget(entity));
+    if let Some((location, executors)) = location_of(world, entity).zip(Executors::of(world)) {
         executors.pool(location).reset(location.slot);
     }
 }

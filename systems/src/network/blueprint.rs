@@ -3,17 +3,13 @@
 //! A blueprint keeps its layers beside the graph that they lower to. Every edit makes new layers and lowers them again, so
 //! the two never disagree. Tensors are shared, which makes that cheap.
 
-use std::{
-    any::Any,
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{any::Any, collections::HashSet, sync::Arc};
 
 use bevy_ecs::prelude::*;
-use neurula_layers::{Block, BlockInternals, ExecConfig};
+use neurula_layers::{Block, BlockInternals, ExecConfig, WeightsInternals};
 use neurula_tensor::{
     Context, DType, Error, GraphInternals, Init, InputKind, Lowered, Parameter, ParameterIdInternals,
-    Perturbation, PerturbationInternals, Place, Program, Result, Tensor, reference,
+    Perturbation, PerturbationInternals, Place, Program, Result, Tensor, ensure, reference,
 };
 
 use super::{Network, NetworkBuilder, tree};
@@ -126,19 +122,17 @@ impl Blueprint {
         self.parts.build()
     }
 
-    /// The same network with these layers, and those nested in them, [frozen](neurula_layers::Weights::freeze).
+    /// The same network with all layers of these names, and those nested in them,
+    /// [frozen](neurula_layers::Weights::freeze). A tensor that one is tied to must then be frozen too.
     pub fn freeze(mut self, layers: &[impl AsRef<str>]) -> Result<Self> {
+        let names: HashSet<_> = layers.iter().map(AsRef::as_ref).collect();
+        let known: HashSet<_> = self.lowered.layers.iter().map(|(layer, _)| &**layer).collect();
+        if let Some(name) = layers.iter().map(AsRef::as_ref).find(|name| !known.contains(name)) {
+            let known = Vec::from_iter(self.layers().iter().map(Block::name)).join(", ");
+            return Err(Error::Missing(format!("there is no layer `{name}`; the layers are {known}")));
+        }
         let mut frozen = vec![false; self.lowered.layers.len()];
-        let by_name: HashMap<_, _> =
-            self.lowered.layers.iter().rev().map(|(layer, parameters)| (&**layer, parameters)).collect();
-        for name in layers.iter().map(AsRef::as_ref) {
-            let Some(&parameters) = by_name.get(name) else {
-                let known: Vec<_> = self.layers().iter().map(Block::name).collect();
-                return Err(Error::Missing(format!(
-                    "there is no layer `{name}`; the layers are {}",
-                    known.join(", ")
-                )));
-            };
+        for (_, parameters) in self.lowered.layers.iter().filter(|(layer, _)| names.contains(&**layer)) {
             parameters.clone().for_each(|index| frozen[self.lowered.holders[index]] = true);
         }
         let mut frozen = frozen.into_iter();
@@ -146,7 +140,29 @@ impl Blueprint {
             frozen.next().into_iter().filter(|&is| is).for_each(|is| weights.freeze(is));
             Ok(())
         })?;
-        self.parts.build()
+        let network = self.parts.build()?;
+        network.require_frozen_ties(network.layers(), &|name| names.contains(name)).map(|()| network)
+    }
+
+    /// Fails if one of `blocks` that `is_named`, or a layer in such a one, uses a tensor that is not frozen.
+    fn require_frozen_ties(&self, blocks: &[Block], is_named: &dyn Fn(&str) -> bool) -> Result<()> {
+        for block in blocks {
+            let (graph, name) = (&self.lowered.graph, block.name());
+            for id in
+                block.weights().ties().filter(|_| is_named(name)).filter_map(|tensor| graph.find(tensor))
+            {
+                let (tensor, holder) = (&graph.parameters()[id.index()], self.lowered.holders[id.index()]);
+                ensure!(
+                    !tensor.is_learned(),
+                    Invalid,
+                    "`{name}` is tied to `{}`, which would still change; freeze `{}` too",
+                    tensor.name,
+                    self.lowered.layers[holder].0
+                );
+            }
+            self.require_frozen_ties(block.layers(), &|inner| is_named(name) || is_named(inner))?;
+        }
+        Ok(())
     }
 
     /// The network that an agent with `perturbation` runs, with every tensor in f32.

@@ -8,25 +8,51 @@ pub mod tree;
 
 use std::{any::Any, sync::Arc};
 
-use bevy_ecs::prelude::*;
+use bevy_ecs::{
+    entity::{ComponentCloneCtx, SourceComponent},
+    lifecycle::HookContext,
+    prelude::*,
+    world::DeferredWorld,
+};
 use neurula_layers::{Block, ExecConfig, Fill, lower};
 use neurula_tensor::{InputKind, Noise, Result};
 
 use self::blueprint::Blueprint;
+use crate::resources::lifecycle_queue::{LifecycleQueue, with_resource};
 
 /// What a network keeps of the files that it was loaded from, so that saving it can pass their tokenizer on. Only the
 /// code that reads and writes files looks inside.
 type Origin = Option<Arc<dyn Any + Send + Sync>>;
 
 /// Marks an entity as a network. Its [`Layers`](neurula_layers::Layers) are entities related to it, and its [`ExecConfig`] flows
-/// down to them.
+/// down to them. A clone of the entity gets copies of the layers, and no agents.
 #[derive(Component, Debug)]
-#[component(immutable)]
+#[component(immutable, on_add = queue_network, clone_behavior = Custom(clone_with_layers))]
 #[require(ExecConfig)]
 pub struct Network {
     input: InputKind,
     seed: u64,
     origin: Origin,
+}
+
+/// A query would miss a network that the host has disabled.
+fn queue_network(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+    with_resource(world, move |queue: &mut LifecycleQueue| queue.networks.push(entity));
+}
+
+fn clone_with_layers(source: &SourceComponent<'_>, context: &mut ComponentCloneCtx<'_, '_>) {
+    let Some(&Network { input, seed, ref origin }) = source.read() else { return };
+    context.write_target_component(Network { input, seed, origin: origin.clone() });
+    // Bevy clones the layer entities by itself only on request.
+    if !context.linked_cloning() {
+        let (original, clone) = (context.source(), context.target());
+        context.queue_deferred(move |world, _| {
+            tree::read(world, original)
+                .into_iter()
+                .flatten()
+                .for_each(|block| _ = block.spawn_in(world, clone));
+        });
+    }
 }
 
 impl Network {

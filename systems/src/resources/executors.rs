@@ -3,12 +3,14 @@
 //! Exclusive systems need the world and the executors at once, so the resource lends its contents out. Beside each
 //! executor lies what only the ECS knows of its network: the layer entities, and when they were last looked at.
 
-use std::{collections::HashSet, sync::Arc};
-
-use bevy_ecs::{
-    change_detection::Tick, entity::EntityHashMap, entity_disabling::Disabled, prelude::*, query::Allow,
+use std::{
+    collections::{HashMap, HashSet},
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::Arc,
 };
-use neurula_runtime::{AgentPool, Devices, Executor, SiblingCounts};
+
+use bevy_ecs::{change_detection::Tick, entity::EntityHashMap, prelude::*};
+use neurula_runtime::{AgentPool, Descent, Devices, Executor, SiblingCounts};
 use neurula_tensor::{Error, Noise, Result, Source};
 
 use super::lifecycle_queue::{AgentLocation, LifecycleQueue};
@@ -28,8 +30,15 @@ pub struct NetworkState {
     pub layout: Arc<Layout>,
     /// Follows from the layout and the network's seed, and goes into the ids of children.
     pub species: Noise,
-    /// What a lost GPU took, until a tick has reported it.
-    pub loss: Option<Error>,
+    /// How many ticks have had their births. With the agents' ids, it is the position of every random stream. A network
+    /// that was restored into a running world has its own count.
+    pub tick: u64,
+    /// By id: the entity that was last born as a founder with it, for as long as that has its slot.
+    pub founders: HashMap<u64, Entity>,
+    /// Whether it has layers on a GPU that the user has not asked for.
+    pub is_on_gpu_unasked: bool,
+    /// What a lost GPU took, until a tick has reported it, and whether the user had asked for that GPU.
+    pub loss: Option<(Error, bool)>,
     /// The layer entities, and the time, of the last attempt to plan.
     pub seen: Option<(Vec<Entity>, Tick)>,
     pub siblings: SiblingCounts,
@@ -42,14 +51,33 @@ impl NetworkState {
     /// The agent in a slot that is taken, and its location.
     pub fn occupant(&self, source: Source, slot: u32) -> (Entity, AgentLocation) {
         let occupant = self.executor.pool(source).occupant(slot);
-        let location = AgentLocation {
-            network: self.index,
-            source,
-            slot,
-            row: occupant.row,
-            phase: occupant.descent.id as u32,
-        };
+        let phase = (occupant.descent.id >> 32) as u32 ^ occupant.descent.id as u32;
+        let location = AgentLocation { network: self.index, source, slot, row: occupant.row, phase };
         (Entity::from_bits(occupant.owner), location)
+    }
+
+    /// Notes the id of an agent that has just got it.
+    pub fn register(&mut self, agent: Entity, descent: Descent) {
+        if descent.parents().is_empty() {
+            self.founders.insert(descent.id, agent);
+        }
+    }
+
+    /// Whether a living founder has this `id`.
+    pub fn has_founder(&self, world: &World, id: u64) -> bool {
+        let location = self.founders.get(&id).and_then(|&agent| location_of(world, agent));
+        location.is_some_and(|at| {
+            at.network == self.index && self.executor.pool(at.source).occupant(at.slot).descent.id == id
+        })
+    }
+
+    /// Frees the slot of an agent that is no longer seated there.
+    pub fn remove(&mut self, world: &World, location: AgentLocation) {
+        let descent = self.executor.pool(location.source).occupant(location.slot).descent;
+        if descent.parents().is_empty() && !self.has_founder(world, descent.id) {
+            self.founders.remove(&descent.id);
+        }
+        self.executor.remove_agent(location.source, location.slot);
     }
 
     /// All of them, the dead that still have their slots included.
@@ -66,27 +94,24 @@ pub fn is_alive(world: &World, (agent, location): (Entity, AgentLocation)) -> bo
     location_of(world, agent).is_some_and(|now| (now.network, now.row) == (location.network, location.row))
 }
 
-type AnyNetwork = (With<Network>, Allow<Disabled>);
-
 /// Holds the executors, except while they are lent out. Taking a box costs less than taking a resource.
 #[derive(Resource)]
 struct ExecutorsResource(Option<Box<Executors>>);
 
 pub struct Executors {
     pub devices: Devices,
-    /// How many ticks have had their births. With the agents' ids, it is the position of every random stream.
+    /// How many ticks have had their births. A new network counts on from it.
     pub tick: u64,
     pub networks: Vec<Option<NetworkState>>,
     pub by_entity: EntityHashMap<u32>,
     free_indices: Vec<u32>,
-    query: Option<QueryState<Entity, AnyNetwork>>,
 }
 
 impl Executors {
     /// A world that has executors keeps them.
     pub fn install(world: &mut World, devices: &Devices) {
-        let (tick, networks, by_entity, free_indices, query) = Default::default();
-        let executors = Self { devices: devices.clone(), tick, networks, by_entity, free_indices, query };
+        let (tick, networks, by_entity, free_indices) = Default::default();
+        let executors = Self { devices: devices.clone(), tick, networks, by_entity, free_indices };
         world.get_resource_or_insert_with(|| ExecutorsResource(Some(Box::new(executors))));
     }
 
@@ -96,15 +121,18 @@ impl Executors {
 
     /// Lends out the executors beside their world. `work` must not trigger observers, which might need them.
     pub fn scope<T>(world: &mut World, work: impl FnOnce(&mut World, &mut Self) -> T) -> Result<T> {
-        let missing =
-            || Error::Missing("neurula is not in this world; add `NeuralPlugin` or call `install`".into());
+        let missing = || {
+            let cause = "neurula is not in this world, or the world was cleared; add `NeuralPlugin` or call `install`";
+            Error::Missing(cause.into())
+        };
         let mut executors = world
             .get_resource_mut::<ExecutorsResource>()
             .and_then(|mut resource| resource.0.take())
             .ok_or_else(missing)?;
-        let result = work(world, &mut executors);
+        // The host may outlive a panic, and every genome is in here.
+        let result = catch_unwind(AssertUnwindSafe(|| work(world, &mut executors)));
         world.resource_mut::<ExecutorsResource>().0 = Some(executors);
-        Ok(result)
+        Ok(result.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut NetworkState> {
@@ -133,6 +161,9 @@ impl Executors {
                 executor: Executor::new(&self.devices),
                 layout: Arc::new(Layout::empty()),
                 species: Noise::new(0),
+                tick: self.tick,
+                founders: HashMap::new(),
+                is_on_gpu_unasked: false,
                 loss: None,
                 seen: None,
                 siblings: SiblingCounts::default(),
@@ -162,11 +193,11 @@ impl Executors {
             let gone: HashSet<_> = self.free_indices[known_free..].iter().collect();
             world.resource_mut::<LifecycleQueue>().forget(|location| gone.contains(&location.network));
         }
-        let mut query = self.query.take().unwrap_or_else(|| world.query_filtered());
-        for entity in query.iter(world) {
-            self.of_entity(entity);
+        for entity in std::mem::take(&mut world.resource_mut::<LifecycleQueue>().networks) {
+            if world.get::<Network>(entity).is_some() {
+                self.of_entity(entity);
+            }
         }
-        self.query = Some(query);
     }
 }
 

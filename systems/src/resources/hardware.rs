@@ -80,6 +80,9 @@ pub trait HardwareInternals {
     /// What an executor takes.
     fn devices(&self) -> &Devices;
 
+    /// The `Hardware` that is these `devices`.
+    fn of(devices: Devices) -> Self;
+
     /// Runs `work` on a thread of the pool, from which forks are cheap.
     fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         self.devices().enter(work)
@@ -89,5 +92,9 @@ pub trait HardwareInternals {
 impl HardwareInternals for Hardware {
     fn devices(&self) -> &Devices {
         &self.0
+    }
+
+    fn of(devices: Devices) -> Self {
+        Self(devices)
     }
 }

@@ -4,6 +4,7 @@
 //! dead agent keeps its slot until then, so it can still be a parent.
 
 use bevy_ecs::{component::Mutable, entity::EntityHashMap, prelude::*, world::DeferredWorld};
+use neurula_runtime::Descent;
 use neurula_tensor::Source;
 
 /// Where an agent's genome and state are.
@@ -14,7 +15,7 @@ pub struct AgentLocation {
     pub source: Source,
     pub slot: u32,
     pub row: u32,
-    /// The low bits of the agent's id, by which agents take turns.
+    /// What agents take turns by. It follows from the id.
     pub phase: u32,
 }
 
@@ -23,6 +24,12 @@ pub type Parents = [Option<AgentLocation>; 2];
 
 #[derive(Resource, Default)]
 pub struct LifecycleQueue {
+    /// Those that may have no executor yet.
+    pub networks: Vec<Entity>,
+    /// The lineages that the user has inserted, and that no executor has heard of.
+    pub given_lineages: EntityHashMap<Descent>,
+    /// The agents whose lineages neurula itself is inserting, the next last.
+    pub announced: Vec<Entity>,
     pub births: Vec<Entity>,
     deaths: Vec<(Entity, AgentLocation)>,
     /// For each entity among the first `indexed` deaths, the location that it had at the last births.
@@ -50,10 +57,18 @@ impl LifecycleQueue {
 
     /// Brings [`LifecycleQueue::parents`] up to date with the deaths.
     pub fn index_dead(&mut self) {
-        for &(agent, location) in &self.deaths[self.indexed..] {
+        // The dead that only a deferred child still knows of have no name.
+        for &(agent, location) in
+            self.deaths[self.indexed..].iter().filter(|(agent, _)| *agent != Entity::PLACEHOLDER)
+        {
             self.dead.entry(agent).or_insert(location);
         }
         self.indexed = self.deaths.len();
+    }
+
+    /// Where the brain that `agent` had at the last births still is, if that has gone since.
+    pub fn former(&self, agent: Entity) -> Option<AgentLocation> {
+        self.dead.get(&agent).copied()
     }
 
     /// Those of a child with these `parents` that it has noted or that have died. The living are not here.

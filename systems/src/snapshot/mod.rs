@@ -1,14 +1,16 @@
 //! A world's networks and agents as a series of records, and back.
 //!
-//! Saving walks the executors and writes each network, followed by its agents. Restoring spawns the networks, fills their
+//! Saving walks the executors and writes each network, followed by its agents, and then what the entities have besides.
+//! Restoring spawns the networks, fills their
 //! executors, and gives agents their components only once all has been read. The `neurula` crate turns records into bytes.
 
+mod entities;
 mod records;
 mod restore;
 mod save;
 
 pub use self::{
-    records::{RecordReader, RecordWriter},
+    records::{RecordReader, RecordWriter, VERSION, skip},
     restore::restore,
     save::save,
 };

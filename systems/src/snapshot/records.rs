@@ -3,12 +3,19 @@
 //! The order and the types of the fields here are the format that docs/formats.md gives.
 
 use bevy_ecs::entity::Entity;
-use neurula_runtime::SiblingCounts;
+use neurula_runtime::{Crossover, Mutation, SiblingCounts};
 use neurula_tensor::Result;
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
-use crate::components::{lineage::Lineage, seat::ThinkEvery};
+use crate::{
+    components::{lineage::Lineage, seat::ThinkEvery},
+    dna::genome::Genome,
+    forward::port_types::PortKind,
+};
+
+/// Version 1 has no [`EntityRecord`]s.
+pub const VERSION: u32 = 2;
 
 /// Takes records.
 pub trait RecordWriter {
@@ -22,7 +29,7 @@ pub trait RecordReader<'a> {
     fn get<T: Deserialize<'a>>(&mut self) -> Result<T>;
 }
 
-/// Comes first, and is followed by the networks.
+/// Comes first, and is followed by the networks, the number of entity records, and those.
 #[derive(Serialize, Deserialize)]
 pub struct WorldRecord {
     pub tick: u64,
@@ -85,4 +92,65 @@ pub struct AgentRecord<'a> {
     /// `f32`s. There are none before the first step.
     pub states: Vec<&'a Bytes>,
     pub late_output: &'a Bytes,
+}
+
+/// What a network or an agent has besides what its executor holds. The unborn come first, in the order of their births.
+#[derive(Serialize, Deserialize)]
+pub struct EntityRecord<'a> {
+    pub entity: Entity,
+    pub is_disabled: bool,
+    /// With 4 bytes for each number.
+    #[serde(borrow)]
+    pub ports: Vec<(PortKind, &'a Bytes)>,
+    pub role: Role<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Role<'a> {
+    Network {
+        tick: u64,
+    },
+    /// `held_output` is the f32s of a late output that waits for it to wake.
+    Agent {
+        phase: u32,
+        #[serde(borrow)]
+        held_output: &'a Bytes,
+    },
+    Unborn(Box<BrainRecord>),
+}
+
+/// A brain that has not been born, or cannot be.
+#[derive(Serialize, Deserialize)]
+pub struct BrainRecord {
+    pub network: Option<Entity>,
+    pub origin: OriginRecord,
+    pub key: Option<u64>,
+    pub mutations: Vec<Mutation>,
+    pub original: Option<Entity>,
+    pub is_spent: bool,
+    pub is_lost: bool,
+    /// The networks and the rows of the parents that keep their slots for it.
+    pub parents: [Option<(Entity, u32)>; 2],
+    pub lineage: Option<Lineage>,
+    pub interval: Option<ThinkEvery>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum OriginRecord {
+    Shared,
+    Perturbed([f32; 4]),
+    Template,
+    Random(u64),
+    Given(Option<Genome>),
+    Child([Entity; 2], Option<Crossover>),
+}
+
+/// Passes over the records of a snapshot of version 1.
+pub fn skip<'a>(reader: &mut impl RecordReader<'a>) -> Result<()> {
+    for _ in 0..reader.get::<WorldRecord>()?.networks {
+        for count in reader.get::<NetworkRecord<'_>>()?.agents {
+            (0..count).try_for_each(|_| reader.get::<AgentRecord<'_>>().map(drop))?;
+        }
+    }
+    Ok(())
 }

@@ -11,7 +11,10 @@ use neurula_tensor::{
     PerturbationInternals, Program, Result, Source, Tensor, ensure,
 };
 
-use super::records::{AgentRecord, NetworkRecord, RecordReader, Setting, WorldRecord};
+use super::{
+    entities,
+    records::{AgentRecord, NetworkRecord, RecordReader, Setting, WorldRecord},
+};
 use crate::{
     NetworkBuilderInternals,
     components::{
@@ -31,40 +34,52 @@ use crate::{
     },
 };
 
-/// Spawns the networks and agents of `reader`, and sets the world's clock. `config` replaces every saved one.
+/// Spawns the networks and agents of `reader`, whose records are of this `version`. `config` replaces every saved one.
 ///
-/// Returns the new entity for each saved one, and what `rest` makes of the records after the agents. On
-/// failure the world is as it was.
-pub fn restore<'a, P: RecordReader<'a>, T>(
+/// Returns the new entity for each saved one. On failure the world is as it was.
+pub fn restore<'a>(
     world: &mut World,
-    reader: &mut P,
+    (reader, version): (&mut impl RecordReader<'a>, u32),
     registry: &Registry,
     config: Option<ExecConfig>,
-    rest: impl FnOnce(&mut P) -> Result<T>,
-) -> Result<(EntityHashMap<Entity>, T)> {
-    let devices = Executors::scope(world, |world, executors| {
+) -> Result<EntityHashMap<Entity>> {
+    let (devices, is_running) = Executors::scope(world, |world, executors| {
         executors.follow_networks(world);
-        executors.devices.clone()
+        (executors.devices.clone(), !executors.by_entity.is_empty())
     })?;
     let mut restorer =
         Restorer { world, devices, entities: EntityHashMap::new(), networks: Vec::new(), agents: Vec::new() };
-    let read = || -> Result<_> {
+    let mut read = || -> Result<_> {
         let WorldRecord { tick, networks } = reader.get()?;
         (0..networks).try_for_each(|_| restorer.network(reader, registry, config))?;
-        Ok((tick, rest(reader)?))
+        let count: usize = if version > 1 { reader.get()? } else { 0 };
+        Ok((tick, (0..count).map(|_| reader.get()).collect::<Result<Vec<_>>>()?))
     };
     let read = read();
-    let Restorer { world, entities, networks, agents, .. } = restorer;
-    let (tick, data) = read.inspect_err(|_| {
-        for entity in networks.into_iter().chain(entities.values().copied()) {
-            world.try_despawn(entity).ok();
+    let Restorer { world, mut entities, networks, agents, .. } = restorer;
+    let (tick, records) = read.inspect_err(|_| {
+        for entity in networks.iter().chain(entities.values()) {
+            world.try_despawn(*entity).ok();
         }
     })?;
-    Executors::scope(world, |_, executors| executors.tick = tick)?;
-    for Revived { entity, network, seat, perturbation, lineage, interval, is_alive, is_despawned } in agents {
+    Executors::scope(world, |_, executors| {
+        // A network that is running keeps its own count, or its children would get the ids of earlier ones.
+        executors.tick = if is_running { executors.tick.max(tick) } else { tick };
+        networks.iter().for_each(|&network| executors.of_entity(network).tick = tick);
+    })?;
+    let locations = agents.iter().map(|agent| ((agent.saved_network, agent.seat.row), agent.seat)).collect();
+    for Revived {
+        entity, network, mut seat, perturbation, lineage, interval, is_alive, is_despawned, ..
+    } in agents
+    {
         match world.get_entity_mut(entity) {
             Ok(mut agent) if is_alive => {
                 if let Some(interval) = interval {
+                    // In version 1 an agent's turn was the remainder of its id, which is the turn of that phase.
+                    seat.phase = (lineage.id() as u32)
+                        .checked_rem(interval.0)
+                        .filter(|_| version == 1)
+                        .unwrap_or(seat.phase);
                     agent.insert(interval);
                 }
                 agent.insert((Brain::seated(network, seat.source, perturbation), Seat(Some(seat)), lineage));
@@ -75,13 +90,16 @@ pub fn restore<'a, P: RecordReader<'a>, T>(
         }
         world.resource_mut::<LifecycleQueue>().add_death(entity, seat);
     }
-    Ok((entities, data))
+    entities::restore(world, records, &mut entities, &locations);
+    entities.remove(&Entity::PLACEHOLDER);
+    Ok(entities)
 }
 
 /// An agent that is in the pool, and gets its components once the whole snapshot has been read.
 struct Revived {
     entity: Entity,
     network: Entity,
+    saved_network: Entity,
     seat: AgentLocation,
     perturbation: Option<Perturbation>,
     lineage: Lineage,
@@ -174,7 +192,7 @@ impl Restorer<'_> {
                 Error::Missing("it was despawned as it was restored".into())
             });
             state.executor.halted().cloned().map_or(Ok(()), Err)?;
-            let chunk = host_chunk(state.layout.len());
+            let (chunk, saved_network) = (host_chunk(state.layout.len()), record.settings[0].entity);
             for (source, count) in Source::ALL.into_iter().zip(record.agents) {
                 for first in (0..count).step_by(chunk) {
                     let records: Vec<AgentRecord<'_>> =
@@ -194,11 +212,15 @@ impl Restorer<'_> {
                     for ((record, genome), slot) in records.into_iter().zip(genomes).zip(slots) {
                         let (AgentRecord { lineage, interval, is_alive, is_despawned, .. }, (entity, seat)) =
                             (record, state.occupant(source, slot));
+                        if is_alive {
+                            state.register(entity, lineage.0);
+                        }
                         let perturbation =
                             (source == Source::Perturbed).then(|| Perturbation::from_numbers(&genome));
                         self.agents.push(Revived {
                             entity,
                             network,
+                            saved_network,
                             seat,
                             perturbation,
                             lineage,

@@ -1,6 +1,6 @@
 //! From a world to records.
 //!
-//! Agents that wait to be born are born first. Genomes are stored in their tensors' dtypes, so no bit changes.
+//! Plans are brought up to date first. Genomes are stored in their tensors' dtypes, so no bit changes.
 
 use bevy_ecs::prelude::*;
 use neurula_layers::{Description, ExecConfig};
@@ -11,11 +11,16 @@ use neurula_tensor::{
 };
 use serde_bytes::Bytes;
 
-use super::records::{AgentRecord, NetworkRecord, RecordWriter, Setting, TensorRecord, WorldRecord};
+use super::{
+    entities,
+    records::{AgentRecord, NetworkRecord, RecordWriter, Setting, TensorRecord, WorldRecord},
+};
 use crate::{
     components::{lineage::Lineage, placement::Placement, ports::OneTickLate},
-    lifecycle::flush_all,
+    dispatch,
+    lifecycle::adopt_lineages,
     network::{Network, blueprint::Blueprint, tree},
+    plan,
     resources::{
         executors::{Executors, NetworkState, is_alive},
         faults,
@@ -25,21 +30,23 @@ use crate::{
 
 /// Gives `records` every network and agent.
 pub fn save(world: &mut World, records: &mut impl RecordWriter) -> Result<()> {
-    let refusal = flush_all(world)?.into_iter().next();
+    dispatch::place_all(world)?;
     Executors::scope(world, |world, executors| {
+        plan::replan_changed(world, executors.iter_mut());
+        adopt_lineages(world, executors);
         for network in executors.iter_mut() {
-            let failure = network.loss.as_ref().or(network.executor.halted());
+            // What went with a GPU that the user chose must be reported before a good file is replaced.
+            let loss =
+                network.loss.as_ref().filter(|(_, was_asked_for)| *was_asked_for).map(|(error, _)| error);
+            let failure = loss.or(network.executor.halted());
             failure.cloned().map_or(Ok(()), Err).at(|| faults::place(world, network.entity))?;
-        }
-        if let Some((agent, error)) = refusal {
-            return Err(error.at(faults::place(world, agent)));
         }
         records.put(&WorldRecord { tick: executors.tick, networks: executors.by_entity.len() })?;
         for network in executors.iter_mut() {
             save_network(world, network, records)?;
             Source::ALL.into_iter().try_for_each(|source| save_agents(world, network, source, records))?;
         }
-        Ok(())
+        entities::save(world, executors, records)
     })?
 }
 

@@ -15,7 +15,8 @@ use crate::Noise;
 /// bit 0 picks a parent and the top 16 bits round.
 ///
 /// A value between two steps of a 16-bit dtype goes to one of them at random, the nearer the likelier, so
-/// its expectation is exact. A mutation smaller than the step is thus a rare whole step, never lost.
+/// its expectation is exact. A mutation smaller than the step is thus a rare whole step, never lost. A mutated or
+/// blended value beyond its dtype's range becomes the end of that.
 #[derive(Clone, Copy, Debug)]
 pub struct Birth<'a> {
     /// The child's slot.

@@ -30,14 +30,9 @@ pub struct Rollout<'a> {
     pub starts: &'a [f32],
     /// Whether those are given for each agent in turn.
     pub has_own_starts: bool,
-    /// Whether the observations are summed.
-    pub watches: bool,
 }
 
 impl Rollout<'_> {
-    /// The numbers in an agent's record: its sums of the reward and of the two descriptors and, if it watches, the
-    /// number of its observations, their sums and the sums of their squares.
-    pub fn record(&self, observations: usize) -> usize {
-        3 + if self.watches { 1 + 2 * observations } else { 0 }
-    }
+    /// The numbers in an agent's record: its sums of the reward and of the two descriptors.
+    pub const RECORD: usize = 3;
 }

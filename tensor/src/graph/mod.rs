@@ -93,6 +93,8 @@ pub struct Graph {
     input: InputKind,
     /// The parts of the input that name rows of a table, with the number of rows.
     bounds: Vec<(Range<usize>, usize)>,
+    /// The other values that name experts and could be out of range, with the number of experts.
+    computed_bounds: Vec<(Value, usize)>,
 }
 
 /// An operation that is being added.
@@ -247,6 +249,8 @@ pub trait GraphInternals: Sized {
 
     fn bounds(&self) -> &[(Range<usize>, usize)];
 
+    fn computed_bounds(&self) -> &[(Value, usize)];
+
     /// The number of nodes. Node 0 is the input.
     fn node_count(&self) -> usize;
 
@@ -285,8 +289,8 @@ impl GraphInternals for Graph {
             parts: 1,
             layer: Arc::default(),
         }];
-        let (parameters, by_name, states, bounds) = Default::default();
-        Self { nodes, parameters, by_name, states, input: InputKind::Features(0), bounds }
+        let (parameters, by_name, states, bounds, computed_bounds) = Default::default();
+        Self { nodes, parameters, by_name, states, input: InputKind::Features(0), bounds, computed_bounds }
     }
 
     fn extend_input(&mut self, shape: &[usize], is_integer: bool) -> Result<Value> {
@@ -356,6 +360,10 @@ impl GraphInternals for Graph {
 
     fn bounds(&self) -> &[(Range<usize>, usize)] {
         &self.bounds
+    }
+
+    fn computed_bounds(&self) -> &[(Value, usize)] {
+        &self.computed_bounds
     }
 
     fn node_count(&self) -> usize {

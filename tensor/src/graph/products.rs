@@ -81,7 +81,8 @@ impl Graph {
     }
 
     /// As [`Graph::linear`], where each vector of `x` meets the one of `weights` that its entry of `ids` names.
-    /// The weights have one shape and one dtype. A computed id past the last means the last.
+    /// The weights have one shape and one dtype. A computed id that is out of range is an error in a computation, and
+    /// gives NaN in a network.
     pub fn experts(&mut self, x: Value, ids: Value, weights: &[ParameterId]) -> Result<Value> {
         self.require_floats(x)?;
         ensure!(ids.is_integer, Invalid, "experts are named by integers");
@@ -98,7 +99,25 @@ impl Graph {
         }
         let inputs = [x, ids];
         let addition = Addition::new(Operation::Experts, &inputs).with(weights).in_parts(x.rows());
-        self.push(addition, &x.ending_in(outputs)).inspect(|_| self.bound(ids, weights.len()))
+        let (products, bounds) = (self.push(addition, &x.ending_in(outputs))?, self.bounds.len());
+        self.bound(ids, weights.len());
+        if self.bounds.len() > bounds || self.is_routed(ids, weights.len()) {
+            return Ok(products);
+        }
+        // Kernels take the nearest expert for such an id. A lookup in a table of zeros gives NaN for it.
+        self.computed_bounds.push((ids, weights.len()));
+        let flat = self.reshape(ids, &[ids.width()])?;
+        let zero = self.scale(flat.slice(0, 1)?.to_floats(), 0.0)?;
+        let marks = self.select(flat, zero.broadcast(&[weights.len(), 1])?)?;
+        let marks = self.reshape(marks, &x.ending_in(1))?;
+        self.add(products, marks)
+    }
+
+    /// Whether `ids` are those of a [`Graph::route`] among at most this many `experts`.
+    fn is_routed(&self, ids: Value, experts: usize) -> bool {
+        let node = &self.nodes[ids.node];
+        matches!(node.operation, Some(Operation::Route { .. }))
+            && node.inputs[0].width <= experts * node.parts
     }
 
     /// PyTorch's `conv2d` of `[.., channels, height, width]` with a `weight` of shape

@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use crate::{Error, Result};
 
@@ -100,10 +100,22 @@ fn is_granted(bytes: usize) -> bool {
 fn available() -> Option<u64> {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
-    let system = system.ok().filter(|system| system.total_memory() > 0)?;
+    let mut system = system.ok().filter(|system| system.total_memory() > 0)?;
     // Other systems compress memory, and grow their swap as they need it.
     let machine = if cfg!(target_os = "linux") { system.available_memory() } else { system.total_memory() };
-    // The files that a container has cached would give way.
-    let container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    Some(machine.min(container.unwrap_or(u64::MAX)) + system.free_swap())
+    let machine = machine + system.free_swap();
+    // Slurm and systemd give a job a control group of its own, below the machine's or the container's.
+    let own = sysinfo::get_current_pid().ok()?;
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[own]),
+        false,
+        ProcessRefreshKind::nothing().without_tasks(),
+    );
+    let group = system.process(own).and_then(sysinfo::Process::cgroup_limits);
+    // The files that it has cached would give way.
+    Some(
+        group.map_or(machine, |group| {
+            machine.min(group.total_memory.saturating_sub(group.rss) + group.free_swap)
+        }),
+    )
 }

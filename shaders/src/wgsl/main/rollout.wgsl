@@ -46,24 +46,24 @@ fn main(
     // The remainder shows the compiler that indices into `scratch` need no clamping.
     thread = index % WORKGROUP;
     let lane = index % LANES;
-    let team = (group.y * groups.x + group.x) * (WORKGROUP / LANES) + index / LANES;
+    let team = run.first_slot + (group.y * groups.x + group.x) * (WORKGROUP / LANES) + index / LANES;
     let slot = min(team, run.agents - 1u);
     let agent = run.first + slot;
     var at = At(team < run.agents, slot, 0u, 0u, run.elapsed, 0u);
     hold(at, lane);
 
     var state: State;
-    let kept = agent * (STATE + 1u);
+    let kept = agent * (STATE + 2u);
     let start = (run.episode + agent * run.own_starts) * STATE;
     for (var i = 0u; i < STATE; i++) {
         state[i] = select(progress[kept + i], input[start + i], run.elapsed == 0u);
     }
     let was_over = run.elapsed > 0u && progress[kept + STATE] != 0.0;
     var is_over = was_over;
-    var score = 0.0;
-    var seen = 0.0;
-    var sums: Observation;
-    var squares: Observation;
+    // Kahan's sum of the rewards goes on through all dispatches: `excess` is what rounding has added to `score`.
+    let is_first = run.episode + run.elapsed == 0u;
+    var score = select(output[agent * RECORD], 0.0, is_first);
+    var excess = select(progress[kept + STATE + 1u], 0.0, is_first);
 
     for (var iteration = 0u; iteration < run.steps; iteration++) {
         if iteration % 32u == 0u && all_are_over(is_over) {
@@ -73,10 +73,6 @@ fn main(
         for (var i = 0u; i < OBSERVATIONS; i++) {
             if lane == 0u {
                 scratch[scratch_index(at, INPUT_OFFSET, 0u) + i] = observation[i];
-            }
-            if WATCHES && !is_over {
-                sums[i] += observation[i];
-                squares[i] += observation[i] * observation[i];
             }
         }
         workgroupBarrier();
@@ -89,9 +85,10 @@ fn main(
         }
         if !is_over {
             let step = act(&state, outputs);
-            let is_sound = (bitcast<u32>(total) & 0x7fffffffu) <= 0x7f800000u;
-            score += nan_unless(is_sound, step.reward);
-            seen += 1.0;
+            let term = opaque(nan_unless(!is_nan(total), step.reward) - excess);
+            let sum = opaque(score + term);
+            excess = opaque(sum - score) - term;
+            score = sum;
             is_over = step.is_over || at.position + 1u == STEPS;
         }
         at.position++;
@@ -105,20 +102,14 @@ fn main(
         progress[kept + i] = state[i];
     }
     progress[kept + STATE] = f32(is_over);
+    progress[kept + STATE + 1u] = excess;
     let traits = select(vec2f(), describe(state), is_over && !was_over);
-    add_to_record(agent, 0u, score);
-    add_to_record(agent, 1u, traits.x);
-    add_to_record(agent, 2u, traits.y);
-    if WATCHES {
-        add_to_record(agent, 3u, seen);
-        for (var i = 0u; i < OBSERVATIONS; i++) {
-            add_to_record(agent, 4u + i, sums[i]);
-            add_to_record(agent, 4u + OBSERVATIONS + i, squares[i]);
-        }
-    }
+    output[agent * RECORD] = score;
+    output[agent * RECORD + 1u] = select(output[agent * RECORD + 1u], 0.0, is_first) + traits.x;
+    output[agent * RECORD + 2u] = select(output[agent * RECORD + 2u], 0.0, is_first) + traits.y;
 }
 
-fn add_to_record(agent: u32, field: u32, value: f32) {
-    let place = agent * RECORD + field;
-    output[place] = select(output[place], 0.0, run.episode + run.elapsed == 0u) + value;
+// The same number, in a way that keeps a compiler from rearranging the sums around it.
+fn opaque(value: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(value) | run.zero);
 }

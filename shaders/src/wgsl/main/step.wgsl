@@ -29,8 +29,8 @@ fn main(
     @builtin(local_invocation_index) index: u32,
 ) {
     thread = index;
-    // A compiler that cannot tell that the whole workgroup takes one branch guards each exchange in it.
-    let within = select(index / $LANES, 0u, $LANES == WORKGROUP);
-    let team = (group.y * groups.x + group.x) * (WORKGROUP / $LANES) + within;
+    // A barrier is valid only where a compiler can tell that the whole workgroup takes the same branches, so a team that
+    // is a whole workgroup must not have its number from `index`.
+    let team = (group.y * groups.x + group.x) * (WORKGROUP / $LANES){{ " + index / $LANES" if has_teams else "" }};
     $run($at(team / $BLOCKS * $ROWS), index % $LANES, team % $BLOCKS);
 }

@@ -48,6 +48,7 @@ struct Run {
     zero: u32,
     episode: u32,   // of a rollout
     own_starts: u32,  // the episodes of each agent if they have starts of their own, or else 0
+    first_slot: u32,  // of a rollout's dispatch
 }
 
 struct Agent {
@@ -118,7 +119,7 @@ fn clamped(id: f32, rows: u32) -> u32 {
 }
 
 fn is_below(id: f32, rows: u32) -> bool {
-    return id >= 0.0 && id < f32(rows);
+    return !is_nan(id) && id >= 0.0 && id < f32(rows);
 }
 
 // An agent that has taken no step starts clean, whatever its slot's last owner left.

@@ -1,17 +1,32 @@
 // Activations and weight decoding. Drivers' own `tanh` and `log` overflow, or lose precision near
 // zero, so these are built on `exp` alone.
 
+// With fast math, as on Metal, a comparison of floats may assume that there is no NaN. These three test the bits, and
+// only the first holds for NaN.
+fn is_nan(x: f32) -> bool {
+    return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
+// `bound` is 0 or more.
+fn exceeds(x: f32, bound: f32) -> bool {
+    return bitcast<u32>(x) - bitcast<u32>(bound) - 1u < 0x7f800000u - bitcast<u32>(bound);
+}
+
+fn is_under_minus(x: f32, bound: f32) -> bool {
+    return bitcast<u32>(x) - bitcast<u32>(bound) - 0x80000001u < 0x7f800000u - bitcast<u32>(bound);
+}
+
 fn identity(x: f32) -> f32 {
     return x;
 }
 
 fn relu(x: f32) -> f32 {
-    return select(x, 0.0, x < 0.0);
+    return select(x, 0.0, is_under_minus(x, 0.0));
 }
 
-// Unlike `min`, a comparison passes NaN on.
+// Unlike `min`, it passes NaN on.
 fn bounded_exp(x: f32) -> f32 {
-    return exp(select(x, 80.0, x > 80.0));
+    return exp(select(x, 80.0, exceeds(x, 80.0)));
 }
 
 fn stable_tanh(x: f32) -> f32 {
@@ -22,7 +37,7 @@ fn stable_tanh(x: f32) -> f32 {
 
 // It is 0 past the bound, or a huge factor of it would show through.
 fn sigmoid(x: f32) -> f32 {
-    return select(1.0 / (1.0 + bounded_exp(-x)), 0.0, x < -80.0);
+    return select(1.0 / (1.0 + bounded_exp(-x)), 0.0, is_under_minus(x, 80.0));
 }
 
 fn silu(x: f32) -> f32 {

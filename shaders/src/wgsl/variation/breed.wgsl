@@ -54,6 +54,12 @@ fn conceive(job: Job, index: u32, mother: f32, father: f32) -> f32 {
         let normals = normal_pair(key, vec2u(gene & ~16u, job.stream));
         value += job.scale * select(normals.y, normals.x, (gene & 16u) == 0u);
     }
+    if job.scale > 0.0 || (job.dtype != F32 && job.mixing > UNIFORM) {
+        // An infinite gene would be inherited for ever. The bits of magnitudes have their order, with NaN on top.
+        let largest = select(select(0x7f7f0000u, 0x477fe000u, job.dtype == F16), 0x7f7fffffu, job.dtype == F32);
+        let size = bitcast<u32>(value) & 0x7fffffffu;
+        value = select(value, bitcast<f32>(bitcast<u32>(value) - size + largest), size > largest && size <= 0x7f800000u);
+    }
     let exponent = bitcast<u32>(value) & 0x7f800000u;
     if job.dtype == F32 || exponent == 0x7f800000u || value == mother {
         return value;

@@ -7,12 +7,12 @@
 use neurula_kernels::CpuGenePool;
 use neurula_tensor::{GenePool, Survey, Variation};
 
-use super::{Distribution, Rates};
+use super::{Distribution, MIN_VARIANCE, Rates};
 use crate::{
     Result,
     evolution::{
-        Numbers, Scores, Space,
-        strategies::{Draws, PooledStrategy, ranks},
+        Numbers, Scores, Space, Stop,
+        strategies::{Draws, PooledStrategy},
     },
 };
 
@@ -40,8 +40,9 @@ impl DiagonalCma {
             *variance = kept * *variance
                 + factor.powi(2) * f64::from(squares[gene])
                 + cma.rates.c_1 * cma.paths[1][gene].powi(2);
+            *variance = variance.max(MIN_VARIANCE);
             if is_factor_due {
-                *factor = variance.max(0.0).sqrt();
+                *factor = variance.sqrt();
             }
         }
         Ok(())
@@ -67,11 +68,15 @@ impl PooledStrategy for DiagonalCma {
 
     fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
         let fitness = scores.checked(self.size())?;
-        if !ranks::are_all_equal(fitness) {
+        if self.0.learns_from(fitness) {
             self.update(fitness, pool)?;
         }
-        self.0.draws = self.0.draws.next();
+        self.0.end_generation(fitness);
         self.upload(pool)
+    }
+
+    fn stop_reason(&self) -> Option<Stop> {
+        self.0.stop_reason()
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {

@@ -6,12 +6,12 @@ use neurula_kernels::{Cpu, CpuGenePool, cholesky};
 use neurula_tensor::ensure;
 use rayon::prelude::*;
 
-use super::{Distribution, Rates, dot};
+use super::{Distribution, MIN_OWN_VARIANCE, MIN_VARIANCE, Rates, dot};
 use crate::{
     Result,
     evolution::{
-        Numbers, Scores, Space, Strategy,
-        strategies::{Draws, ranks},
+        Numbers, Scores, Space, Stop, Strategy,
+        strategies::{Draws, stop::require_bounded},
     },
 };
 
@@ -73,8 +73,22 @@ impl FullCma {
             values[..=row].iter_mut().for_each(|value| *value *= kept);
             terms.iter().for_each(|(share, y)| add_scaled(values, share * y[row], &y[..=row]));
         });
+        cma.covariance.iter_mut().step_by(n + 1).for_each(|variance| *variance = variance.max(MIN_VARIANCE));
         if cma.is_factor_due() {
+            self.factorize();
+        }
+    }
+
+    /// Where rounding has flattened the covariance in some direction, its diagonal is raised until it has a factor.
+    fn factorize(&mut self) {
+        let cma = &mut self.distribution;
+        let n = cma.center.len();
+        for ridge in std::iter::successors(Some(MIN_OWN_VARIANCE), |ridge| Some(100.0 * ridge)).take(100) {
             cholesky(&cma.covariance, &mut cma.factor, n);
+            if cma.has_own_variances(MIN_OWN_VARIANCE) {
+                break;
+            }
+            cma.covariance.iter_mut().step_by(n + 1).for_each(|variance| *variance *= 1.0 + 10.0 * ridge);
         }
     }
 }
@@ -95,11 +109,12 @@ impl Strategy for FullCma {
     }
 
     fn tell(&mut self, scores: &Scores) -> Result<()> {
+        require_bounded(self.stop_reason())?;
         let fitness = scores.checked(self.size())?;
-        if !ranks::are_all_equal(fitness) {
+        if self.distribution.learns_from(fitness) {
             self.update(fitness);
         }
-        self.distribution.draws = self.distribution.draws.next();
+        self.distribution.end_generation(fitness);
         Ok(())
     }
 
@@ -109,6 +124,10 @@ impl Strategy for FullCma {
 
     fn diversity(&self) -> f64 {
         self.distribution.diversity()
+    }
+
+    fn stop_reason(&self) -> Option<Stop> {
+        Stop::of(self.diversity(), self.distribution.stop_reason())
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {

@@ -10,8 +10,13 @@ pub use self::{
     diagonal::DiagonalCma,
     full::{FullCma, MAX_DIMENSIONS},
 };
-use super::{Draws, Numbers, ranks};
+use super::{Draws, Numbers, Stop, ranks};
 use crate::evolution::Space;
+
+/// The least variance of a dimension. Rounding could leave none, which no update would bring back.
+const MIN_VARIANCE: f64 = 1e-200;
+/// The least share of its variance that a dimension has for itself. Below it the covariance's factor is rounding noise.
+const MIN_OWN_VARIANCE: f64 = 1e-14;
 
 pub fn usual_size(dimensions: usize) -> usize {
     4 + (3.0 * (dimensions as f64).ln()) as usize
@@ -27,6 +32,9 @@ struct Distribution {
     /// Row by row: the lower triangle of a square, or just the diagonal.
     covariance: Vec<f64>,
     factor: Vec<f64>,
+    /// The best fitness so far, and the generations since it was seen.
+    record: f64,
+    stagnant_generations: u64,
 }
 
 struct Rates {
@@ -53,7 +61,11 @@ impl Rates {
         let negative = (1.0 + c_1 / c_mu)
             .min(1.0 + 2.0 * mass(bad) / (mu_eff + 2.0))
             .min((1.0 - c_1 - c_mu) / (n * c_mu));
-        let (c_sigma, good_sum, bad_sum) = ((mu_eff + 2.0) / (n + mu_eff + 3.0), sum(good), sum(bad));
+        let (c_sigma, good_sum, bad_sum) =
+            (((mu_eff + 2.0) / (n + mu_eff + 3.0)).min(0.5), sum(good), sum(bad));
+        // The tutorial's damping has a 1 here, and no bound on c_σ. A large population beside a steep wall then widens σ
+        // without end, so both are as in pycma.
+        let caution = (3.0 * (1.0 - 0.5f64.powf(n / 9.0))).max(1.0);
         Self {
             weights: raw
                 .iter()
@@ -61,7 +73,7 @@ impl Rates {
                 .collect(),
             mu_eff,
             c_sigma,
-            d_sigma: 1.0 + 2.0 * (((mu_eff - 1.0) / (n + 1.0)).sqrt() - 1.0).max(0.0) + c_sigma,
+            d_sigma: 1.0 + 2.0 * (caution * ((mu_eff - 1.0) / (n + 1.0)).sqrt() - 1.0).max(0.0) + c_sigma,
             c_c: (4.0 + mu_eff / n) / (n + 4.0 + 2.0 * mu_eff / n),
             c_1,
             c_mu,
@@ -85,7 +97,69 @@ impl Distribution {
     fn new(space: &Space, draws: Draws, rates: Rates, sigma: f64, identity: Vec<f64>) -> Self {
         let center: Vec<_> = space.start().iter().map(|&value| value.into()).collect();
         let paths = [vec![0.0; center.len()], vec![0.0; center.len()]];
-        Self { draws, rates, center, sigma, paths, covariance: identity.clone(), factor: identity }
+        let (covariance, record) = (identity.clone(), f64::MIN);
+        Self {
+            draws,
+            rates,
+            center,
+            sigma,
+            paths,
+            covariance,
+            factor: identity,
+            record,
+            stagnant_generations: 0,
+        }
+    }
+
+    /// The distance from one element of a diagonal to the next, in the covariance and in its factor.
+    fn diagonal_stride(&self) -> usize {
+        if self.covariance.len() > self.center.len() { self.center.len() + 1 } else { 1 }
+    }
+
+    fn variances(&self) -> impl Iterator<Item = f64> {
+        self.covariance.iter().step_by(self.diagonal_stride()).copied()
+    }
+
+    fn has_converged(&self) -> bool {
+        /// Smaller steps are lost in the f32 of a result, even beside zero.
+        const MIN_STEP: f64 = 1e-40;
+        let mut dimensions = self.variances().zip(&self.center);
+        dimensions.all(|(variance, center)| {
+            self.sigma * variance.sqrt() < (f64::EPSILON * center.abs()).max(MIN_STEP)
+        })
+    }
+
+    /// Whether a generation with this `fitness` changes the distribution.
+    fn learns_from(&self, fitness: &[f64]) -> bool {
+        !ranks::are_all_equal(fitness) && !self.has_converged()
+    }
+
+    /// Whether each dimension has this `share` of its variance for itself, and not in common with those before it.
+    fn has_own_variances(&self, share: f64) -> bool {
+        let pivots = self.factor.iter().step_by(self.diagonal_stride());
+        pivots.zip(self.variances()).all(|(pivot, variance)| pivot * pivot >= share * variance)
+    }
+
+    fn end_generation(&mut self, fitness: &[f64]) {
+        let best = fitness.iter().copied().fold(self.record, f64::max).min(f64::MAX);
+        self.stagnant_generations = if best > self.record { 0 } else { self.stagnant_generations + 1 };
+        (self.record, self.draws) = (best, self.draws.next(fitness));
+
+        // σ and the covariance can drift in opposite directions until one overflows. Only their product matters.
+        let scale = self.variances().fold(0.0, f64::max).sqrt();
+        if !(1e-10..1e10).contains(&scale) {
+            self.sigma *= scale;
+            self.covariance.iter_mut().for_each(|value| *value /= scale * scale);
+            self.factor.iter_mut().chain(&mut self.paths[1]).for_each(|value| *value /= scale);
+        }
+    }
+
+    fn stop_reason(&self) -> Option<Stop> {
+        let patience = 100.0 + 100.0 * (self.center.len() as f64).powf(1.5) / self.rates.weights.len() as f64;
+        (self.has_converged().then_some(Stop::Converged))
+            .or(self.draws.stop_reason())
+            .or((!self.has_own_variances(100.0 * MIN_OWN_VARIANCE)).then_some(Stop::IllConditioned))
+            .or((self.stagnant_generations as f64 > patience).then_some(Stop::Stagnant))
     }
 
     /// Each member's weight in the step, which is never negative, and in the covariance.
@@ -140,14 +214,15 @@ impl Distribution {
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
         let [sigma_path, covariance_path] = &mut self.paths;
-        vec![
-            ("generation", Numbers::Count(&mut self.draws.generation)),
+        self.draws.state([
             ("center", Numbers::F64(&mut self.center)),
             ("sigma", Numbers::F64(std::slice::from_mut(&mut self.sigma))),
             ("sigma_path", Numbers::F64(sigma_path)),
             ("covariance_path", Numbers::F64(covariance_path)),
             ("covariance", Numbers::F64(&mut self.covariance)),
             ("factor", Numbers::F64(&mut self.factor)),
-        ]
+            ("record", Numbers::F64(std::slice::from_mut(&mut self.record))),
+            ("stagnant_generations", Numbers::Count(&mut self.stagnant_generations)),
+        ])
     }
 }

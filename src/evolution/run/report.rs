@@ -5,8 +5,8 @@
 
 use serde_json::json;
 
-use super::{Space, run::Run};
-use crate::{Blueprint, Result};
+use super::{Champion, Run};
+use crate::Result;
 
 const PAGE: &str = include_str!("report.html");
 /// The most points of a curve, and frames of a replay.
@@ -17,21 +17,21 @@ fn thinned<T>(items: &[T]) -> Vec<&T> {
     items.iter().rev().step_by(items.len().div_ceil(MAX_POINTS).max(1)).rev().collect()
 }
 
-pub fn page(run: &mut Run<'_>, champion: &Blueprint) -> Result<String> {
-    let frames = run.replay(champion)?;
-    let evolved = Space::of(champion)?;
+pub fn page(run: &mut Run<'_>, champion: &Champion) -> Result<String> {
+    let frames = run.replay(&champion.tensors)?;
     let mut layers = Vec::<(&str, usize, f64)>::new();
-    for part in run.space.layout.segments() {
+    for part in run.setup.space.layout.segments() {
         let name = part.parameter.name.rsplit_once('.').map_or("", |(layer, _)| layer);
-        let values = run.space.start()[part.range.clone()].iter().zip(&evolved.start()[part.range.clone()]);
-        let squares: f64 = values.map(|(&then, &now)| f64::from(now - then).powi(2)).sum();
+        let values =
+            run.setup.space.start()[part.range.clone()].iter().zip(champion.tensors[part.index].to_vec());
+        let squares: f64 = values.map(|(&then, now)| f64::from(now - then).powi(2)).sum();
         let (_, count, before) = layers.pop_if(|last| last.0 == name).unwrap_or_default();
         layers.push((name, count + part.range.len(), before + squares));
     }
     let movement = |&(name, count, squares): &(&str, usize, f64)| json!({ "name": name, "count": count, "change": (squares / count as f64).sqrt() });
     let data = json!({
         "experiment": run.identity,
-        "history": thinned(&run.progress.history),
+        "history": thinned(&champion.history),
         "layers": Vec::from_iter(layers.iter().map(movement)),
         "archive": run.progress.search.archive(),
         "steps": frames.len(),

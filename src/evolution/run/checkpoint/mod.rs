@@ -1,8 +1,10 @@
 //! What a run has achieved, and the file that keeps it. docs/formats.md gives the format.
 //!
-//! The file is safetensors with the strategy's state, the champion, the normaliser's sums and the history, under one
+//! The file is safetensors with the strategy's state, the champion, the normaliser and the history, under one
 //! checksum. It also records the experiment's identity, and a run whose task, seed, network or strategy differs is not
 //! resumed from it. It is not a model: the champion is saved as one beside it.
+
+mod version_1;
 
 use std::path::{Path, PathBuf};
 
@@ -10,35 +12,39 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use neurula_tensor::{Context, ensure, require_version};
 use serde_json::{Value, json};
 
-use super::{Generation, Numbers, Space, search::Search};
 use crate::{
     Checkpoint, DType, Error, Metadata, Result, Tensor,
+    evolution::{Generation, Numbers, Space, search::Search},
     files::{Entry, Outgoing, tensor_file},
 };
 
 const KEY: &str = "neurula.run";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HISTORY: &str = "history";
+const NORMALIZERS: [&str; 2] = ["normalizer", "champion.normalizer"];
 const COLUMNS: usize = 5;
 /// The entry of the metadata with the CRC-32 of the rest.
 const CHECKSUM: &str = "checksum";
 
 pub struct Progress {
     pub search: Search,
-    /// For the normaliser.
-    pub sums: Vec<f64>,
+    /// The means and the scales of the members' normaliser, if they have one.
+    pub normalizer: Vec<f32>,
     pub champion: Vec<f32>,
-    /// The sums that the champion's normaliser was fitted to.
-    pub champion_sums: Vec<f64>,
+    /// The same, unless the champion is still the network that the run was given.
+    pub champion_normalizer: Vec<f32>,
     /// The champion's fitness in its trial.
     pub record: f64,
     pub history: Vec<Generation>,
+    /// 1 from the end of a generation until its contender has been tried, and otherwise 0.
+    pub due_trials: u64,
 }
 
 pub struct Stored {
     pub path: PathBuf,
     pub identity: Value,
     pub checksum: Value,
+    version: u64,
     file: Checkpoint,
 }
 
@@ -48,15 +54,33 @@ impl Stored {
         let read = || -> Result<_> {
             let mut entry: Value = serde_json::from_str(&file.metadata().require::<String>(KEY)?)
                 .map_err(|error| Error::Format(format!("it is damaged: {error}")))?;
-            require_version("it", entry["version"].as_u64().unwrap_or(0), VERSION)?;
-            Ok((entry["experiment"].take(), entry[CHECKSUM].take()))
+            let version = entry["version"].as_u64().unwrap_or(0);
+            require_version("it", version, VERSION)?;
+            Ok((entry["experiment"].take(), entry[CHECKSUM].take(), version))
         };
-        let (identity, checksum) = read().in_file(path)?;
-        Ok(Self { path: path.to_owned(), identity, checksum, file })
+        let (identity, checksum, version) = read().in_file(path)?;
+        Ok(Self { path: path.to_owned(), identity, checksum, version, file })
     }
 
     pub fn has_generations(&self) -> bool {
         !self.bytes(HISTORY).is_ok_and(<[u8]>::is_empty)
+    }
+
+    /// Fails unless it is a run of the experiment with this `identity`.
+    pub fn require_identity(&self, identity: &Value) -> Result<()> {
+        // Another seed gives another network too, and is the likelier cause.
+        let keys = ["task", "seed"]
+            .into_iter()
+            .chain(identity.as_object().into_iter().flatten().map(|entry| &**entry.0));
+        for (key, then, now) in keys.map(|key| (key, &self.identity[key], &identity[key])) {
+            ensure!(then == now, Invalid, "the run has {key} {then}, and cannot be resumed with {now}");
+        }
+        Ok(())
+    }
+
+    /// Whether its champion was scored by other rules than this release's.
+    pub fn is_outdated(&self) -> bool {
+        self.version < VERSION.into()
     }
 
     fn bytes(&self, name: &str) -> Result<&[u8]> {
@@ -65,9 +89,17 @@ impl Stored {
 }
 
 impl Progress {
-    pub fn new(search: Search, space: &Space, sums: usize) -> Self {
-        let (sums, champion) = (vec![0.0; sums], space.start().to_vec());
-        Self { search, champion_sums: sums.clone(), sums, champion, record: f64::NAN, history: Vec::new() }
+    pub fn new(search: Search, space: &Space, normalizer: Vec<f32>) -> Self {
+        let (champion, champion_normalizer) = (space.start().to_vec(), normalizer.clone());
+        Self {
+            search,
+            normalizer,
+            champion,
+            champion_normalizer,
+            record: f64::NAN,
+            history: Vec::new(),
+            due_trials: 0,
+        }
     }
 
     /// A tie goes to the contender, which has had more training.
@@ -78,10 +110,11 @@ impl Progress {
     /// All but the history.
     fn arrays(&mut self) -> Vec<(String, DType, &mut [u8])> {
         let own = [
-            ("sums", Numbers::F64(&mut self.sums)),
+            (NORMALIZERS[0], Numbers::F32(&mut self.normalizer)),
             ("champion.values", Numbers::F32(&mut self.champion)),
-            ("champion.sums", Numbers::F64(&mut self.champion_sums)),
+            (NORMALIZERS[1], Numbers::F32(&mut self.champion_normalizer)),
             ("champion.fitness", Numbers::F64(std::slice::from_mut(&mut self.record))),
+            ("due_trials", Numbers::Count(&mut self.due_trials)),
         ];
         let strategy =
             self.search.state().into_iter().map(|(name, numbers)| (format!("strategy.{name}"), numbers));
@@ -101,37 +134,28 @@ impl Progress {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(identity.to_string().as_bytes());
         let figures = [self.history.len() as f64, self.record, survey.diversity];
-        for numbers in [&figures, &self.sums[..], &self.champion_sums, strategy.archive().unwrap_or_default()]
-        {
+        for numbers in [&figures, strategy.archive().unwrap_or_default()] {
             hasher.update(cast_slice(numbers));
         }
-        [&survey.best, &self.champion].into_iter().for_each(|values| hasher.update(cast_slice(values)));
+        [&survey.best, &self.champion, &self.normalizer]
+            .into_iter()
+            .for_each(|values| hasher.update(cast_slice(values)));
         hasher.finalize()
     }
 
     /// Of the state, without the history's rows.
     fn hash(&mut self, identity: &Value) -> u32 {
-        let mut hasher = crc32fast::Hasher::new();
-        hasher.update(identity.to_string().as_bytes());
-        hasher.update(&(self.history.len() as u64).to_le_bytes());
-        self.arrays().iter().for_each(|(.., bytes)| hasher.update(bytes));
-        hasher.finalize()
-    }
-
-    fn checksum(&mut self, identity: &Value, history: &[u8]) -> u32 {
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.hash(identity));
-        hasher.update(history);
-        hasher.finalize()
+        checksum(identity, self.history.len(), self.arrays().into_iter().map(|(.., bytes)| &*bytes))
     }
 
     pub fn save(&mut self, identity: &Value, path: &Path) -> Result<()> {
         let row = |at: &Generation| [at.best, at.mean, at.champion, at.diversity, at.failures as f64];
         let history: Vec<_> = self.history.iter().flat_map(row).flat_map(f64::to_le_bytes).collect();
-        let checksum = self.checksum(identity, &history);
-        let mut tensors = vec![(
-            HISTORY.to_owned(),
-            Tensor::from_bytes(&[self.history.len(), COLUMNS], DType::F64, history)?,
-        )];
+        let generations = self.history.len();
+        let arrays = self.arrays().into_iter().map(|(.., bytes)| &*bytes);
+        let checksum = checksum(identity, generations, arrays.chain([&history[..]]));
+        let mut tensors =
+            vec![(HISTORY.to_owned(), Tensor::from_bytes(&[generations, COLUMNS], DType::F64, history)?)];
         for (name, dtype, bytes) in self.arrays() {
             tensors.push((name, Tensor::from_bytes(&[bytes.len() / dtype.bytes(1)], dtype, bytes.to_vec())?));
         }
@@ -141,26 +165,50 @@ impl Progress {
         tensor_file::write(&metadata, &Vec::from_iter(tensors.into_iter().map(Outgoing::unchanged)), path)
     }
 
-    pub fn restore(&mut self, stored: &Stored, identity: &Value) -> Result<()> {
-        // Another seed gives another network too, and is the likelier cause.
-        let keys = ["task", "seed"]
-            .into_iter()
-            .chain(identity.as_object().into_iter().flatten().map(|entry| &**entry.0));
-        for (key, then, now) in keys.map(|key| (key, &stored.identity[key], &identity[key])) {
-            ensure!(then == now, Invalid, "the run has {key} {then}, and cannot be resumed with {now}");
-        }
+    pub fn restore(&mut self, stored: &Stored) -> Result<()> {
+        let mut covered = Vec::from_iter(
+            version_1::OWN_TENSORS.into_iter().filter(|_| stored.is_outdated()).map(String::from),
+        );
         for (name, _, bytes) in self.arrays() {
+            if stored.is_outdated() && stored.bytes(&name).is_err() {
+                continue;
+            }
             let source = stored.bytes(&name)?;
             ensure!(source.len() == bytes.len(), Format, "it is damaged: tensor `{name}` has another length");
             bytes.copy_from_slice(source);
+            if !covered.contains(&name) {
+                covered.push(name);
+            }
         }
         let values: Vec<f64> = bytemuck::pod_collect_to_vec(stored.bytes(HISTORY)?);
         let generation = |(number, &[best, mean, champion, diversity, failures]): (u64, &[f64; COLUMNS])| {
             Generation { number, best, mean, champion, diversity, failures: failures as usize }
         };
         self.history = (1..).zip(values.as_chunks().0).map(generation).collect();
-        let checksum = self.checksum(identity, stored.bytes(HISTORY)?);
+        let tensors = covered.iter().map(|name| &**name).chain([HISTORY]).map(|name| stored.bytes(name));
+        let checksum = checksum(&stored.identity, self.history.len(), tensors.collect::<Result<Vec<_>>>()?);
         ensure!(stored.checksum == checksum, Format, "it is damaged: its checksum is wrong");
+        if stored.is_outdated() {
+            for (name, normalizer) in
+                version_1::SUMS.into_iter().zip([&mut self.normalizer, &mut self.champion_normalizer])
+            {
+                let sums: Vec<f64> = bytemuck::pod_collect_to_vec(stored.bytes(name)?);
+                ensure!(
+                    sums.len() / 2 == normalizer.len() / 2,
+                    Format,
+                    "it is damaged: tensor `{name}` has another length"
+                );
+                version_1::fit_normalizer(&sums, normalizer);
+            }
+        }
         Ok(())
     }
+}
+
+fn checksum<'a>(identity: &Value, generations: usize, tensors: impl IntoIterator<Item = &'a [u8]>) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(identity.to_string().as_bytes());
+    hasher.update(&(generations as u64).to_le_bytes());
+    tensors.into_iter().for_each(|bytes| hasher.update(bytes));
+    hasher.finalize()
 }

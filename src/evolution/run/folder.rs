@@ -12,14 +12,14 @@ use std::{
 
 use neurula_tensor::Context;
 
-use super::{Generation, checkpoint::Stored, report, run::Run};
+use super::{Run, checkpoint::Stored, report};
 use crate::{
     Error, Result,
-    files::{TEMPORARY, write_atomically},
+    evolution::Generation,
+    files::{CHAMPION, TEMPORARY, write_atomically},
 };
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
-const CHAMPION: &str = "best.safetensors";
 const METRICS: &str = "metrics.csv";
 const REPORT: &str = "report.html";
 const LOCK: &str = ".lock";
@@ -83,28 +83,35 @@ impl Folder {
         Ok(lock)
     }
 
-    /// The checkpoint goes first, because the other files can be made again from it.
-    pub fn save(&mut self, run: &mut Run<'_>) -> Result<()> {
+    /// The checkpoint goes first, because the other files can be made again from it. A failure to write one of those, as
+    /// while a spreadsheet holds it open on Windows, is the inner error.
+    pub fn save(&mut self, run: &mut Run<'_>) -> Result<Result<()>> {
         if self.lock.is_none() {
             self.lock = Some(self.claim().in_file(&self.path)?);
         }
         let generations = Some(run.progress.history.len());
         if self.saved == generations {
-            return Ok(());
+            return Ok(Ok(()));
         }
         run.save_checkpoint(&self.path.join(CHECKPOINT))?;
         let champion = run.champion()?;
-        crate::save(&champion, self.path.join(CHAMPION))?;
+        let network = crate::save(&run.network(&champion.tensors)?, self.path.join(CHAMPION));
         let row = |Generation { number, best, mean, champion, diversity, failures }: &Generation| {
             format!("{number},{best},{mean},{champion},{diversity},{failures},{}\n", run.backend)
         };
-        let metrics = String::from_iter(run.progress.history.iter().map(row));
-        write_atomically(&self.path.join(METRICS), |file| {
-            write!(file, "generation,best,mean,champion,diversity,failures,backend\n{metrics}")
-        })?;
+        let rows = String::from_iter(champion.history.iter().map(row));
+        let metrics = write_atomically(&self.path.join(METRICS), |file| {
+            write!(file, "generation,best,mean,champion,diversity,failures,backend\n{rows}")
+        });
         let page = report::page(run, &champion)?;
-        write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()))?;
-        self.saved = generations;
-        Ok(())
+        let report = write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()));
+        let written = network.and(metrics).and(report);
+        self.saved = generations.filter(|_| written.is_ok());
+        Ok(written)
+    }
+
+    /// The same, if the run has got the folder.
+    pub fn save_again(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if self.lock.is_some() { self.save(run)? } else { Ok(()) }
     }
 }

@@ -1,5 +1,7 @@
 //! A world's networks and agents in one file. docs/formats.md gives the bytes, and only this module knows
-//! bincode.
+//! bincode. The user's own data is in an encoding that describes itself, which `data/` has.
+
+mod data;
 
 use std::{
     io::{BufWriter, Write},
@@ -11,18 +13,17 @@ use bincode::{config, error::EncodeError, serde::borrow_decode_from_slice};
 use neurula_layers::{ExecConfig, Registry};
 use neurula_systems::{
     snapshot,
-    snapshot::{RecordReader, RecordWriter},
+    snapshot::{RecordReader, RecordWriter, VERSION},
 };
 use neurula_tensor::{Context, Error, Result, SharedBytes, require_version};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const MAGIC: &[u8; 12] = b"neurula-snap";
-const VERSION: u32 = 1;
 
-/// Every network and agent of a world: weights, genomes, state, ids and the clock that the random streams
-/// follow. On the same backend and instruction set, a restored world continues bit for bit.
+/// Every network and agent of a world: weights, genomes, state, ids, inputs, outputs and the clock that the
+/// random streams follow. On the same backend and instruction set, a restored world continues bit for bit.
 ///
-/// Your own components, inputs and outputs included, go along as one value that serde can store.
+/// Your own components go along as one value that serde can store.
 ///
 /// ```
 /// use neurula::{Snapshot, bevy_ecs::prelude::*, prelude::*};
@@ -37,18 +38,19 @@ const VERSION: u32 = 1;
 /// };
 /// let mut world = new_world();
 /// let network = Network::builder(2).layer(Gru::new(3)).build()?.spawn_in(&mut world);
-/// let agent = world.spawn(Brain::random(network, 7)).id();
+/// let agent = world.spawn((Brain::random(network, 7), Input([0.5; 2]))).id();
 /// Snapshot::save(&mut world, &path, &vec![(agent, "Ada")])?;
 ///
 /// let mut world = new_world();
 /// let restored = Snapshot::open(&path)?.restore::<Vec<(Entity, String)>>(&mut world)?;
 /// for (old, name) in restored.data {
-///     world.entity_mut(restored.entities[&old]).insert((Name::new(name), Input([0.0; 2])));
+///     world.entity_mut(restored.entities[&old]).insert(Name::new(name));
 /// }
 /// # Ok(()) }
 /// ```
 pub struct Snapshot {
     bytes: SharedBytes,
+    version: u32,
     path: Option<PathBuf>,
     registry: Registry,
     config: Option<ExecConfig>,
@@ -70,8 +72,7 @@ pub struct Restored<T> {
 impl Snapshot {
     /// Writes a snapshot with your `data`, atomically. Call it between ticks.
     ///
-    /// Agents that wait to be born are born first, which can change their rows and nothing else. A halted
-    /// network, or an agent that cannot be born, is an error.
+    /// It changes nothing: an agent that waits to be born, or cannot be, is saved so. A halted network is an error.
     pub fn save(world: &mut World, path: impl AsRef<Path>, data: &impl Serialize) -> Result<()> {
         super::write_atomically(path.as_ref(), |file| Self::write(world, file, data))
     }
@@ -82,8 +83,11 @@ impl Snapshot {
             Encoder(BufWriter::with_capacity(1 << 18, Summed { writer, checksum: crc32fast::Hasher::new() }));
         records.0.write_all(MAGIC)?;
         records.0.write_all(&VERSION.to_le_bytes())?;
+        let data = data::encode(data)
+            .map_err(|error| Error::Invalid(format!("the data cannot be stored: {error}")))?;
+        records.put(&data.len())?;
+        records.0.write_all(&data)?;
         snapshot::save(world, &mut records)?;
-        records.put(data)?;
         let Summed { mut writer, checksum } = records.0.into_inner().map_err(|error| error.into_error())?;
         writer.write_all(&checksum.finalize().to_le_bytes())?;
         Ok(writer.flush()?)
@@ -113,12 +117,13 @@ impl Snapshot {
             whole.strip_prefix(MAGIC).ok_or_else(|| Error::Format("it is not a neurula snapshot".into()))?;
         let damaged = || Error::Format("the snapshot is damaged or cut short: its checksum is wrong".into());
         let (version, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
-        require_version("the snapshot", u32::from_le_bytes(*version).into(), VERSION)?;
+        let version = u32::from_le_bytes(*version);
+        require_version("the snapshot", version.into(), VERSION)?;
         let checksum = crc32fast::hash(&whole[..whole.len() - 4]).to_le_bytes();
         if !rest.ends_with(&checksum) {
             return Err(damaged());
         }
-        Ok(Self { bytes, path, registry: Registry::default(), config: None })
+        Ok(Self { bytes, version, path, registry: Registry::default(), config: None })
     }
 
     /// Sets the kinds of layer that can be restored, for networks with layers of your own.
@@ -133,21 +138,51 @@ impl Snapshot {
         Self { config: Some(config), ..self }
     }
 
-    /// Spawns the networks and agents in a world that has neurula, and sets its count of ticks. `T` is the
-    /// type of the saved data. On failure the world is as it was.
+    /// Your value alone, without restoring anything. `T` may be a struct with only some of its fields, so a game can read
+    /// its own version first. That is not so for a file of neurula 0.1.0, which needs the very type that it was saved with.
+    pub fn data<T: DeserializeOwned>(&self) -> Result<T> {
+        let read = || {
+            let (bytes, _) = self.parts()?;
+            let data = if self.version == 1 {
+                let mut reader = Decoder(bytes);
+                reader.get().ok().filter(|_| reader.0.is_empty()).ok_or_else(String::new)
+            } else {
+                data::decode(bytes).map_err(|error| format!(": {error}"))
+            };
+            data.map_err(|cause| {
+                Error::Format(format!("its data is not a `{}`{cause}", std::any::type_name::<T>()))
+            })
+        };
+        self.path.iter().fold(read(), Context::in_file)
+    }
+
+    /// Spawns the networks and agents in a world that has neurula. `T` is the type of the saved data. On failure the world
+    /// is as it was.
     ///
-    /// An agent comes back with its [`Brain`](crate::Brain), [`Lineage`](crate::Lineage) and
-    /// [`ThinkEvery`](crate::ThinkEvery).
+    /// An agent comes back with its [`Brain`](crate::Brain), [`Lineage`](crate::Lineage), [`ThinkEvery`](crate::ThinkEvery),
+    /// its input and output, and `Disabled` if it had that. Each network goes on with its own count of ticks.
     pub fn restore<T: DeserializeOwned>(&self, world: &mut World) -> Result<Restored<T>> {
+        let data = self.data()?;
+        let entities = self.parts().and_then(|(_, records)| {
+            snapshot::restore(world, (&mut Decoder(records), self.version), &self.registry, self.config)
+        });
+        self.path.iter().fold(entities.map(|entities| Restored { entities, data }), Context::in_file)
+    }
+
+    /// The bytes of the user's data, and those of the records. Version 1 has the data last, and without its length.
+    fn parts(&self) -> Result<(&[u8], &[u8])> {
         (*self.bytes).require_unchanged()?;
         let whole = (*self.bytes).as_slice();
-        let mut reader = Decoder(&whole[MAGIC.len() + 4..whole.len() - 4]);
-        let restored = snapshot::restore(world, &mut reader, &self.registry, self.config, |reader| {
-            let data = reader.get().ok().filter(|_| reader.0.is_empty());
-            data.ok_or_else(|| Error::Format(format!("its data is not a `{}`", std::any::type_name::<T>())))
-        });
-        let restored = restored.map(|(entities, data)| Restored { entities, data });
-        self.path.iter().fold(restored, Context::in_file)
+        let body = &whole[MAGIC.len() + 4..whole.len() - 4];
+        let mut reader = Decoder(body);
+        if self.version == 1 {
+            return snapshot::skip(&mut reader).map(|()| (reader.0, body));
+        }
+        let length = reader.get()?;
+        reader
+            .0
+            .split_at_checked(length)
+            .ok_or_else(|| Error::Format("the snapshot is damaged: its data is cut short".into()))
     }
 }
 

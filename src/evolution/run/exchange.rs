@@ -1,0 +1,70 @@
+//! What the ranks of a run tell each other about their members.
+//!
+//! Each rank measures a contiguous share of the generation, and sends the others its fitnesses and descriptors, and
+//! whether it was told to stop. No genome is sent: every rank has the same strategy, and makes
+//! the same update from the same scores.
+
+use std::ops::Range;
+
+use crate::{
+    Result,
+    evolution::{Cluster, Scores},
+};
+
+/// Before its members' rows, a rank sends whether it was told to stop.
+const HEADER: usize = 1;
+/// A member's row has its fitness and its descriptors.
+const SCORE: usize = 3;
+
+/// How some members did.
+pub struct Measurement {
+    /// With descriptors for each.
+    pub scores: Scores,
+    /// Whether a rank that measured them has been told to stop.
+    pub stops: bool,
+}
+
+/// The members of `rank`, in a generation of `size`.
+pub fn share(size: usize, rank: usize, cluster: &Cluster) -> Range<usize> {
+    size * rank / cluster.size()..size * (rank + 1) / cluster.size()
+}
+
+impl Measurement {
+    /// That of a whole generation of `size`, from each rank's of its share.
+    pub fn gathered(self, size: usize, cluster: &Cluster) -> Self {
+        if cluster.size() == 1 {
+            return self;
+        }
+        let mut message = vec![self.stops.into()];
+        for (&fitness, &[x, y]) in self.scores.fitness.iter().zip(&self.scores.descriptors) {
+            message.extend([fitness, x.into(), y.into()]);
+        }
+        let length = HEADER + size.div_ceil(cluster.size()) * SCORE;
+        message.resize(length, 0.0);
+        let all = cluster.gather(message);
+        let messages = all.chunks(length);
+        let rows = (messages.clone().enumerate()).flat_map(|(rank, message)| {
+            message[HEADER..].chunks(SCORE).take(share(size, rank, cluster).len())
+        });
+        let scores = Scores::new(rows.clone().map(|row| row[0]))
+            .described(rows.map(|row| [row[1] as f32, row[2] as f32]));
+        Self {
+            scores: Scores { failure: self.scores.failure, ..scores },
+            stops: messages.into_iter().any(|message| message[0] != 0.0),
+        }
+    }
+}
+
+/// Of this many `episodes`, those that are among the `hopeless` ones of every rank.
+pub fn hopeless_for_all(hopeless: &[usize], episodes: usize, cluster: &Cluster) -> Result<Vec<usize>> {
+    cluster.require_message(episodes)?;
+    let mut own = vec![0.0; episodes];
+    hopeless.iter().filter(|&&episode| episode < episodes).for_each(|&episode| own[episode] = 1.0);
+    let all = cluster.gather(own);
+    Ok((0..episodes).filter(|&episode| all.chunks(episodes).all(|rank| rank[episode] != 0.0)).collect())
+}
+
+/// Fails if the messages about a generation of `size` would be too long.
+pub fn require_size(size: usize, cluster: &Cluster) -> Result<()> {
+    cluster.require_message(HEADER + size.div_ceil(cluster.size()) * SCORE)
+}

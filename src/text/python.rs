@@ -1,0 +1,118 @@
+//! What a chat template expects of Python: `json.dumps`, `str` and the operator `%`.
+
+use minijinja::{
+    Error, ErrorKind, FormatStyle, Value, format_filter,
+    value::{Kwargs, ValueKind},
+};
+
+/// The options of `json.dumps`.
+struct Dumps {
+    is_ascii: bool,
+    indent: Option<String>,
+    /// After an item, and after a key.
+    separators: [String; 2],
+    sorts_keys: bool,
+}
+
+/// The filter `tojson` of transformers, which unlike Jinja's escapes no HTML.
+pub fn to_json(value: &Value, is_ascii: Option<bool>, options: Kwargs) -> Result<String, Error> {
+    let indent = options.get::<Option<Value>>("indent")?.filter(|indent| !indent.is_none());
+    let indent = indent.map(|indent| {
+        indent.as_usize().map_or_else(|| indent.to_string(), |spaces| " ".repeat(spaces.min(1 << 10)))
+    });
+    let usual = [if indent.is_some() { "," } else { ", " }, ": "].map(String::from);
+    let dumps = Dumps {
+        is_ascii: is_ascii.or(options.get("ensure_ascii")?).unwrap_or(false),
+        separators: options
+            .get::<Option<Vec<String>>>("separators")?
+            .and_then(|pair| pair.try_into().ok())
+            .unwrap_or(usual),
+        sorts_keys: options.get::<Option<bool>>("sort_keys")?.unwrap_or(false),
+        indent,
+    };
+    options.assert_all_used().and_then(|()| dumps.text(value, 0))
+}
+
+impl Dumps {
+    fn text(&self, value: &Value, depth: usize) -> Result<String, Error> {
+        let (items, [open, close]) = match value.kind() {
+            ValueKind::Undefined => return Err(Error::new(ErrorKind::UndefinedError, "it is not JSON")),
+            ValueKind::Seq | ValueKind::Iterable => {
+                (value.try_iter()?.map(|item| self.text(&item, depth + 1)).collect(), ['[', ']'])
+            }
+            ValueKind::Map => {
+                let mut keys = Vec::from_iter(value.try_iter()?);
+                if self.sorts_keys {
+                    keys.sort();
+                }
+                let entry = |key: &Value| {
+                    let name =
+                        if key.kind() == ValueKind::String { key.clone() } else { self.scalar(key).into() };
+                    Ok(self.scalar(&name)
+                        + &self.separators[1]
+                        + &self.text(&value.get_item(key)?, depth + 1)?)
+                };
+                (keys.iter().map(entry).collect::<Result<Vec<_>, Error>>(), ['{', '}'])
+            }
+            _ => return Ok(self.scalar(value)),
+        };
+        let items = items?;
+        let line = |depth| {
+            self.indent
+                .as_ref()
+                .filter(|_| !items.is_empty())
+                .map(|indent| format!("\n{}", indent.repeat(depth)))
+        };
+        let [inner, outer] = [depth + 1, depth].map(|depth| line(depth).unwrap_or_default());
+        Ok(format!("{open}{inner}{}{outer}{close}", items.join(&format!("{}{inner}", self.separators[0]))))
+    }
+
+    fn scalar(&self, value: &Value) -> String {
+        let escaped = |character: char| match character {
+            _ if character.is_ascii() || !self.is_ascii => character.to_string(),
+            _ => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        };
+        serde_json::json!(value).to_string().chars().map(escaped).collect()
+    }
+}
+
+/// As Python prints a value.
+pub fn to_text(value: &Value) -> Result<String, Error> {
+    let inner = |value: &Value| match value.as_str() {
+        Some(text) => {
+            let quote = if text.contains('\'') && !text.contains('"') { "\"" } else { "'" };
+            let text =
+                text.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t");
+            Ok(format!("{quote}{}{quote}", text.replace(quote, &format!("\\{quote}"))))
+        }
+        None => to_text(value),
+    };
+    let entry = |key: Value| Ok(format!("{}: {}", inner(&key)?, inner(&value.get_item(&key)?)?));
+    Ok(match value.kind() {
+        ValueKind::None => "None".into(),
+        ValueKind::Bool => if value.is_true() { "True" } else { "False" }.into(),
+        ValueKind::Seq => format!(
+            "[{}]",
+            value.try_iter()?.map(|item| inner(&item)).collect::<Result<Vec<_>, _>>()?.join(", ")
+        ),
+        ValueKind::Map => {
+            format!("{{{}}}", value.try_iter()?.map(entry).collect::<Result<Vec<_>, Error>>()?.join(", "))
+        }
+        _ => value.to_string(),
+    })
+}
+
+/// Fills a string, or gives a remainder with the sign of the divisor.
+pub fn percent(left: &Value, right: &Value) -> Result<Value, Error> {
+    if let Some(format) = left.as_str() {
+        let values =
+            if right.kind() == ValueKind::Seq { right.try_iter()?.collect() } else { vec![right.clone()] };
+        return format_filter(FormatStyle::Printf, format, &values).map(Value::from);
+    }
+    let (dividend, divisor) = (f64::try_from(left.clone())?, f64::try_from(right.clone())?);
+    if divisor == 0.0 {
+        return Err(Error::new(ErrorKind::InvalidOperation, "it divides by zero"));
+    }
+    let remainder = dividend % divisor + if dividend % divisor * divisor < 0.0 { divisor } else { 0.0 };
+    Ok(if left.is_integer() && right.is_integer() { (remainder as i64).into() } else { remainder.into() })
+}

@@ -1,0 +1,177 @@
+//! The part of a snapshot that no executor holds: ports, `Disabled`, clocks, and the brains of the unborn.
+//!
+//! Saving bears no one. A brain that waits, or that cannot be born, is stored as the recipe that it is, and meets the same
+//! fate in the restored world as in the saved one.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, atomic::Ordering::Relaxed},
+};
+
+use bevy_ecs::{
+    entity::{EntityHashMap, EntityHashSet},
+    entity_disabling::Disabled,
+    prelude::*,
+};
+use neurula_tensor::{Perturbation, PerturbationInternals, Result};
+use serde_bytes::Bytes;
+
+use super::records::{BrainRecord, EntityRecord, OriginRecord, RecordWriter, Role};
+use crate::{
+    components::{
+        brain::{Brain, Origin},
+        lineage::Lineage,
+        seat::{Seat, location_of},
+    },
+    forward::{
+        held_outputs::HeldOutputs,
+        restored_ports::{RestoredPorts, insert_known, known_types},
+    },
+    resources::{
+        executors::{Executors, is_alive},
+        lifecycle_queue::{AgentLocation, LifecycleQueue},
+    },
+};
+
+fn bytes(numbers: &[f32]) -> &Bytes {
+    Bytes::new(bytemuck::cast_slice(numbers))
+}
+
+pub fn save(world: &World, executors: &Executors, records: &mut impl RecordWriter) -> Result<()> {
+    let (mut roles, mut seen, held) = (Vec::new(), EntityHashSet::new(), &world.resource::<HeldOutputs>().0);
+    for &agent in
+        world.resource::<LifecycleQueue>().births.iter().filter(|&&agent| location_of(world, agent).is_none())
+    {
+        if let Some(brain) = world.get::<Brain>(agent).filter(|_| seen.insert(agent)) {
+            roles.push((agent, Role::Unborn(Box::new(describe(world, executors, agent, brain)))));
+        }
+    }
+    for network in executors.networks.iter().flatten() {
+        roles.push((network.entity, Role::Network { tick: network.tick }));
+        for (agent, _) in network.occupants().filter(|&occupant| is_alive(world, occupant)) {
+            let output = held.get(&agent).filter(|(location, _)| is_alive(world, (agent, *location)));
+            let phase = location_of(world, agent).map_or(0, |location| location.phase);
+            roles.push((
+                agent,
+                Role::Agent { phase, held_output: bytes(output.map_or(&[], |(_, values)| values)) },
+            ));
+        }
+    }
+    let (types, mut waiting) = (known_types(), EntityHashMap::<Vec<_>>::new());
+    for (agent, kind, values) in &world.resource::<RestoredPorts>().0 {
+        waiting.entry(*agent).or_default().push((*kind, bytes(values)));
+    }
+    records.put(&roles.len())?;
+    roles.into_iter().try_for_each(|(entity, role)| {
+        let own =
+            types.iter().filter_map(|port| Some((port.kind, bytes((port.read)(world.entity(entity))?))));
+        let ports = own.chain(waiting.remove(&entity).into_iter().flatten()).collect();
+        records.put(&EntityRecord {
+            entity,
+            is_disabled: world.get::<Disabled>(entity).is_some(),
+            ports,
+            role,
+        })
+    })
+}
+
+fn describe(world: &World, executors: &Executors, agent: Entity, brain: &Brain) -> BrainRecord {
+    let queue = world.resource::<LifecycleQueue>();
+    let noted = |parent: Option<AgentLocation>| {
+        Some((executors.networks[parent?.network as usize].as_ref()?.entity, parent?.row))
+    };
+    BrainRecord {
+        network: brain.network(),
+        origin: match brain.origin {
+            Origin::Shared => OriginRecord::Shared,
+            Origin::Perturbed(perturbation) => OriginRecord::Perturbed(perturbation.to_numbers()),
+            Origin::Template => OriginRecord::Template,
+            Origin::Random(key) => OriginRecord::Random(key),
+            Origin::Given(_) => OriginRecord::Given(brain.given().and_then(|genome| genome.clone())),
+            Origin::Child(parents, crossover) => OriginRecord::Child(parents, crossover),
+        },
+        key: brain.key,
+        mutations: brain.mutations.clone(),
+        original: brain.original,
+        is_spent: brain.spent.load(Relaxed),
+        is_lost: brain.lost.load(Relaxed),
+        parents: queue.deferred.get(&agent).copied().unwrap_or_default().map(noted),
+        lineage: queue.given_lineages.get(&agent).copied().map(Lineage),
+        interval: world.get(agent).copied(),
+    }
+}
+
+/// Gives the entities what `records` say. `entities` has the new one for each saved network and agent, and gets those of
+/// the unborn. `locations` has each agent's by its saved network and its row.
+pub fn restore(
+    world: &mut World,
+    records: Vec<EntityRecord<'_>>,
+    entities: &mut EntityHashMap<Entity>,
+    locations: &HashMap<(Entity, u32), AgentLocation>,
+) {
+    for record in records.iter().filter(|record| matches!(record.role, Role::Unborn(_))) {
+        entities.entry(record.entity).or_insert_with(|| world.spawn_empty().id());
+    }
+    for EntityRecord { entity, is_disabled, ports, role } in records {
+        // An observer may have despawned it.
+        let Some(&entity) = entities.get(&entity).filter(|&&entity| world.get_entity(entity).is_ok()) else {
+            continue;
+        };
+        let ports =
+            ports.into_iter().map(|(kind, values)| (entity, kind, bytemuck::pod_collect_to_vec(values)));
+        world.resource_mut::<RestoredPorts>().0.extend(ports);
+        match role {
+            Role::Network { tick } => {
+                let executors =
+                    Executors::of(world).filter(|executors| executors.by_entity.contains_key(&entity));
+                executors.into_iter().for_each(|executors| executors.of_entity(entity).tick = tick);
+            }
+            Role::Agent { phase, held_output } => {
+                let seat = world.get_mut::<Seat>(entity).and_then(|seat| seat.into_inner().0.as_mut());
+                let location = seat.map(|location| {
+                    location.phase = phase;
+                    *location
+                });
+                let held = location
+                    .filter(|_| !held_output.is_empty())
+                    .map(|at| (at, bytemuck::pod_collect_to_vec(held_output)));
+                world.resource_mut::<HeldOutputs>().0.extend(held.map(|held| (entity, held)));
+            }
+            Role::Unborn(record) => conceive(world, entity, *record, entities, locations),
+        }
+        if let Some(mut entity) = world.get_entity_mut(entity).ok().filter(|_| is_disabled) {
+            entity.insert(Disabled);
+        }
+    }
+    insert_known(world);
+}
+
+fn conceive(
+    world: &mut World,
+    agent: Entity,
+    record: BrainRecord,
+    entities: &EntityHashMap<Entity>,
+    locations: &HashMap<(Entity, u32), AgentLocation>,
+) {
+    // What was gone when the world was saved is gone here too.
+    let new = |old: Entity| entities.get(&old).copied().unwrap_or(Entity::PLACEHOLDER);
+    let origin = match record.origin {
+        OriginRecord::Shared => Origin::Shared,
+        OriginRecord::Perturbed(numbers) => Origin::Perturbed(Perturbation::from_numbers(&numbers)),
+        OriginRecord::Template => Origin::Template,
+        OriginRecord::Random(key) => Origin::Random(key),
+        OriginRecord::Given(genome) => Origin::Given(Box::new(Mutex::new(genome))),
+        OriginRecord::Child(parents, crossover) => Origin::Child(parents.map(new), crossover),
+    };
+    let mut brain = Brain::new(record.network.map(new), origin);
+    (brain.key, brain.mutations, brain.original) = (record.key, record.mutations, record.original.map(new));
+    (brain.spent, brain.lost) = (record.is_spent.into(), record.is_lost.into());
+    let parents = record.parents.map(|parent| locations.get(&parent?).copied());
+    if parents.iter().any(Option::is_some) {
+        world.resource_mut::<LifecycleQueue>().deferred.insert(agent, parents);
+    }
+    let mut agent = world.entity_mut(agent);
+    record.interval.into_iter().for_each(|interval| _ = agent.insert(interval));
+    record.lineage.into_iter().for_each(|lineage| _ = agent.insert(lineage));
+    agent.insert(brain);
+}
