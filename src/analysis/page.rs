@@ -40,10 +40,11 @@ impl<'a> Page<'a> {
         let Self { report, names, behaviour } = *self;
         let extra = |tensor: &TensorDiff| json!({ "size": tensor.distance.size(), "picture": tensor.picture.as_ref().map(brief) });
         let size = |group: &Group| group.distance.size();
+        let options = report.options.iter().map(ToString::to_string);
         let data = json!({
             "names": names,
             "verdict": report.to_string(),
-            "sentences": Vec::from_iter(report.findings.iter().map(ToString::to_string)),
+            "sentences": Vec::from_iter(options.chain(report.findings.iter().map(ToString::to_string))),
             "extras": Vec::from_iter(report.tensors.iter().map(extra)),
             "sizes": ([&report.layers, &report.kinds].map(|groups| Vec::from_iter(groups.iter().map(size)))),
             "report": report,

@@ -25,7 +25,7 @@ pub fn is_large(network: &Blueprint, pace: Pace, [members, episodes]: [usize; 2]
         Pace::Rollouts(steps) if MemberPool::can_roll_out(&network.program()) => {
             members as f64 * episodes as f64 * steps as f64 * (weights + STEP_WORK) >= ROLLOUT_WORK
         }
-        Pace::Rollouts(_) => is_large_call(1),
+        Pace::Rollouts(_) | Pace::Steps => is_large_call(1),
         Pace::Sequences(steps) => is_large_call(steps),
     }
 }

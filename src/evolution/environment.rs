@@ -138,7 +138,7 @@ impl<E: Environment> Task for E {
     }
 
     fn pace(&self) -> Pace {
-        if self.shader().is_some() { Pace::Rollouts(self.steps()) } else { Pace::Sequences(1) }
+        if self.shader().is_some() { Pace::Rollouts(self.steps()) } else { Pace::Steps }
     }
 
     fn replay(&self, champion: &mut Members, episode: Episodes) -> Result<Vec<Frame>> {

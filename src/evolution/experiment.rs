@@ -22,6 +22,7 @@ use super::{
     Budget, Cluster, Generation, Outcome, Settings, Space, Strategy, Task, backend,
     run::{Run, checkpoint::Stored, exchange, folder::Folder, setup::Setup},
     search::Search,
+    task::Pace,
 };
 use crate::{Backend, Blueprint, Error, Hardware, Result};
 
@@ -36,13 +37,14 @@ enum Choice<'a> {
 impl Choice<'_> {
     /// A built-in strategy's settings, with every option. One that is left out has the value that a `stored` run gave it,
     /// if that was the default of a strategy by itself, as in every run of version 1.
-    fn settings(&self, space: &Space, stored: Option<&Stored>) -> Result<Option<Settings>> {
+    fn settings(&self, setup: &Setup<'_>, stored: Option<&Stored>) -> Result<Option<Settings>> {
         let Self::BuiltIn(given) = self else { return Ok(None) };
+        let (space, plays) = (&setup.space, !matches!(setup.task().pace(), Pace::Sequences(_)));
         given.check()?;
         let stored = stored.and_then(|stored| Settings::deserialize(&stored.identity["strategy"]).ok());
         let kept =
             stored.map(|stored| stored.completed(space)).filter(|stored| *stored == given.completed(space));
-        Ok(Some(kept.unwrap_or_else(|| given.for_experiment(space))))
+        Ok(Some(kept.unwrap_or_else(|| given.for_experiment(space, plays))))
     }
 
     /// The strategy, and what a checkpoint says about it.
@@ -220,7 +222,7 @@ impl<'a> Experiment<'a> {
                 stored.as_ref(),
                 &self.hardware,
             )?;
-            let settings = self.strategy.settings(&setup.space, stored.as_ref())?;
+            let settings = self.strategy.settings(&setup, stored.as_ref())?;
             let strategy = self.strategy.build(settings.as_ref(), &setup.space, self.seed)?;
             let (size, ranks) = (strategy.0.size(), cluster.size());
             ensure!(size >= ranks, Invalid, "a population of {size} is too small for {ranks} ranks");

@@ -49,6 +49,8 @@ pub trait Task: Sync {
 pub enum Pace {
     /// Each call from the host takes them through this many steps.
     Sequences(usize),
+    /// The host takes them through episodes, step by step.
+    Steps,
     /// It has a shader for episodes of up to this many steps.
     Rollouts(usize),
 }

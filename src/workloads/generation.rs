@@ -7,6 +7,8 @@
 use neurula_systems::{BlueprintInternals, HardwareInternals};
 use neurula_tensor::{ensure, reference::relative_l2};
 
+use serde::Deserialize;
+
 use super::{
     Load, Setting, Trial,
     evolution::{EPISODE_TOLERANCE, fitness_error, pendulum_network},
@@ -17,6 +19,8 @@ use crate::{
 };
 
 const SEED: u64 = 1;
+const SIGMA: f64 = 0.1;
+const LEARNING_RATE: f64 = 0.02;
 /// The generations of a new run that are checked. The second has parents.
 const CHECKED_GENERATIONS: usize = 2;
 
@@ -43,7 +47,10 @@ fn start(
 impl Generation {
     pub fn new(agents: usize, method: Method, setting: &Setting) -> Result<Self> {
         ensure!(setting.dtype == DType::F32, Invalid, "members are f32");
-        let (network, settings) = (pendulum_network()?, Settings::new(method).population(agents));
+        let (network, settings) =
+            (pendulum_network()?, Settings::new(method).population(agents).sigma(SIGMA));
+        let climbs = matches!(method, Method::OpenEs | Method::Pgpe | Method::LowRank);
+        let settings = if climbs { settings.learning_rate(LEARNING_RATE) } else { settings };
         let run = start(&network, &settings, setting.config.backend, &setting.hardware)?;
         Ok(Self { network, settings, hardware: setting.hardware.clone(), run })
     }
@@ -58,7 +65,9 @@ impl Trial for Generation {
     /// fitness and that in the best guess after the update.
     fn relative_error(&mut self) -> Result<f64> {
         self.run = start(&self.network, &self.settings, self.run.backend, &self.hardware)?;
-        let (mut follower, mut errors) = (self.settings.build(&self.run.setup.space, SEED)?, Vec::new());
+        let settings =
+            Settings::deserialize(&self.run.identity["strategy"]).expect("a run names its settings");
+        let (mut follower, mut errors) = (settings.on_host(&self.run.setup.space, SEED, true)?, Vec::new());
         for _ in 0..CHECKED_GENERATIONS {
             let episodes = self.run.training_episodes();
             self.call()?;

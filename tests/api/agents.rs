@@ -79,9 +79,12 @@ fn a_reused_slot_a_new_brain_and_a_reset_all_start_clean() {
         let mut simulation = Simulation::new();
         let network = simulation.network(stateful(), backend);
         let [dying, reset, replaced] = [1, 2, 3].map(|key| simulation.agent(Brain::random(network, key)));
-        simulation.feed(&[dying, reset, replaced], &[f32::NAN; 6], &mut []);
+        [dying, reset, replaced].iter().for_each(|&agent| simulation.give(agent, &[f32::NAN; 6]));
+        simulation.tick_with_nan(&[dying, reset, replaced]);
         simulation.world.despawn(dying);
-        simulation.tick();
+        // One bad input has spoilt their state.
+        [reset, replaced].iter().for_each(|&agent| simulation.give(agent, &[0.5; 6]));
+        simulation.tick_with_nan(&[reset, replaced]);
 
         let heir = simulation.agent(Brain::random(network, 4));
         simulation.world.commands().entity(reset).queue(reset_state);
@@ -105,8 +108,12 @@ fn an_own_agents_bits_depend_on_no_crowd_thread_or_tile() {
         let others: Vec<_> =
             (0..crowd).map(|key| simulation.agent(Brain::random(network, key + 1))).collect();
         others.iter().for_each(|&other| simulation.give(other, &[f32::NAN; 12]));
-        let (agent, mut history) = (simulation.agent(Brain::random(network, 0)), [Vec::new()]);
-        random(3, 4 * 6).chunks(12).for_each(|input| simulation.feed(&[agent], input, &mut history));
+        let (agent, mut history) = (simulation.agent(Brain::random(network, 0)), Vec::new());
+        for input in random(3, 4 * 6).chunks(12) {
+            simulation.give(agent, input);
+            simulation.tick_with_nan(&others);
+            history.extend(simulation.output(agent));
+        }
         history
     };
     for backend in backends() {

@@ -2,12 +2,14 @@
 
 use std::fs;
 
-use serde_json::Value;
+use neurula::{DType, Tensor};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
     command_line::run,
     diff::{QUERY, Tensors},
+    families::edited,
     support::*,
 };
 
@@ -99,4 +101,63 @@ fn more_than_two_models_are_a_population() {
         &["3 models in 3 species", "model.layers.1"],
     );
     assert_mentions(run(&folder, "diff a b c --except q_proj").success(), &["1 species"]);
+}
+
+#[test]
+fn equal_weights_with_other_options_differ() {
+    for (key, value, option) in [
+        ("hidden_act", json!("relu"), "activation"),
+        ("rope_parameters", json!({ "rope_theta": 9.0 }), "rope"),
+    ] {
+        let folder = edited("mixtral", |config| config[key] = value);
+        for flags in ["", " --tolerance 0.5"] {
+            let outcome = run(&folder, &format!("diff . @models/mixtral{flags}"));
+            assert_eq!(outcome.status, 1);
+            assert_mentions(outcome.stdout, &["Different", option]);
+        }
+    }
+}
+
+#[test]
+fn a_real_change_does_not_hide_behind_the_rounding_of_a_transposed_matrix() {
+    let folder = edited("gpt2", |_| ());
+    let mut tensors = neurula::Checkpoint::open(&folder).unwrap().stored();
+    for (_, tensor) in tensors.iter_mut().filter(|(name, _)| name.ends_with("c_fc.weight")) {
+        *tensor =
+            Tensor::new(tensor.shape(), &Vec::from_iter(tensor.to_vec().iter().map(|x| 1.12 * x))).unwrap();
+    }
+    neurula::save_tensors(&tensors, folder.path().join("model.safetensors")).unwrap();
+    run(&folder, "convert . small.gguf --dtype q4_0").success();
+    assert_mentions(run(&folder, "diff . small.gguf").stdout, &["but for rounding"]);
+    assert_mentions(run(&folder, "diff @models/gpt2 small.gguf").stdout, &["Different"]);
+}
+
+#[test]
+fn numbers_beyond_f32_and_bits_that_are_no_numbers_are_compared() {
+    let of = |dtype, shape: &[usize], bytes: Vec<u8>| {
+        Tensors(vec![("x".into(), Tensor::from_bytes(shape, dtype, bytes).unwrap())])
+    };
+    let counts = [0, 1, 0].map(|more: i64| of(DType::I64, &[1], ((1 << 40) + more).to_le_bytes().into()));
+    assert_eq!(run(&files(&counts), "diff a b c").status, 1);
+    for size in [1e250, 1e-250] {
+        let pair = [size, 1.5 * size].map(|x: f64| of(DType::F64, &[1], x.to_le_bytes().into()));
+        let report: Value = serde_json::from_str(&run(&files(&pair), "diff a b --json").stdout).unwrap();
+        assert!((report["total"]["relative_l2"].as_f64().unwrap() - 0.5).abs() < 1e-12, "{report}");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let header = r#"{"z":{"dtype":"C64","shape":[1],"data_offsets":[0,8]},"q":{"dtype":"F4","shape":[2,3],"data_offsets":[8,11]}}"#;
+    for (name, last) in [("a", 1), ("b", 2)] {
+        let bytes = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[0; 10], &[last]].concat();
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    assert_mentions(run(&folder, "inspect a").success(), &["c64", "f4"]);
+    assert_eq!(["diff a a", "diff a b"].map(|line| run(&folder, line).status), [0, 1]);
+}
+
+#[test]
+fn a_list_of_names_that_is_cut_says_how_many_are_left() {
+    let named = |count: usize| {
+        Tensors((0..count).map(|at| (format!("t{at}"), Tensor::new(&[1], &[1.0]).unwrap())).collect())
+    };
+    assert_mentions(run(&files(&[named(8), named(1)]), "diff a b").stdout, &["(7)", "more"]);
 }

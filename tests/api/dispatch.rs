@@ -128,24 +128,23 @@ fn a_pin_to_an_absent_gpu_is_an_error_and_never_falls_back() {
 
 #[cfg(feature = "gpu")]
 #[test]
-fn a_large_unpinned_swarm_goes_to_a_real_gpu_but_never_to_a_software_one() {
-    let hardware = Hardware::default().threads(1).unwrap();
-    let is_real = hardware
-        .wgpu()
-        .is_ok_and(|(device, _)| device.adapter_info().device_type != neurula::wgpu::DeviceType::Cpu);
-    let mut simulation = Simulation::on(hardware);
-    let network = Network::builder(64)
-        .layer(Linear::new(64).named("only"))
-        .build()
-        .unwrap()
-        .spawn_in(&mut simulation.world);
-    let agent = simulation.agent(Brain::random(network, 0));
-    simulation.tick();
-    assert_eq!(simulation.placement("only").backend, CPU);
-    simulation.world.spawn_batch((1..2000).map(|key| Brain::random(network, key)));
-    simulation.feed(&[agent], &[0.5; 64], &mut []);
-    assert_eq!(simulation.placement("only").backend, if is_real { GPU } else { CPU });
-    simulation.assert_matches(agent, &[0.5; 64], &simulation.output(agent));
+fn an_unpinned_swarm_goes_to_a_gpu_that_is_faster_but_never_to_a_software_one() {
+    use neurula_systems::HardwareInternals;
+    let hardware = Hardware::default();
+    let Ok((device, _)) = hardware.wgpu() else { return assert!(!has_gpu()) };
+    let is_real = device.adapter_info().device_type != neurula::wgpu::DeviceType::Cpu;
+    for (speedup, trusts_software) in [(100.0, true), (0.01, true), (100.0, false)] {
+        let devices = hardware.devices().clone().with_gpu_speedup(speedup, trusts_software);
+        let mut simulation = Simulation::on(Hardware::of(devices));
+        let network = Network::builder(64).layer(Linear::new(64).named("only")).build().unwrap();
+        let network = network.spawn_in(&mut simulation.world);
+        let agent = simulation.agent(Brain::random(network, 0));
+        simulation.world.spawn_batch((1..2000).map(|key| Brain::random(network, key)));
+        simulation.feed(&[agent], &[0.5; 64], &mut []);
+        let expected = if speedup > 1.0 && (is_real || trusts_software) { GPU } else { CPU };
+        assert_eq!(simulation.placement("only").backend, expected, "{speedup} {trusts_software}");
+        simulation.assert_matches(agent, &[0.5; 64], &simulation.output(agent));
+    }
 }
 
 /// The pool's only thread is kept busy, so a tick that needed it would never end.

@@ -114,7 +114,7 @@ fn every_strategy_gives_the_same_files_when_killed_at_random_or_on_one_thread() 
 #[test]
 #[cfg(unix)]
 fn a_signal_ends_the_generation_and_leaves_a_checkpoint() {
-    for signal in ["-INT", "-TERM"] {
+    for (signal, status) in [("-INT", 130), ("-TERM", 143)] {
         let folder = folder_with(&SMALL.replace("checkpoint_seconds = 0", "checkpoint_seconds = 9999"));
         let mut line = command(&folder, "evolve small.toml --out stopped --generations 1000000");
         let child = line.stdout(Stdio::piped()).spawn().unwrap();
@@ -128,10 +128,9 @@ fn a_signal_ends_the_generation_and_leaves_a_checkpoint() {
                 .unwrap()
                 .success()
         );
-        assert_mentions(
-            String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap(),
-            &["interrupted"],
-        );
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(status));
+        assert_mentions(String::from_utf8(output.stdout).unwrap(), &["interrupted"]);
         let done = generations(&folder, "stopped").unwrap();
         assert!(done > 0);
         for out in ["stopped", "plain"] {
@@ -196,6 +195,62 @@ fn a_mistake_in_the_file_is_refused_with_its_line() {
         let folder = folder_with(&SMALL.replace(old, new));
         run(&folder, "evolve small.toml").assert_fails(&[words, &["small.toml"]].concat());
         assert!(!folder.path().join("runs").exists());
+    }
+}
+
+#[test]
+fn commands_that_start_together_each_get_a_folder_which_is_a_model() {
+    let folder = folder_with(SMALL);
+    let start =
+        |_| command(&folder, "evolve small.toml --generations 1").stdout(Stdio::null()).spawn().unwrap();
+    assert!([0; 6].map(start).iter_mut().all(|child| child.wait().unwrap().success()));
+    assert_eq!(folder.path().join("runs").read_dir().unwrap().count(), 6);
+    assert_mentions(run(&folder, "diff runs/small-1 runs/small-6").success(), &["Identical"]);
+
+    let samples = [("input".to_owned(), neurula::Tensor::new(&[5, 3], &random(1, 15)).unwrap())];
+    neurula::save_tensors(&samples, folder.path().join("samples")).unwrap();
+    run(&folder, "forward runs/small-1 --input samples --output out").success();
+    assert_eq!(
+        neurula::Checkpoint::open(folder.path().join("out")).unwrap().tensor("output").unwrap().shape(),
+        [5, 1]
+    );
+}
+
+#[test]
+fn a_default_that_is_spelt_out_resumes_and_a_model_is_looked_for_beside_the_file() {
+    let folder = folder_with(SMALL);
+    run(&folder, "evolve small.toml --out first --generations 1").success();
+    fs::write(folder.path().join("small.toml"), format!("{SMALL}sigma = 0.1\nelites = 2")).unwrap();
+    run(&folder, "evolve small.toml --out first --resume").success();
+
+    fs::create_dir(folder.path().join("elsewhere")).unwrap();
+    let warm = "[task]\nname = 'pendulum'\n[network]\nmodel = 'first/best.safetensors'";
+    fs::write(folder.path().join("elsewhere/warm.toml"), warm).unwrap();
+    run(&folder, "evolve elsewhere/warm.toml").assert_fails(&["elsewhere/first/best.safetensors"]);
+}
+
+#[test]
+fn a_run_goes_on_while_its_metrics_cannot_be_written_and_fails_at_its_end() {
+    let folder = folder_with(SMALL);
+    run(&folder, "evolve small.toml --out held --generations 1").success();
+    let metrics = folder.path().join("held/metrics.csv");
+    let (usual, mut held) =
+        (metrics.metadata().unwrap().permissions(), metrics.metadata().unwrap().permissions());
+    held.set_readonly(true);
+    fs::set_permissions(&metrics, held).unwrap();
+    run(&folder, "evolve small.toml --out held --resume").assert_fails(&["metrics.csv"]);
+    fs::set_permissions(&metrics, usual).unwrap();
+    run(&folder, "evolve small.toml --out held --resume --generations 1").success();
+    assert_eq!(generations(&folder, "held"), Some(8));
+}
+
+#[cfg(not(feature = "mpi"))]
+#[test]
+fn several_tasks_of_a_launcher_are_refused_without_mpi() {
+    for variable in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
+        let folder = tempfile::tempdir().unwrap();
+        crate::command_line::Outcome::of(command(&folder, "evolve cartpole").env(variable, "2"))
+            .assert_fails(&["`mpi`"]);
     }
 }
 

@@ -176,7 +176,7 @@ impl Environment for Fragile {
 }
 
 #[test]
-fn failures_are_counted_frozen_layers_stay_and_the_normaliser_follows() {
+fn failures_are_counted_frozen_layers_stay_and_the_normaliser_is_fitted() {
     let (folder, hidden) = (tempfile::tempdir().unwrap(), Linear::new(3).activation(Tanh).named("still"));
     let network =
         Network::builder(1).layer(Normalizer::new()).layer(hidden).layer(Linear::new(1)).build().unwrap();
@@ -231,10 +231,9 @@ fn a_dataset_is_fitted_by_squared_error_and_by_cross_entropy() {
             "{outputs:?}"
         );
     }
-    assert_mentions(
-        Dataset::new(&input, &Tensor::new(&[200], &differences).unwrap(), 0.2).err().unwrap(),
-        &["[200, 1]"],
-    );
+    assert_eq!(Dataset::new(&input, &Tensor::new(&[200], &differences).unwrap(), 0.2).unwrap().outputs(), 1);
+    let ages = Tensor::new(&[200], &Vec::from_iter((0..200).map(|at| (20 + at % 60) as f32))).unwrap();
+    assert_mentions(Dataset::new(&input, &ages, 0.2).unwrap_err(), &["classes or amounts", "[200, 1]"]);
 }
 
 #[test]

@@ -154,3 +154,48 @@ fn a_sequence_past_the_table_of_positions_is_refused_and_changes_nothing() {
     let faults = simulation.try_tick();
     assert_eq!((faults.len(), faults[0].0, simulation.output(short)), (1, long, Vec::from_iter(whole)));
 }
+
+#[test]
+fn a_key_that_transformers_ignores_is_ignored() {
+    let partial = edited("qwen3", |config| config["partial_rotary_factor"] = 0.5.into());
+    assert_logits("qwen3", &Checkpoint::open(&partial).unwrap(), Backend::Cpu);
+    let biased = edited("mistral", |config| config["attention_bias"] = true.into());
+    assert_logits("mistral", &Checkpoint::open(&biased).unwrap(), Backend::Cpu);
+    let scaled = edited("llama", |config| config["partial_rotary_factor"] = 0.5.into());
+    assert_mentions(Model::load(&scaled).err().unwrap(), &["partial_rotary_factor"]);
+}
+
+#[test]
+fn a_tied_matrix_may_be_stored_as_the_head() {
+    let folder = edited("llama", |_| ());
+    let mut tensors = Checkpoint::open(&folder).unwrap().stored();
+    tensors
+        .iter_mut()
+        .filter(|(name, _)| name.contains("embed_tokens"))
+        .for_each(|(name, _)| *name = "lm_head.weight".into());
+    neurula::save_tensors(&tensors, folder.path().join("model.safetensors")).unwrap();
+    let stored = Checkpoint::open(&folder).unwrap();
+    assert_logits("llama", &stored, Backend::Cpu);
+    assert!(dna::diff(&stored, &Checkpoint::open(fixture("models/llama")).unwrap()).is_identical());
+}
+
+#[test]
+fn a_folder_that_could_mean_two_models_is_refused() {
+    let adapted = edited("llama", |_| ());
+    fs::write(adapted.path().join("adapter_config.json"), "{}").unwrap();
+    assert_mentions(Checkpoint::open(&adapted).unwrap_err(), &["adapter_config.json"]);
+
+    let resaved = edited("llama", |_| ());
+    let (mut tensors, shard) =
+        (Checkpoint::open(&resaved).unwrap().stored(), resaved.path().join("shard.safetensors"));
+    let map: serde_json::Map<_, _> =
+        tensors.iter().map(|(name, _)| (name.clone(), "shard.safetensors".into())).collect();
+    fs::write(resaved.path().join("model.safetensors.index.json"), json!({ "weight_map": map }).to_string())
+        .unwrap();
+    neurula::save_tensors(&tensors, &shard).unwrap();
+    assert_logits("llama", &Checkpoint::open(&resaved).unwrap(), Backend::Cpu);
+    tensors[0].1 =
+        neurula::Tensor::new(tensors[0].1.shape(), &random(1, tensors[0].1.to_vec().len())).unwrap();
+    neurula::save_tensors(&tensors, &shard).unwrap();
+    assert_mentions(Checkpoint::open(&resaved).unwrap_err(), &["model.safetensors", "index.json"]);
+}

@@ -151,7 +151,8 @@ fn no_cut_and_no_damaged_byte_of_the_header_panics() {
 fn every_family_survives_gguf_and_safetensors_and_back() {
     let folder = tempfile::tempdir().unwrap();
     let [first, second, third] = ["a.gguf", "b.safetensors", "c.GGUF"].map(|name| folder.path().join(name));
-    for family in FAMILIES.into_iter().filter(|&family| family != "qwen3") {
+    // These fixtures have a window or a `head_dim` that llama.cpp lacks.
+    for family in FAMILIES.into_iter().filter(|family| !["mistral", "qwen2", "qwen3"].contains(family)) {
         let source = fixture(&format!("models/{family}"));
         for (from, to) in [(&source, &first), (&first, &second), (&second, &third)] {
             let converted = convert(from, to, Conversion::default());
@@ -187,6 +188,8 @@ fn a_shard_of_any_name_is_not_replaced() {
 fn a_model_that_gguf_cannot_describe_is_not_written() {
     let cases = [
         ("qwen3", "sliding_window", json!(3), "`window`"),
+        ("mistral", "sliding_window", json!(3), "`sliding_window`"),
+        ("qwen2", "head_dim", json!(8), "`head_dim`"),
         ("gemma2", "query_pre_attn_scalar", json!(5), "`scale`"),
         ("llama", "hidden_act", json!("relu"), "`activation`"),
         ("qwen3_moe", "norm_topk_prob", json!(false), "`normalized`"),
@@ -223,4 +226,35 @@ fn quantised_gpt2_runs_packed_and_diffs_in_its_folders_shapes() {
     let ids = [3.0, 1.0, 4.0];
     let actual: Vec<_> = network.reference(&ids).into_iter().map(|x| x as f32).collect();
     assert_close(&inflated.blueprint(&Registry::default()).unwrap().reference(&ids), &actual, "gpt2");
+}
+
+#[test]
+fn a_name_or_a_shape_that_ggml_refuses_is_not_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.gguf");
+    for (name, shape, words) in [("n".repeat(64), &[1][..], "63"), ("deep".into(), &[1; 5], "dimensions")] {
+        let tensors = [(name, neurula::Tensor::new(shape, &[1.0]).unwrap())];
+        assert_mentions(neurula::save_tensors(&tensors, &path).unwrap_err(), &[words]);
+        assert!(!path.exists());
+    }
+    let network = Network::builder(32).layer(Linear::new(2).dtype(DType::Q8_0)).build().unwrap();
+    neurula::save(&network, &path).unwrap();
+    let file = Checkpoint::open(path).unwrap();
+    assert_eq!(file.metadata().require::<u32>("general.quantization_version").unwrap(), 2);
+    assert_mentions(neurula::save(&network, folder.path().join("out.onnx")).unwrap_err(), &["onnx"]);
+}
+
+#[test]
+fn yarns_betas_survive_as_a_factor_for_each_frequency() {
+    let folder = edited("llama", |config| {
+        config["rope_parameters"] = json!({
+            "rope_type": "yarn", "rope_theta": 50.0, "factor": 4.0, "original_max_position_embeddings": 64,
+            "beta_fast": 4.0, "beta_slow": 2.0,
+        })
+    });
+    let converted = convert(&folder, &folder.path().join("out.gguf"), Conversion::default());
+    assert!(converted.tensor("rope_freqs.weight").is_some());
+    let [own, converted] = [Checkpoint::open(&folder).unwrap(), converted]
+        .map(|file| file.blueprint(&Registry::default()).unwrap().reference(&[3.0, 1.0, 4.0, 1.0, 5.0]));
+    assert_close(&own, &Vec::from_iter(converted.into_iter().map(|x| x as f32)), "YaRN");
 }

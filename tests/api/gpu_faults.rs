@@ -8,7 +8,7 @@ use neurula::{
     prelude::*,
     wgpu,
 };
-use neurula_systems::BlueprintInternals;
+use neurula_systems::{BlueprintInternals, HardwareInternals};
 
 use crate::support::*;
 
@@ -20,6 +20,12 @@ fn borrowed(bytes: u64) -> Option<(wgpu::Device, Hardware)> {
     let request = has_gpu().then(|| Hardware::adapters()[0].request_device(&descriptor))?;
     let (device, queue) = pollster::block_on(request).unwrap();
     Some((device.clone(), Hardware::default().with_wgpu(device, queue).unwrap()))
+}
+
+/// The same, whose GPU `auto` takes to be far the faster.
+fn tempting(bytes: u64) -> Option<(wgpu::Device, Hardware)> {
+    let (device, hardware) = borrowed(bytes)?;
+    Some((device, Hardware::of(hardware.devices().clone().with_gpu_speedup(100.0, true))))
 }
 
 fn remembering() -> neurula::NetworkBuilder {
@@ -61,6 +67,28 @@ fn a_lost_gpu_says_what_it_took_and_the_rest_carries_on_on_the_cpu() {
         let output = simulation.output(agent);
         simulation.assert_matches(agent, &input, &output);
     }
+}
+
+#[test]
+fn a_gpu_that_nobody_asked_for_takes_no_genome_with_it() {
+    let Some((device, hardware)) = tempting(1 << 26) else { return };
+    let mut simulation = Simulation::on(hardware);
+    let network = Network::builder(64).layer(Linear::new(64).named("only")).build().unwrap();
+    let network = network.spawn_in(&mut simulation.world);
+    let mother = simulation.agent(Brain::random(network, 0));
+    simulation.world.spawn_batch((1..2000).map(|key| Brain::random(network, key)));
+    simulation.feed(&[mother], &[0.5; 64], &mut []);
+    let agents = [mother, simulation.agent(Brain::child_of(mother).mutated(0.1))];
+    simulation.feed(&agents, &[0.5; 64], &mut []);
+    assert_eq!(simulation.placement("only").backend, Backend::Gpu);
+    let genomes = agents.map(|agent| simulation.genome(agent));
+
+    device.destroy();
+    Snapshot::write(&mut simulation.world, std::io::sink(), &()).unwrap();
+    assert!(simulation.try_tick().iter().all(|fault| fault.0 == network));
+    simulation.feed(&agents, &[0.25; 64], &mut []);
+    assert_eq!(agents.map(|agent| simulation.genome(agent)), genomes);
+    simulation.assert_matches(agents[1], &[0.25; 64], &simulation.output(agents[1]));
 }
 
 #[test]
@@ -122,7 +150,7 @@ fn a_cache_that_outgrows_the_gpu_is_an_error_and_goes_on_whole_on_the_cpu() {
 
 #[test]
 fn a_tensor_larger_than_a_binding_is_refused_by_name() {
-    let Some((_, hardware)) = borrowed(4096) else { return };
+    let Some((_, hardware)) = tempting(4096) else { return };
     let mut simulation = Simulation::on(hardware);
     let network =
         simulation.network(Network::builder(64).layer(Linear::new(600).named("wide")), Backend::Gpu);

@@ -23,19 +23,45 @@ const TOKEN: &str = "hf_test";
 /// A status, more headers, and the body.
 type Answer = (u16, String, Vec<u8>);
 
+fn weights() -> Vec<u8> {
+    fs::read(fixture("models/llama/model.safetensors")).unwrap()
+}
+
 /// Every model is the llama fixture, and its name says how the server behaves.
 fn answer(head: &[String], count: usize) -> Answer {
     let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
-    let refusal = |status, code: &str| (status, format!("X-Error-Code: {code}\r\n"), Vec::new());
+    let refusal = |status, code: &str| {
+        (status, format!("X-Error-Code: {code}\r\nX-Repo-Commit: abc123\r\n"), Vec::new())
+    };
+    let elsewhere = |page: &str| {
+        let store = header("host: ").unwrap().replace("127.0.0.1", "localhost");
+        (
+            302,
+            format!("Location: http://{store}/store/{page}\r\nX-Linked-Size: {}\r\n", weights().len()),
+            Vec::new(),
+        )
+    };
     let (model, file) = match head[0].split([' ', '/']).collect::<Vec<_>>()[2..] {
         ["api", "models", "tiny", model, ..] => (model, None),
+        ["tiny", "updated", "resolve", "def456", file, ..] => {
+            return fs::read(fixture(&format!("models/mamba/{file}")))
+                .map_or(refusal(404, "EntryNotFound"), |body| (200, String::new(), body));
+        }
         ["tiny", model, "resolve", "abc123", file, ..] => (model, Some(file)),
+        ["store", "moved", ..] if header("authorization").is_none() => {
+            return (200, String::new(), weights());
+        }
+        ["store", "blocked", ..] => return (200, String::new(), b"<p>Ask your administrator".to_vec()),
+        ["store", ..] => return (404, String::new(), Vec::new()),
         _ => return refusal(404, "RepoNotFound"),
     };
     let from = header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
     let file = match (model, file) {
         ("private", _) => return refusal(401, "RepoNotFound"),
         ("busy", _) if count.is_multiple_of(2) => return refusal(503, "Busy"),
+        ("limited", _) if count == 0 => return (429, "Retry-After: 2\r\n".into(), Vec::new()),
+        ("updated", None) if count > 0 => return (200, String::new(), br#"{"sha": "def456"}"#.to_vec()),
+        ("moved" | "blocked" | "mislaid", Some("model.safetensors")) => return elsewhere(model),
         (_, None) => return (200, String::new(), br#"{"sha": "abc123"}"#.to_vec()),
         ("gated", _) if header("authorization: bearer ") != Some(TOKEN) => return refusal(403, "GatedRepo"),
         ("withdrawn", _) if from > 0 => return refusal(404, "EntryNotFound"),
@@ -119,7 +145,7 @@ fn a_model_is_downloaded_once_and_then_needs_no_hub() {
     // Python's library leaves no note of the files that a model lacks, unless it has asked for them.
     fs::remove_dir_all(hub.cache("sharded").join(".no_exist")).unwrap();
     let before = hub.requests.load(Relaxed);
-    for (id, variables) in [("tiny/llama", OFFLINE), ("tiny/sharded", OFFLINE), ("tiny/sharded", &[])] {
+    for (id, variables) in [("tiny/llama", OFFLINE), ("tiny/sharded", &[("TRANSFORMERS_OFFLINE", "1")])] {
         hub.diff(id, variables).success();
     }
     assert_eq!(hub.requests.load(Relaxed), before);
@@ -148,7 +174,7 @@ fn a_download_survives_dropped_connections_and_a_busy_hub_or_leaves_nothing() {
     let hub = Hub::new();
     hub.diff("tiny/withdrawn", &[]).assert_fails(&["tiny/withdrawn", "model.safetensors", "no longer"]);
     hub.diff("tiny/endless", &[]).assert_fails(&["without its length"]);
-    assert_eq!(fs::read_dir(hub.cache("withdrawn").join("snapshots/abc123")).unwrap().count(), 0);
+    assert!(!hub.cache("withdrawn").exists());
 }
 
 #[test]
@@ -163,6 +189,9 @@ fn a_gated_or_missing_model_is_explained_and_a_mistyped_path_stays_a_path() {
     hub.diff("tiny/gated", &[]).assert_fails(&["tiny/gated", "accept its terms", "set HF_TOKEN"]);
     hub.diff("tiny/gated", &[("HF_TOKEN", "hf_other")])
         .assert_fails(&["gated", "an HF_TOKEN that may read it"]);
+    hub.diff("tiny/gated", &[("HF_TOKEN", TOKEN), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")])
+        .assert_fails(&["gated"]);
+    assert!(!hub.cache("gated").exists());
     hub.diff("tiny/gated", &[("HF_TOKEN", TOKEN)]).success();
 }
 
@@ -174,4 +203,50 @@ fn a_password_in_the_endpoint_is_never_shown() {
         let stderr = hub.diff(id, &[("HF_ENDPOINT", &endpoint)]).stderr;
         assert!(stderr.contains(&hub.endpoint) && !stderr.contains("hunter2"), "{stderr}");
     }
+}
+
+#[test]
+fn a_new_commit_is_seen_and_the_cache_serves_while_the_hub_is_away() {
+    let hub = Hub::new();
+    hub.diff("tiny/updated", &[]).success();
+    let closed = format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    hub.diff("tiny/updated", &[("HF_ENDPOINT", &closed)]).success();
+    assert_eq!(hub.diff("tiny/updated", &[]).status, 1);
+    assert_eq!(fs::read_to_string(hub.cache("updated").join("refs/main")).unwrap(), "def456");
+}
+
+#[test]
+fn another_server_gets_no_token_and_its_mistakes_stay_out_of_the_cache() {
+    let hub = Hub::new();
+    hub.diff("tiny/moved", &[("HF_TOKEN", TOKEN)]).success();
+    for (model, cause) in [("blocked", "a proxy may be blocking it"), ("mislaid", "404")] {
+        hub.diff(&format!("tiny/{model}"), &[]).assert_fails(&[cause]);
+        assert!(!hub.cache(model).exists());
+    }
+}
+
+#[test]
+fn a_hub_that_asks_for_a_pause_gets_it() {
+    let (hub, start) = (Hub::new(), std::time::Instant::now());
+    hub.diff("tiny/limited", &[]).success();
+    assert!(start.elapsed().as_secs() >= 2);
+}
+
+#[test]
+fn the_variables_of_pythons_library_are_honoured() {
+    let hub = Hub::new();
+    let home = hub.home.path().to_str().unwrap();
+    fs::write(hub.home.path().join("secret"), format!("{TOKEN}\n")).unwrap();
+    hub.diff("tiny/gated", &[("HOME", home), ("HF_HOME", "~/tilde"), ("HF_TOKEN_PATH", "$HOME/secret")])
+        .success();
+    hub.diff("tiny/llama", &[("HUGGINGFACE_HUB_CACHE", "older")]).success();
+    for cache in ["tilde/hub/models--tiny--gated", "older/models--tiny--llama"] {
+        assert!(hub.home.path().join(cache).is_dir(), "{cache}");
+    }
+    let before = hub.requests.load(Relaxed);
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    for scheme in ["socks5", "gopher"] {
+        hub.diff("tiny/moved", &[("ALL_PROXY", &format!("{scheme}://{closed}"))]).assert_fails(&["failed"]);
+    }
+    assert_eq!(hub.requests.load(Relaxed), before);
 }

@@ -86,6 +86,7 @@ fn an_agent_whose_steps_cannot_be_counted_any_further_is_a_fault() {
     let network = simulation.network(Network::builder(2).layer(Attention::new(1).window(2)), Backend::Cpu);
     let agent = simulation.agent(Brain::shared(network));
     simulation.feed(&[agent], &[0.5; 2 * 777], &mut []);
+    simulation.give(agent, &[]);
     Snapshot::write(&mut simulation.world, &mut bytes, &agent).unwrap();
     let at = bytes.windows(4).rposition(|number| number == 777u32.to_le_bytes()).unwrap();
     bytes[at..at + 4].copy_from_slice(&(i32::MAX - 1).to_le_bytes());
@@ -94,7 +95,7 @@ fn an_agent_whose_steps_cannot_be_counted_any_further_is_a_fault() {
 
     let mut simulation = Simulation::new();
     let restored = Snapshot::from_bytes(bytes).unwrap().restore::<Entity>(&mut simulation.world).unwrap();
-    simulation.world.entity_mut(restored.entities[&restored.data]).insert(Input([0.5; 2]));
+    simulation.give(restored.entities[&restored.data], &[0.5; 2]);
     simulation.tick();
     assert_mentions(&simulation.try_tick()[0].1, &["2147483647 positions"]);
 }

@@ -123,14 +123,16 @@ fn under_churn_each_output_is_that_of_the_agents_genome_run_alone() {
             .map(|key| (simulation.agent(Brain::random(network, key)), Vec::new(), Vec::new()))
             .collect();
         for tick in 0..12 {
+            // Two of them are sick, in the midst of the others.
+            let sick =
+                Vec::from_iter(lives.iter().map(|life| life.0).filter(|agent| agent.index_u32() % 20 == 0));
             for (agent, inputs, _) in &mut lives {
-                // Two of them are sick, in the midst of the others.
-                let is_sick = agent.index_u32() % 20 == 0;
+                let is_sick = sick.contains(agent);
                 let input = if is_sick { vec![f32::NAN; 6] } else { random(agent.to_bits() ^ tick << 20, 6) };
                 simulation.give(*agent, &input);
                 inputs.extend(input);
             }
-            simulation.tick();
+            simulation.tick_with_nan(&sick);
             lives.iter_mut().for_each(|(agent, _, outputs)| outputs.extend(simulation.output(*agent)));
             for turn in 0..3 * u64::from(tick < 11) {
                 let [victim, mother] =

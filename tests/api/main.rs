@@ -11,6 +11,7 @@ mod command_line;
 mod compatibility;
 mod custom_layer;
 mod damage;
+mod datasets;
 mod diff;
 #[cfg(feature = "cli")]
 mod diff_command;
@@ -30,6 +31,8 @@ mod hub;
 mod layers;
 mod limits;
 mod living;
+mod mishaps;
+mod noisy_search;
 mod own_search;
 mod population;
 mod profiler;

@@ -54,10 +54,7 @@ fn a_worlds_population_is_its_living_agents_with_genomes_of_their_own() {
         let mut simulation = Simulation::new();
         let network = simulation
             .network(Network::builder(1).layer(Linear::new(1)).layer(Linear::new(1).bias(false)), backend);
-        assert_mentions(
-            Population::of(&mut simulation.world, network).err().unwrap(),
-            &["at least one member"],
-        );
+        assert_eq!(Population::of(&mut simulation.world, network).unwrap().agents(), []);
         let layout = dna::layout(&simulation.world, network).unwrap();
         let values = [[1.0, 2.0, 5.0], [7.0, 7.0, 7.0], [4.0, 6.0, 5.0]];
         let [a, dead, b] = values.map(|values| {

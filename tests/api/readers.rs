@@ -77,9 +77,12 @@ fn ggufs() -> Vec<Vec<u8>> {
         let source = Checkpoint::open(fixture(&format!("models/{family}"))).unwrap();
         written("a.gguf", |path| drop(Conversion::default().dtype(DType::F16).write(&source, path).unwrap()))
     };
-    let given = ["blocks", "pieces"].map(|name| fs::read(fixture(&format!("gguf/{name}.gguf"))).unwrap());
+    let given =
+        ["blocks", "pieces", "mistral"].map(|name| fs::read(fixture(&format!("gguf/{name}.gguf"))).unwrap());
     let own = written("a.gguf", |path| neurula::save(&zoo(), path).unwrap());
-    FAMILIES.map(convert).into_iter().chain(given).chain([own]).collect()
+    // These fixtures have a window or a `head_dim` that llama.cpp lacks.
+    let portable = FAMILIES.into_iter().filter(|family| !["mistral", "qwen2", "qwen3"].contains(family));
+    portable.map(convert).chain(given).chain([own]).collect()
 }
 
 fn world() -> (World, Schedule) {

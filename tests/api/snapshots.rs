@@ -1,7 +1,14 @@
 //! Saving a world, and carrying on from it.
 
-use neurula::{Noise, Perturbation, Snapshot, bevy_ecs::prelude::*, prelude::*};
+use std::collections::BTreeMap;
+
+use neurula::{
+    Noise, Perturbation, Snapshot,
+    bevy_ecs::{entity::EntityHashMap, entity_disabling::Disabled, prelude::*},
+    prelude::*,
+};
 use neurula_systems::BlueprintInternals;
+use serde::{Deserialize, Serialize};
 
 use crate::{living::*, support::*};
 
@@ -112,7 +119,7 @@ fn a_damaged_or_newer_file_is_refused_by_name() {
     };
     let changed = |at: usize| [&sound[..at], &[sound[at] ^ 2], &sound[at + 1..]].concat();
     refused(b"", "not a neurula snapshot");
-    refused(&changed(12), "format version 3, and this neurula reads 1");
+    refused(&[&sound[..12], &[3], &sound[13..]].concat(), "format version 3, and this neurula reads up to 2");
     for at in [16, 100, sound.len() / 2, sound.len() - 1] {
         refused(&changed(at), "damaged");
         refused(&sound[..at], "cut short");
@@ -143,15 +150,121 @@ fn a_failed_restore_leaves_the_world_as_it_was() {
 }
 
 #[test]
-fn a_faulty_world_is_not_saved_over_a_good_file() {
-    let (folder, mut simulation) = (tempfile::tempdir().unwrap(), Simulation::new());
-    let path = folder.path().join("world.snapshot");
+fn a_world_with_a_stillborn_agent_is_saved_and_keeps_its_fault() {
+    let mut simulation = Simulation::new();
     let network = simulation.network(stateful(), Backend::Cpu);
-    Snapshot::save(&mut simulation.world, &path, &()).unwrap();
-    let good = std::fs::read(&path).unwrap();
-    simulation.world.spawn((Brain::random(network, 0).mutated(-1.0), Name::new("runt")));
-    assert_mentions(Snapshot::save(&mut simulation.world, &path, &()).unwrap_err(), &["`runt`", "scale"]);
-    assert_eq!((std::fs::read(&path).unwrap(), folder.path().read_dir().unwrap().count()), (good, 1));
+    let [mother, father] = [1, 2].map(|key| simulation.agent(Brain::random(network, key)));
+    simulation.tick();
+    simulation.world.despawn(father);
+    simulation.tick();
+    let child = simulation.agent(Brain::crossed(mother, father, Crossover::Uniform));
+    assert_eq!(simulation.try_tick().len(), 1);
+
+    let (mut copy, entities) = copy_of(&mut simulation);
+    assert_eq!(copy.genome(entities[&mother]), simulation.genome(mother));
+    assert_eq!(Vec::from_iter(copy.try_tick().iter().map(|fault| fault.0)), [entities[&child]]);
+}
+
+/// Saved with no data of the user's, and restored into a new world.
+fn copy_of(simulation: &mut Simulation) -> (Simulation, EntityHashMap<Entity>) {
+    let (mut bytes, mut copy) = (Vec::new(), Simulation::new());
+    Snapshot::write(&mut simulation.world, &mut bytes, &()).unwrap();
+    let restored = Snapshot::from_bytes(bytes).unwrap().restore::<()>(&mut copy.world).unwrap();
+    (copy, restored.entities.into_iter().collect())
+}
+
+#[test]
+fn inputs_outputs_and_sleep_come_back_without_the_users_help() {
+    let (mut simulation, input) = (Simulation::new(), random(4, 6));
+    let network = simulation.network(stateful(), Backend::Cpu);
+    let [listed, asleep] = [1, 2].map(|key| simulation.agent(Brain::random(network, key)));
+    let ports = (Input::<6>(input[..].try_into().unwrap()), Output([0.0; 3]));
+    let inline = simulation.world.spawn((Brain::random(network, 3), ports)).id();
+    simulation.feed(&[listed, asleep], &input, &mut []);
+    simulation.world.entity_mut(asleep).insert(Disabled);
+
+    let (mut copy, entities) = copy_of(&mut simulation);
+    let outputs = |simulation: &Simulation, [listed, asleep, inline]: [Entity; 3]| {
+        let inline = simulation.world.get::<Output<3>>(inline).unwrap().0.to_vec();
+        [simulation.output(listed), simulation.output(asleep), inline]
+    };
+    let (agents, before) = ([listed, asleep, inline], outputs(&simulation, [listed, asleep, inline]));
+    let twins = agents.map(|agent| entities[&agent]);
+    assert_eq!(outputs(&copy, twins), before);
+    [&mut simulation, &mut copy].into_iter().for_each(Simulation::tick);
+    let after = outputs(&copy, twins);
+    assert_eq!(after, outputs(&simulation, agents));
+    assert_eq!([0, 1, 2].map(|agent| after[agent] == before[agent]), [false, true, false]);
+}
+
+#[test]
+fn any_serde_value_comes_back_and_its_version_can_be_read_first() {
+    #[derive(Serialize, Deserialize, PartialEq, Debug)]
+    #[serde(tag = "kind")]
+    enum Plant {
+        Moss,
+        Tree { rings: u64 },
+    }
+    #[derive(Serialize, Deserialize, PartialEq, Debug)]
+    #[serde(untagged)]
+    enum Label {
+        Number(i8),
+        Word(String),
+    }
+    #[derive(Serialize, Deserialize, PartialEq, Debug)]
+    struct Garden {
+        version: u32,
+        plants: Vec<Plant>,
+        labels: (Label, Label),
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        owner: Option<String>,
+        notes: serde_json::Value,
+        beds: BTreeMap<(i32, i32), Option<Option<u128>>>,
+        water: Result<f64, char>,
+        #[serde(flatten)]
+        rest: BTreeMap<String, f32>,
+    }
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let garden = Garden {
+        version: 7,
+        plants: vec![Plant::Tree { rings: u64::MAX }, Plant::Moss],
+        labels: (Label::Word("脳".into()), Label::Number(-3)),
+        owner: None,
+        notes: serde_json::json!({ "deep": [1, null, -2.5, { "yes": true }] }),
+        beds: [((0, -1), Some(None)), ((2, 2), None), ((3, 0), Some(Some(u128::MAX)))].into(),
+        water: Ok(f64::INFINITY),
+        rest: [("shade".into(), 0.1)].into(),
+    };
+    let mut bytes = Vec::new();
+    Snapshot::write(&mut Simulation::new().world, &mut bytes, &garden).unwrap();
+    let snapshot = Snapshot::from_bytes(bytes).unwrap();
+    assert_eq!(snapshot.data::<Versioned>().unwrap().version, 7);
+    assert_eq!(snapshot.restore::<Garden>(&mut Simulation::new().world).unwrap().data, garden);
+}
+
+#[test]
+fn looking_at_a_world_changes_nothing_in_it() {
+    let child_after = |look: fn(&mut World, Entity)| {
+        let mut simulation = Simulation::new();
+        let network = simulation.network(stateful(), Backend::Cpu);
+        let [mother, donor] = [1, 2].map(|key| simulation.agent(Brain::random(network, key)));
+        simulation.tick();
+        let other = dna::flatten(&mut simulation.world, donor).unwrap();
+        let child = simulation.agent(Brain::child_of(mother).mutated(0.1));
+        look(&mut simulation.world, network);
+        dna::restore(&mut simulation.world, mother, &other).unwrap();
+        simulation.tick();
+        (simulation.genome(child), simulation.lineage(child).id())
+    };
+    let unseen = child_after(|_, _| ());
+    assert_eq!(child_after(|world, _| Snapshot::write(world, std::io::sink(), &()).unwrap()), unseen);
+    let count = |world: &mut World, network| {
+        assert_eq!(dna::Population::of(world, network).unwrap().agents().len(), 3);
+    };
+    assert_eq!(child_after(count), unseen);
 }
 
 #[test]

@@ -20,10 +20,10 @@ fn members(strategy: &dyn Strategy) -> Vec<Vec<f64>> {
 }
 
 /// Runs a generation, and returns its lowest cost.
-fn step(strategy: &mut dyn Strategy, cost: impl Fn(&[f64]) -> f64) -> f64 {
+pub fn step(strategy: &mut dyn Strategy, cost: impl Fn(&[f64]) -> f64) -> f64 {
     let members = members(strategy);
     let scores = Scores::new(members.iter().map(|x| -cost(x)))
-        .described(members.iter().map(|x| [x[0] as f32, x[1] as f32]));
+        .described(members.iter().map(|x| [x[0], x[1]].map(|x| x.clamp(0.0, 1.0) as f32)));
     strategy.tell(&scores).unwrap();
     -scores.fitness.into_iter().fold(f64::NAN, f64::max)
 }
@@ -84,7 +84,8 @@ fn a_refused_generation_changes_nothing_and_equal_fitnesses_move_nothing() {
         assert_mentions(strategy.tell(&Scores::new([1.0])).unwrap_err(), &["1 fitnesses"]);
         assert_eq!(members(&*strategy), before, "{method:?}");
         step(&mut *strategy, |_| 1e9);
-        assert_eq!(strategy.best(), best, "{method:?}");
+        // MAP-Elites measures its elites again.
+        assert!(strategy.best() == best || method == MapElites, "{method:?}");
         assert!(!before.contains(&members(&*strategy)[size - 1]), "{method:?} reuses its noise");
     }
 }
@@ -133,7 +134,9 @@ fn the_archive_keeps_the_best_of_each_cell() {
     let mut strategy = plain(Settings::new(MapElites).population(4).cells(2));
     let before = members(&*strategy);
     assert_mentions(strategy.tell(&Scores::new([1.0; 4])).unwrap_err(), &["descriptors"]);
-    let places = [[0.1, 0.1], [0.4, -3.0], [0.1, 1.0], [0.9, 0.9]];
+    let astray = Scores::new([1.0; 4]).described([[0.1, 0.1], [0.4, -3.0], [0.1, 1.0], [0.9, 0.9]]);
+    assert_mentions(strategy.tell(&astray).unwrap_err(), &["second descriptor", "-3"]);
+    let places = [[0.1, 0.1], [0.4, 0.0], [0.1, 1.0], [0.9, 0.9]];
     strategy.tell(&Scores::new([1.0, 3.0, 2.0, f64::NAN]).described(places)).unwrap();
     strategy.tell(&Scores::new([0.0, 0.0, 2.5, f64::NAN]).described(places)).unwrap();
     assert_eq!(format!("{:?}", strategy.archive().unwrap()), "[3.0, NaN, 2.5, NaN]");

@@ -1,4 +1,4 @@
-use std::{io::Write, path::PathBuf, sync::LazyLock};
+use std::{collections::HashSet, io::Write, path::PathBuf, sync::LazyLock};
 
 use neurula::{
     Error, Noise,
@@ -133,6 +133,14 @@ impl Simulation {
     #[track_caller]
     pub fn tick(&mut self) {
         assert_eq!(self.try_tick(), []);
+    }
+
+    /// Runs a tick in which just the `sick` agents give NaN.
+    #[track_caller]
+    pub fn tick_with_nan(&mut self, sick: &[Entity]) {
+        let faults = self.try_tick();
+        faults.iter().for_each(|fault| assert_mentions(&fault.1, &["output is NaN"]));
+        assert_eq!(HashSet::<_>::from_iter(faults.iter().map(|fault| &fault.0)), HashSet::from_iter(sick));
     }
 
     pub fn give(&mut self, agent: Entity, input: &[f32]) {

@@ -122,15 +122,31 @@ fn broken_bytes_do_not_end_the_stream() {
 
 #[test]
 fn a_tokenizer_with_byte_fallback_becomes_sentencepiece() {
-    let folder = folder_with(|tokenizer| {
-        let vocab = json!({ "<unk>": 0, "▁": 1, "a": 2, "b": 3, "ab": 4, "▁a": 5, "ba": 6, "<0x21>": 8 });
-        let merges = json!([["b", "a"], ["▁", "a"], ["a", "b"]]);
-        *tokenizer = json!({
-            "pre_tokenizer": { "type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false },
-            "model": { "type": "BPE", "vocab": vocab, "merges": merges, "byte_fallback": true, "unk_token": "<unk>" },
-        });
-    });
+    let spelt = |key: &str, step: Value| {
+        folder_with(|tokenizer| {
+            let vocab = json!({ "<unk>": 0, "▁": 1, "a": 2, "b": 3, "ab": 4, "▁a": 5, "ba": 6, "<0x21>": 8 });
+            let merges = json!([["b", "a"], ["▁", "a"], ["a", "b"]]);
+            *tokenizer = json!({
+                key: step,
+                "model": { "type": "BPE", "vocab": vocab, "merges": merges, "byte_fallback": true, "unk_token": "<unk>" },
+            });
+        })
+    };
+    let replace = json!({ "type": "Replace", "pattern": { "String": " " }, "content": "▁" });
+    let folder = spelt(
+        "normalizer",
+        json!({ "type": "Sequence", "normalizers": [{ "type": "Prepend", "prepend": "▁" }, replace] }),
+    );
     let (source, path) = (Checkpoint::open(&folder).unwrap(), folder.path().join("a.gguf"));
+    // This one would start another way after a special token.
+    let first = spelt(
+        "pre_tokenizer",
+        json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false }),
+    );
+    assert_mentions(
+        Conversion::default().write(&Checkpoint::open(&first).unwrap(), &path).unwrap_err(),
+        &["`prepend_scheme`"],
+    );
     Conversion::default().write(&source, &path).unwrap();
     let [own, converted] =
         [source, Checkpoint::open(path).unwrap()].map(|model| Tokenizer::of(&model).unwrap());
@@ -154,4 +170,60 @@ fn an_unknown_way_of_cutting_text_is_refused_in_both_directions() {
     let at = bytes.windows(6).position(|window| window == b"smollm").unwrap();
     bytes[at..at + 6].copy_from_slice(b"quokka");
     assert_mentions(Tokenizer::of(&Checkpoint::from_bytes(bytes).unwrap()).err().unwrap(), &["`quokka`"]);
+}
+
+/// The expected texts are Jinja2's, as transformers sets it up.
+#[test]
+fn a_template_prints_as_python_does() {
+    let folder = folder_with(|_| ());
+    for (template, expected) in [
+        (r#"{{ {"b": [1, 2.0, none], "a": "<é>"} | tojson }}"#, r#"{"b": [1, 2.0, null], "a": "<é>"}"#),
+        ("{{ [[]] | tojson(indent=2) }}", "[\n  []\n]"),
+        ("{{ -7 % 3 }} {{ '%s: %03d' % ('x', 7) }}", "2 x: 007"),
+        ("{{ true }} {{ none }} {{ ['a', 1] }}", "True None ['a', 1]"),
+        ("{%+ generation -%} {{ 'generation %}' }}{% endgeneration %}", "generation %}"),
+    ] {
+        fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+        let tokenizer = Tokenizer::of(&Checkpoint::open(&folder).unwrap()).unwrap();
+        assert_eq!(tokenizer.encode_chat("").unwrap(), tokenizer.encode(expected).unwrap(), "{template}");
+    }
+}
+
+#[test]
+fn a_token_that_only_the_config_adds_is_one_token_also_after_conversion() {
+    let folder = folder_with(|_| ());
+    let next = Tokenizer::of(&Checkpoint::open(&folder).unwrap()).unwrap().encode("x").unwrap();
+    let tokenizer: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("tokenizer.json")).unwrap()).unwrap();
+    let id = tokenizer["model"]["vocab"].as_object().unwrap().len() as u32;
+    let added =
+        json!({ "added_tokens_decoder": { id.to_string(): { "content": "<|é t|>", "special": true } } });
+    fs::write(folder.path().join("tokenizer_config.json"), added.to_string()).unwrap();
+    let (source, path) = (Checkpoint::open(&folder).unwrap(), folder.path().join("a.gguf"));
+    Conversion::default().write(&source, &path).unwrap();
+    for model in [source, Checkpoint::open(path).unwrap()] {
+        let tokenizer = Tokenizer::of(&model).unwrap();
+        assert_eq!(tokenizer.encode("<|é t|>x").unwrap(), [id, next[0]]);
+        // The last row of the embedding has no token.
+        assert_eq!(recite(&tokenizer, &[5, 339, next[0], 7]).0.concat(), "x");
+    }
+}
+
+#[test]
+fn the_rules_of_a_generation_config_are_applied_or_refused() {
+    let folder = folder_with(|_| ());
+    // Every token is followed by 30, 31, 32 and the end token 7, in that order of likelihood.
+    let mut row = [0.0; 340];
+    [row[30], row[31], row[32], row[7]] = [4.0, 3.0, 2.5, 2.2];
+    let mut layer = Embedding::new(340, 340);
+    layer.weights_mut().insert("weight", Tensor::new(&[340, 340], &row.repeat(340)).unwrap());
+    let mut model = Model::new(Network::token_builder().layer(layer).build().unwrap());
+    let mut generate = |config: Value| {
+        fs::write(folder.path().join("generation_config.json"), config.to_string()).unwrap();
+        Tokenizer::of(&Checkpoint::open(&folder)?)?
+            .generate(&mut model, &[31], &Sampling::default(), |_| Ok(()))
+    };
+    assert_eq!(generate(json!({ "repetition_penalty": 2.0, "eos_token_id": 7 })).unwrap(), [30, 32, 7]);
+    assert_eq!(generate(json!({ "suppress_tokens": [30, 31, 32], "eos_token_id": 7 })).unwrap(), [7]);
+    assert_mentions(generate(json!({ "num_beams": 4 })).unwrap_err(), &["num_beams"]);
 }

@@ -21,7 +21,7 @@ thread_local! {
 impl Gpu {
     /// The same device with a guard after each storage buffer.
     pub fn with_guards(self) -> Self {
-        Self { guard: GUARD_BYTES as u64, ..self }
+        Self { guard: GUARD_BYTES as u64, limit: self.limit - GUARD_BYTES as u64, ..self }
     }
 
     /// The bytes of a storage buffer that may be used.

@@ -1,15 +1,18 @@
 //! The values of the options that a user leaves out.
 //!
 //! A strategy by itself gets the usual values of its literature, which suit an exact objective on numbers of about one. An
-//! experiment knows more: its fitness is noisy, and its numbers are the weights of a network, whose scale it can see.
+//! experiment knows more: its fitness is noisy, and its numbers are the weights of a network, whose scale it can see. The
+//! return of an episode also has plateaus and false summits, which small steps never leave.
 
 use super::{Method, Settings, cma};
 use crate::{evolution::Space, figures::significant};
 
 pub const USUAL_MEMBERS: usize = 128;
 const USUAL_CELLS: usize = 16;
-/// Up to this many weights, each can take noise of the weights' own size. With more, the noise as a whole keeps its length.
+/// With more weights than this, each gets less noise, so that the noise as a whole keeps its length.
 const FEW_WEIGHTS: f64 = 100.0;
+/// Weights of this size saturate a unit whose inputs are about one.
+const SATURATING: f64 = 2.0;
 
 impl Settings {
     /// With every option of its method, as a strategy by itself has them.
@@ -27,27 +30,34 @@ impl Settings {
         self.or(&usual.learning_rate(0.02).decay(1.0).mirrored(true).ranked(true).sigma_rate(0.1))
     }
 
-    /// The same for an experiment.
-    pub(in crate::evolution) fn for_experiment(&self, space: &Space) -> Self {
-        let (weights, rounded) = (space.start(), |value: f64| significant(value, 2).parse().unwrap_or(value));
-        let squares: f64 = weights.iter().map(|&weight| f64::from(weight).powi(2)).sum();
-        let scale = Some((squares / weights.len() as f64).sqrt())
-            .filter(|&scale| scale > 1e-9)
-            .unwrap_or(0.1)
-            .min(1e8);
-        let wide = rounded(2.0 * scale * (FEW_WEIGHTS / weights.len() as f64).sqrt().min(1.0));
-        let sigma = self.sigma.unwrap_or(wide);
-        let fitted = Self::new(self.method);
+    /// The same for an experiment, which `plays` episodes or else measures a loss.
+    pub(in crate::evolution) fn for_experiment(&self, space: &Space, plays: bool) -> Self {
+        let rounded = |value: f64| significant(value, 2).parse().unwrap_or(value);
+        let (wide, fitted) = (widest_step(space.start()), Self::new(self.method));
         let fitted = match self.method {
-            Method::Genetic => fitted,
-            Method::OpenEs | Method::Pgpe | Method::LowRank => {
-                fitted.sigma(sigma).learning_rate(rounded(sigma / 5.0))
+            // A large population averages the noise out. CMA-ES narrows its own steps, so it can start wide.
+            Method::Cma | Method::CmaDiagonal if plays => {
+                fitted.population(USUAL_MEMBERS).sigma(rounded(wide))
             }
-            // A large population averages the noise out.
-            Method::Cma | Method::CmaDiagonal => fitted.sigma(sigma).population(USUAL_MEMBERS),
+            Method::Cma | Method::CmaDiagonal => fitted.population(USUAL_MEMBERS),
+            // The centre keeps up with its members, and so wanders off a false summit.
+            Method::OpenEs | Method::Pgpe | Method::LowRank if plays => {
+                let sigma = self.sigma.unwrap_or(rounded(wide / 2.0));
+                fitted.sigma(sigma).learning_rate(sigma / 2.0)
+            }
             // Half of a generation is measured again, and the other half has a child for each cell.
-            Method::MapElites => fitted.sigma(rounded(wide / 2.0)).population(2 * USUAL_CELLS.pow(2)),
+            Method::MapElites => fitted.population(2 * USUAL_CELLS.pow(2)).sigma(rounded(wide / 8.0)),
+            _ => fitted,
         };
         self.or(&fitted).completed(space)
     }
+}
+
+/// The deviation of members that have forgotten where they started: eight times the size of the `weights`, if that does not
+/// saturate their units.
+fn widest_step(weights: &[f32]) -> f64 {
+    let count = weights.len() as f64;
+    let size = (weights.iter().map(|&weight| f64::from(weight).powi(2)).sum::<f64>() / count).sqrt();
+    let step = if size > 1e-6 { SATURATING.min(8.0 * size) } else { SATURATING };
+    step * (FEW_WEIGHTS / count).sqrt().min(1.0)
 }

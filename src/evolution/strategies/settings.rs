@@ -235,8 +235,12 @@ impl Settings {
 
     /// The strategy at its first generation.
     pub fn build(&self, space: &Space, seed: u64) -> Result<Box<dyn Strategy>> {
+        self.on_host(space, seed, false)
+    }
+
+    pub(crate) fn on_host(&self, space: &Space, seed: u64, is_noisy: bool) -> Result<Box<dyn Strategy>> {
         self.check()?;
-        Ok(match self.completed(space).search(space, seed, false)? {
+        Ok(match self.completed(space).search(space, seed, is_noisy)? {
             Search::Pooled(strategy, _) => Box::new(OnHost::new(strategy, space.layout.clone())),
             Search::Asked(strategy) => strategy,
         })
