@@ -42,8 +42,8 @@ impl Settings {
             Method::Cma | Method::CmaDiagonal => fitted.population(USUAL_MEMBERS),
             // The centre keeps up with its members, and so wanders off a false summit.
             Method::OpenEs | Method::Pgpe | Method::LowRank if plays => {
-                let sigma = self.sigma.unwrap_or(rounded(wide / 2.0));
-                fitted.sigma(sigma).learning_rate(sigma / 2.0)
+                let sigma = self.sigma.unwrap_or(rounded(wide / 4.0));
+                fitted.sigma(sigma).learning_rate(rounded(sigma * 2.0 / 3.0))
             }
             // Half of a generation is measured again, and the other half has a child for each cell.
             Method::MapElites => fitted.population(2 * USUAL_CELLS.pow(2)).sigma(rounded(wide / 8.0)),
