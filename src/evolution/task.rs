@@ -31,6 +31,12 @@ pub trait Task: Sync {
         Pace::Sequences(1)
     }
 
+    /// Fails if it may only go on with a stored run.
+    #[doc(hidden)]
+    fn check_new_run(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// If it has data: the moments of its inputs for training, and those of its targets if it is a regression.
     #[doc(hidden)]
     fn moments(&self) -> Option<(Moments, Option<Moments>)> {

@@ -16,6 +16,9 @@ use crate::{Error, Result};
 
 /// The function that stands for the operator `%`. No template can name it.
 const PERCENT: &str = "%";
+/// The same for `~` and `//`.
+const JOIN: &str = "~";
+const FLOOR: &str = "//";
 
 /// The prompt after which the assistant answers `message`. `special` has the text of `bos_token` and its like.
 pub fn render(template: &str, special: &BTreeMap<String, String>, message: &str) -> Result<String> {
@@ -33,7 +36,12 @@ pub fn render(template: &str, special: &BTreeMap<String, String>, message: &str)
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_filter("tojson", python::to_json);
     environment.add_filter("string", python::to_text);
+    environment.add_test("sequence", |value: &Value| value.len().is_some());
     environment.add_function(PERCENT, python::percent);
+    environment.add_function(FLOOR, python::floor_divide);
+    environment.add_function(JOIN, |left: &Value, right: &Value| {
+        Ok(python::to_text(left)? + &python::to_text(right)?)
+    });
     environment.set_formatter(|out, _, value| Ok(out.write_str(&python::to_text(value)?)?));
     let messages = [context! { role => "user", content => message }];
     let values = context! {
@@ -53,6 +61,8 @@ fn run(environment: &Environment<'_>, template: &str, values: Value) -> Result<S
     for (index, instruction) in (0..).map_while(|index| Some((index, given.get(index)?))) {
         let instruction = match instruction {
             Instruction::Rem => Instruction::CallFunction(PERCENT, Some(2)),
+            Instruction::IntDiv => Instruction::CallFunction(FLOOR, Some(2)),
+            Instruction::StringConcat => Instruction::CallFunction(JOIN, Some(2)),
             other => other.clone(),
         };
         instructions.add_with_line(instruction, given.get_line(index).unwrap_or(1) as u16);

@@ -19,8 +19,9 @@ pub use self::sampling::Sampling;
 use crate::{
     Checkpoint, Error, Model, Result,
     files::{
-        TokenSettings, Vocabulary,
+        Json, TokenSettings, Vocabulary,
         tokenizer::{
+            class::SpaceRule,
             generation::GenerationRules,
             vocabulary::{END_TEXTS, ENDS, kind},
         },
@@ -54,7 +55,14 @@ impl Tokenizer {
         let source = checkpoint.source().to_owned();
         if let Some(asset) = checkpoint.file("tokenizer.json")? {
             let mut settings = TokenSettings::of(checkpoint)?;
-            let engine = Engine::of_json(&asset.text()?, &settings).in_file(asset.path)?;
+            let text = match SpaceRule::of(checkpoint)? {
+                Some(rule) => {
+                    let mut json = Json::read(&asset)?;
+                    rule.apply(&mut json).in_file(&asset.path).map(|()| json.to_string())?
+                }
+                None => asset.text()?,
+            };
+            let engine = Engine::of_json(&text, &settings).in_file(asset.path)?;
             settings.ends.extend(settings.special.get("eos_token").and_then(|token| engine.id(token)));
             return Ok(Self { source, engine, settings, frame: [None; 2] });
         }

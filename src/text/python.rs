@@ -1,4 +1,4 @@
-//! What a chat template expects of Python: `json.dumps`, `str` and the operator `%`.
+//! What a chat template expects of Python: `json.dumps`, `str` and the operators `%` and `//`.
 
 use minijinja::{
     Error, ErrorKind, FormatStyle, Value, format_filter,
@@ -72,8 +72,16 @@ impl Dumps {
             _ if character.is_ascii() || !self.is_ascii => character.to_string(),
             _ => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
         };
-        serde_json::json!(value).to_string().chars().map(escaped).collect()
+        float(value).unwrap_or_else(|| serde_json::json!(value).to_string()).chars().map(escaped).collect()
     }
+}
+
+/// As Python prints a finite float, if it is one: an exponent has a sign and two digits.
+fn float(value: &Value) -> Option<String> {
+    let number = f64::try_from(value.clone()).ok().filter(|number| number.is_finite());
+    let text = format!("{:?}", number.filter(|_| value.kind() == ValueKind::Number && !value.is_integer())?);
+    let Some((digits, exponent)) = text.split_once('e') else { return Some(text) };
+    Some(format!("{digits}e{:+03}", exponent.parse::<i32>().ok()?))
 }
 
 /// As Python prints a value.
@@ -98,7 +106,7 @@ pub fn to_text(value: &Value) -> Result<String, Error> {
         ValueKind::Map => {
             format!("{{{}}}", value.try_iter()?.map(entry).collect::<Result<Vec<_>, Error>>()?.join(", "))
         }
-        _ => value.to_string(),
+        _ => float(value).unwrap_or_else(|| value.to_string()),
     })
 }
 
@@ -109,10 +117,21 @@ pub fn percent(left: &Value, right: &Value) -> Result<Value, Error> {
             if right.kind() == ValueKind::Seq { right.try_iter()?.collect() } else { vec![right.clone()] };
         return format_filter(FormatStyle::Printf, format, &values).map(Value::from);
     }
+    divide(left, right, |dividend, divisor| {
+        dividend % divisor + if dividend % divisor * divisor < 0.0 { divisor } else { 0.0 }
+    })
+}
+
+pub fn floor_divide(left: &Value, right: &Value) -> Result<Value, Error> {
+    divide(left, right, |dividend, divisor| (dividend / divisor).floor())
+}
+
+/// Two integers give an integer.
+fn divide(left: &Value, right: &Value, operation: fn(f64, f64) -> f64) -> Result<Value, Error> {
     let (dividend, divisor) = (f64::try_from(left.clone())?, f64::try_from(right.clone())?);
     if divisor == 0.0 {
         return Err(Error::new(ErrorKind::InvalidOperation, "it divides by zero"));
     }
-    let remainder = dividend % divisor + if dividend % divisor * divisor < 0.0 { divisor } else { 0.0 };
-    Ok(if left.is_integer() && right.is_integer() { (remainder as i64).into() } else { remainder.into() })
+    let result = operation(dividend, divisor);
+    Ok(if left.is_integer() && right.is_integer() { (result as i64).into() } else { result.into() })
 }

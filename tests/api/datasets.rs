@@ -38,7 +38,12 @@ fn years_huge_features_and_a_large_target_need_no_preparation() {
     let outcome = fit(inputs, &amounts(|sample| 5000.0 + 800.0 * x[sample] - 100.0 * y[sample]), 1);
     let means = outcome.champion.tensors()[0].1.to_vec();
     assert!((means[0] - 1990.0).abs() < 0.3 && (means[1] / 3e19 - 1.0).abs() < 0.05, "{means:?}");
-    assert!(outcome.score > -25.0 && outcome.baseline < -1e4, "{} from {}", outcome.score, outcome.baseline);
+    assert!(
+        outcome.score > -25.0 && (-2e6..-1e4).contains(&outcome.baseline),
+        "{} from {}",
+        outcome.score,
+        outcome.baseline
+    );
     assert!((predict(&outcome, [1991.0, 2e19])[0] - 5500.0).abs() < 10.0);
 }
 
@@ -66,4 +71,16 @@ fn the_last_score_is_of_the_whole_held_out_part_whatever_the_seed() {
         first.score,
         second.score
     );
+}
+
+#[test]
+fn a_feature_that_f32_would_flatten_is_refused() {
+    let times = |step: i64| {
+        let bytes = Vec::from_iter(
+            (0..SAMPLES as i64).flat_map(|at| (1_700_000_000 + step * (at % 20)).to_le_bytes()),
+        );
+        Dataset::new(&Tensor::from_bytes(&[SAMPLES, 1], DType::I64, bytes).unwrap(), &amounts(|_| 0.5), 0.2)
+    };
+    assert_mentions(times(3).unwrap_err(), &["column 0 of `input`", "subtract"]);
+    assert!(times(3600).is_ok() && times(0).is_ok());
 }

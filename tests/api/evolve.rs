@@ -261,12 +261,16 @@ mod mpi {
 
     /// Each line is for that many ranks.
     fn mpirun(folder: &TempDir, groups: &[(usize, &str)]) -> Outcome {
+        launch(env!("CARGO_BIN_EXE_neurula"), folder, groups)
+    }
+
+    fn launch(program: &str, folder: &TempDir, groups: &[(usize, &str)]) -> Outcome {
         let mut command = Command::new("mpirun");
         command.current_dir(folder).args("--allow-run-as-root --oversubscribe --timeout 120 --mca btl self,tcp --mca btl_tcp_if_include lo".split(' '));
         for (index, (ranks, line)) in groups.iter().enumerate() {
             command
                 .args((index > 0).then_some(":"))
-                .args(["-n", &ranks.to_string(), env!("CARGO_BIN_EXE_neurula")])
+                .args(["-n", &ranks.to_string(), program])
                 .args(line.split(' '));
         }
         Outcome::of(&mut command)
@@ -285,6 +289,21 @@ mod mpi {
                 assert!(files(&folder, "plain") == files(&folder, other), "{method:?} {other}");
             }
         }
+    }
+
+    #[test]
+    #[ignore = "the next test runs it as two ranks"]
+    fn one_rank_panics() {
+        let cluster = neurula::evolution::Cluster::join().unwrap();
+        assert_eq!(cluster.rank(), 0);
+        let network = Network::builder(4).layer(Linear::new(2)).build().unwrap();
+        neurula::evolution::Experiment::new(network, &CartPole).cluster(&cluster).run("run").unwrap();
+    }
+
+    #[test]
+    fn a_panic_on_one_rank_ends_the_job() {
+        let (tests, folder) = (std::env::current_exe().unwrap(), tempfile::tempdir().unwrap());
+        assert_eq!(launch(tests.to_str().unwrap(), &folder, &[(2, "--ignored one_rank_panics")]).status, 101);
     }
 
     #[test]

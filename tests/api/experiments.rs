@@ -233,7 +233,11 @@ fn a_dataset_is_fitted_by_squared_error_and_by_cross_entropy() {
     }
     assert_eq!(Dataset::new(&input, &Tensor::new(&[200], &differences).unwrap(), 0.2).unwrap().outputs(), 1);
     let ages = Tensor::new(&[200], &Vec::from_iter((0..200).map(|at| (20 + at % 60) as f32))).unwrap();
-    assert_mentions(Dataset::new(&input, &ages, 0.2).unwrap_err(), &["classes or amounts", "[200, 1]"]);
+    let (task, network) =
+        (Dataset::new(&input, &ages, 0.2).unwrap(), Network::builder(2).layer(Linear::new(80)));
+    let refusal =
+        Experiment::new(network.build().unwrap(), &task).run(tempfile::tempdir().unwrap()).unwrap_err();
+    assert_mentions(refusal, &["classes or amounts", "[200, 1]"]);
 }
 
 #[test]

@@ -187,3 +187,25 @@ fn products_are_plain_calls_for_any_number_of_rows() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_computed_id_of_an_expert_that_does_not_exist_is_an_error() -> Result<()> {
+    let mut g = Computation::new();
+    let (x, choice) = (g.input(&[1, 1])?, g.input(&[1])?);
+    let weights = [g.tensor(&Tensor::new(&[1, 1], &[2.0])?)?, g.tensor(&Tensor::new(&[1, 1], &[3.0])?)?];
+    let ids = g.to_integers(choice)?;
+    let product = g.experts(x, ids, &weights)?;
+    for backend in backends() {
+        let mut compiled = compile(&g, &[product], backend);
+        let mut run = |id: f32| {
+            compiled
+                .run(&[(x, &array![[5.0f32]]), (choice, &array![id])])
+                .map(|results| results.floats(product).unwrap()[[0, 0]])
+        };
+        assert_eq!(run(1.0)?, 15.0);
+        for id in [2.0, -1.0] {
+            assert_mentions(run(id).unwrap_err(), &["expert", &id.to_string()]);
+        }
+    }
+    Ok(())
+}

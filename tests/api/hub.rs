@@ -101,7 +101,7 @@ impl Hub {
                 let count = counted.fetch_add(1, Relaxed);
                 let (status, headers, body) = answer(&head, count);
                 let sent = match head[0].split('/').nth(2) {
-                    Some("dropping" | "withdrawn") => 2000,
+                    Some("dropping" | "withdrawn" | "stalling") => 2000,
                     Some("rangeless") => 4000 * count,
                     _ => usize::MAX,
                 };
@@ -113,6 +113,9 @@ impl Hub {
                 )
                 .ok();
                 stream.write_all(&body[..sent.min(length)]).ok();
+                if head[0].contains("stalling") && sent < length {
+                    std::io::copy(&mut stream, &mut std::io::sink()).ok();
+                }
             }
         });
         Self { home: tempfile::tempdir().unwrap(), endpoint, requests }
@@ -120,9 +123,13 @@ impl Hub {
 
     /// Succeeds if `id` is the very model that was served.
     fn diff(&self, id: &str, variables: &[(&str, &str)]) -> Outcome {
+        Outcome::of(self.command(id).envs(variables.iter().copied()))
+    }
+
+    fn command(&self, id: &str) -> std::process::Command {
         let mut command = command(&self.home, &format!("diff {id} @models/llama"));
         command.env_clear().env("HF_HOME", self.home.path()).env("HF_ENDPOINT", &self.endpoint);
-        Outcome::of(command.envs(variables.iter().copied()))
+        command
     }
 
     fn cache(&self, model: &str) -> PathBuf {
@@ -249,4 +256,18 @@ fn the_variables_of_pythons_library_are_honoured() {
         hub.diff("tiny/moved", &[("ALL_PROXY", &format!("{scheme}://{closed}"))]).assert_fails(&["failed"]);
     }
     assert_eq!(hub.requests.load(Relaxed), before);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_during_a_download_leaves_no_temporary_file() {
+    let hub = Hub::new();
+    let mut child = hub.command("tiny/stalling").spawn().unwrap();
+    let files = || fs::read_dir(hub.cache("stalling").join("snapshots/abc123")).map_or(0, Iterator::count);
+    while files() == 0 {
+        assert_eq!(child.try_wait().unwrap(), None);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    assert_eq!((child.wait().unwrap().success(), files()), (false, 0));
 }

@@ -181,6 +181,10 @@ fn a_template_prints_as_python_does() {
         ("{{ [[]] | tojson(indent=2) }}", "[\n  []\n]"),
         ("{{ -7 % 3 }} {{ '%s: %03d' % ('x', 7) }}", "2 x: 007"),
         ("{{ true }} {{ none }} {{ ['a', 1] }}", "True None ['a', 1]"),
+        (
+            "{% set n = -2 %}{{ 7 // n }} {{ n ~ ['a'] }} {{ 'a' is sequence }} {{ 1e20 }} {{ 1e-7 | tojson }}",
+            "-4 -2['a'] True 1e+20 1e-07",
+        ),
         ("{%+ generation -%} {{ 'generation %}' }}{% endgeneration %}", "generation %}"),
     ] {
         fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
@@ -226,4 +230,30 @@ fn the_rules_of_a_generation_config_are_applied_or_refused() {
     assert_eq!(generate(json!({ "repetition_penalty": 2.0, "eos_token_id": 7 })).unwrap(), [30, 32, 7]);
     assert_eq!(generate(json!({ "suppress_tokens": [30, 31, 32], "eos_token_id": 7 })).unwrap(), [7]);
     assert_mentions(generate(json!({ "num_beams": 4 })).unwrap_err(), &["num_beams"]);
+}
+
+/// The ids follow transformers 5.27, which builds such a tokenizer anew from its vocabulary.
+#[test]
+fn a_llama_tokenizer_puts_its_spaces_where_its_config_says() {
+    let folder = folder_with(|tokenizer| {
+        let end = json!({
+            "id": 3, "content": "</s>", "special": true, "normalized": false, "single_word": false, "lstrip": false, "rstrip": false,
+        });
+        *tokenizer = json!({
+            "added_tokens": [end],
+            "normalizer": { "type": "Prepend", "prepend": "▁" },
+            "model": { "type": "BPE", "vocab": { "▁": 0, "a": 1, "▁a": 2, "</s>": 3 }, "merges": [["▁", "a"]], "byte_fallback": true },
+        });
+    });
+    for (key, value, ids) in
+        [("legacy", true, [2, 3, 2]), ("legacy", false, [2, 3, 1]), ("add_prefix_space", false, [1, 3, 1])]
+    {
+        let config = json!({ "tokenizer_class": "LlamaTokenizerFast", key: value });
+        fs::write(folder.path().join("tokenizer_config.json"), config.to_string()).unwrap();
+        assert_eq!(
+            Tokenizer::of(&Checkpoint::open(&folder).unwrap()).unwrap().encode("a</s>a").unwrap(),
+            ids,
+            "{config}"
+        );
+    }
 }

@@ -1,11 +1,11 @@
-//! A file of each format, in version 1. The networks have every kind of layer, with options that are not the defaults.
+//! A file of each format, in each version. Those of version 2 are in `2/`. The networks have every kind of layer, with options that are not the defaults.
 //! `outputs.json` has what plain f64 loops gave for them when they were written.
 
 use std::{collections::HashMap, fs, path::PathBuf};
 
 use neurula::{
     Result, Snapshot,
-    bevy_ecs::prelude::*,
+    bevy_ecs::{entity_disabling::Disabled, prelude::*},
     ndarray::{Array3, array},
     prelude::*,
 };
@@ -68,41 +68,84 @@ fn a_world_goes_on_as_it_did() -> Result<()> {
     world.resource::<Faults>().check()
 }
 
+/// The snapshot has an agent with inline ports that takes turns, one that rests, and a child that is not born yet. Its data
+/// has each one's output after it has been woken and three more ticks have run.
+#[test]
+fn a_world_of_version_2_goes_on_as_it_did() -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Data {
+        outputs: Vec<(Entity, Vec<f32>)>,
+    }
+    let (mut world, mut schedule) = (World::new(), Schedule::default());
+    neurula::install(&mut world, &mut schedule, Hardware::default());
+    let restored = Snapshot::open(path("2/world.snapshot"))?.restore::<Data>(&mut world)?;
+    let agents = Vec::from_iter(restored.data.outputs.iter().map(|(old, _)| restored.entities[old]));
+    assert!(agents.len() == 3 && world.entity_mut(agents[1]).take::<Disabled>().is_some());
+    (0..3).for_each(|_| schedule.run(&mut world));
+    assert_near(&world.get::<Output<2>>(agents[0]).unwrap().0, &restored.data.outputs[0].1, 1e-5);
+    for (&agent, (_, expected)) in agents.iter().zip(&restored.data.outputs).skip(1) {
+        assert_near(&world.get::<DynamicOutput>(agent).unwrap().0, expected, 1e-5);
+    }
+    world.resource::<Faults>().check()
+}
+
+/// Resumes a copy of a `stored` run until it has these `generations`, and returns its checkpoint and its metrics.
+#[cfg(feature = "cli")]
+fn resume(
+    stored: &std::path::Path,
+    strategy: &str,
+    generations: &str,
+) -> Result<(neurula::Checkpoint, Vec<Vec<f32>>)> {
+    let folder = tempfile::tempdir()?;
+    let checkpoint = folder.path().join("checkpoint.safetensors");
+    fs::copy(stored, &checkpoint)?;
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_neurula"));
+    command
+        .args(["evolve", "--resume", "--generations", generations, "--threads", "1", "--out"])
+        .arg(folder.path());
+    match strategy {
+        "as-in-the-file" => command.arg(path("every-key.toml")),
+        _ => {
+            command.arg(path("small.toml")).args(["--strategy", strategy, "--seed", "4", "--backend", "cpu"])
+        }
+    };
+    let output = command.output()?;
+    assert!(output.status.success(), "{strategy}: {}", String::from_utf8_lossy(&output.stderr));
+    let numbers = |row: &str| Vec::from_iter(row.split(',').map_while(|cell| cell.parse().ok()));
+    let metrics =
+        fs::read_to_string(folder.path().join("metrics.csv"))?.lines().skip(1).map(numbers).collect();
+    Ok((neurula::Checkpoint::from_bytes(fs::read(checkpoint)?)?, metrics))
+}
+
 /// Each run has two generations.
 #[cfg(feature = "cli")]
 #[test]
-fn runs_of_every_strategy_resume() -> Result<()> {
-    for strategy in
-        ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "as-in-the-file"]
-    {
-        let (folder, stored) = (tempfile::tempdir()?, path(&format!("runs/{strategy}.safetensors")));
-        let checkpoint = folder.path().join("checkpoint.safetensors");
-        fs::copy(&stored, &checkpoint)?;
-        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_neurula"));
-        command
-            .arg("evolve")
-            .args(["--resume", "--generations", "3", "--threads", "1", "--out"])
-            .arg(folder.path());
-        match strategy {
-            "as-in-the-file" => command.arg(path("every-key.toml")),
-            _ => command.arg(path("small.toml")).args([
-                "--strategy",
-                strategy,
-                "--seed",
-                "4",
-                "--backend",
-                "cpu",
-            ]),
-        };
-        let output = command.output()?;
-        assert!(output.status.success(), "{strategy}: {}", String::from_utf8_lossy(&output.stderr));
-
-        let history = neurula::Checkpoint::open(stored)?.tensor("history").unwrap().to_vec();
-        let metrics = fs::read_to_string(folder.path().join("metrics.csv"))?;
-        let best: Vec<f32> =
-            metrics.lines().skip(1).map(|row| row.split(',').nth(1).unwrap().parse().unwrap()).collect();
-        assert_eq!(best.len(), 3);
-        assert_near(&best[..2], &[history[0], history[5]], 1e-3);
+fn runs_of_every_strategy_resume_from_their_state() -> Result<()> {
+    let strategies = ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank"];
+    let runs =
+        ["runs", "2/runs"].into_iter().flat_map(|folder| strategies.map(|strategy| (folder, strategy)));
+    for (folder, strategy) in runs.chain([("runs", "as-in-the-file")]) {
+        let stored = path(&format!("{folder}/{strategy}.safetensors"));
+        let (before, (same, _)) = (neurula::Checkpoint::open(&stored)?, resume(&stored, strategy, "2")?);
+        let (after, metrics) = resume(&stored, strategy, "3")?;
+        // Equal fitnesses move nothing.
+        let mut has_moved = metrics[2][1] == metrics[2][2];
+        for (name, tensor) in before.stored().iter().filter(|(name, _)| name.starts_with("strategy.")) {
+            assert!(same.tensor(name).unwrap().bytes() == tensor.bytes(), "{folder} {strategy} {name}");
+            has_moved |= tensor.shape().iter().product::<usize>() > 1
+                && after.tensor(name).unwrap().bytes() != tensor.bytes();
+        }
+        let history = before.tensor("history").unwrap().to_vec();
+        assert!(
+            has_moved && metrics.len() == 3 && metrics[2].iter().all(|x| x.is_finite()),
+            "{strategy}: {metrics:?}"
+        );
+        assert_near([&metrics[0][1], &metrics[1][1]], &[history[0], history[5]], 1e-3);
+        // The third generation has the champion and about the spread of the second.
+        assert!(
+            metrics[2][3] >= history[7] - 0.1 && (0.4..2.5).contains(&(metrics[2][4] / history[8])),
+            "{strategy}: {metrics:?}"
+        );
     }
     Ok(())
 }

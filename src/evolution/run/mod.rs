@@ -326,7 +326,7 @@ impl<'a> Run<'a> {
         let Champion { tensors, history } = self.champion()?;
         Ok(Outcome {
             score: self.judge(&tensors, Purpose::Verdict)?,
-            baseline: self.judge(&self.tensors.clone(), Purpose::Verdict)?,
+            baseline: self.judge(&self.tensors(None, &self.progress.normalizer)?, Purpose::Verdict)?,
             champion: self.network(&tensors)?,
             history,
             backend: self.backend,

@@ -59,6 +59,7 @@ impl<'a> Setup<'a> {
     ) -> Result<Self> {
         given_task.check(network)?;
         if stored.is_none() {
+            given_task.check_new_run()?;
             normalizing::require_first(network)?;
         }
         let stored_task = stored.and_then(|stored| given_task.as_stored(stored.identity["task"].as_str()?));

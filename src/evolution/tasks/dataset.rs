@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, ops::Range, path::Path};
 
-use neurula_tensor::{Context, ensure};
+use neurula_tensor::{Context, DType, DTypeInternals, TensorInternals, ensure};
 
 use super::split;
 use crate::{
@@ -25,6 +25,8 @@ pub struct Dataset {
     features: usize,
     outputs: usize,
     has_classes: bool,
+    /// Whether the classes are floats that could be amounts. Only a stored run may read them so.
+    is_ambiguous: bool,
     /// The samples in the order in which they are split, unless that is their own, as in a run of version 1.
     order: Option<Vec<usize>>,
     /// By purpose: its places in that order.
@@ -58,18 +60,16 @@ impl Dataset {
         );
         let is_whole = targets.iter().all(|target| target.fract() == 0.0);
         let has_classes = shape.len() == 1 && is_whole;
-        ensure!(
-            !has_classes
-                || targets.iter().all(|&class| class >= 0.0 && (class <= 1.0 || !target.dtype().is_float())),
-            Invalid,
-            "`target` holds whole numbers, which could be classes or amounts; store classes as integers from 0, or give \
-             amounts the shape [{samples}, 1]"
-        );
-        let outputs = if has_classes {
-            (targets.iter().copied().fold(0.0, f32::max) + 1.0) as usize
-        } else {
-            targets.len() / samples
-        };
+        let largest = targets.iter().copied().fold(0.0, f32::max);
+        let is_ambiguous = has_classes && largest > 1.0 && target.dtype().is_float();
+        if has_classes
+            && (targets.iter().any(|&class| class < 0.0) || is_ambiguous && largest > samples as f32)
+        {
+            return Err(ambiguity(samples));
+        }
+        require_f32_holds(input, &inputs, features, "input")?;
+        require_f32_holds(target, &targets, targets.len() / samples, "target")?;
+        let outputs = if has_classes { (largest + 1.0) as usize } else { targets.len() / samples };
         Ok(Self {
             order: Some(shuffled(samples, has_classes.then_some(&targets))),
             inputs,
@@ -77,6 +77,7 @@ impl Dataset {
             features,
             outputs,
             has_classes,
+            is_ambiguous,
             parts: split(samples, held_out, 1, "samples")?,
         })
     }
@@ -120,6 +121,37 @@ impl Dataset {
         let most = outputs.clone().fold(right, f64::max);
         outputs.map(|output| (output - most).exp()).sum::<f64>().ln() + most - right
     }
+}
+
+fn ambiguity(samples: usize) -> Error {
+    Error::Invalid(format!(
+        "`target` holds whole numbers, which could be classes or amounts; store classes as integers from 0, or give amounts \
+         the shape [{samples}, 1]"
+    ))
+}
+
+/// Fails if a column of `tensor` is so far from zero that its `rounded` values have lost much of its variation.
+fn require_f32_holds(tensor: &Tensor, rounded: &[f32], columns: usize, name: &str) -> Result<()> {
+    /// The most that rounding may add, as a share of the variance.
+    const MAX_ERROR: f64 = 1e-2;
+    if tensor.dtype() == DType::F32 {
+        return Ok(());
+    }
+    let mut exact = vec![0.0; rounded.len()];
+    tensor.dtype().decode_f64(&tensor.contents(), &mut exact);
+    for column in 0..columns {
+        let pairs = exact.iter().zip(rounded).skip(column).step_by(columns);
+        let first = exact[column];
+        let mean = first + pairs.clone().map(|(x, _)| x - first).sum::<f64>() / pairs.len() as f64;
+        let variance: f64 = pairs.clone().map(|(x, _)| (x - mean).powi(2)).sum();
+        let error: f64 = pairs.map(|(x, &rounded)| (x - f64::from(rounded)).powi(2)).sum();
+        ensure!(
+            variance == 0.0 || error <= MAX_ERROR * variance,
+            Invalid,
+            "column {column} of `{name}` varies too little around {mean:.0} for a network's f32; subtract that from it"
+        );
+    }
+    Ok(())
 }
 
 /// This many `samples` in a random order, in which each of their `classes` is spread evenly.
@@ -172,6 +204,10 @@ impl Task for Dataset {
                 .for_each(|targets| targets.watch(&self.targets[sample * self.outputs..][..self.outputs]));
         }
         Some((inputs, targets))
+    }
+
+    fn check_new_run(&self) -> Result<()> {
+        if self.is_ambiguous { Err(ambiguity(self.parts[2].end)) } else { Ok(()) }
     }
 
     fn as_stored(&self, name: &str) -> Option<Box<dyn Task>> {

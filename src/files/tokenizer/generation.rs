@@ -4,20 +4,10 @@
 //! is then drawn is the caller's choice, so the file's temperature, top-k and top-p are left aside.
 
 use neurula_tensor::{Context, Result};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::vocabulary::Penalty;
 use crate::files::{Checkpoint, Json, checkpoint::CONFIG};
-
-/// A penalty on the tokens that a text already has.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Penalty {
-    /// It divides a positive logit and multiplies a negative one.
-    pub factor: f32,
-    /// How many of the last tokens count, unless all do.
-    pub window: Option<usize>,
-}
 
 #[derive(Clone, Default)]
 pub struct GenerationRules {

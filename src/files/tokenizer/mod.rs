@@ -4,6 +4,7 @@
 //! tokens. Converting a model needs them without the `text` feature, which has the tokenizers themselves.
 
 pub mod added_tokens;
+pub mod class;
 pub mod generation;
 pub mod pretokenizer;
 pub mod settings;

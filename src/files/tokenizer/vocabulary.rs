@@ -10,7 +10,7 @@ use neurula_tensor::{Context, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{added_tokens::AddedToken, generation::Penalty};
+use super::{added_tokens::AddedToken, class::SpaceRule};
 use crate::files::{Checkpoint, Entry, Json, Metadata, Pretokenizer, TokenSettings};
 
 /// Where a safetensors file that was converted from a GGUF keeps it.
@@ -45,6 +45,16 @@ pub mod kind {
     pub const ADDED: i32 = 4;
     pub const UNUSED: i32 = 5;
     pub const BYTE: i32 = 6;
+}
+
+/// A penalty on the tokens that a text already has.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Penalty {
+    /// It divides a positive logit and multiplies a negative one.
+    pub factor: f32,
+    /// How many of the last tokens count, unless all do.
+    pub window: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -143,7 +153,8 @@ impl Vocabulary {
     /// A folder's tokenizer, with a token for each of the `size` rows of the embedding.
     pub fn of_folder(model: &Checkpoint, size: usize) -> Result<Option<Self>> {
         let Some(asset) = model.file("tokenizer.json")? else { return Self::carried(model) };
-        let (json, settings) = (Json::read(&asset)?, TokenSettings::of(model)?);
+        let (mut json, settings) = (Json::read(&asset)?, TokenSettings::of(model)?);
+        SpaceRule::of(model)?.map_or(Ok(()), |rule| rule.apply(&mut json)).in_file(&asset.path)?;
         if let Some(key) =
             settings.rules.other_key().or(settings.splits_special_tokens.then_some("split_special_tokens"))
         {
