@@ -31,7 +31,7 @@ const SIGTERM: u8 = 15;
 #[command(after_help = "Examples:
   neurula evolve cartpole
   neurula evolve pendulum --strategy cma --out swing
-  neurula evolve pendulum --strategy cma --out swing --resume --generations 1000")]
+  neurula evolve pendulum --strategy cma --out swing --resume --generations 1500")]
 pub struct Evolve {
     /// cartpole, cartpole-blind, acrobot, mountain-car, pendulum, or an experiment's .toml file
     task: PathBuf,

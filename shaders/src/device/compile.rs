@@ -78,5 +78,7 @@ fn keep_copy(source: &str) -> std::io::Result<()> {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     let Some(folder) = std::env::var_os("NEURULA_SHADERS") else { return Ok(()) };
     let name = format!("{:016x}.wgsl", BuildHasherDefault::<DefaultHasher>::new().hash_one(source));
-    std::fs::write(std::path::Path::new(&folder).join(name), source)
+    // WGSL requires this directive. wgpu's own compiler has the functions, but refuses it.
+    let directive = if source.contains("subgroupShuffle") { "enable subgroups;\n" } else { "" };
+    std::fs::write(std::path::Path::new(&folder).join(name), [directive, source].concat())
 }
