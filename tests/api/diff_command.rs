@@ -138,10 +138,12 @@ fn numbers_beyond_f32_and_bits_that_are_no_numbers_are_compared() {
         Tensors(vec![("x".into(), Tensor::from_bytes(shape, dtype, bytes).unwrap())])
     };
     let counts = [0, 1, 0].map(|more: i64| of(DType::I64, &[1], ((1 << 40) + more).to_le_bytes().into()));
-    assert_eq!(run(&files(&counts), "diff a b c").status, 1);
+    let folder = files(&counts);
+    assert_eq!(run(&folder, "diff a b c").status, 1);
     for size in [1e250, 1e-250] {
         let pair = [size, 1.5 * size].map(|x: f64| of(DType::F64, &[1], x.to_le_bytes().into()));
-        let report: Value = serde_json::from_str(&run(&files(&pair), "diff a b --json").stdout).unwrap();
+        let folder = files(&pair);
+        let report: Value = serde_json::from_str(&run(&folder, "diff a b --json").stdout).unwrap();
         assert!((report["total"]["relative_l2"].as_f64().unwrap() - 0.5).abs() < 1e-12, "{report}");
     }
     let folder = tempfile::tempdir().unwrap();
@@ -159,5 +161,6 @@ fn a_list_of_names_that_is_cut_says_how_many_are_left() {
     let named = |count: usize| {
         Tensors((0..count).map(|at| (format!("t{at}"), Tensor::new(&[1], &[1.0]).unwrap())).collect())
     };
-    assert_mentions(run(&files(&[named(8), named(1)]), "diff a b").stdout, &["(7)", "more"]);
+    let folder = files(&[named(8), named(1)]);
+    assert_mentions(run(&folder, "diff a b").stdout, &["(7)", "more"]);
 }

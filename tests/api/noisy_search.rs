@@ -32,7 +32,8 @@ fn cma_descends_a_bowl_with_a_cliff_on_one_side() {
 #[test]
 fn no_fitness_makes_a_strategy_infinite_without_an_error() {
     let noise = |x: &[f64]| f64::from(Noise::new(x[0].to_bits()).normal(0));
-    let costs: [&dyn Fn(&[f64]) -> f64; 4] = [&noise, &|x| 1e307 * noise(x), &|x| -x[0], &|x| {
+    type Cost<'a> = &'a dyn Fn(&[f64]) -> f64;
+    let costs: [Cost<'_>; 4] = [&noise, &|x| 1e307 * noise(x), &|x| -x[0], &|x| {
         if noise(x) > 1.0 { f64::NEG_INFINITY } else { 1e-300 * x[1] }
     }];
     let unranked = [OpenEs, Pgpe].map(|method| Settings::new(method).ranked(false));
