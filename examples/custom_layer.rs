@@ -9,10 +9,12 @@ use neurula::{
     graph::{Scope, Value},
     layers::{Registry, Weights},
     prelude::*,
+    serde::{Deserialize, Serialize},
 };
 
 /// A minimal gated unit: `h ← h + sigmoid(gate(x)) · (tanh(candidate([x, h])) - h)`.
-#[derive(Component, Clone, serde::Serialize, serde::Deserialize)]
+#[derive(Component, Clone, Serialize, Deserialize)]
+#[serde(crate = "neurula::serde")]
 struct MinimalGate {
     width: usize,
     weights: Weights,
@@ -63,10 +65,10 @@ fn main() -> Result<()> {
     let network = Network::builder(3).layer(layer).layer(Linear::new(2)).build()?;
     let expected = think(&network, Backend::Cpu)?;
 
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join("minimal-gate.safetensors");
+    let path = std::env::temp_dir().join(format!("minimal-gate-{}.safetensors", std::process::id()));
     neurula::save(&network, &path)?;
     let loaded = Checkpoint::open(&path)?.blueprint(&Registry::default().with::<MinimalGate>())?;
+    std::fs::remove_file(path)?;
 
     for backend in [Backend::Cpu, Backend::Gpu] {
         match think(&loaded, backend) {

@@ -15,7 +15,7 @@ pub struct Generation {
     pub mean: f64,
     /// That of the champion so far, on the trial episodes.
     pub champion: f64,
-    /// See [`Strategy::diversity`].
+    /// See [`Strategy::diversity`](super::Strategy::diversity).
     pub diversity: f64,
     /// The members that failed, and the episodes of its trial that did.
     pub failures: usize,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use neurula::{Checkpoint, Conversion, Snapshot, bevy_ecs::world::World, prelude::*};
+use neurula::{Checkpoint, Snapshot, bevy_ecs::world::World, prelude::*};
 
 #[cfg(feature = "cli")]
 use crate::command_line::run;
@@ -107,7 +107,7 @@ fn a_language_model_is_saved_with_its_tokenizer_and_its_architecture() {
     use neurula::text::Tokenizer;
     let folder = crate::text::folder_with(|_| ());
     let source = folder.path().join("source.gguf");
-    Conversion::default().write(&Checkpoint::open(&folder).unwrap(), &source).unwrap();
+    neurula::Conversion::default().write(&Checkpoint::open(&folder).unwrap(), &source).unwrap();
     let described = |model: &Checkpoint| {
         (model.architecture().unwrap(), Tokenizer::of(model).unwrap().encode("the rain in Spain").unwrap())
     };
@@ -135,7 +135,7 @@ fn a_language_model_is_saved_with_its_tokenizer_and_its_architecture() {
         let (path, converted) = (folder.path().join(name), folder.path().join("converted.gguf"));
         neurula::save(network, &path).unwrap();
         let saved = Checkpoint::open(&path).unwrap();
-        Conversion::default().write(&saved, &converted).unwrap();
+        neurula::Conversion::default().write(&saved, &converted).unwrap();
         for (model, stored_as) in [(saved, stored_as), (Checkpoint::open(&converted).unwrap(), Some("mamba"))]
         {
             assert_eq!(described(&model), described(&original), "{name}");

@@ -86,6 +86,7 @@ impl Devices {
     }
 
     /// For the process with this number on its machine: takes that turn among the best GPUs, unless one was given.
+    #[cfg_attr(not(feature = "gpu"), allow(clippy::unit_arg, reason = "there is nothing to open"))]
     pub fn with_nth_gpu(self, turn: usize) -> Self {
         match self.gpu {
             GpuChoice::Best(_, own) if own != turn => {

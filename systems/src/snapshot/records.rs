@@ -14,7 +14,7 @@ use crate::{
     forward::port_types::PortKind,
 };
 
-/// Version 1 has no [`EntityRecord`]s.
+/// Version 1 has no records of entities.
 pub const VERSION: u32 = 2;
 
 /// Takes records.
