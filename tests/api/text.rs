@@ -257,3 +257,34 @@ fn a_llama_tokenizer_puts_its_spaces_where_its_config_says() {
         );
     }
 }
+
+#[test]
+fn a_conversion_that_would_lose_an_end_token_or_the_tokenizer_is_refused() {
+    let folder = folder_with(|_| ());
+    let convert =
+        || Conversion::default().write(&Checkpoint::open(&folder).unwrap(), folder.path().join("a.gguf"));
+    fs::write(folder.path().join("generation_config.json"), r#"{"eos_token_id": [7, 9, 11, 13, 15]}"#)
+        .unwrap();
+    assert_mentions(convert().unwrap_err(), &["cannot hold", "end"]);
+    fs::rename(folder.path().join("tokenizer.json"), folder.path().join("vocab.json")).unwrap();
+    assert_mentions(convert().unwrap_err(), &["vocab.json", "tokenizer.json"]);
+}
+
+#[test]
+fn a_replacement_mark_at_the_end_of_a_prompt_stays_out_of_the_answer() {
+    let folder = folder_with(|_| ());
+    let tokenizer = Tokenizer::of(&Checkpoint::open(&folder).unwrap()).unwrap();
+    let (prompt, answer) = (tokenizer.encode("y\u{fffd}").unwrap(), tokenizer.encode("z").unwrap()[0]);
+    let mut table = Array2::zeros((340, 340));
+    table.column_mut(answer as usize).fill(1.0);
+    let mut layer = Embedding::new(340, 340);
+    layer.weights_mut().insert("weight", Tensor::new(&[340, 340], table.as_slice().unwrap()).unwrap());
+    let (mut model, mut text) =
+        (Model::new(Network::token_builder().layer(layer).build().unwrap()), String::new());
+    let collect = |piece: &str| {
+        text += piece;
+        Ok(())
+    };
+    tokenizer.generate(&mut model, &prompt, &Sampling::default().max_tokens(2), collect).unwrap();
+    assert_eq!(text, "zz");
+}
