@@ -63,7 +63,7 @@ impl Distances {
         let mut firsts = vec![0; sizes.len()];
         labels.iter().enumerate().rev().for_each(|(member, &label)| firsts[label] = member);
         let (mut order, mut numbers) = (Vec::from_iter(0..sizes.len()), vec![0; sizes.len()]);
-        order.sort_by_key(|&label| (std::cmp::Reverse(sizes[label]), firsts[label]));
+        order.sort_unstable_by_key(|&label| (std::cmp::Reverse(sizes[label]), firsts[label]));
         order.into_iter().enumerate().for_each(|(number, label)| numbers[label] = number);
         labels.into_iter().map(|label| numbers[label]).collect()
     }
@@ -73,7 +73,7 @@ impl Distances {
     /// other range are exact clones species of their own.
     pub fn threshold(&self) -> f32 {
         let mut lengths = Vec::from_iter(self.spanning_tree().into_iter().map(|(_, _, length)| length));
-        lengths.sort_by(|a, b| b.total_cmp(a));
+        lengths.sort_unstable_by(|a, b| b.total_cmp(a));
         let ranges = lengths.windows(2).take(self.0.nrows() / 2).filter(|pair| pair[0] > 2.0 * pair[1]);
         let span = |pair: &[f32]| if pair[1] > 0.0 { pair[0] / pair[1] } else { 0.0 };
         let widest = ranges.max_by(|a, b| span(a).total_cmp(&span(b)));

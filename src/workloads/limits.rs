@@ -69,7 +69,7 @@ impl Roofline {
         let [bytes, flops] = [Limit::Reading, Limit::Arithmetic].map(|limit| {
             let mut trial = LimitTrial::new(limit, setting)?;
             let mut times = (0..5).map(|_| trial.time(1)).collect::<Result<Vec<_>>>()?;
-            times.sort_by(f64::total_cmp);
+            times.sort_unstable_by(f64::total_cmp);
             Result::<_>::Ok(trial.test.amount / times[2])
         });
         Ok(Self { bytes: bytes?, flops: flops? })

@@ -13,7 +13,7 @@ use neurula_tensor::DType;
 use super::gemm::BLOCK_COLUMNS;
 use crate::{
     simd::{
-        dispatch::dispatch,
+        dispatch::{dispatch, is_baseline},
         math,
         vector::{Element, LANES, LINE, Vector, prefetch, splat, store, with_element},
     },
@@ -48,6 +48,7 @@ pub fn linear(level: Level, tile: &Tile<'_>, tanh: bool, output: &mut Window<'_>
                     dispatch!(level, simd => single_outputs::<_, E>(simd, tile, row, slots, output))
                 })
             }
+            _ if dispatch!(level, simd => has_one_variant(simd)) => run!(0, false),
             (..=8, false) => run!(8, false),
             (..=16, false) => run!(16, false),
             (..=16, true) => run!(16, true),
@@ -58,6 +59,11 @@ pub fn linear(level: Level, tile: &Tile<'_>, tanh: bool, output: &mut Window<'_>
         }
         row += slots.len();
     }
+}
+
+#[inline(always)]
+fn has_one_variant<S: Simd>(_: S) -> bool {
+    is_baseline::<S>()
 }
 
 /// With one output, neighbouring weights belong to neighbouring inputs, which must be whole vectors.
@@ -94,6 +100,9 @@ fn agents<S: Simd, E: Element, const WIDTH: usize, const GAPS: bool>(
     slots: &[u32],
     output: &mut Window<'_>,
 ) {
+    if const { is_baseline::<S>() && (WIDTH > 0 || GAPS) } {
+        unreachable!("the baseline takes the general variant");
+    }
     let (x, columns, lead) = (tile.input(0), tile.columns.clone(), tile.slot_weights(0).lead());
     let (width, pitch) = (columns.len(), tile.step.output.width * E::SIZE);
     let (start, span) = (columns.start * E::SIZE, width.next_multiple_of(LANES) * E::SIZE);

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     simd::{
-        dispatch::dispatch,
+        dispatch::{dispatch, is_baseline},
         vector::{Element, Half, LINE, Vector, look_up, prefetch, splat, store},
     },
     tiles::{tile::Tile, window::Window},
@@ -119,7 +119,7 @@ fn panels<S: Simd, const F: usize>(simd: S, tile: &Tile<'_>, output: &mut Window
         let mut row = 0;
         while let left @ 1.. = output.height() - row {
             // Three rows go faster as four, the last one twice.
-            if left >= ROWS - 1 {
+            if const { !is_baseline::<S>() } && left >= ROWS - 1 {
                 let x = std::array::from_fn(|r| tile.rounded(row + r.min(left - 1)));
                 for sums in multiply::<S, F, ROWS>(simd, panel, x, start).into_iter().take(left) {
                     store(sums, output.row(row), target);

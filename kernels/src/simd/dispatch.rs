@@ -4,6 +4,12 @@
 //! SSE2. Only code that is inlined into the macro's body gets the wider instructions, which is why kernels are
 //! `#[inline(always)]`.
 
+/// Whether `S` is SSE2. So few processors need it that a kernel gives it only the general one of its variants, which
+/// shortens the build.
+pub const fn is_baseline<S: fearless_simd::Simd>() -> bool {
+    cfg!(target_arch = "x86_64") && size_of::<S::f32s>() <= 16
+}
+
 /// Evaluates `$body` with the widest instruction set that `$level` has, as `fearless_simd::dispatch!` does.
 ///
 /// This one leaves out SSE4.2, which few processors need and which would be a quarter of the crate's code.

@@ -8,7 +8,7 @@ use nalgebra::{Cholesky, DMatrix};
 /// The eigenvalues of a symmetric matrix with `size` rows, from the largest down.
 pub fn eigenvalues(matrix: Vec<f64>, size: usize) -> Vec<f64> {
     let mut values: Vec<f64> = DMatrix::from_vec(size, size, matrix).symmetric_eigenvalues().data.into();
-    values.sort_by(|a, b| b.total_cmp(a));
+    values.sort_unstable_by(|a, b| b.total_cmp(a));
     values
 }
 

@@ -125,6 +125,13 @@ impl Devices {
 
     /// Runs `work` on a thread of the pool, from which forks are cheap.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let (mut work, mut result) = (Some(work), None);
+        self.enter_erased(&mut || result = work.take().map(|work| work()));
+        result.expect("the pool has run the work")
+    }
+
+    /// Not generic, so that rayon's machinery is compiled once and not for each caller.
+    fn enter_erased(&self, work: &mut (dyn FnMut() + Send)) {
         match &self.pool {
             Some(pool) => pool.install(work),
             None => rayon::scope(|_| work()),

@@ -42,8 +42,8 @@ impl Times {
             samples.push(seconds);
             ratios.extend(other.map(|other| other / seconds));
         }
-        samples.sort_by(f64::total_cmp);
-        ratios.sort_by(f64::total_cmp);
+        samples.sort_unstable_by(f64::total_cmp);
+        ratios.sort_unstable_by(f64::total_cmp);
         Ok(Self { samples, ratios })
     }
 

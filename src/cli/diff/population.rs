@@ -67,7 +67,7 @@ impl Diff {
             figure(threshold.into())
         )?;
         let mut order = Vec::from_iter(0..names.len());
-        order.sort_by_key(|&member| species[member]);
+        order.sort_unstable_by_key(|&member| (species[member], member));
         let row = |member: usize| {
             let others = (0..names.len()).filter(|&other| other != member);
             let nearest = others
