@@ -41,6 +41,7 @@ fn main() {
     for (name, swarm) in swarms {
         measure(&mut criterion, &format!("{name}/1024"), &Task::Swarm(swarm), &backends, DType::WEIGHTS);
     }
+    measure(&mut criterion, "life/1024", &Task::Life(1024, 0.01), &backends, DType::WEIGHTS);
     measure(&mut criterion, "rollout/1024", &Task::Rollout(1024), &backends, &[DType::F32]);
     for method in [Method::OpenEs, Method::Genetic] {
         let name = format!("generation/{}", method.name());

@@ -28,6 +28,7 @@
 //! | build a network | [`Network::builder`], [`layers`] |
 //! | run agents in a simulation | [`NeuralPlugin`] or [`install`], [`Brain`], [`NeuralSystems`], [`Faults`] |
 //! | breed, and keep a world | [`Brain::child_of`], [`Mutation`], [`Crossover`], [`Lineage`], [`Snapshot`] |
+//! | keep a population in arrays, or wholly on the GPU | [`Agents`], [`Fate`] |
 //! | choose where layers run | [`ExecConfig`], [`Placement`], [`Hardware`] |
 //! | run, load or save without the ECS | [`Model`], [`Checkpoint`] |
 //! | quantise, and write GGUF | [`Tensor::to_dtype`], [`Blueprint::convert`], [`Conversion`] |
@@ -61,11 +62,13 @@ pub use bevy_app;
 pub use bevy_ecs;
 pub use ndarray;
 pub use neurula_layers::ExecConfig;
-pub use neurula_runtime::{Crossover, Mutation};
+#[cfg(feature = "gpu")]
+pub use neurula_runtime::AgentBuffers;
+pub use neurula_runtime::{Child, Counts, Crossover, Fate, Mutation};
 #[cfg(feature = "gpu")]
 pub use neurula_systems::Resident;
 pub use neurula_systems::{
-    Blueprint, Brain, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Lineage, Network,
+    Agents, Blueprint, Brain, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Lineage, Network,
     NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Profile, Profiler, Seat, ThinkEvery,
     Timing, Tokens, install, reset_state,
 };
@@ -101,9 +104,9 @@ pub mod prelude {
     pub use crate::{
         Activation,
         Activation::{Gelu, Relu, Sigmoid, Silu, Tanh},
-        Backend, Blueprint, Brain, Crossover, DType, DynamicInput, DynamicOutput, ExecConfig, Faults,
-        Hardware, Input, Lineage, Model, Mutation, Network, NeuralPlugin, NeuralSystems, OneTickLate, Output,
-        Placement, ThinkEvery, Tokens, dna,
+        Agents, Backend, Blueprint, Brain, Crossover, DType, DynamicInput, DynamicOutput, ExecConfig, Fate,
+        Faults, Hardware, Input, Lineage, Model, Mutation, Network, NeuralPlugin, NeuralSystems, OneTickLate,
+        Output, Placement, ThinkEvery, Tokens, dna,
         dna::Genome,
         layers::{
             Attention, Conv2d, Decoder, Embedding, Experts, FeedForward, Gru, Layer, LayerNorm, Linear, Lstm,
@@ -115,5 +118,5 @@ pub mod prelude {
 
 /// Runs the examples of the manual as tests.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/diff.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/simulation.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/diff.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/populations.md"), include_str!("../docs/simulation.md"))]
 struct Manual;

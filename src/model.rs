@@ -6,13 +6,13 @@
 use std::{ops::Range, path::Path};
 
 use ndarray::{Array2, Array3, ArrayView2, ArrayView3, s};
-use neurula_runtime::{Executor, Plan, Wanted, WeightSize};
-use neurula_systems::{BlueprintInternals, HardwareInternals, place_blocks};
-use neurula_tensor::{Source, Tuning, ensure, platform::memory};
+use neurula_runtime::{Executor, Wanted};
+use neurula_systems::{HardwareInternals, Placer};
+use neurula_tensor::{Source, ensure, platform::memory};
 
 use crate::{
-    Backend, Blueprint, Checkpoint, Error, ExecConfig, Hardware, InputKind, Placement, Result, Tensor,
-    dna::Parameters, layers::Registry,
+    Backend, Blueprint, Checkpoint, Error, ExecConfig, Hardware, InputKind, Result, Tensor, dna::Parameters,
+    layers::Registry,
 };
 
 /// A network that runs batches of sequences on its own weights: ndarray in, ndarray out.
@@ -28,10 +28,8 @@ use crate::{
 /// ```
 pub struct Model {
     blueprint: Blueprint,
-    size: WeightSize,
     executor: Executor,
-    /// The network's and then its layers', as last resolved.
-    placements: Vec<Placement>,
+    placer: Placer,
     /// The steps that the agents have taken since they were last reset.
     steps: usize,
 }
@@ -46,13 +44,10 @@ impl Model {
 
     /// Runs `blueprint` on the given threads and GPU.
     pub fn with_hardware(blueprint: Blueprint, hardware: Hardware) -> Self {
-        let mut size = WeightSize::default();
-        blueprint.lowered().tensors.iter().for_each(|tensor| size.add(tensor));
         Self {
+            placer: Placer::new(&blueprint),
             blueprint,
-            size,
             executor: Executor::new(hardware.devices()),
-            placements: Vec::new(),
             steps: 0,
         }
     }
@@ -80,7 +75,7 @@ impl Model {
 
     /// Where the network ran last, or [`Backend::Auto`] if it has not run.
     pub fn backend(&self) -> Backend {
-        self.placements.first().map_or(Backend::Auto, |placement| placement.backend)
+        self.placer.backend()
     }
 
     /// Runs sequences from their start, and returns `[batch, step, outputs]`.
@@ -192,28 +187,8 @@ impl Model {
     /// Brings the plan up to date, and has an agent for each of this many sequences.
     fn prepare(&mut self, batch: usize) -> Result<()> {
         let loss = self.executor.has_lost_gpu().then(|| self.executor.leave_lost_gpu(&|_| None));
-        let (network, expected) = (&self.blueprint, batch.saturating_sub(self.executor.agents()));
-        let size = (self.size, network.input().width());
-        let placements = place_blocks(
-            (network.own_config(), network.layers()),
-            &self.placements,
-            &self.executor,
-            expected,
-            size,
-        );
-        let mut replanned = Ok(());
-        if placements != self.placements || loss.is_some() || self.executor.halted().is_some() {
-            let place = |layer: usize| {
-                let Placement { backend, multi_core, tile_size, .. } = placements[layer + 1];
-                (backend, Tuning { multi_core, tile_size })
-            };
-            replanned = self.executor.replan(Plan::new(
-                network.lowered(),
-                (1..placements.len() as u64).collect(),
-                place,
-            ));
-            self.placements = placements;
-        }
+        let expected = [batch.saturating_sub(self.executor.agents()), 0, 0];
+        let replanned = self.placer.update(&self.blueprint, &mut self.executor, expected, loss.is_some());
         loss.map_or(Ok(()), |loss| loss.error(0).map_or(loss.recovery, Err)).and(replanned)?;
         self.executor.set_shared_agents(batch)?;
         if self.executor.compact_if_due() {

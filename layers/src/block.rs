@@ -203,6 +203,9 @@ pub trait BlockInternals: Sized {
 
     /// Calls `visit` on each block and then on those nested in it, which is the order of the genome.
     fn visit(blocks: &mut [Self], visit: &mut impl FnMut(&str, &mut Weights) -> Result<()>) -> Result<()>;
+
+    /// Calls `visit` on each one's config, in the same order.
+    fn visit_configs(blocks: &mut [Self], visit: &mut dyn FnMut(&mut ExecConfig));
 }
 
 impl BlockInternals for Block {
@@ -227,5 +230,12 @@ impl BlockInternals for Block {
             visit(&block.name, block.layer.tensors_mut())?;
             Self::visit(&mut block.nested, visit)
         })
+    }
+
+    fn visit_configs(blocks: &mut [Self], visit: &mut dyn FnMut(&mut ExecConfig)) {
+        for block in blocks {
+            visit(&mut block.config);
+            Self::visit_configs(&mut block.nested, visit);
+        }
     }
 }

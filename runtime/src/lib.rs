@@ -1,7 +1,7 @@
 //! The executor of neurula: one network's plan and its agents, on any backend, with no ECS.
 //!
 //! An [`Executor`] owns a [`Plan`], the stages that run it, and its agents' slots, genomes and state. It adds, breeds,
-//! frees, steps, reads, writes and migrates them. The ECS systems, `Model`, `Computation`, evolution and the behaviour diff
+//! frees, steps, reads, writes and migrates them. The ECS systems, `Agents`, `Model`, `Computation`, evolution and the behaviour diff
 //! are all its clients. This crate is internal: depend on `neurula`.
 //!
 //! An agent has two numbers. Its **slot** is its place in the pool of its weight source, and changes when a pool that has
@@ -13,13 +13,10 @@ mod genetics;
 mod member_pool;
 mod plan;
 mod pool;
+mod population;
 
 #[cfg(feature = "gpu")]
-pub use neurula_shaders::Dispatch;
-#[cfg(feature = "gpu")]
-pub use neurula_shaders::Gpu;
-#[cfg(feature = "gpu")]
-pub use neurula_shaders::adapters;
+pub use neurula_shaders::{AgentBuffers, Dispatch, Gpu, WGSL, adapters};
 
 pub use self::{
     devices::{Devices, cost::Load},
@@ -39,4 +36,9 @@ pub use crate::{
         variation::{Crossover, Mutation, check_mutation},
     },
     member_pool::MemberPool,
+    population::{
+        Counts, Population,
+        breeding::{Child, Fate},
+        snapshot::Progress,
+    },
 };

@@ -7,6 +7,7 @@
 mod codegen;
 mod device;
 mod exec;
+mod population;
 mod storage;
 mod variation;
 
@@ -17,5 +18,6 @@ pub use self::{
         rollout::can_roll_out,
         stage::{Residency, Residents},
     },
+    population::{AgentBuffers, DeviceRows, Heredity, LineageWords, RowData, TensorHeredity, WGSL},
     storage::agent_table::Change,
 };

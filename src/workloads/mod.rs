@@ -7,6 +7,7 @@ mod comparing;
 mod evolution;
 mod generation;
 mod language;
+mod life;
 mod limits;
 mod load;
 mod operators;
@@ -61,6 +62,8 @@ pub const PROFILES: [Profile; 4] = [
 pub enum Task {
     /// One tick of a population, whose state carries on.
     Swarm(Swarm),
+    /// One tick of this many `Agents`, after children have replaced this share of them.
+    Life(usize, f64),
     /// One layer with shared weights over a batch of sequences, from a clean state.
     Mamba(Profile),
     Linear(Profile),
@@ -173,6 +176,7 @@ impl Task {
         );
         Ok(match *self {
             Self::Swarm(swarm) => Box::new(swarm.workload(setting)?),
+            Self::Life(agents, churn) => life::prepare(agents, churn, &setting)?,
             Self::Mamba(profile) => {
                 Box::new(Workload::layer(Mamba::new().state(8).into(), profile, setting)?)
             }

@@ -52,6 +52,23 @@ pub struct Swarm {
 /// Spawns an agent with the input and output components of its shape.
 pub type Spawn = fn(&mut World, Brain, &[f32]) -> Entity;
 
+fn hidden(width: usize) -> Block {
+    Linear::new(width).activation(Tanh).into()
+}
+
+fn last(width: usize) -> Block {
+    Linear::new(width).into()
+}
+
+fn standard_layers() -> [Block; 3] {
+    [hidden(32), hidden(32), last(4)]
+}
+
+/// That of [`Shape::Standard`].
+pub fn standard_network() -> Result<Blueprint> {
+    standard_layers().into_iter().fold(Network::builder(16), |network, layer| network.layer(layer)).build()
+}
+
 impl Swarm {
     /// A population that never changes and thinks on every tick.
     pub fn steady(shape: Shape, agents: usize) -> Self {
@@ -71,10 +88,8 @@ impl Swarm {
             Invalid,
             "the share that dies must be from 0 to under 1, not {dead}"
         );
-        let hidden = |width| Block::from(Linear::new(width).activation(Tanh));
-        let last = |width| Block::from(Linear::new(width));
         match self.shape {
-            Shape::Standard => self.populate::<16, 4>([hidden(32), hidden(32), last(4)], setting),
+            Shape::Standard => self.populate::<16, 4>(standard_layers(), setting),
             Shape::Odd => self.populate::<37, 7>([hidden(50), last(7)], setting),
             Shape::Tiny => self.populate::<3, 4>([hidden(8), last(4)], setting),
             Shape::Gru => self.populate::<16, 4>([Gru::new(32).into(), last(4)], setting),

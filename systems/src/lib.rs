@@ -2,8 +2,9 @@
 //!
 //! A network is an entity with an executor beside it, and an agent is an entity whose genome and state lie in that
 //! executor. [`install`] adds the systems of a tick: `dispatch`, `plan`, `lifecycle` and `forward`, in this order. `dna`
-//! and `snapshot` work on demand. This crate is internal: depend on `neurula`.
+//! and `snapshot` work on demand, and `agents` is a population without entities. This crate is internal: depend on `neurula`.
 
+mod agents;
 mod components;
 mod dispatch;
 pub mod dna;
@@ -20,10 +21,11 @@ use bevy_ecs::prelude::*;
 pub use self::components::resident::Resident;
 use self::resources::{executors::Executors, lifecycle_queue::LifecycleQueue};
 pub use self::{
+    agents::Agents,
     components::{
         brain::Brain,
         lineage::Lineage,
-        placement::{Placement, place_blocks},
+        placement::Placement,
         ports::{DynamicInput, DynamicOutput, Input, OneTickLate, Output, Tokens},
         seat::{Seat, ThinkEvery},
     },
@@ -31,6 +33,7 @@ pub use self::{
     network::{
         Network, NetworkBuilder, NetworkBuilderInternals,
         blueprint::{Blueprint, BlueprintInternals},
+        placer::Placer,
     },
     resources::{
         faults::{Fault, Faults},

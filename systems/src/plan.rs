@@ -12,7 +12,7 @@ use std::{
 use bevy_ecs::{change_detection::Tick, prelude::*};
 use neurula_layers::Kind;
 use neurula_runtime::Plan;
-use neurula_tensor::{Error, Noise, Result};
+use neurula_tensor::{Error, Result};
 
 use crate::{
     components::placement::Placement,
@@ -149,7 +149,7 @@ fn replan(
     }
     network.executor.require_fit(&plan)?;
     let (layout, seed) = (blueprint.layout(), world.get(network.entity).map_or(0, Network::seed));
-    (network.species, network.layout) = (Noise::new(layout.hash()).fork(seed), Arc::new(layout));
+    (network.species, network.layout) = (layout.species(seed), Arc::new(layout));
     tree::write_back(world, network.entity, blueprint.layers());
     network.executor.replan(plan)
 }

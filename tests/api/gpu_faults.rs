@@ -6,27 +6,10 @@ use neurula::{
     evolution::{Environment, Episodes, Members, Step},
     ndarray::Array3,
     prelude::*,
-    wgpu,
 };
-use neurula_systems::{BlueprintInternals, HardwareInternals};
+use neurula_systems::BlueprintInternals;
 
 use crate::support::*;
-
-/// A device of the test's own, with no features, and buffers of at most `bytes`.
-fn borrowed(bytes: u64) -> Option<(wgpu::Device, Hardware)> {
-    let required_limits =
-        wgpu::Limits { max_buffer_size: bytes, max_storage_buffer_binding_size: bytes, ..Default::default() };
-    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
-    let request = has_gpu().then(|| Hardware::adapters()[0].request_device(&descriptor))?;
-    let (device, queue) = pollster::block_on(request).unwrap();
-    Some((device.clone(), Hardware::default().with_wgpu(device, queue).unwrap()))
-}
-
-/// The same, whose GPU `auto` takes to be far the faster.
-fn tempting(bytes: u64) -> Option<(wgpu::Device, Hardware)> {
-    let (device, hardware) = borrowed(bytes)?;
-    Some((device, Hardware::of(hardware.devices().clone().with_gpu_speedup(100.0, true))))
-}
 
 fn remembering() -> neurula::NetworkBuilder {
     Network::builder(3).layer(Gru::new(2).named("memory"))

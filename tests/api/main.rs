@@ -41,6 +41,7 @@ mod quantized;
 mod readers;
 #[cfg(feature = "gpu")]
 mod resident;
+mod rows;
 mod saving;
 mod shrinking;
 mod snapshots;

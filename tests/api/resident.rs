@@ -206,3 +206,44 @@ fn agents_born_just_before_the_thinking_get_rows_and_none_inherits_a_dead_ones_i
     rows.into_iter()
         .for_each(|(agent, row)| simulation.assert_matches(agent, &[0.0; 2], &output[2 * row..][..2]));
 }
+
+/// A tick's output would show if its births had submitted the ticks before it.
+#[test]
+fn births_deaths_and_resets_submit_nothing_and_keep_their_place_among_the_ticks() {
+    let windowed = Network::builder(6).layer(Attention::new(2).window(4)).layer(Linear::new(3));
+    for builder in [Network::builder(6).layer(Gru::new(3)), windowed] {
+        let outputs = [1, 1000].map(|ticks| {
+            let (_, hardware) = borrowed(1 << 24)?;
+            let mut simulation = Simulation::on(hardware.clone());
+            let network = simulation.network(builder.clone(), Backend::Gpu);
+            simulation.world.entity_mut(network).insert(Resident::default().ticks_per_submission(ticks));
+            let mut agents =
+                Vec::from_iter((0..12).map(|key| simulation.world.spawn(Brain::random(network, key)).id()));
+            simulation.tick();
+            // These leave room for the children.
+            agents.drain(8..).for_each(|agent| _ = simulation.world.despawn(agent));
+            simulation.tick();
+            let resident: &Resident = simulation.world.get(network).unwrap();
+            let (before, output) = (resident.read_output().unwrap(), resident.output().unwrap().clone());
+            hardware.wgpu().unwrap().1.write_buffer(
+                resident.input().unwrap(),
+                0,
+                bytemuck::cast_slice(&random(1, 72)),
+            );
+            let arrived = output_before_the_queue(&hardware, &output, || {
+                for tick in 0..6 {
+                    let child = Brain::crossed(agents[7], agents[tick], Crossover::Point).mutated(0.1);
+                    let born = [child, Brain::random(network, 100 + tick as u64)]
+                        .map(|brain| simulation.world.spawn(brain).id());
+                    simulation.world.despawn(std::mem::replace(&mut agents[tick], born[0]));
+                    simulation.world.despawn(std::mem::replace(&mut agents[6], born[1]));
+                    reset_state(simulation.world.entity_mut(agents[7]));
+                    simulation.tick();
+                }
+            });
+            assert_eq!(arrived == before, ticks > 1);
+            simulation.world.get::<Resident>(network).unwrap().read_output().ok()
+        });
+        assert_eq!(outputs[0], outputs[1]);
+    }
+}

@@ -1,5 +1,7 @@
 use std::{collections::HashSet, io::Write, path::PathBuf, sync::LazyLock};
 
+#[cfg(feature = "gpu")]
+use neurula::wgpu;
 use neurula::{
     Error, Noise,
     bevy_ecs::{
@@ -33,6 +35,38 @@ pub fn has_gpu() -> bool {
 
 pub fn backends() -> Vec<Backend> {
     if has_gpu() { vec![Backend::Cpu, Backend::Gpu] } else { vec![Backend::Cpu] }
+}
+
+/// A device of the test's own, with no features, and buffers of at most `bytes`.
+#[cfg(feature = "gpu")]
+pub fn borrowed(bytes: u64) -> Option<(wgpu::Device, Hardware)> {
+    let required_limits =
+        wgpu::Limits { max_buffer_size: bytes, max_storage_buffer_binding_size: bytes, ..Default::default() };
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let request = has_gpu().then(|| Hardware::adapters()[0].request_device(&descriptor))?;
+    let (device, queue) = pollster::block_on(request).unwrap();
+    Some((device.clone(), Hardware::default().with_wgpu(device, queue).unwrap()))
+}
+
+/// The same, whose GPU `auto` takes to be far the faster.
+#[cfg(feature = "gpu")]
+pub fn tempting(bytes: u64) -> Option<(wgpu::Device, Hardware)> {
+    use neurula_systems::HardwareInternals;
+    let (device, hardware) = borrowed(bytes)?;
+    Some((device, Hardware::of(hardware.devices().clone().with_gpu_speedup(100.0, true))))
+}
+
+/// What `buffer` holds once all that `work` has submitted has run, and nothing that it has only queued.
+#[cfg(feature = "gpu")]
+pub fn output_before_the_queue(hardware: &Hardware, buffer: &wgpu::Buffer, work: impl FnOnce()) -> Vec<f32> {
+    let (device, queue) = hardware.wgpu().unwrap();
+    work();
+    let (sender, receiver) = std::sync::mpsc::channel();
+    wgpu::util::DownloadBuffer::read_buffer(device, queue, &buffer.slice(..), move |bytes| {
+        sender.send(bytemuck::pod_collect_to_vec(&bytes.unwrap())).unwrap();
+    });
+    device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
+    receiver.recv().unwrap()
 }
 
 pub fn fixture(name: &str) -> PathBuf {

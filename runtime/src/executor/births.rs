@@ -18,6 +18,8 @@ use crate::{
 const COMPACTION_TICKS: u32 = 256;
 /// About what a newborn takes on the host besides its numbers: in the pool, in a batch, and in its client's tables.
 const NEWBORN_BYTES: usize = 1024;
+/// The same for a row that has no entity.
+const ROW_BYTES: usize = 256;
 /// What a population must leave free when it grows: a page of genomes, a chunk on its way there, and a heap for a thread.
 const HEADROOM_BYTES: usize = 112 << 20;
 /// The growth after which the headroom is checked again.
@@ -82,6 +84,22 @@ impl Executor {
             let newborns = memory::zeros(agents - present, format_args!("{agents} sequences"))?;
             self.add_agents(Source::Shared, &newborns)?;
         }
+        Ok(())
+    }
+
+    /// For a client that chooses its agents' slots itself: has this many, which are also their rows, taken in the pool of own
+    /// genomes. The new ones have no occupant yet.
+    pub(crate) fn take_rows(&mut self, rows: usize) -> Result<()> {
+        let (plan, pool, devices) = self.parts(Source::Own)?;
+        let each = ROW_BYTES + 8 * (plan.input.width() + plan.outputs);
+        memory::require(
+            (rows - pool.slots.end).saturating_mul(each),
+            format_args!("the rows of {rows} agents"),
+        )?;
+        pool.reserve(rows, plan, devices).inspect_err(|error| self.note_failure(error))?;
+        let pool = self.pool_mut(Source::Own);
+        pool.occupants.resize(rows, None);
+        (pool.slots.end, self.rows.end) = (rows, rows);
         Ok(())
     }
 

@@ -95,21 +95,26 @@ fn run_pool(
     let resting = &resting[*source as usize];
     let stage = stages[0].residency().expect("a plan that is all on the GPU is one GPU stage");
     let (tuning, buffers) = (plan.segments[0].tuning, buffers.each_ref());
-    let is_amendable = resting.is_empty() && !plan.whole().counts_steps();
+    let (is_amendable, counts_steps) = (resting.is_empty(), plan.whole().counts_steps());
+    // Unless the program counts steps, the stage knows of each agent only whether it has started. It then hears of a newborn
+    // twice, and of the others not at all.
+    let is_starting = |steps: u32| plan.uses_positions && !counts_steps && steps == 0;
 
-    // The stage keeps its list, and knows of each agent only whether it has started. So it hears of a
-    // newborn twice, and of the others not at all.
     if let Some(mut touched) = active.touched.take().filter(|_| is_amendable) {
         let change = |&slot: &u32| Change {
             slot,
             row: occupants[slot as usize].map(|occupant| occupant.row),
-            has_started: steps_taken[slot as usize] > 0,
+            position: steps_taken[slot as usize],
         };
         let changes: Vec<_> = touched.iter().map(change).collect();
-        let batch = Batch { slots: &active.slots, positions: &[], steps, tuning };
+        let counted = if counts_steps { &active.slots[..] } else { &[] };
+        positions.resize(counted.len(), 0);
+        look_up(steps_taken, counted, positions);
+        plan.require_context(positions.iter().copied().max().unwrap_or(0), steps)?;
+        let batch = Batch { slots: &active.slots, positions, steps, tuning };
         stage.run_resident(&batch, Residents::Changed(&changes), buffers)?;
-        touched.retain(|&slot| plan.uses_positions && steps_taken[slot as usize] == 0);
-        advance(steps_taken, &touched, steps);
+        touched.retain(|&slot| is_starting(steps_taken[slot as usize]));
+        advance(steps_taken, if counts_steps { counted } else { &touched }, steps);
         active.touched = Some(touched);
         return Ok(());
     }
@@ -132,8 +137,7 @@ fn run_pool(
         plan.require_context(positions.iter().copied().max().unwrap_or(0), steps)?;
     }
     stage.run_resident(&Batch { slots, positions, steps, tuning }, Residents::Listed(rows), buffers)?;
-    let newborns =
-        slots.iter().copied().filter(|&slot| plan.uses_positions && steps_taken[slot as usize] == 0);
+    let newborns = slots.iter().copied().filter(|&slot| is_starting(steps_taken[slot as usize]));
     active.touched = is_amendable.then(|| newborns.collect());
     if plan.uses_positions {
         advance(steps_taken, slots, steps);

@@ -83,10 +83,21 @@ impl Executor {
         input: &[f32],
         wanted: Wanted,
     ) -> Result<&mut Vec<f32>> {
-        let steps = input.len() / agents / self.parts(source)?.0.input.width();
-        self.require_context(source, agents, steps)?;
+        self.run_slots(source, 0..agents as u32, input, wanted)
+    }
+
+    /// The same for any `slots`.
+    pub(crate) fn run_slots(
+        &mut self,
+        source: Source,
+        slots: impl ExactSizeIterator<Item = u32> + Clone,
+        input: &[f32],
+        wanted: Wanted,
+    ) -> Result<&mut Vec<f32>> {
         let (plan, AgentPool { batches, stages, positions, .. }, devices) = self.parts(source)?;
-        batches.enter_first(agents, steps);
+        let steps = input.len() / slots.len() / plan.input.width();
+        plan.require_context(slots.clone().map(|slot| positions[slot as usize]).max().unwrap_or(0), steps)?;
+        batches.enter_only(slots, steps);
         let wants_threads = batches.wants_threads(plan, stages);
         let mut run = || batches.run_only(input, plan, stages, positions, wanted);
         let ran = if wants_threads { devices.enter(run) } else { run() };

@@ -28,6 +28,41 @@ impl Descent {
         &self.parents[..usize::from(self.parent_count).min(2)]
     }
 
+    /// That of an agent with this `id` and up to two `parents`, born at `tick`.
+    pub(crate) fn new(id: u64, tick: u64, parents: &[Self]) -> Self {
+        Self {
+            id,
+            parents: [0, 1].map(|index| parents.get(index).map_or(0, |parent| parent.id)),
+            parent_count: parents.len() as u8,
+            generation: parents.iter().map(|parent| parent.generation.saturating_add(1)).max().unwrap_or(0),
+            birth_tick: tick,
+        }
+    }
+
+    /// The stream from which the children that `parents` have at `tick` draw their ids. `species` tells networks apart.
+    pub(crate) fn family(species: Noise, tick: u64, parents: &[Self]) -> Noise {
+        parents.iter().fold(species.fork(tick), |noise, parent| noise.fork(parent.id))
+    }
+
+    /// As a shader has it.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn to_words(self) -> neurula_shaders::LineageWords {
+        let counts = u64::from(self.parent_count) << 32 | u64::from(self.generation);
+        bytemuck::cast([self.id, self.parents[0], self.parents[1], self.birth_tick, counts])
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn from_words(words: neurula_shaders::LineageWords) -> Self {
+        let [id, mother, father, birth_tick, counts]: [u64; 5] = bytemuck::cast(words);
+        Self {
+            id,
+            parents: [mother, father],
+            parent_count: (counts >> 32) as u8,
+            generation: counts as u32,
+            birth_tick,
+        }
+    }
+
     /// The stream that crosses and mutates the agent's genome.
     pub(crate) fn noise(&self) -> Noise {
         Noise::new(self.id).fork(self.birth_tick)
@@ -49,19 +84,13 @@ impl SiblingCounts {
     /// Gives an id to an agent that has up to two `parents`. `species` tells networks apart. A key that its family has used
     /// in this tick counts as none.
     pub fn assign_id(&mut self, species: Noise, tick: u64, parents: &[Descent], key: Option<u64>) -> Descent {
-        let family = parents.iter().fold(species.fork(tick), |noise, parent| noise.fork(parent.id));
+        let family = Descent::family(species, tick, parents);
         let keyed = key.map(|key| if parents.is_empty() { key } else { family.bits(key) });
         let id = keyed.filter(|&id| self.count(Noise::new(id)) == 1).unwrap_or_else(|| {
             // Another stream, so that a numbered sibling is never the twin of one with a key.
             let numbered = family.fork(u64::MAX);
             numbered.bits(self.count(numbered))
         });
-        Descent {
-            id,
-            parents: [0, 1].map(|index| parents.get(index).map_or(0, |parent| parent.id)),
-            parent_count: parents.len() as u8,
-            generation: parents.iter().map(|parent| parent.generation.saturating_add(1)).max().unwrap_or(0),
-            birth_tick: tick,
-        }
+        Descent::new(id, tick, parents)
     }
 }

@@ -112,8 +112,7 @@ pub(crate) fn inherit(
     // The genes draw from `noise` itself.
     let choices = noise.fork(0);
     let targets = mutation.map(|mutation| mutation.targets(plan)).unwrap_or_default();
-    let point =
-        || 1 + (choices.bits(0) % (plan.whole().genome_length() as u64).saturating_sub(1).max(1)) as usize;
+    let point = || 1 + (choices.bits(0) % cutting_points(plan)) as usize;
     tensors.extend(plan.whole().parameters.iter().enumerate().map(|(index, parameter)| {
         let length = parameter.genes.len();
         let mix = match crossover.filter(|_| parameter.is_learned()) {
@@ -129,4 +128,31 @@ pub(crate) fn inherit(
         Inheritance { mix, scale: mutation.map_or(0.0, |mutation| mutation.scale) }
     }));
     mutation.map_or(0.0, |mutation| mutation.rate)
+}
+
+/// The places between two genes.
+fn cutting_points(plan: &Plan) -> u64 {
+    (plan.whole().genome_length() as u64).saturating_sub(1).max(1)
+}
+
+/// What a GPU needs to do as [`inherit`] does, for the children of one `tick`.
+#[cfg(feature = "gpu")]
+pub(crate) fn heredity(
+    plan: &Plan,
+    (species, tick): (Noise, u64),
+    mutation: &Mutation,
+    crossover: Crossover,
+) -> Result<neurula_shaders::Heredity> {
+    let (points, mut tensors) = (cutting_points(plan), Vec::new());
+    ensure!(points < 1 << 31, Unsupported, "a genome of over 2³¹ genes cannot be bred by a shader's fates");
+    let rate = inherit(plan, None, Some(mutation), species, &mut tensors);
+    let tensors = plan.whole().parameters.iter().zip(tensors).zip(&plan.holders);
+    let tensors = tensors.map(|((parameter, inheritance), &layer)| neurula_shaders::TensorHeredity {
+        scale: inheritance.scale,
+        is_learned: parameter.is_learned(),
+        first_gene: parameter.genes.start as u32,
+        layer: layer as u32,
+    });
+    let (noise, crossover, points) = (species.fork(tick), crossover as u32, points as u32);
+    Ok(neurula_shaders::Heredity { tick, noise, crossover, rate, points, tensors: tensors.collect() })
 }

@@ -243,11 +243,11 @@ impl Batches {
         Ok(())
     }
 
-    /// Makes this many first slots the only group, for [`Batches::run_only`].
-    pub(crate) fn enter_first(&mut self, agents: usize, steps: usize) {
+    /// Makes these slots the only group, for [`Batches::run_only`].
+    pub(crate) fn enter_only(&mut self, slots: impl Iterator<Item = u32>, steps: usize) {
         self.clear(0);
         let number = self.open(steps);
-        self.groups[number].slots.extend(0..agents as u32);
+        self.groups[number].slots.extend(slots);
     }
 
     /// Runs that group on `input`, which is not copied, and waits for its outputs.

@@ -27,7 +27,9 @@ const HELD: usize = 176;
 
 /// The template of a `main` function, which includes all that every shader starts with.
 fn prelude(main: &str, target: Target, packing: &Packing, values: Value) -> String {
-    render(main, target, context! { is_perturbed => packing.source == Source::Perturbed, ..values })
+    let (is_perturbed, has_own_weights) =
+        (packing.source == Source::Perturbed, packing.source == Source::Own);
+    render(main, target, context! { is_perturbed, has_own_weights, ..values })
 }
 
 /// A shader, and how many workgroups it needs.

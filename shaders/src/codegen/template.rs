@@ -23,7 +23,7 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files!(
-    "exec/clear" "exec/limits" "exec/sampling" "main/fused"
+    "exec/limits" "exec/sampling" "exec/scatter" "main/fused"
     "main/rollout" "main/step" "main/task" "matmul/accumulate"
     "matmul/blocks" "matmul/digits" "matmul/gemm" "matmul/gemm_halves"
     "matmul/gemm_side" "matmul/held_sum" "matmul/linear" "matmul/linear_blocks"
@@ -35,7 +35,8 @@ const FILES: &[(&str, &str)] = files!(
     "prelude/math" "prelude/noise" "prelude/perturbation" "prelude/stream"
     "variation/breed" "variation/broadcast" "variation/common" "variation/lengths"
     "variation/low_rank_sum" "variation/make" "variation/moments" "variation/perturbations"
-    "variation/totals"
+    "variation/totals" "variation/heredity" "population/genomes" "population/pairing"
+    "population/types"
 );
 
 /// The most iterations of a loop that is written out.

@@ -120,10 +120,14 @@ impl Gpu {
         readback.wait(&mut bytes).map(|_| bytes)
     }
 
-    /// A buffer for this many [`Uniform`]s.
+    /// A buffer for this many [`Uniform`]s, which shaders can also write.
     pub(crate) fn uniforms(&self, count: usize) -> Result<wgpu::Buffer> {
         let bytes = (count * size_of::<Uniform>()) as u64;
-        self.buffer("the dispatches", bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)
+        self.buffer(
+            "the dispatches",
+            bytes,
+            BufferUsages::UNIFORM | BufferUsages::STORAGE | BufferUsages::COPY_DST,
+        )
     }
 
     /// Puts `uniforms` in `buffer`, or in a larger one, unless they are what was `sent` last.
@@ -137,7 +141,7 @@ impl Gpu {
             if buffer.size() < size_of_val(&uniforms[..]) as u64 {
                 *buffer = self.uniforms(uniforms.len())?;
             }
-            self.queue()?.write_buffer(buffer, 0, bytemuck::cast_slice(uniforms.as_flattened()));
+            self.write_in_turn(buffer, 0, bytemuck::cast_slice(uniforms.as_flattened()))?;
             *sent = uniforms;
         }
         Ok(())
@@ -147,10 +151,10 @@ impl Gpu {
         self.device.create_command_encoder(&Default::default())
     }
 
-    /// Binds whole storage buffers, and one [`Uniform`] of a uniform buffer.
+    /// Binds whole storage buffers, and one [`Uniform`] where the layout has that.
     pub(crate) fn bind(&self, group: usize, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
         let entries = (0..).zip(buffers).map(|(binding, &buffer)| {
-            let is_uniform = buffer.usage().contains(BufferUsages::UNIFORM);
+            let is_uniform = binding == 0 && group != 1;
             let size = wgpu::BufferSize::new(size_of::<Uniform>() as u64).filter(|_| is_uniform);
             let resource = wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: 0, size });
             wgpu::BindGroupEntry { binding, resource }

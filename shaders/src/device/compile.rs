@@ -24,6 +24,37 @@ impl Gpu {
         Ok(pipeline)
     }
 
+    /// One entry point of a template with the third layout. It keeps wgpu's checks, because it follows indices
+    /// that users' shaders have written.
+    pub(crate) fn entry_point(&self, template: &str, entry_point: &str) -> Result<wgpu::ComputePipeline> {
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = format!("{template} {entry_point}");
+        if let Some(pipeline) = pipelines.get(&key) {
+            return Ok(pipeline.clone());
+        }
+        let pipeline = self.checked(|| {
+            let source = render(template, self.target(), context! {});
+            #[cfg(debug_assertions)]
+            keep_copy(&source)?;
+            let source = wgpu::ShaderSource::Wgsl(source.into());
+            Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: None,
+                layout: Some(&self.pipeline_layouts[1]),
+                module: &self
+                    .device
+                    .create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
+                entry_point: Some(entry_point),
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: false,
+                    ..Default::default()
+                },
+                cache: None,
+            }))
+        })?;
+        pipelines.insert(key, pipeline.clone());
+        Ok(pipeline)
+    }
+
     /// Compiles `source` the first time it is seen.
     pub(crate) fn pipeline(&self, source: &str) -> Result<wgpu::ComputePipeline> {
         self.compile(source, &UserWgsl::default())
@@ -56,7 +87,7 @@ impl Gpu {
             let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
             Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: None,
-                layout: Some(&self.pipeline_layout),
+                layout: Some(&self.pipeline_layouts[0]),
                 module: &module,
                 entry_point: None,
                 compilation_options: wgpu::PipelineCompilationOptions {

@@ -2,13 +2,18 @@
 //!
 //! A submission takes about 20 µs, which is more than a tick of a few thousand small agents. Whatever
 //! must come after the dispatch queue gets the queue from [`Gpu::queue`].
+//!
+//! A write to a buffer would overtake the dispatches that wait. So a dispatch can bring data of its own, such as a list of
+//! births. That of all the waiting dispatches lies end to end in one buffer, which is written when they are submitted.
 
-use std::sync::PoisonError;
+use std::sync::{MutexGuard, PoisonError};
 
-use neurula_tensor::Result;
+use neurula_tensor::{Result, ensure};
+use wgpu::BufferUsages;
 
 use super::{
     Gpu,
+    buffers::Uniform,
     timestamps::{MAX_TIMED, Probe, Timestamps},
 };
 
@@ -17,6 +22,8 @@ const MAX_DISPATCHES: usize = 1024;
 /// The multiplications in one submission. Drivers time a whole submission, and reset the device after 2 to 10 seconds. A
 /// weak integrated GPU takes under one for this many.
 pub const MAX_WORK: f64 = (1u64 << 35) as f64;
+
+const UNIFORM_WORDS: usize = size_of::<Uniform>() / 4;
 
 /// Cuts `dispatches` into submissions of up to this `length`, whose work is within [`MAX_WORK`] unless it is one dispatch.
 pub fn submissions(dispatches: &[Dispatch], length: usize) -> impl Iterator<Item = &[Dispatch]> {
@@ -52,27 +59,112 @@ pub struct Dispatch {
     pub probe: Option<Probe>,
 }
 
+impl Dispatch {
+    /// One that only passes over memory or is a user's, and is not timed.
+    pub fn new(pipeline: &wgpu::ComputePipeline, groups: &[wgpu::BindGroup], workgroups: [u32; 3]) -> Self {
+        Self {
+            pipeline: pipeline.clone(),
+            groups: groups.to_vec(),
+            offset: None,
+            workgroups,
+            work: 0.0,
+            probe: None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct DispatchQueue {
+    dispatches: Vec<Dispatch>,
+    data: Vec<u32>,
+    buffers: Option<DataBuffers>,
+}
+
+/// What a dispatch with data binds.
+#[derive(Clone)]
+pub struct DataBuffers {
+    /// It serves as the uniform, as the data, and for any read-only binding that the shader does not use.
+    pub data: wgpu::Buffer,
+    /// For such writable bindings, no two of which may have the same buffer.
+    pub unused: [wgpu::Buffer; 2],
+}
+
 impl Gpu {
+    fn dispatch_queue(&self) -> MutexGuard<'_, DispatchQueue> {
+        self.dispatch_queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Adds to the dispatch queue.
     pub fn enqueue(&self, dispatches: impl IntoIterator<Item = Dispatch>) -> Result<()> {
-        let mut dispatch_queue = self.dispatch_queue.lock().unwrap_or_else(PoisonError::into_inner);
-        dispatch_queue.extend(dispatches);
-        let is_full = dispatch_queue.len() >= MAX_DISPATCHES;
-        drop(dispatch_queue);
-        if is_full { self.submit() } else { Ok(()) }
+        let mut queue = self.dispatch_queue();
+        queue.dispatches.extend(dispatches);
+        self.submit_from(&mut queue, MAX_DISPATCHES)
+    }
+
+    /// The most words of data that one dispatch can bring.
+    pub(crate) fn max_data(&self) -> usize {
+        self.data_bytes / 4 - UNIFORM_WORDS
+    }
+
+    /// They are the same for as long as the device lives.
+    pub(crate) fn data_buffers(&self) -> Result<DataBuffers> {
+        let mut queue = self.dispatch_queue();
+        if let Some(buffers) = &queue.buffers {
+            return Ok(buffers.clone());
+        }
+        let usage = BufferUsages::UNIFORM | BufferUsages::STORAGE | BufferUsages::COPY_DST;
+        let data = self.buffer("the data of dispatches", self.data_bytes as u64, usage)?;
+        let unused = || self.buffer("nothing", 16, BufferUsages::STORAGE);
+        Ok(queue.buffers.insert(DataBuffers { data, unused: [unused()?, unused()?] }).clone())
+    }
+
+    /// Adds `dispatches` whose uniform is in the [data buffer](DataBuffers). It has the index in that buffer of the first
+    /// word of `data`, and then `fields`.
+    pub(crate) fn enqueue_with(
+        &self,
+        fields: &[u32],
+        data: &[u32],
+        dispatches: impl IntoIterator<Item = Dispatch>,
+    ) -> Result<()> {
+        ensure!(data.len() <= self.max_data(), Device, "it has too many tensors for one dispatch");
+        let mut queue = self.dispatch_queue();
+        if queue.data.len() + data.len() > self.max_data() {
+            self.submit_from(&mut queue, 1)?;
+        }
+        let (uniform, start) = (queue.data.len(), queue.data.len() + UNIFORM_WORDS);
+        queue.data.push(start as u32);
+        queue.data.extend(fields);
+        queue.data.resize(start, 0);
+        queue.data.extend(data);
+        queue.data.resize(start + data.len().next_multiple_of(UNIFORM_WORDS), 0);
+        let offset = Some(4 * uniform as u32);
+        queue.dispatches.extend(dispatches.into_iter().map(|dispatch| Dispatch { offset, ..dispatch }));
+        self.submit_from(&mut queue, MAX_DISPATCHES)
+    }
+
+    /// Whether any dispatch waits.
+    pub fn has_queued(&self) -> bool {
+        !self.dispatch_queue().dispatches.is_empty()
     }
 
     /// Submits the dispatch queue.
     pub fn submit(&self) -> Result<()> {
-        let mut dispatch_queue = self.dispatch_queue.lock().unwrap_or_else(PoisonError::into_inner);
-        if dispatch_queue.is_empty() {
+        self.submit_from(&mut self.dispatch_queue(), 1)
+    }
+
+    /// Submits `queue` if it has at least this `length`.
+    fn submit_from(&self, queue: &mut DispatchQueue, length: usize) -> Result<()> {
+        if queue.dispatches.len() < length {
             return Ok(());
         }
-        let dispatches = std::mem::take(&mut *dispatch_queue);
-        self.checked(|| {
-            self.raw_queue.submit([self.record_last(&dispatches).finish()]);
+        let submitted = self.checked(|| {
+            self.raw_queue.submit([self.record_last(queue).finish()]);
             Ok(())
-        })
+        });
+        // A lost device has recorded nothing.
+        queue.dispatches.clear();
+        queue.data.clear();
+        submitted
     }
 
     /// Submits the dispatch queue, then `dispatches`, then what `finish` records. The caller checks for errors.
@@ -82,16 +174,21 @@ impl Gpu {
         finish: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> wgpu::SubmissionIndex {
         // The lock keeps another thread's later work from overtaking its part of the dispatch queue.
-        let mut dispatch_queue = self.dispatch_queue.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut encoder = self.record_last(&Vec::from_iter(dispatch_queue.drain(..).chain(dispatches)));
+        let mut queue = self.dispatch_queue();
+        queue.dispatches.extend(dispatches);
+        let mut encoder = self.record_last(&mut queue);
         finish(&mut encoder);
         self.raw_queue.submit([encoder.finish()])
     }
 
-    /// Submits `dispatches` but for their last submission, which it records.
-    fn record_last(&self, dispatches: &[Dispatch]) -> wgpu::CommandEncoder {
-        let mut encoder = self.encoder();
-        for (index, part) in submissions(dispatches, MAX_DISPATCHES).enumerate() {
+    /// Empties `queue`, and submits it but for its last submission, which it records.
+    fn record_last(&self, queue: &mut DispatchQueue) -> wgpu::CommandEncoder {
+        if let Some(buffers) = queue.buffers.as_ref().filter(|_| !queue.data.is_empty()) {
+            self.raw_queue.write_buffer(&buffers.data, 0, bytemuck::cast_slice(&queue.data));
+            queue.data.clear();
+        }
+        let (dispatches, mut encoder) = (std::mem::take(&mut queue.dispatches), self.encoder());
+        for (index, part) in submissions(&dispatches, MAX_DISPATCHES).enumerate() {
             if index > 0 {
                 self.raw_queue.submit([std::mem::replace(&mut encoder, self.encoder()).finish()]);
             }

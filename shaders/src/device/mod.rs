@@ -10,6 +10,7 @@ pub mod guards;
 pub mod health;
 pub mod limits;
 pub mod readback;
+mod scatter;
 mod timestamps;
 pub mod upload;
 
@@ -22,13 +23,19 @@ use neurula_tensor::{Error, Result};
 use wgpu::BufferBindingType;
 
 use self::{
-    dispatch_queue::Dispatch,
+    dispatch_queue::DispatchQueue,
     health::{LossProbe, scoped},
 };
 use crate::codegen::template::Target;
 
 /// The workgroups along one dimension of a dispatch that every device allows.
 pub const MAX_WORKGROUPS: usize = 65_535;
+
+/// At least this many `workgroups`, in as few rows as the limit allows.
+pub fn grid(workgroups: usize) -> [u32; 3] {
+    let down = workgroups.div_ceil(MAX_WORKGROUPS).max(1);
+    [workgroups.div_ceil(down) as u32, down as u32, 1]
+}
 
 const NO_ADAPTER: &str = if cfg!(windows) {
     "wgpu found no Vulkan adapter, and DirectX 12 needs dxcompiler.dll, of Microsoft's DirectX Shader Compiler, beside the \
@@ -67,11 +74,14 @@ pub struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) raw_queue: wgpu::Queue,
     pub(crate) loss_probe: LossProbe,
-    pub(crate) dispatch_queue: Arc<Mutex<Vec<Dispatch>>>,
-    /// Group 0 is the same for a whole run; group 1 holds one step's state and weights, and the perturbations.
-    pub(crate) layouts: [wgpu::BindGroupLayout; 2],
+    pub(crate) dispatch_queue: Arc<Mutex<DispatchQueue>>,
+    /// Group 0 is the same for a whole run; group 1 holds one step's state and weights, and the perturbations. The third
+    /// layout is the only group of `population/pairing.wgsl`.
+    pub(crate) layouts: [wgpu::BindGroupLayout; 3],
     /// The most bytes in one binding.
     pub(crate) limit: u64,
+    /// The size of the buffer for the data of dispatches.
+    pub(crate) data_bytes: usize,
     /// The bytes that follow each storage buffer's own, for tests.
     pub(crate) guard: u64,
     pub(crate) fuses: bool,
@@ -90,7 +100,8 @@ pub struct Gpu {
     pub(crate) wide_lanes: usize,
     /// Whether it can run `gemm_halves.wgsl`.
     pub(crate) has_matrix_units: bool,
-    pub(crate) pipeline_layout: wgpu::PipelineLayout,
+    /// Of the first two layouts, and of the third.
+    pub(crate) pipeline_layouts: [wgpu::PipelineLayout; 2],
     pub(crate) pipelines: Arc<Mutex<HashMap<String, wgpu::ComputePipeline>>>,
 }
 
@@ -138,15 +149,20 @@ impl Gpu {
     /// Uses a device that is already open. It needs no features, and only WebGPU's default limits.
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         let [read, write] = [true, false].map(|read_only| BufferBindingType::Storage { read_only });
-        let (layouts, pipeline_layout) = scoped(&device, || {
+        let (layouts, pipeline_layouts) = scoped(&device, || {
             let layouts = [
                 bind_group_layout(&device, &[BufferBindingType::Uniform, read, read, write, write]),
                 bind_group_layout(&device, &[write, read, read, read]),
+                bind_group_layout(&device, &[&[BufferBindingType::Uniform][..], &[write; 8]].concat()),
             ];
-            let bind_group_layouts = &layouts.each_ref().map(Some);
-            let descriptor = wgpu::PipelineLayoutDescriptor { bind_group_layouts, ..Default::default() };
-            let pipeline_layout = device.create_pipeline_layout(&descriptor);
-            Ok((layouts, pipeline_layout))
+            let groups = layouts.each_ref().map(Some);
+            let pipeline_layouts = [&groups[..2], &groups[2..]].map(|bind_group_layouts| {
+                device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                    bind_group_layouts,
+                    ..Default::default()
+                })
+            });
+            Ok((layouts, pipeline_layouts))
         })?;
         let limits = device.limits();
         // Shaders index with 32 bits.
@@ -173,10 +189,11 @@ impl Gpu {
             dispatch_queue,
             layouts,
             limit,
+            data_bytes: buffers::SMALL_WRITE.min(limit as usize),
             guard: 0,
             fuses: true,
             has_matrix_units: false,
-            pipeline_layout,
+            pipeline_layouts,
             pipelines,
         })
     }

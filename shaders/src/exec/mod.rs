@@ -1,6 +1,6 @@
 //! Running a program: from a batch to dispatches, and their submission.
 //!
-//! `stage.rs` implements the backend traits, and is the way in. A GPU dispatch is listed in its `prepare`, and recorded by
+//! `stage/` implements the backend traits, and is the way in. A GPU dispatch is listed in its `prepare`, and recorded by
 //! `device/dispatch_queue.rs`.
 
 pub mod command_cache;

@@ -1,8 +1,7 @@
 //! The list of agents that shaders read, kept on the device from run to run.
 //!
 //! An entry gives an agent's slot, its row in the input and the output, and its position relative to a clock. A batch
-//! that matches the last one sends nothing. For a program that does not count steps, births and deaths can be patched
-//! in without the list being rebuilt.
+//! that matches the last one sends nothing, and births and deaths can be patched in without the list being rebuilt.
 
 use std::ops::Range;
 
@@ -13,9 +12,6 @@ use crate::device::Gpu;
 /// `Agent` in `common.wgsl`.
 type Entry = [u32; 3];
 
-/// Sending one entry by itself takes about as long as sending this many together.
-const PATCH_COST: usize = 1024;
-
 /// What has become of a slot since the last run.
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
@@ -23,8 +19,8 @@ pub struct Change {
     pub slot: u32,
     /// Its agent's row, unless it is empty.
     pub row: Option<u32>,
-    /// Whether that agent has taken a step.
-    pub has_started: bool,
+    /// The steps that this agent has taken.
+    pub position: u32,
 }
 
 /// The entries of each page of the pool start at the number of its first slot, and have no gaps. Their
@@ -93,18 +89,35 @@ impl AgentTable {
         for (index, &slot) in batch.slots.iter().enumerate() {
             self.push(slot, rows.map_or(index as u32, |rows| rows[index]), self.leads[index]);
         }
-        self.send(gpu, None)?;
+        self.make_room(gpu)?;
+        for ((_, places), entries) in self.pages().zip(&self.pages).filter(|(_, entries)| !entries.is_empty())
+        {
+            let offset = (places.start * size_of::<Entry>()) as u64;
+            gpu.write_in_turn(&self.buffer, offset, bytemuck::cast_slice(entries))?;
+        }
         self.listed = Some(lists);
         Ok(())
     }
 
-    /// Edits the list of a program that does not count steps, at a bounded cost for each change.
+    /// Notes that all the listed agents have taken this many `steps`.
+    pub fn advance(&mut self, program: &Program, steps: usize) {
+        if program.counts_steps() {
+            self.clock = self.clock.wrapping_add(steps as u32);
+        }
+    }
+
+    /// Edits the list, at a bounded cost for each change.
     pub fn amend(&mut self, gpu: &Gpu, program: &Program, changes: &[Change]) -> Result<()> {
         let (mut edited, has_positions) = (Vec::new(), program.uses_positions());
-        for &Change { slot, row, has_started } in changes {
+        let counts_steps = program.counts_steps();
+        for &Change { slot, row, position } in changes {
             self.listed = None;
             let (page, within) = (slot as usize / self.page_slots, (slot as usize % self.page_slots) as u32);
-            let lead = u32::from(has_started && has_positions);
+            let lead = if counts_steps {
+                position.wrapping_sub(self.clock)
+            } else {
+                u32::from(position > 0 && has_positions)
+            };
             if let (Some(entries), Some(&place)) = (self.pages.get_mut(page), self.places.get(slot as usize))
                 && entries.get(place as usize).is_some_and(|entry| entry[0] == within)
             {
@@ -119,8 +132,13 @@ impl AgentTable {
             }
             edited.extend(row.map(|row| self.push(slot, row, lead)));
         }
-        let is_few = edited.len() * PATCH_COST < self.pages.iter().map(Vec::len).sum();
-        if edited.is_empty() { Ok(()) } else { self.send(gpu, is_few.then_some(&edited)) }
+        let record = |(page, place): (usize, usize)| {
+            let &[slot, row, lead] = self.pages[page].get(place)?;
+            Some([3 * (page * self.page_slots + place) as u32, slot, row, lead])
+        };
+        let records = Vec::from_iter(edited.into_iter().filter_map(record));
+        self.make_room(gpu)?;
+        gpu.scatter(&self.buffer, 3, records.as_flattened())
     }
 
     /// Returns the page, and the place in it.
@@ -138,25 +156,13 @@ impl AgentTable {
         (page, place)
     }
 
-    /// Sends the entries at the `edited` pages and places, or else all.
-    fn send(&mut self, gpu: &Gpu, edited: Option<&[(usize, usize)]>) -> Result<()> {
+    fn make_room(&mut self, gpu: &Gpu) -> Result<()> {
         let end = self
             .pages()
             .filter(|(_, entries)| !entries.is_empty())
             .last()
             .map_or(0, |(_, entries)| entries.end);
         self.buffer = gpu.extend(&self.buffer, "the list of agents", (end * size_of::<Entry>()) as u64)?;
-        let queue = gpu.queue()?;
-        let send = |page: usize, places: Range<usize>| {
-            let offset = ((page * self.page_slots + places.start) * size_of::<Entry>()) as u64;
-            if let Some(entries @ [_, ..]) = self.pages[page].get(places) {
-                queue.write_buffer(&self.buffer, offset, bytemuck::cast_slice(entries));
-            }
-        };
-        match edited {
-            Some(edited) => edited.iter().for_each(|&(page, place)| send(page, place..place + 1)),
-            None => self.pages.iter().enumerate().for_each(|(page, entries)| send(page, 0..entries.len())),
-        }
         Ok(())
     }
 }

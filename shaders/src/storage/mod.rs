@@ -3,6 +3,5 @@
 //! Every buffer must fit in a binding, so slots are divided into pages and weights into banks.
 
 pub mod agent_table;
-pub mod clear;
 pub mod packing;
 pub mod pool;

@@ -190,7 +190,7 @@ impl Pool {
             packed.resize(packing::padded_bytes(parameter), 0);
             packed.extend(bytemuck::bytes_of(&tag));
         }
-        self.gpu.write(&self.pages[0].banks[bank], offset as u64, &packed)
+        self.gpu.write_in_turn(&self.pages[0].banks[bank], offset as u64, &packed)
     }
 
     /// Neighbouring slots of a page go in one copy.
@@ -200,7 +200,7 @@ impl Pool {
             let (page, first) = self.locate(run[0]);
             if self.packing.source == Source::Perturbed {
                 let numbers = bytemuck::cast_slice(&genomes[done * length..][..run.len() * length]);
-                self.gpu.write(&page.perturbations, (first * PERTURBATION_BYTES) as u64, numbers)?;
+                self.gpu.write_in_turn(&page.perturbations, (first * PERTURBATION_BYTES) as u64, numbers)?;
             }
             for (bank, buffer) in
                 self.packing.banks.iter().zip(&page.banks).filter(|_| self.packing.source == Source::Own)
@@ -216,7 +216,7 @@ impl Pool {
                         packing::pack(parameter, &plain, &mut packed[self.packing.places[index].1..]);
                     }
                 }
-                self.gpu.write(buffer, (first * bank.bytes) as u64, &packed)?;
+                self.gpu.write_in_turn(buffer, (first * bank.bytes) as u64, &packed)?;
             }
             done += run.len();
         }
@@ -275,7 +275,7 @@ impl Pool {
                     self.reserve_positions(slot as usize / self.page_slots, own[index].len() / width)?;
                 }
                 let (buffer, offset) = self.state(slot, index);
-                self.gpu.write(buffer, offset, bytemuck::cast_slice(&own[index]))?;
+                self.gpu.write_in_turn(buffer, offset, bytemuck::cast_slice(&own[index]))?;
             }
         }
         Ok(())

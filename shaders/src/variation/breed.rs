@@ -1,87 +1,103 @@
-//! Births on the device: no genome passes through the host.
+//! Births that the host has chosen: no genome passes through it, and nothing is submitted.
 //!
-//! Each parameter of each child is one job, which a workgroup takes. Jobs are sorted by their bank and by the pages of
-//! the parents and the child, so that those with the same bindings share a dispatch. `Birth` defines the noise, which
-//! the CPU draws in the same way.
+//! A workgroup makes one bank of one child. Births are sorted by the pages of their parents and their child, so that those
+//! with the same bindings share a dispatch. `Birth` defines the noise, which the CPU draws in the same way.
 
-use neurula_tensor::{Birth, DType, DTypeInternals, Inheritance, Mix, NoiseInternals, Program, Result};
+use neurula_tensor::{Birth, DType, DTypeInternals, Inheritance, Mix, NoiseInternals, Result};
 
 use crate::{
     device::{
-        Gpu, MAX_WORKGROUPS,
-        buffers::{Uniform, uniform},
-        dispatch_queue::Dispatch,
+        Gpu,
+        dispatch_queue::{DataBuffers, Dispatch},
     },
     storage::{packing, pool::Pool},
 };
 
-/// `Job` in `variation/breed.wgsl`.
-type Job = [u32; 16];
+/// The words of a birth and of a rule in `variation/breed.wgsl`.
+const BIRTH_WORDS: usize = 7;
+const RULE_WORDS: usize = 3;
 
-pub fn breed(gpu: &Gpu, program: &Program, pool: &Pool, births: &[Birth<'_>]) -> Result<()> {
-    // A dispatch binds one bank of three pages: the mothers', the fathers' and the children's.
-    let mut jobs: Vec<([usize; 4], Job)> = Vec::new();
-    for (index, parameter) in program.used_parameters() {
-        let ([rows, columns], (bank, offset)) = (parameter.matrix(), pool.packing.places[index]);
-        let dtype =
-            DType::WEIGHTS.iter().position(|&dtype| dtype == parameter.dtype).expect("a weight dtype");
-        let [rows, columns, pitch, dtype] =
-            [rows, columns, packing::pitch(parameter), dtype].map(|n| n as u32);
-        let [precision, least] = parameter.dtype.steps().map(f32::to_bits);
-        jobs.extend(births.iter().map(|birth| {
-            let slots = [birth.parents[0], birth.parents[1], birth.child].map(|slot| slot as usize);
-            let word = |slot| ((slot % pool.page_slots * pool.packing.banks[bank].bytes + offset) / 4) as u32;
-            let ([mother, father, child], [low, high]) = (slots.map(word), birth.noise.key());
-            let Inheritance { mix, scale } = birth.tensors[index];
-            let [mixing, amount] = match mix {
-                Mix::Cut(cut) => [0, cut as u32],
-                Mix::Uniform => [1, 0],
-                Mix::Blend(share) => [2, share.to_bits()],
-            };
-            let [stream, rate, scale] = [2 * index as u32, birth.rate.to_bits(), scale.to_bits()];
-            let pages = slots.map(|slot| slot / pool.page_slots);
-            #[rustfmt::skip]
-            let job = [
-                child, mother, father, rows, columns, pitch, dtype, precision, least,
-                low, high, stream, mixing, amount, rate, scale,
-            ];
-            ([bank, pages[0], pages[1], pages[2]], job)
-        }));
-    }
-    jobs.sort_by_key(|job| job.0);
-    let most = MAX_WORKGROUPS.min(gpu.limit as usize / size_of::<Job>());
-    jobs.chunks(most).try_for_each(|jobs| submit(gpu, pool, jobs))
+/// `Tensor` in `variation/heredity.wgsl`, for the parameter at `index`.
+pub fn tensor_words(pool: &Pool, index: usize) -> [u32; 8] {
+    let parameter = &pool.program.parameters[index];
+    let dtype = DType::WEIGHTS.iter().position(|&dtype| dtype == parameter.dtype).expect("a weight dtype");
+    let ([rows, columns], (_, offset)) = (parameter.matrix(), pool.packing.places[index]);
+    let [offset, rows, columns, pitch, dtype, stream] =
+        [offset / 4, rows, columns, packing::pitch(parameter), dtype, 2 * index].map(|field| field as u32);
+    let [precision, least] = parameter.dtype.steps().map(f32::to_bits);
+    [offset, rows, columns, pitch, dtype, precision, least, stream]
 }
 
-fn submit(gpu: &Gpu, pool: &Pool, jobs: &[([usize; 4], Job)]) -> Result<()> {
-    let runs: Vec<_> = jobs.chunk_by(|a, b| a.0 == b.0).collect();
-    let firsts =
-        runs.iter().scan(0, |first, run| Some(uniform(&[std::mem::replace(first, *first + run.len())])));
-    let (firsts, table): (Vec<Uniform>, Vec<Job>) =
-        (firsts.collect(), jobs.iter().map(|job| job.1).collect());
-    let (uniforms, buffer) =
-        (gpu.uniforms(runs.len())?, gpu.storage("the births", size_of_val(&table[..]) as u64)?);
-    gpu.queue()?.write_buffer(&uniforms, 0, bytemuck::cast_slice(firsts.as_flattened()));
-    gpu.queue()?.write_buffer(&buffer, 0, bytemuck::cast_slice(&table));
+/// Group 1 of `variation/heredity.wgsl` for a `bank` of these pages, with `last` as its last binding.
+pub fn bind_pages(
+    gpu: &Gpu,
+    pool: &Pool,
+    bank: usize,
+    [children, mothers, fathers]: [usize; 3],
+    last: &wgpu::Buffer,
+) -> wgpu::BindGroup {
+    let parents = |page: usize| if page == children { last } else { &pool.pages[page].banks[bank] };
+    gpu.bind(1, &[&pool.pages[children].banks[bank], parents(mothers), parents(fathers), last])
+}
 
-    let pipeline = gpu.pipeline_of("variation/breed")?;
-    gpu.enqueue(runs.into_iter().enumerate().map(|(index, run)| {
-        let [bank, pages @ ..] = run[0].0;
-        let [mothers, fathers, children] = pages.map(|page| &pool.pages[page].banks[bank]);
-        // The layout's other read-only bindings are not used, and get the jobs as well.
-        let groups = vec![
-            gpu.bind(0, &[&uniforms, &buffer, &buffer, mothers, fathers]),
-            gpu.bind(1, &[children, &buffer, &buffer, &buffer]),
-        ];
-        let offset = Some((index * size_of::<Uniform>()) as u32);
-        Dispatch {
-            work: 0.0,
-            pipeline: pipeline.clone(),
-            groups,
-            offset,
-            workgroups: [run.len() as u32, 1, 1],
-            probe: None,
+pub fn breed(gpu: &Gpu, pool: &Pool, births: &[Birth<'_>]) -> Result<()> {
+    let pages = |birth: &Birth<'_>| slots(birth).map(|slot| slot / pool.page_slots);
+    let mut births = Vec::from_iter(births.iter().map(|birth| (pages(birth), birth)));
+    births.sort_unstable_by_key(|(pages, _)| *pages);
+    let (pipeline, DataBuffers { data, unused }) = (gpu.pipeline_of("variation/breed")?, gpu.data_buffers()?);
+    let common = gpu.bind(0, &[&data, &data, &data, &unused[0], &unused[1]]);
+
+    for (number, bank) in pool.packing.banks.iter().enumerate() {
+        let tensors = Vec::from_iter(bank.parameters.iter().flat_map(|&index| tensor_words(pool, index)));
+        let each = BIRTH_WORDS + RULE_WORDS * bank.parameters.len();
+        let most = (gpu.max_data().saturating_sub(tensors.len()) / each).max(1);
+        for births in births.chunk_by(|a, b| a.0 == b.0).flat_map(|births| births.chunks(most)) {
+            let (pages @ [children, mothers, fathers], mut words) = (births[0].0, tensors.clone());
+            list_births(pool, bank, births.iter().map(|(_, birth)| *birth), &mut words);
+            let groups = [common.clone(), bind_pages(gpu, pool, number, pages, &data)];
+            let fields = [
+                bank.parameters.len(),
+                births.len(),
+                (mothers == children).into(),
+                (fathers == children).into(),
+            ];
+            let dispatch = Dispatch::new(&pipeline, &groups, [births.len() as u32, 1, 1]);
+            gpu.enqueue_with(&fields.map(|field| field as u32), &words, [dispatch])?;
         }
-    }))?;
-    gpu.submit()
+    }
+    Ok(())
+}
+
+/// The child's, the mother's and the father's.
+fn slots(birth: &Birth<'_>) -> [usize; 3] {
+    [birth.child, birth.parents[0], birth.parents[1]].map(|slot| slot as usize)
+}
+
+/// Appends the births, and then their rules for the tensors of `bank`.
+fn list_births<'a>(
+    pool: &Pool,
+    bank: &packing::Bank,
+    births: impl Iterator<Item = &'a Birth<'a>>,
+    words: &mut Vec<u32>,
+) {
+    let (mut rules, mut last) = (Vec::new(), None::<&[Inheritance]>);
+    for birth in births {
+        let is_same =
+            |last: &[Inheritance]| bank.parameters.iter().all(|&index| last[index] == birth.tensors[index]);
+        if !last.replace(birth.tensors).is_some_and(is_same) {
+            rules.extend(bank.parameters.iter().flat_map(|&index| rule_words(birth.tensors[index])));
+        }
+        words.extend(slots(birth).map(|slot| (slot % pool.page_slots * bank.bytes / 4) as u32));
+        words.extend(birth.noise.key());
+        words.extend([birth.rate.to_bits(), (rules.len() - RULE_WORDS * bank.parameters.len()) as u32]);
+    }
+    words.extend(rules);
+}
+
+fn rule_words(Inheritance { mix, scale }: Inheritance) -> [u32; RULE_WORDS] {
+    match mix {
+        Mix::Cut(cut) => [0, cut as u32, scale.to_bits()],
+        Mix::Uniform => [1, 0, scale.to_bits()],
+        Mix::Blend(share) => [2, share.to_bits(), scale.to_bits()],
+    }
 }

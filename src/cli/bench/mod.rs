@@ -38,7 +38,8 @@ pub struct Bench {
     /// The network of `swarm` [default: standard]
     #[arg(long, conflicts_with = "profile")]
     shape: Option<Shape>,
-    /// Replace this share of a swarm by mutated children in each tick, and time every tick by itself
+    /// Replace this share of a swarm by mutated children in each tick. Entities' ticks are then timed one by one
+    /// [default: 0, or 0.01 for `life`]
     #[arg(long, value_name = "F", conflicts_with = "profile")]
     churn: Option<f64>,
     /// Let this share of a swarm die first
@@ -68,7 +69,7 @@ pub struct Bench {
     /// How the weights are stored: f32, f16, bf16 or, if they are shared, a block format such as q4_0 [default: f32]
     #[arg(long, value_parser = convert::dtype)]
     dtype: Option<DType>,
-    /// The samples to take the median of [default: 25, 5 for a whole model, 9 for `perturbed`, or 500 with --churn]
+    /// The samples to take the median of [default: 25, 5 for a whole model, 9 for `perturbed`, or 500 for entities with --churn]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     iters: Option<u32>,
     /// Keep inputs and outputs on the GPU, and queue the calls
@@ -100,6 +101,8 @@ enum Name {
     Swarm,
     /// One tick of agents that each have their own Mamba layer of width 32
     MambaSwarm,
+    /// The tick of `swarm` without entities, after mutated children have replaced some of the agents
+    Life,
     /// A Mamba layer over a batch of sequences
     Mamba,
     /// A linear layer over a batch of sequences
@@ -160,11 +163,11 @@ impl Bench {
                 "--agents",
                 self.agents.is_some(),
                 (
-                    &[Swarm, MambaSwarm, Rollout, Generation, Perturbed, Distances][..],
-                    "a swarm, `rollout`, `generation`, `perturbed` and `distances`",
+                    &[Swarm, MambaSwarm, Life, Rollout, Generation, Perturbed, Distances][..],
+                    "a swarm, `life`, `rollout`, `generation`, `perturbed` and `distances`",
                 ),
             ),
-            ("--churn", self.churn.is_some(), swarms),
+            ("--churn", self.churn.is_some(), (&[Swarm, MambaSwarm, Life], "a swarm and `life`")),
             ("--dead", self.dead.is_some(), swarms),
             ("--think-every", self.think_every.is_some(), swarms),
             ("--strategy", self.strategy.is_some(), (&[Generation], "`generation`")),
@@ -207,6 +210,7 @@ impl Bench {
         vec![match self.workload {
             Name::Swarm => swarm(self.shape.unwrap_or(Shape::Standard)),
             Name::MambaSwarm => swarm(Shape::Mamba),
+            Name::Life => (Task::Life(agents, self.churn.unwrap_or(0.01)), "agents", agents.into()),
             Name::Mamba => layer(Task::Mamba(profile)),
             Name::Linear => layer(Task::Linear(profile)),
             Name::Attention => layer(Task::Attention(profile)),
@@ -255,7 +259,7 @@ impl Bench {
         };
         let mut workload = task.prepare(setting.clone())?;
         let (most_calls, iters) = match (self.churn, size.0) {
-            (Some(_), _) => (1, 500),
+            (Some(_), _) if self.workload != Name::Life => (1, 500),
             (None, "tokens") => (1, 5),
             _ if self.workload == Name::Perturbed => (200, 9),
             _ => (200, 25),

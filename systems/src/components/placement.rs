@@ -4,7 +4,7 @@
 //! the dispatch system, because a `Model` follows them without a world.
 
 use bevy_ecs::prelude::*;
-use neurula_layers::{Block, BlockInternals, ExecConfig};
+use neurula_layers::ExecConfig;
 use neurula_runtime::{Executor, WeightSize};
 use neurula_tensor::{Backend, Tuning};
 
@@ -65,26 +65,4 @@ impl Placement {
     pub(crate) fn tuning(self) -> Tuning {
         Tuning { multi_core: self.multi_core, tile_size: self.tile_size }
     }
-}
-
-/// The placement of a network outside any world, followed by those of its `blocks` in the order of the genome. `current`
-/// is the last such list, or empty. `expected` shared agents are about to be added to `executor`.
-pub fn place_blocks(
-    (config, blocks): (ExecConfig, &[Block]),
-    current: &[Placement],
-    executor: &Executor,
-    expected: usize,
-    size: (WeightSize, usize),
-) -> Vec<Placement> {
-    fn descend(blocks: &[Block], above: Placement, current: &[Placement], placements: &mut Vec<Placement>) {
-        for block in blocks {
-            let placement = above.of_layer(block.own_config(), || current.get(placements.len()));
-            placements.push(placement);
-            descend(block.layers(), placement, current, placements);
-        }
-    }
-    let mut placements =
-        vec![Placement::of_network(config, current.first(), executor, [expected, 0, 0], || size)];
-    descend(blocks, placements[0], current, &mut placements);
-    placements
 }

@@ -52,8 +52,7 @@ impl Resident {
     ///
     /// A submission takes longer than a tick of a few thousand small agents. Work that you submit yourself
     /// would overtake the ticks that wait, so use [`Resident::enqueue`], or call [`Resident::submit`] first.
-    /// Births, deaths, resets, agents that take turns, attention and RoPE all send data to the GPU, and a tick
-    /// with any of them submits those before it.
+    /// Ticks are submitted sooner when a buffer grows, or when their births and deaths have sent a megabyte.
     #[must_use]
     pub fn ticks_per_submission(self, ticks: u32) -> Self {
         Self { ticks_per_submission: ticks.max(1), ..self }
@@ -67,14 +66,7 @@ impl Resident {
         groups: &[wgpu::BindGroup],
         workgroups: [u32; 3],
     ) -> Result<()> {
-        self.gpu()?.enqueue([Dispatch {
-            work: 0.0,
-            probe: None,
-            pipeline: pipeline.clone(),
-            groups: groups.to_vec(),
-            offset: None,
-            workgroups,
-        }])
+        self.gpu()?.enqueue([Dispatch::new(pipeline, groups, workgroups)])
     }
 
     /// Submits all that has been queued, and does not wait.

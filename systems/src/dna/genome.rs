@@ -5,7 +5,7 @@
 
 use std::{fmt::Write, ops::Range, sync::Arc};
 
-use neurula_tensor::{Error, Graph, GraphInternals, Result, element_count, require_version};
+use neurula_tensor::{Error, Graph, GraphInternals, Noise, Result, element_count, require_version};
 use serde::{Deserialize, Serialize};
 
 /// One tensor of a [`Layout`].
@@ -67,6 +67,11 @@ impl Layout {
         }
         let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
         text.bytes().fold(0xcbf2_9ce4_8422_2325, mix)
+    }
+
+    /// The stream that goes into the ids of children, for a network with this `seed`.
+    pub(crate) fn species(&self, seed: u64) -> Noise {
+        Noise::new(self.hash()).fork(seed)
     }
 
     /// Fails, with the first difference, unless this is a network's layout.

@@ -39,6 +39,16 @@ impl Blueprint {
             .build()
     }
 
+    /// Calls `visit` on the network's config, and then on its layers' in the order of the genome.
+    pub(crate) fn visit_configs(&mut self, visit: &mut dyn FnMut(&mut ExecConfig)) {
+        visit(&mut self.parts.config);
+        Block::visit_configs(&mut self.parts.blocks, visit);
+    }
+
+    pub(crate) fn seed(&self) -> u64 {
+        self.parts.seed
+    }
+
     /// Spawns the network and its layers, and returns the network.
     pub fn spawn(self, commands: &mut Commands<'_, '_>) -> Entity {
         let mut entity = commands.spawn_empty();

@@ -4,6 +4,7 @@
 //! makes a network entity with an entity for each layer, and reading those back gives a blueprint again.
 
 pub mod blueprint;
+pub mod placer;
 pub mod tree;
 
 use std::{any::Any, sync::Arc};

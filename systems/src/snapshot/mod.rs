@@ -1,10 +1,11 @@
 //! A world's networks and agents as a series of records, and back.
 //!
-//! Saving walks the executors and writes each network, followed by its agents, and then what the entities have besides.
-//! Restoring spawns the networks, fills their
-//! executors, and gives agents their components only once all has been read. The `neurula` crate turns records into bytes.
+//! Saving walks the executors and writes each network, followed by its agents, then what the entities have besides,
+//! and then each `Agents`. Restoring spawns the networks, fills their executors, and gives agents their components only once all has been read. The `neurula` crate turns records into bytes.
 
+mod encoding;
 mod entities;
+mod populations;
 mod records;
 mod restore;
 mod save;

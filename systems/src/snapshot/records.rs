@@ -3,7 +3,7 @@
 //! The order and the types of the fields here are the format that docs/formats.md gives.
 
 use bevy_ecs::entity::Entity;
-use neurula_runtime::{Crossover, Mutation, SiblingCounts};
+use neurula_runtime::{Crossover, Mutation, Progress, SiblingCounts};
 use neurula_tensor::Result;
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
@@ -14,8 +14,8 @@ use crate::{
     forward::port_types::PortKind,
 };
 
-/// Version 1 has no records of entities.
-pub const VERSION: u32 = 2;
+/// Version 1 has no records of entities, and version 2 none of populations.
+pub const VERSION: u32 = 3;
 
 /// Takes records.
 pub trait RecordWriter {
@@ -29,7 +29,7 @@ pub trait RecordReader<'a> {
     fn get<T: Deserialize<'a>>(&mut self) -> Result<T>;
 }
 
-/// Comes first, and is followed by the networks, the number of entity records, and those.
+/// Comes first, and is followed by the networks, the entity records and the populations, the last two each after their number.
 #[derive(Serialize, Deserialize)]
 pub struct WorldRecord {
     pub tick: u64,
@@ -40,12 +40,7 @@ pub struct WorldRecord {
 #[derive(Serialize, Deserialize)]
 pub struct NetworkRecord<'a> {
     pub name: Option<&'a str>,
-    /// `None` for token ids.
-    pub features: Option<usize>,
-    pub seed: u64,
-    /// JSON, as in a saved network.
-    pub layers: &'a str,
-    pub tensors: Vec<TensorRecord<'a>>,
+    pub blueprint: BlueprintRecord<'a>,
     /// The network's, then its layers' in the order of the genome.
     pub settings: Vec<Setting>,
     pub is_late: bool,
@@ -54,6 +49,31 @@ pub struct NetworkRecord<'a> {
     pub free_rows: Vec<u32>,
     pub siblings: SiblingCounts,
     pub agents: [usize; 3],
+}
+
+/// An `Agents` component. It is followed by its agents, in the order of their rows.
+#[derive(Serialize, Deserialize)]
+pub struct PopulationRecord<'a> {
+    pub entity: Entity,
+    pub name: Option<&'a str>,
+    pub is_disabled: bool,
+    pub blueprint: BlueprintRecord<'a>,
+    /// As for a network, but with no entities.
+    pub settings: Vec<Setting>,
+    pub progress: Progress,
+    /// The inputs, outputs, fates and births on the GPU, if it has used those.
+    pub buffers: Vec<&'a Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct BlueprintRecord<'a> {
+    /// `None` for token ids.
+    pub features: Option<usize>,
+    pub seed: u64,
+    /// JSON, as in a saved network.
+    pub layers: String,
+    #[serde(borrow)]
+    pub tensors: Vec<TensorRecord<'a>>,
 }
 
 #[derive(Serialize, Deserialize)]

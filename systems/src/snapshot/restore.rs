@@ -1,22 +1,19 @@
 //! From records to a world.
 //!
-//! Each network is spawned, placed and planned by itself, and its executor is then filled. Records come from a file, so
-//! every length is checked against the plan. On failure all that was spawned is despawned again.
+//! Each network is spawned, placed and planned by itself, and its executor is then filled. On failure
+//! all that was spawned is despawned again.
 
 use bevy_ecs::{entity::EntityHashMap, prelude::*};
-use neurula_layers::{Description, ExecConfig, Fill, Registry, RegistryInternals};
-use neurula_runtime::{Devices, Occupant, Plan, StoredAgent, host_chunk};
-use neurula_tensor::{
-    AgentState, Backend, Context, DTypeInternals, Error, InputKind, PERTURBATION_LENGTH, Perturbation,
-    PerturbationInternals, Program, Result, Source, Tensor, ensure,
-};
+use neurula_layers::{ExecConfig, Registry};
+use neurula_runtime::{Devices, host_chunk};
+use neurula_tensor::{Context, Error, Perturbation, PerturbationInternals, Result, Source, ensure};
 
 use super::{
-    entities,
-    records::{AgentRecord, NetworkRecord, RecordReader, Setting, WorldRecord},
+    encoding::{decode_agent, decode_blueprint, decode_genome},
+    entities, populations,
+    records::{AgentRecord, NetworkRecord, RecordReader, WorldRecord},
 };
 use crate::{
-    NetworkBuilderInternals,
     components::{
         brain::Brain,
         lineage::Lineage,
@@ -25,7 +22,7 @@ use crate::{
         seat::{Seat, ThinkEvery},
     },
     dispatch,
-    network::{NetworkBuilder, blueprint::Blueprint, tree},
+    network::tree,
     plan,
     resources::{
         executors::Executors,
@@ -53,11 +50,14 @@ pub fn restore<'a>(
         let WorldRecord { tick, networks } = reader.get()?;
         (0..networks).try_for_each(|_| restorer.network(reader, registry, config))?;
         let count: usize = if version > 1 { reader.get()? } else { 0 };
-        Ok((tick, (0..count).map(|_| reader.get()).collect::<Result<Vec<_>>>()?))
+        let records = (0..count).map(|_| reader.get()).collect::<Result<Vec<_>>>()?;
+        let count: usize = if version > 2 { reader.get()? } else { 0 };
+        let populations = (0..count).map(|_| populations::read(reader, &restorer.devices, registry, config));
+        Ok((tick, records, populations.collect::<Result<Vec<_>>>()?))
     };
     let read = read();
     let Restorer { world, mut entities, networks, agents, .. } = restorer;
-    let (tick, records) = read.inspect_err(|_| {
+    let (tick, records, populations) = read.inspect_err(|_| {
         for entity in networks.iter().chain(entities.values()) {
             world.try_despawn(*entity).ok();
         }
@@ -91,6 +91,7 @@ pub fn restore<'a>(
         world.resource_mut::<LifecycleQueue>().add_death(entity, seat);
     }
     entities::restore(world, records, &mut entities, &locations);
+    populations.into_iter().for_each(|population| population.insert(world, &mut entities));
     entities.remove(&Entity::PLACEHOLDER);
     Ok(entities)
 }
@@ -124,7 +125,7 @@ impl Restorer<'_> {
         config: Option<ExecConfig>,
     ) -> Result<()> {
         let record: NetworkRecord<'_> = reader.get()?;
-        let network = blueprint(&record, registry)?.spawn_in(self.world);
+        let network = decode_blueprint(&record.blueprint, registry)?.spawn_in(self.world);
         self.networks.push(network);
         let configured = self.configure(network, &record, config);
         configured
@@ -147,10 +148,10 @@ impl Restorer<'_> {
             match config {
                 Some(config) if entity.id() == network => entity.insert(config),
                 Some(_) => continue,
-                // Dispatch keeps to the backend that a network is on, and the two differ in their last bits.
-                None if setting.is_on_gpu && !self.devices.has_real_gpu() => entity.insert(setting.config()),
-                None => entity
-                    .insert((setting.config(), Placement::on(backend(setting.is_on_gpu), setting.config()))),
+                None => match setting.placement(&self.devices) {
+                    Some(placement) => entity.insert((setting.config(), placement)),
+                    None => entity.insert(setting.config()),
+                },
             };
         }
         let mut entity = self.world.entity_mut(network);
@@ -235,79 +236,4 @@ impl Restorer<'_> {
             state.executor.restore_rows(record.free_rows)
         })?
     }
-}
-
-fn backend(is_gpu: bool) -> Backend {
-    if is_gpu { Backend::Gpu } else { Backend::Cpu }
-}
-
-impl Setting {
-    fn config(&self) -> ExecConfig {
-        let backend = self.wants_gpu.map_or(Backend::Auto, backend);
-        let config = if self.pinned { ExecConfig::pinned(backend) } else { ExecConfig::preferring(backend) };
-        config.multi_core(self.multi_core).tile_size(self.tile_size)
-    }
-}
-
-fn blueprint(record: &NetworkRecord<'_>, registry: &Registry) -> Result<Blueprint> {
-    let layers: Vec<Description> = serde_json::from_str(record.layers)
-        .map_err(|error| Error::Format(format!("the description of a network is damaged: {error}")))?;
-    let builder = NetworkBuilder::new(record.features.map_or(InputKind::Tokens, InputKind::Features));
-    let builder = layers
-        .iter()
-        .try_fold(builder, |builder, layer| registry.block(layer).map(|block| builder.layer(block)))?;
-    let mut tensors = std::collections::HashMap::new();
-    for tensor in &record.tensors {
-        tensors.insert(
-            tensor.name,
-            Tensor::from_bytes(&tensor.shape, tensor.dtype.parse()?, tensor.bytes.to_vec())?,
-        );
-    }
-    builder.seed(record.seed).build_from(Fill::From(&|name| tensors.get(name).cloned()))
-}
-
-fn decode_agent<'a>(
-    plan: &Plan,
-    entity: Entity,
-    record: &AgentRecord<'_>,
-    genome: &'a [f32],
-) -> Result<StoredAgent<'a>> {
-    ensure!(
-        record.late_output.len().is_multiple_of(4 * plan.outputs),
-        Format,
-        "an agent's output does not fit its network"
-    );
-    Ok(StoredAgent {
-        occupant: Occupant { owner: entity.to_bits(), row: record.row, descent: record.lineage.0 },
-        genome,
-        position: record.steps,
-        state: if record.steps > 0 { decode_state(plan.whole(), record)? } else { Vec::new() },
-        late_output: bytemuck::pod_collect_to_vec(record.late_output),
-    })
-}
-
-/// An own genome, the numbers of a perturbation, or nothing.
-fn decode_genome(whole: &Program, source: Source, record: &AgentRecord<'_>) -> Result<Vec<f32>> {
-    let (mut bytes, mut genome): (&[u8], _) = (record.genome, vec![0.0; whole.stored_length(source)]);
-    if source == Source::Perturbed {
-        ensure!(bytes.len() == 4 * PERTURBATION_LENGTH, Format, "an agent's perturbation is damaged");
-        genome
-            .copy_from_slice(&Perturbation::from_numbers(&bytemuck::pod_collect_to_vec(bytes)).to_numbers());
-    } else if source == Source::Own {
-        let expected: usize =
-            whole.parameters.iter().map(|parameter| parameter.dtype.bytes(parameter.genes.len())).sum();
-        ensure!(bytes.len() == expected, Format, "an agent's genome does not fit its network");
-        for parameter in &whole.parameters {
-            parameter.dtype.decode(bytes, &mut genome[parameter.genes.clone()]);
-            bytes = &bytes[parameter.dtype.bytes(parameter.genes.len())..];
-        }
-    }
-    Ok(genome)
-}
-
-fn decode_state(whole: &Program, record: &AgentRecord<'_>) -> Result<AgentState> {
-    let expected = whole.states.iter().map(|state| 4 * state.length(record.steps as usize));
-    let fits = record.steps <= i32::MAX as u32 && expected.eq(record.states.iter().map(|state| state.len()));
-    ensure!(fits, Format, "an agent's state does not fit its network");
-    Ok(record.states.iter().map(|state| bytemuck::pod_collect_to_vec(state)).collect())
 }

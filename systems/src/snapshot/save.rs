@@ -1,25 +1,21 @@
 //! From a world to records.
 //!
-//! Plans are brought up to date first. Genomes are stored in their tensors' dtypes, so no bit changes.
+//! Plans are brought up to date first.
 
 use bevy_ecs::prelude::*;
-use neurula_layers::{Description, ExecConfig};
-use neurula_runtime::StoredAgent;
-use neurula_tensor::{
-    Backend, Context, DTypeInternals, Error, GraphInternals, InputKind, Result, Source, Tensor,
-    TensorInternals,
-};
+use neurula_tensor::{Context, Result, Source};
 use serde_bytes::Bytes;
 
 use super::{
-    entities,
-    records::{AgentRecord, NetworkRecord, RecordWriter, Setting, TensorRecord, WorldRecord},
+    encoding::{encode_agent, encode_blueprint},
+    entities, populations,
+    records::{AgentRecord, NetworkRecord, RecordWriter, Setting, WorldRecord},
 };
 use crate::{
-    components::{lineage::Lineage, placement::Placement, ports::OneTickLate},
+    components::ports::OneTickLate,
     dispatch,
     lifecycle::adopt_lineages,
-    network::{Network, blueprint::Blueprint, tree},
+    network::{blueprint::Blueprint, tree},
     plan,
     resources::{
         executors::{Executors, NetworkState, is_alive},
@@ -47,21 +43,12 @@ pub fn save(world: &mut World, records: &mut impl RecordWriter) -> Result<()> {
             Source::ALL.into_iter().try_for_each(|source| save_agents(world, network, source, records))?;
         }
         entities::save(world, executors, records)
-    })?
+    })??;
+    populations::save(world, records)
 }
 
 fn save_network(world: &World, state: &NetworkState, records: &mut impl RecordWriter) -> Result<()> {
     let (network, blueprint) = (state.entity, Blueprint::read(world, state.entity)?);
-    let layers: Vec<_> = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
-    let layers = serde_json::to_string(&layers).map_err(|error| Error::Format(error.to_string()))?;
-    blueprint.lowered.tensors.iter().try_for_each(Tensor::require_unchanged)?;
-    let tensors = blueprint.lowered.graph.parameters().iter().zip(&blueprint.lowered.tensors);
-    let tensors = tensors.map(|(parameter, tensor)| TensorRecord {
-        name: &parameter.name,
-        dtype: tensor.dtype().name(),
-        shape: tensor.shape().to_vec(),
-        bytes: Bytes::new(tensor.bytes()),
-    });
     let mut settings = vec![setting(world, network)];
     tree::walk(world, network, (), &mut |layer, ()| settings.push(setting(world, layer)));
     #[cfg(feature = "gpu")]
@@ -73,10 +60,7 @@ fn save_network(world: &World, state: &NetworkState, records: &mut impl RecordWr
     let resident: Option<(usize, u32, Vec<Vec<u8>>)> = None;
     records.put(&NetworkRecord {
         name: world.get::<Name>(network).map(Name::as_str),
-        features: (blueprint.input() != InputKind::Tokens).then(|| blueprint.input().width()),
-        seed: world.get(network).map_or(0, Network::seed),
-        layers: &layers,
-        tensors: tensors.collect(),
+        blueprint: encode_blueprint(&blueprint)?,
         settings,
         is_late: world.get::<OneTickLate>(network).is_some(),
         resident: resident
@@ -89,11 +73,7 @@ fn save_network(world: &World, state: &NetworkState, records: &mut impl RecordWr
 }
 
 fn setting(world: &World, entity: Entity) -> Setting {
-    let ExecConfig { backend, pinned, multi_core, tile_size, .. } =
-        world.get(entity).copied().unwrap_or_default();
-    let wants_gpu = (backend != Backend::Auto).then_some(backend == Backend::Gpu);
-    let is_on_gpu = world.get::<Placement>(entity).is_some_and(|placement| placement.backend == Backend::Gpu);
-    Setting { entity, wants_gpu, pinned, multi_core, tile_size, is_on_gpu }
+    Setting::new(entity, world.get(entity).copied().unwrap_or_default(), world.get(entity))
 }
 
 fn save_agents(
@@ -104,38 +84,16 @@ fn save_agents(
 ) -> Result<()> {
     let plan = network.executor.plan().expect("a network that is not halted has a plan");
     let (program, index, mut encoded) = (plan.segments[0].program.clone(), network.index, Vec::new());
-    network.executor.store_agents(source, &mut |slot,
-                                                StoredAgent {
-                                                    occupant,
-                                                    genome,
-                                                    position,
-                                                    state,
-                                                    late_output,
-                                                }| {
-        encoded.clear();
-        if source == Source::Own {
-            for parameter in &program.parameters {
-                let (start, genes) = (encoded.len(), &genome[parameter.genes.clone()]);
-                encoded.resize(start + parameter.dtype.bytes(genes.len()), 0);
-                parameter.dtype.encode(genes, &mut encoded[start..]);
-            }
-        } else {
-            encoded.extend(bytemuck::cast_slice(genome));
-        }
-        let (entity, row) = (Entity::from_bits(occupant.owner), occupant.row);
+    network.executor.store_agents(source, &mut |slot, agent| {
+        let (entity, row) = (Entity::from_bits(agent.occupant.owner), agent.occupant.row);
         let is_alive =
             is_alive(world, (entity, AgentLocation { network: index, source, slot, row, phase: 0 }));
         records.put(&AgentRecord {
             entity,
             is_alive,
             is_despawned: world.get_entity(entity).is_err(),
-            row,
-            lineage: Lineage(occupant.descent),
             interval: world.get(entity).copied().filter(|_| is_alive),
-            steps: position,
-            genome: Bytes::new(&encoded),
-            states: state.iter().map(|state| Bytes::new(bytemuck::cast_slice(state))).collect(),
-            late_output: Bytes::new(bytemuck::cast_slice(&late_output)),
+            ..encode_agent(&program, source, &agent, &mut encoded)
         })
     })
 }

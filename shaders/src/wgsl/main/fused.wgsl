@@ -23,7 +23,12 @@ fn main(
     @builtin(local_invocation_index) index: u32,
 ) {
     thread = index;
-    let first = locate((group.y * groups.x + group.x) * (WORKGROUP / LANES) + index / LANES, 0u);
+    let teams_before = (group.y * groups.x + group.x) * (WORKGROUP / LANES);
+    // Where only the device knows how many agents live, the host dispatches for all their rows.
+    if teams_before >= run.agents {
+        return;
+    }
+    let first = locate(teams_before + index / LANES, 0u);
     for (var step = 0u; step < run.steps; step++) {
         network(later(first, step), index % LANES);
     }

@@ -31,6 +31,13 @@ fn main(
     thread = index;
     // A barrier is valid only where a compiler can tell that the whole workgroup takes the same branches, so a team that
     // is a whole workgroup must not have its number from `index`.
-    let team = (group.y * groups.x + group.x) * (WORKGROUP / $LANES){{ " + index / $LANES" if has_teams else "" }};
+    let teams_before = (group.y * groups.x + group.x) * (WORKGROUP / $LANES);
+    let team = teams_before{{ " + index / $LANES" if has_teams else "" }};
+{% if has_own_weights %}
+    // Where only the device knows how many agents live, the host dispatches for all their rows.
+    if teams_before / $BLOCKS * $ROWS / $PARTS / select(sequence_length(), 1u, $WHOLE_SEQUENCES) >= run.agents {
+        return;
+    }
+{% endif %}
     $run($at(team / $BLOCKS * $ROWS), index % $LANES, team % $BLOCKS);
 }

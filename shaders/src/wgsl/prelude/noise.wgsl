@@ -21,7 +21,11 @@ fn threefry(key: vec2u, counter: vec2u) -> vec2u {
 }
 
 fn fork(key: vec2u, label: u32) -> vec2u {
-    return threefry(vec2u(~key.x, key.y ^ 0x9e3779b9u), vec2u(label, 0u));
+    return fork_wide(key, vec2u(label, 0u));
+}
+
+fn fork_wide(key: vec2u, label: vec2u) -> vec2u {
+    return threefry(vec2u(~key.x, key.y ^ 0x9e3779b9u), label);
 }
 
 fn unit(bits: u32) -> f32 {

@@ -1,8 +1,10 @@
 //! A program on the GPU: cuts a batch into dispatches that fit the device, and submits them.
 //!
 //! A batch too large for a binding goes in several trips, and each trip is cut into chunks by page of the pool, by time
-//! and by the room for intermediates. Every chunk runs the passes that `passes.rs` has for its shape. A resident run
-//! uses the caller's buffers on the device, and reads nothing back.
+//! and by the room for intermediates. Every chunk runs the passes that `passes.rs` has for its shape. `resident.rs`
+//! has the runs that use buffers on the device, and read nothing back.
+
+mod resident;
 
 use std::{ops::Range, sync::Arc};
 
@@ -12,6 +14,7 @@ use neurula_tensor::{
     Tensor, TokenSampling, ensure,
 };
 
+pub use self::resident::{Residency, Residents};
 use super::{command_cache::CommandCache, passes::Pass, rollout::RolloutPipeline, sampling::Sampler};
 use crate::{
     codegen::{
@@ -21,18 +24,14 @@ use crate::{
         shader,
     },
     device::{
-        Gpu, MAX_WORKGROUPS,
+        Gpu,
         buffers::{SMALL_WRITE, Uniform, uniform},
         dispatch_queue::{Dispatch, MAX_WORK},
-        limits,
+        grid, limits,
         readback::{Downloads, Readback, Spares, end_to_end},
         upload::Uploads,
     },
-    storage::{
-        agent_table::{AgentTable, Change},
-        packing::Packing,
-        pool::Pool,
-    },
+    storage::{agent_table::AgentTable, packing::Packing, pool::Pool},
     variation::{breed::breed, members::MemberWriter},
 };
 
@@ -56,26 +55,6 @@ enum Return {
     Nothing,
     Outputs,
     Token(TokenSampling),
-}
-
-/// The agents of a resident run.
-#[derive(Clone, Copy)]
-pub enum Residents<'a> {
-    /// Those of the batch, at these rows.
-    Listed(&'a [u32]),
-    /// Those of the last run, with these changes. The program must not count steps.
-    Changed(&'a [Change]),
-}
-
-/// A stage whose inputs and outputs can stay on the GPU.
-pub trait Residency: Stage {
-    /// Adds a run from and to buffers on the device to the dispatch queue. Both hold `[row, step, width]`.
-    fn run_resident(
-        &mut self,
-        batch: &Batch<'_>,
-        agents: Residents<'_>,
-        buffers: [&wgpu::Buffer; 2],
-    ) -> Result<()>;
 }
 
 impl Gpu {
@@ -121,7 +100,7 @@ struct GpuStage {
     host: [wgpu::Buffer; 2],
     spares: Spares,
     uploads: Uploads,
-    /// The bytes of weights that have been written since this stage last submitted for their sake.
+    /// The bytes that have been written since this stage last submitted for their sake.
     unsent: usize,
     command_cache: CommandCache,
     /// The team size, if the program is one shader.
@@ -272,10 +251,16 @@ impl GpuStage {
             .zip(widths)
             .all(|(buffer, width)| (4 * width * batch.steps).saturating_mul(rows) as u64 <= buffer.size());
         ensure!(fits, Invalid, "its input and output buffers are too small for {rows} rows");
-        self.require_bounded_loops(batch)?;
-        self.pool.reserve_batch(batch)?;
+        self.make_room(batch)?;
         self.cut(batch)?;
-        let (common, mut dispatches, recorder) = (self.bind(io), Vec::new(), self.recorder.if_on());
+        let common =
+            self.bind([&self.uniform_buffer.clone(), &self.agent_table.buffer.clone(), io[0], io[1]]);
+        self.dispatches(&common, has_output)
+    }
+
+    /// Those of the chunks, with `common` as group 0.
+    fn dispatches(&mut self, common: &wgpu::BindGroup, has_output: bool) -> Result<Vec<Dispatch>> {
+        let (mut dispatches, recorder) = (Vec::new(), self.recorder.if_on());
         for (index, chunk) in self.chunks.iter().enumerate() {
             let passes = self.passes.iter_mut().take_while(|pass| has_output || pass.is_lasting);
             let (passes, shape) =
@@ -283,13 +268,12 @@ impl GpuStage {
             for (pass, operands) in passes.filter(|(pass, _)| pass.is_for(shape)) {
                 let probe = recorder.map(|recorder| (recorder.clone(), pass.work.clone()));
                 let variant = pass.variant(&self.gpu, self.pool.packing.source, shape);
-                let workgroups = variant.shader.workgroups(chunk.agents, chunk.steps);
-                let down = workgroups.div_ceil(MAX_WORKGROUPS);
+                let workgroups = grid(variant.shader.workgroups(chunk.agents, chunk.steps));
                 dispatches.push(Dispatch {
                     pipeline: variant.pipeline(&self.gpu)?,
                     groups: vec![common.clone(), operands.clone()],
                     offset: Some((index * size_of::<Uniform>()) as u32),
-                    workgroups: [workgroups.div_ceil(down) as u32, down as u32, 1],
+                    workgroups,
                     work: (chunk.agents * chunk.steps) as f64 * self.pass_work,
                     probe,
                 });
@@ -309,8 +293,8 @@ impl GpuStage {
         Ok(())
     }
 
-    /// Cuts the batch by page, then by time, then by the room for intermediates.
-    fn cut(&mut self, batch: &Batch<'_>) -> Result<()> {
+    /// The most of these `agents` and `steps` in one chunk, for whose intermediates it makes room.
+    fn chunk_size(&mut self, agents: usize, steps: usize) -> Result<[usize; 2]> {
         let row_bytes =
             if self.pool.packing.fused { 0 } else { 4 * self.program.scratch.iter().sum::<usize>() };
         let max_rows = (SCRATCH_BYTES.min(self.gpu.limit as usize) / row_bytes.max(1)).max(1);
@@ -322,13 +306,18 @@ impl GpuStage {
         };
         let max_steps =
             match (self.program.is_causal(), self.program.is_recurrent() && !self.pool.packing.fused) {
-                (false, _) => batch.steps,
+                (false, _) => steps,
                 (true, true) => 1,
-                (true, false) => self.max_steps.min(max_rows).min(batch.steps),
+                (true, false) => self.max_steps.min(max_rows).min(steps),
             };
-        let max_agents = (max_rows / max_steps).clamp(1, batch.slots.len());
+        let max_agents = (max_rows / max_steps).clamp(1, agents);
         self.gpu.grow(&mut self.scratch, "the intermediates", max_agents * max_steps * row_bytes)?;
+        Ok([max_agents, max_steps])
+    }
 
+    /// Cuts the batch by page, then by time, then by the room for intermediates.
+    fn cut(&mut self, batch: &Batch<'_>) -> Result<()> {
+        let [max_agents, max_steps] = self.chunk_size(batch.slots.len(), batch.steps)?;
         self.chunks.clear();
         let mut uniforms = Vec::new();
         let clock = self.agent_table.clock as usize;
@@ -349,7 +338,7 @@ impl GpuStage {
 
     /// Remakes the bind groups whose buffers have been replaced, and returns group 0. A command cache would keep the old
     /// ones alive.
-    fn bind(&mut self, [input, output]: [&wgpu::Buffer; 2]) -> wgpu::BindGroup {
+    fn bind(&mut self, [uniforms, agent_table, input, output]: [&wgpu::Buffer; 4]) -> wgpu::BindGroup {
         for page in self.pool.pages.iter_mut().filter(|page| page.bind_groups.is_empty()) {
             let bind = |pass: &Pass| {
                 let memory = pass.state.and_then(|index| page.caches[index].as_ref()).unwrap_or(&page.state);
@@ -360,7 +349,7 @@ impl GpuStage {
             page.bind_groups = self.passes.iter().map(bind).collect();
             self.command_cache = CommandCache::default();
         }
-        let buffers = [&self.uniform_buffer, &self.agent_table.buffer, input, output, &self.scratch];
+        let buffers = [uniforms, agent_table, input, output, &self.scratch];
         if let Some((_, group)) = self.common.as_ref().filter(|(bound, _)| bound.each_ref() == buffers) {
             return group.clone();
         }
@@ -368,45 +357,24 @@ impl GpuStage {
         self.common.insert((buffers.map(Clone::clone), self.gpu.bind(0, &buffers))).1.clone()
     }
 
-    /// Runs `upload` and submits it, so that its staging memory can be freed.
-    fn upload(&mut self, upload: impl FnOnce(&mut Pool) -> Result<()>) -> Result<()> {
+    /// Runs an `upload` of about this many `bytes`. Small ones wait in the queue for the next run, and larger ones are
+    /// submitted, so that their staging memory can be freed.
+    fn upload(&mut self, bytes: usize, upload: impl FnOnce(&mut Pool) -> Result<()>) -> Result<()> {
+        self.unsent += bytes.max(MIN_STAGING_BYTES);
         self.gpu.checked(|| {
             upload(&mut self.pool)?;
-            self.gpu.queue()?.submit([]);
+            if self.unsent > SMALL_WRITE {
+                self.unsent = 0;
+                self.gpu.queue()?.submit([]);
+            }
             Ok(())
         })
     }
 }
 
-impl Residency for GpuStage {
-    fn run_resident(
-        &mut self,
-        batch: &Batch<'_>,
-        agents: Residents<'_>,
-        buffers: [&wgpu::Buffer; 2],
-    ) -> Result<()> {
-        let gpu = self.gpu.clone();
-        gpu.enqueue(gpu.checked(|| {
-            match agents {
-                Residents::Listed(rows) => {
-                    self.agent_table.replace(&gpu, &self.program, batch, Some(rows))?
-                }
-                Residents::Changed(changes) => self.agent_table.amend(&gpu, &self.program, changes)?,
-            }
-            self.prepare(batch, buffers, true)
-        })?)
-    }
-}
-
 impl Storage for GpuStage {
     fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
-        // Small tensors wait in the queue for the next run.
-        self.unsent += tensor.byte_len().max(MIN_STAGING_BYTES);
-        if self.unsent <= SMALL_WRITE {
-            return self.gpu.checked(|| self.pool.set_shared(index, tensor));
-        }
-        self.unsent = 0;
-        self.upload(|pool| pool.set_shared(index, tensor))
+        self.upload(tensor.byte_len(), |pool| pool.set_shared(index, tensor))
     }
 
     fn reserve(&mut self, slots: usize) -> Result<()> {
@@ -414,7 +382,8 @@ impl Storage for GpuStage {
     }
 
     fn write_states(&mut self, slots: &[u32], states: &[AgentState]) -> Result<()> {
-        self.upload(|pool| pool.write_states(slots, states))
+        let bytes = states.iter().flatten().map(|state| size_of_val(&state[..]).max(MIN_STAGING_BYTES)).sum();
+        self.upload(bytes, |pool| pool.write_states(slots, states))
     }
 
     fn read_state(
@@ -430,7 +399,9 @@ impl Storage for GpuStage {
 
 impl Genomes for GpuStage {
     fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
-        self.upload(|pool| pool.write_genomes(slots, genomes))
+        self.upload(size_of_val(genomes).max(slots.len() * MIN_STAGING_BYTES), |pool| {
+            pool.write_genomes(slots, genomes)
+        })
     }
 
     fn read_genomes(&mut self, slots: &[u32], _: &mut [f32]) -> Result<Pending> {
@@ -438,7 +409,7 @@ impl Genomes for GpuStage {
     }
 
     fn breed(&mut self, births: &[Birth<'_>], _: bool) -> Result<()> {
-        self.gpu.checked(|| breed(&self.gpu, &self.program, &self.pool, births))
+        self.gpu.checked(|| breed(&self.gpu, &self.pool, births))
     }
 }
 
