@@ -7,7 +7,7 @@ use neurula_systems::{
     Blueprint, BlueprintInternals,
     dna::{Entry, Genome},
 };
-use neurula_tensor::{GraphInternals, Tensor, TensorInternals};
+use neurula_tensor::{DType, GraphInternals, Tensor, TensorInternals};
 
 use super::options::Options;
 
@@ -33,6 +33,18 @@ pub trait Parameters {
     fn options(&self) -> Options {
         Options::default()
     }
+}
+
+/// The tensors that a comparison takes. A complex one counts as `f32`, with a last dimension for its two parts.
+pub fn real_tensors(of: &(impl Parameters + ?Sized)) -> Vec<(String, Tensor)> {
+    let mut tensors = of.comparable();
+    for (_, tensor) in tensors.iter_mut().filter(|(_, tensor)| tensor.dtype() == DType::C64) {
+        let (shape, complex) = ([tensor.shape(), &[2]].concat(), tensor.clone());
+        *tensor = Tensor::derived(&shape, DType::F32, vec![complex.clone()], move || {
+            complex.contents().into_owned()
+        });
+    }
+    tensors
 }
 
 impl Parameters for Genome {

@@ -58,7 +58,7 @@ impl Population {
     /// The same with only the tensors that the patterns of `comparison` leave.
     pub fn selected(members: &[impl Parameters], comparison: &Comparison) -> Result<Self> {
         let tensors_of = |member: &dyn Parameters| {
-            let mut tensors = member.comparable();
+            let mut tensors = super::parameters::real_tensors(member);
             tensors.retain(|(name, _)| !member.is_spare(name));
             tensors
         };

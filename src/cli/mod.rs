@@ -31,7 +31,8 @@ use crate::{Backend, Checkpoint, Error, ExecConfig, Hardware, Model, Result, fil
 /// A neural runtime for populations of agents, on SIMD threads and the GPU.
 ///
 /// A MODEL is a Hugging Face folder, a hub id, a .gguf file, a .safetensors file that neurula wrote, or a run's folder.
-/// The exit status is 0 for success, 1 if `diff` found a difference, 2 for an error, and 130 or 143 after Ctrl-C or SIGTERM.
+/// The exit status is 0 for success, 1 if `diff` found a difference, 2 for an error, and 130, 143 or 129 after Ctrl-C,
+/// SIGTERM or SIGHUP.
 #[derive(Parser)]
 #[command(name = "neurula", version, after_help = EXAMPLES)]
 enum Command {

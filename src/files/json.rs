@@ -24,6 +24,11 @@ impl Json {
             .in_file(path)
     }
 
+    /// That of a file which may be absent, and then counts as empty.
+    pub fn or_empty(asset: Option<Asset>) -> Result<Self> {
+        asset.as_ref().map_or_else(|| Ok(Self::default()), Self::read)
+    }
+
     /// The object in text of our own.
     pub fn literal(text: &str) -> Self {
         serde_json::from_str(text).expect("the text is a JSON object")

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use minijinja::{
     AutoEscape, Environment, ErrorKind, Value, context, machinery,
     machinery::{Instruction, Token},
+    value::ValueKind,
 };
 
 use super::python;
@@ -36,6 +37,11 @@ pub fn render(template: &str, special: &BTreeMap<String, String>, message: &str)
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_filter("tojson", python::to_json);
     environment.add_filter("string", python::to_text);
+    environment.add_filter("round", python::round);
+    environment.add_filter("title", python::title);
+    ["e", "escape"].into_iter().for_each(|name| environment.add_filter(name, python::escape));
+    environment
+        .add_test("number", |value: &Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool));
     environment.add_test("sequence", |value: &Value| value.len().is_some());
     environment.add_function(PERCENT, python::percent);
     environment.add_function(FLOOR, python::floor_divide);
@@ -52,7 +58,7 @@ pub fn render(template: &str, special: &BTreeMap<String, String>, message: &str)
 }
 
 fn run(environment: &Environment<'_>, template: &str, values: Value) -> Result<String, minijinja::Error> {
-    let source = without_generation(template)?;
+    let source = rewritten(template)?;
     let template = environment.template_from_str(&source)?;
     let compiled = machinery::get_compiled_template(&template);
     // MiniJinja has no other way to give an operator a new meaning.
@@ -80,16 +86,19 @@ fn run(environment: &Environment<'_>, template: &str, values: Value) -> Result<S
 }
 
 /// A `generation` block only marks the assistant's words for training. Like a `with` block, it has a scope of its own.
-fn without_generation(template: &str) -> Result<String, minijinja::Error> {
+///
+/// A negative number gets a filter that changes nothing. MiniJinja would otherwise divide by it as it compiles, in its own way.
+fn rewritten(template: &str) -> Result<String, minijinja::Error> {
     let tokens = machinery::tokenize(template, false, Default::default(), Default::default());
     let (tokens, mut source) = (tokens.collect::<Result<Vec<_>, _>>()?, template.to_owned());
     for pair in tokens.windows(2).rev() {
-        if let [(Token::BlockStart, _), (Token::Ident(name @ ("generation" | "endgeneration")), span)] = pair
-        {
-            source.replace_range(
-                span.start_offset as usize..span.end_offset as usize,
-                &name.replace("generation", "with"),
-            );
+        let (start, end) = (pair[1].1.start_offset as usize, pair[1].1.end_offset as usize);
+        match (&pair[0].0, &pair[1].0) {
+            (Token::BlockStart, Token::Ident(name @ ("generation" | "endgeneration"))) => {
+                source.replace_range(start..end, &name.replace("generation", "with"));
+            }
+            (Token::Minus, Token::Int(_) | Token::Float(_)) => source.insert_str(end, "|default() "),
+            _ => {}
         }
     }
     Ok(source)

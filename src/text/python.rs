@@ -1,4 +1,4 @@
-//! What a chat template expects of Python: `json.dumps`, `str` and the operators `%` and `//`.
+//! What a chat template expects of Python: `json.dumps`, `str`, a few filters and the operators `%` and `//`.
 
 use minijinja::{
     Error, ErrorKind, FormatStyle, Value, format_filter,
@@ -110,11 +110,47 @@ pub fn to_text(value: &Value) -> Result<String, Error> {
     })
 }
 
+/// A half goes to the even neighbour.
+pub fn round(value: &Value, digits: Option<u8>) -> Result<Value, Error> {
+    if value.is_integer() {
+        return Ok(value.clone());
+    }
+    let (number, digits) = (f64::try_from(value.clone())?, digits.unwrap_or(0).into());
+    Ok(format!("{number:.digits$}").parse().unwrap_or(number).into())
+}
+
+/// A word starts after white space, a hyphen or an opening bracket.
+pub fn title(value: &Value) -> Result<String, Error> {
+    let capitalize = |word: &str| {
+        let (first, rest) = word.split_at(word.ceil_char_boundary(1));
+        first.to_uppercase() + &rest.to_lowercase()
+    };
+    Ok(to_text(value)?
+        .split_inclusive(|c: char| c.is_whitespace() || "-({[<".contains(c))
+        .map(capitalize)
+        .collect())
+}
+
+/// With the entities that MarkupSafe has.
+pub fn escape(value: &Value) -> Result<String, Error> {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('\'', "&#39;"), ('"', "&#34;")];
+    Ok(entities
+        .into_iter()
+        .fold(to_text(value)?, |text, (character, entity)| text.replace(character, entity)))
+}
+
 /// Fills a string, or gives a remainder with the sign of the divisor.
 pub fn percent(left: &Value, right: &Value) -> Result<Value, Error> {
     if let Some(format) = left.as_str() {
-        let values =
-            if right.kind() == ValueKind::Seq { right.try_iter()?.collect() } else { vec![right.clone()] };
+        // MiniJinja has no tuples, so a list is taken for one if it has an item for each place.
+        let is_tuple = right.kind() == ValueKind::Seq
+            && right.len() == Some(format.replace("%%", "").matches('%').count());
+        let printable = |value: Value| match value.kind() {
+            ValueKind::Seq | ValueKind::None => to_text(&value).map(Value::from),
+            _ => Ok(value),
+        };
+        let values = if is_tuple { right.try_iter()?.collect() } else { vec![right.clone()] };
+        let values = values.into_iter().map(printable).collect::<Result<Vec<_>, _>>()?;
         return format_filter(FormatStyle::Printf, format, &values).map(Value::from);
     }
     divide(left, right, |dividend, divisor| {

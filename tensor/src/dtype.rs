@@ -93,13 +93,13 @@ pub enum DType {
     TQ1_0,
     /// Ternary digits, four to a byte, in blocks of 256.
     TQ2_0,
-    /// A 4-bit float, two to a byte. It is compared by its bits.
+    /// A 4-bit float, two to a byte.
     F4,
-    /// A 6-bit float with two bits of exponent, likewise.
+    /// A 6-bit float with two bits of exponent.
     F6E2M3,
-    /// A 6-bit float with three bits of exponent, likewise.
+    /// A 6-bit float with three bits of exponent.
     F6E3M2,
-    /// A complex number of two `f32`, likewise.
+    /// A complex number of two `f32`. Its value is its magnitude, but a comparison takes both parts.
     C64,
 }
 
@@ -189,19 +189,11 @@ const CODECS: [Codec; 37] = [
     read_only(DType::MXFP4, "mxfp4", [32, 17], other::mxfp4),
     read_only(DType::TQ1_0, "tq1_0", [256, 54], other::tq1_0),
     read_only(DType::TQ2_0, "tq2_0", [256, 66], other::tq2_0),
-    read_only(DType::F4, "f4", [2, 1], bit_codes::<4>),
-    read_only(DType::F6E2M3, "f6_e2m3", [4, 3], bit_codes::<6>),
-    read_only(DType::F6E3M2, "f6_e3m2", [4, 3], bit_codes::<6>),
-    codec!(C64, "c64", u64, |bits| bits as f64, None),
+    read_only(DType::F4, "f4", [2, 1], other::small_floats::<2, 1>),
+    read_only(DType::F6E2M3, "f6_e2m3", [4, 3], other::small_floats::<2, 3>),
+    read_only(DType::F6E3M2, "f6_e3m2", [4, 3], other::small_floats::<3, 2>),
+    codec!(C64, "c64", u64, other::magnitude, None),
 ];
-
-/// Takes each element of this many `BITS` for the whole number that they spell.
-fn bit_codes<const BITS: usize>(bytes: &[u8], values: &mut [f64]) {
-    for (index, value) in values.iter_mut().enumerate() {
-        let pair = [0, 1].map(|next| bytes.get(index * BITS / 8 + next).copied().unwrap_or(0));
-        *value = ((u16::from_le_bytes(pair) >> (index * BITS % 8)) % (1 << BITS)).into();
-    }
-}
 
 fn narrow<const N: usize>(values: &[f32], bytes: &mut [u8], encode: impl Fn(f32) -> [u8; N]) {
     for (element, &value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {

@@ -50,6 +50,18 @@ fn a_run_that_meets_a_full_disk_can_be_resumed() {
 }
 
 #[test]
+fn a_run_under_nohup_outlives_its_terminal() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = after("trap '' HUP", &folder, "evolve pendulum --generations 8 --out run");
+    let mut child = run.stdout(Stdio::null()).spawn().unwrap();
+    while !folder.path().join("run").exists() && child.try_wait().unwrap().is_none() {
+        std::thread::yield_now();
+    }
+    Command::new("sh").arg("-c").arg(format!("kill -HUP {}", child.id())).status().unwrap();
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
 fn a_replaced_file_keeps_its_permissions_and_no_output_replaces_an_input() {
     use std::os::unix::fs::PermissionsExt;
     let folder = tempfile::tempdir().unwrap();

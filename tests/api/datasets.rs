@@ -74,13 +74,23 @@ fn the_last_score_is_of_the_whole_held_out_part_whatever_the_seed() {
 }
 
 #[test]
-fn a_feature_that_f32_would_flatten_is_refused() {
-    let times = |step: i64| {
-        let bytes = Vec::from_iter(
-            (0..SAMPLES as i64).flat_map(|at| (1_700_000_000 + step * (at % 20)).to_le_bytes()),
-        );
-        Dataset::new(&Tensor::from_bytes(&[SAMPLES, 1], DType::I64, bytes).unwrap(), &amounts(|_| 0.5), 0.2)
+fn data_that_a_network_would_misread_starts_no_run_but_a_stored_one_goes_on() {
+    let integers = |shape: &[usize], value: &dyn Fn(i64) -> i64| {
+        let bytes = Vec::from_iter((0..SAMPLES as i64).flat_map(|at| value(at).to_le_bytes()));
+        Tensor::from_bytes(shape, DType::I64, bytes).unwrap()
     };
-    assert_mentions(times(3).unwrap_err(), &["column 0 of `input`", "subtract"]);
-    assert!(times(3600).is_ok() && times(0).is_ok());
+    let times = |step: i64| integers(&[SAMPLES, 1], &|at| 1_700_000_000 + step * (at % 20));
+    let (classes, as_f32) =
+        (integers(&[SAMPLES], &|at| at % 3), |tensor: &Tensor| tensor.to_dtype(DType::F32).unwrap());
+    let run = |input: &Tensor, target: &Tensor, folder: &tempfile::TempDir, generations| {
+        let network = Network::builder(1).layer(Normalizer::new()).layer(Linear::new(3)).build().unwrap();
+        let task = Dataset::new(input, target, 0.2).unwrap();
+        Experiment::new(network, &task).budget(Budget::new(generations)).resume(true).run(folder)
+    };
+    let [fresh, stored] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    assert_mentions(run(&times(3), &classes, &fresh, 1).unwrap_err(), &["column 0 of `input`", "subtract"]);
+    assert_mentions(run(&times(3600), &as_f32(&classes), &fresh, 1).unwrap_err(), &["classes or amounts"]);
+    run(&times(3600), &classes, &fresh, 1).unwrap();
+    run(&as_f32(&times(3)), &classes, &stored, 1).unwrap();
+    assert_eq!(run(&times(3), &as_f32(&classes), &stored, 2).unwrap().history.len(), 2);
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use neurula::{DType, Tensor};
+use neurula::{DType, Tensor, dna};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -154,6 +154,22 @@ fn numbers_beyond_f32_and_bits_that_are_no_numbers_are_compared() {
     }
     assert_mentions(run(&folder, "inspect a").success(), &["c64", "f4"]);
     assert_eq!(["diff a a", "diff a b"].map(|line| run(&folder, line).status), [0, 1]);
+}
+
+/// The largest values and the smallest steps are those of the OCP's microscaling formats.
+#[test]
+fn tiny_floats_and_complex_numbers_are_compared_by_value() {
+    let values =
+        |dtype, bytes: [u8; 3], count| Tensor::from_bytes(&[count], dtype, bytes.into()).unwrap().to_vec();
+    assert_eq!(values(DType::F4, [0x71, 0x2f, 0x53], 6), [0.5, 6.0, -6.0, 1.0, 1.5, 3.0]);
+    assert_eq!(values(DType::F6E2M3, [0xc1, 0xf7, 0x23], 4), [0.125, 7.5, -7.5, 1.0]);
+    assert_eq!(values(DType::F6E3M2, [0xc1, 0xf7, 0x33], 4), [0.0625, 28.0, -28.0, 1.0]);
+    let complex = |parts: [f32; 2]| {
+        let tensor = Tensor::from_bytes(&[1], DType::C64, bytemuck::cast_slice(&parts).to_vec());
+        Tensors(vec![("z".into(), tensor.unwrap())])
+    };
+    let report = dna::diff(&complex([3.0, 4.0]), &complex([3.0, -4.0]));
+    assert!((json!(report)["total"]["relative_l2"].as_f64().unwrap() - 1.6).abs() < 1e-12);
 }
 
 #[test]

@@ -114,7 +114,10 @@ fn every_strategy_gives_the_same_files_when_killed_at_random_or_on_one_thread() 
 #[test]
 #[cfg(unix)]
 fn a_signal_ends_the_generation_and_leaves_a_checkpoint() {
-    for (signal, status) in [("-INT", 130), ("-TERM", 143)] {
+    for (signal, status) in [("-INT", 130), ("-TERM", 143), ("-HUP", 129)] {
+        // A child ignores what this process was started to ignore, unless there is a handler for it here.
+        signal_hook::flag::register_conditional_default(status - 128, std::sync::Arc::new(true.into()))
+            .unwrap();
         let folder = folder_with(&SMALL.replace("checkpoint_seconds = 0", "checkpoint_seconds = 9999"));
         let mut line = command(&folder, "evolve small.toml --out stopped --generations 1000000");
         let child = line.stdout(Stdio::piped()).spawn().unwrap();

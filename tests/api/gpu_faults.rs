@@ -131,6 +131,23 @@ fn a_cache_that_outgrows_the_gpu_is_an_error_and_goes_on_whole_on_the_cpu() {
     simulation.assert_matches(agent, &input, &history[0]);
 }
 
+/// The GPU refuses the second input, which the layer on the CPU has taken by then.
+#[test]
+fn a_model_never_takes_an_input_twice() {
+    let Some((_, hardware)) = borrowed(4096) else { return };
+    let network = Network::builder(8).layer(Gru::new(8).config(ExecConfig::pinned(Backend::Cpu)));
+    let network =
+        network.layer(Attention::new(1).causal(false)).config(ExecConfig::pinned(Backend::Gpu));
+    let (mut model, short) =
+        (Model::with_hardware(network.build().unwrap(), hardware), Array3::ones((1, 2, 8)));
+    let first = model.feed(short.view()).unwrap();
+    assert_mentions(
+        model.feed(Array3::ones((1, 200, 8)).view()).unwrap_err(),
+        &["at most 4096", "must start again"],
+    );
+    assert_eq!(model.feed(short.view()).unwrap(), first);
+}
+
 #[test]
 fn a_tensor_larger_than_a_binding_is_refused_by_name() {
     let Some((_, hardware)) = tempting(4096) else { return };
@@ -159,43 +176,76 @@ fn a_snapshot_does_not_hide_that_the_gpu_was_lost() {
     save(&mut simulation).unwrap();
 }
 
+/// An environment of one step, with this shader.
+struct OneStep(&'static str);
+
+impl Environment for OneStep {
+    type State = ();
+    fn name(&self) -> String {
+        "one step".into()
+    }
+    fn observations(&self) -> usize {
+        1
+    }
+    fn actions(&self) -> usize {
+        1
+    }
+    fn steps(&self) -> usize {
+        1
+    }
+    fn start(&self, _: Noise) -> neurula::Result<()> {
+        Ok(())
+    }
+    fn observe(&self, _: &(), _: &mut [f32]) {}
+    fn act(&self, _: &mut (), _: &[f32]) -> neurula::Result<Step> {
+        Ok(Step::new(0.0, true))
+    }
+    fn shader(&self) -> Option<&str> {
+        Some(self.0)
+    }
+    fn numbers(&self, _: &()) -> Vec<f32> {
+        vec![0.0]
+    }
+}
+
 #[test]
 fn a_broken_task_shader_is_an_error_that_shows_the_line() {
-    struct Broken;
-    impl Environment for Broken {
-        type State = ();
-        fn name(&self) -> String {
-            "broken".into()
-        }
-        fn observations(&self) -> usize {
-            1
-        }
-        fn actions(&self) -> usize {
-            1
-        }
-        fn steps(&self) -> usize {
-            1
-        }
-        fn start(&self, _: Noise) -> neurula::Result<()> {
-            Ok(())
-        }
-        fn observe(&self, _: &(), _: &mut [f32]) {}
-        fn act(&self, _: &mut (), _: &[f32]) -> neurula::Result<Step> {
-            Ok(Step::new(0.0, true))
-        }
-        fn shader(&self) -> Option<&str> {
-            Some("fn observe(state: State) -> Observation { return misspelt; }")
-        }
-        fn numbers(&self, _: &()) -> Vec<f32> {
-            vec![0.0]
-        }
-    }
     let Some((_, hardware)) = borrowed(1 << 24) else { return };
     let network = Network::builder(1).layer(Linear::new(1)).build().unwrap();
     let mut members = Members::one(&network, Backend::Gpu, &hardware).unwrap();
     assert_mentions(
-        members.play(&Broken, Episodes::new(1, Noise::new(1))).unwrap_err(),
+        members
+            .play(
+                &OneStep("fn observe(state: State) -> Observation { return misspelt; }"),
+                Episodes::new(1, Noise::new(1)),
+            )
+            .unwrap_err(),
         &["return misspelt"],
     );
     assert_eq!(members.forward(&[1.0]).unwrap().len(), 1);
+}
+
+#[test]
+fn a_task_shader_finds_zeros_in_its_workgroup_memory() {
+    // It scores one less than what it finds, and leaves sevens for the next workgroup.
+    const LITTERING: &str = "var<workgroup> left: array<u32, 64>;
+        fn observe(state: State) -> Observation { return Observation(0.0); }
+        fn describe(state: State) -> vec2f {
+            for (var i = 0u; i < 64u; i++) { left[i] = 7u; }
+            return vec2f();
+        }
+        fn act(state: ptr<function, State>, outputs: Outputs) -> Step {
+            var found = 0u;
+            for (var i = 0u; i < 64u; i++) { found += left[i]; }
+            return Step(f32(found) - 1.0, true);
+        }";
+    let Some((_, hardware)) = borrowed(1 << 24) else { return };
+    let network = Network::builder(1).layer(Linear::new(1)).build().unwrap();
+    let mut members = Members::one(&network, Backend::Gpu, &hardware).unwrap();
+    for _ in 0..8 {
+        assert_eq!(
+            members.play(&OneStep(LITTERING), Episodes::new(1, Noise::new(1))).unwrap().fitness,
+            [-1.0]
+        );
+    }
 }

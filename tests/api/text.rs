@@ -185,6 +185,13 @@ fn a_template_prints_as_python_does() {
             "{% set n = -2 %}{{ 7 // n }} {{ n ~ ['a'] }} {{ 'a' is sequence }} {{ 1e20 }} {{ 1e-7 | tojson }}",
             "-4 -2['a'] True 1e+20 1e-07",
         ),
+        ("{{ 2.5 | round }} {{ 2.675 | round(2) }} {{ 7 | round }} {{ true is number }}", "2.0 2.67 7 True"),
+        (
+            "{{ 7 % -3 }} {{ 7 // -2 }} {{ [1, 2, 3][-1] - 1 }} {{ 'abc'[:-1] }} {{ -3|abs }} {{ 1 if -1 is odd else -2 }}",
+            "-2 -4 2 ab 3 1",
+        ),
+        ("{{ \"it's a.b-cD (x\" | title }} {{ \"<a/'>\" | e }}", "It's A.b-Cd (X &lt;a/&#39;&gt;"),
+        ("{{ '%s|%s' % ([1, 'a'], none) }} {{ '%s' % [1, 2] }}", "[1, 'a']|None [1, 2]"),
         ("{%+ generation -%} {{ 'generation %}' }}{% endgeneration %}", "generation %}"),
     ] {
         fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
@@ -287,4 +294,19 @@ fn a_replacement_mark_at_the_end_of_a_prompt_stays_out_of_the_answer() {
     };
     tokenizer.generate(&mut model, &prompt, &Sampling::default().max_tokens(2), collect).unwrap();
     assert_eq!(text, "zz");
+}
+
+#[test]
+fn an_end_token_that_a_gguf_types_as_normal_is_still_one_token_and_ends_the_text() {
+    let (folder, path) = (folder_with(|_| ()), tempfile::NamedTempFile::with_suffix(".gguf").unwrap());
+    Conversion::default().write(&Checkpoint::open(&folder).unwrap(), &path).unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    let end = Tokenizer::of(&Checkpoint::open(&path).unwrap()).unwrap().encode("<|im_end|>").unwrap()[0];
+    // After the key come the type of a list, that of its items, and their number.
+    let key = b"tokenizer.ggml.token_type";
+    let kinds = bytes.windows(key.len()).position(|window| window == key).unwrap() + key.len() + 16;
+    assert_eq!(std::mem::replace(&mut bytes[kinds + 4 * end as usize], 1), 3);
+    let tokenizer = Tokenizer::of(&Checkpoint::from_bytes(bytes).unwrap()).unwrap();
+    assert_eq!(tokenizer.encode("<|im_end|>").unwrap(), [end]);
+    assert_eq!(recite(&tokenizer, &[30, 31, end, 32]).1, [31, end]);
 }

@@ -26,7 +26,7 @@ pub use self::{
     picture::Picture,
     report::{Distance, Group, Report, TensorDiff},
 };
-use super::{Parameters, options};
+use super::{Parameters, options, parameters::real_tensors};
 
 /// The elements that are compared side by side. Tensors that a converter rearranged are in memory meanwhile.
 const BATCH: usize = 1 << 24;
@@ -86,7 +86,7 @@ impl Comparison {
 
     /// Fails if a pattern fits no name, or if the patterns leave nothing.
     pub fn run(&self, a: &(impl Parameters + ?Sized), b: &(impl Parameters + ?Sized)) -> Result<Report> {
-        let mut sides = [a.comparable(), b.comparable()];
+        let mut sides = [real_tensors(a), real_tensors(b)];
         let prefixes = names::strip_prefixes(&mut sides);
         self.select(&mut sides)?;
         let mut report = self.compare(&sides, prefixes.clone());

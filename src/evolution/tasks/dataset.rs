@@ -25,8 +25,8 @@ pub struct Dataset {
     features: usize,
     outputs: usize,
     has_classes: bool,
-    /// Whether the classes are floats that could be amounts. Only a stored run may read them so.
-    is_ambiguous: bool,
+    /// Why only a stored run may use the data, if that is so.
+    flaw: Option<Error>,
     /// The samples in the order in which they are split, unless that is their own, as in a run of version 1.
     order: Option<Vec<usize>>,
     /// By purpose: its places in that order.
@@ -67,8 +67,8 @@ impl Dataset {
         {
             return Err(ambiguity(samples));
         }
-        require_f32_holds(input, &inputs, features, "input")?;
-        require_f32_holds(target, &targets, targets.len() / samples, "target")?;
+        let rounding = require_f32_holds(input, &inputs, features, "input")
+            .and_then(|()| require_f32_holds(target, &targets, targets.len() / samples, "target"));
         let outputs = if has_classes { (largest + 1.0) as usize } else { targets.len() / samples };
         Ok(Self {
             order: Some(shuffled(samples, has_classes.then_some(&targets))),
@@ -77,7 +77,7 @@ impl Dataset {
             features,
             outputs,
             has_classes,
-            is_ambiguous,
+            flaw: is_ambiguous.then(|| ambiguity(samples)).or(rounding.err()),
             parts: split(samples, held_out, 1, "samples")?,
         })
     }
@@ -207,7 +207,7 @@ impl Task for Dataset {
     }
 
     fn check_new_run(&self) -> Result<()> {
-        if self.is_ambiguous { Err(ambiguity(self.parts[2].end)) } else { Ok(()) }
+        self.flaw.clone().map_or(Ok(()), Err)
     }
 
     fn as_stored(&self, name: &str) -> Option<Box<dyn Task>> {

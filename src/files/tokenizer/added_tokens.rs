@@ -47,9 +47,7 @@ impl AddedToken {
 
     /// Those of `model`, in the order in which they are added.
     pub fn all(model: &Checkpoint) -> Result<Vec<Self>> {
-        let read = |name| {
-            model.file(name)?.map(|asset| Json::read(&asset)).transpose().map(Option::unwrap_or_default)
-        };
+        let read = |name| Json::or_empty(model.file(name)?);
         let mut config = read("tokenizer_config.json")?;
         let listed: Option<BTreeMap<u32, Self>> =
             config.get("added_tokens_decoder").in_file(model.source())?;

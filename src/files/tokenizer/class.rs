@@ -19,9 +19,7 @@ pub enum SpaceRule {
 impl SpaceRule {
     /// That of `model`, unless its tokenizer.json holds as it is.
     pub fn of(model: &Checkpoint) -> Result<Option<Self>> {
-        let read = |name| {
-            model.file(name)?.map(|asset| Json::read(&asset)).transpose().map(Option::unwrap_or_default)
-        };
+        let read = |name| Json::or_empty(model.file(name)?);
         let (config, family) =
             (read("tokenizer_config.json")?, read(CONFIG)?.or("model_type", String::new())?);
         let rule = || -> Result<_> {

@@ -1,6 +1,6 @@
 //! The formats that can be read but not run, and that a [`Blocks`](super::Blocks) does not describe.
 //!
-//! They are MXFP4, the two ternary formats and the 8-bit floats. Each has a plain decoder to `f64` and no encoder,
+//! They are MXFP4, the two ternary formats, floats of up to 8 bits and complex numbers. Each has a plain decoder to `f64` and no encoder,
 //! which is enough to inspect, compare or convert a tensor. The table in `dtype.rs` ties them to their dtypes.
 
 use half::f16;
@@ -22,6 +22,25 @@ pub(crate) fn mxfp4(bytes: &[u8], values: &mut [f64]) {
             *value = MAGNITUDES[usize::from(code & 7)] * if code < 8 { scale } else { -scale };
         }
     }
+}
+
+/// Floats with a sign and these bits of `EXPONENT` and `MANTISSA`, packed from the lowest bit up. All are finite.
+pub(crate) fn small_floats<const EXPONENT: usize, const MANTISSA: usize>(bytes: &[u8], values: &mut [f64]) {
+    let (bits, bias) = (1 + EXPONENT + MANTISSA, (1 << (EXPONENT - 1)) - 1);
+    for (index, value) in values.iter_mut().enumerate() {
+        let pair = [0, 1].map(|next| bytes.get(index * bits / 8 + next).copied().unwrap_or(0));
+        let code = i32::from(u16::from_le_bytes(pair) >> (index * bits % 8));
+        let (exponent, mantissa) = ((code >> MANTISSA) % (1 << EXPONENT), code % (1 << MANTISSA));
+        let steps = f64::from(mantissa + (i32::from(exponent > 0) << MANTISSA));
+        let size = steps * 2f64.powi(exponent.max(1) - bias - MANTISSA as i32);
+        *value = if code >> (bits - 1) & 1 == 0 { size } else { -size };
+    }
+}
+
+/// Of a complex number.
+pub(crate) fn magnitude(bits: u64) -> f64 {
+    let [real, imaginary] = [bits as u32, (bits >> 32) as u32].map(|part| f64::from(f32::from_bits(part)));
+    real.hypot(imaginary)
 }
 
 /// 256 ternary digits, then their scale. A byte holds four or five of them as a fraction in base 3.

@@ -1,6 +1,7 @@
-//! Ctrl-C and SIGTERM.
+//! Ctrl-C, SIGTERM and a terminal that closes.
 //!
 //! A run wants to end its generation first, and takes them as a flag. Any other command ends at once, but tidies up before.
+//! A signal that the process was started to ignore, as by `nohup`, stays ignored.
 
 use std::{
     sync::{
@@ -10,10 +11,7 @@ use std::{
     time::Duration,
 };
 
-use signal_hook::{
-    consts::{SIGINT, SIGTERM},
-    flag, low_level,
-};
+use signal_hook::{consts, consts::SIGINT, flag, low_level};
 
 use crate::Result;
 
@@ -24,19 +22,41 @@ static HAS_FLAG: AtomicBool = AtomicBool::new(false);
 /// How long a signal may go unnoticed.
 const PATIENCE: Duration = Duration::from_millis(20);
 
+/// The signals that ask a process to end, and that this one does not ignore.
+#[cfg(unix)]
+#[allow(unsafe_code, reason = "no safe call tells whether a signal is ignored")]
+fn heeded() -> Vec<i32> {
+    let is_heeded = |&signal: &i32| {
+        // SAFETY: zeros are a valid `sigaction`, and with no new action the call only writes the present one to it.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut action) != 0
+                || action.sa_sigaction != libc::SIG_IGN
+        }
+    };
+    [SIGINT, consts::SIGTERM, consts::SIGHUP].into_iter().filter(is_heeded).collect()
+}
+
+#[cfg(not(unix))]
+fn heeded() -> Vec<i32> {
+    vec![SIGINT, consts::SIGTERM]
+}
+
 fn note_signals() -> Result<()> {
-    for signal in [SIGINT, SIGTERM] {
+    for signal in heeded() {
         flag::register_usize(signal, LAST.clone(), signal as usize)?;
     }
     Ok(())
 }
 
-/// A flag that Ctrl-C and SIGTERM set from now on, for `Experiment::stop_when`. They
+/// A flag that Ctrl-C, SIGTERM and SIGHUP set from now on, for `Experiment::stop_when`. They
 /// no longer end the process, but a second Ctrl-C does.
 pub fn stop_signal() -> Result<Arc<AtomicBool>> {
     let stop = Arc::new(AtomicBool::new(false));
-    flag::register_conditional_default(SIGINT, stop.clone())?;
-    for signal in [SIGINT, SIGTERM] {
+    for signal in heeded() {
+        if signal == SIGINT {
+            flag::register_conditional_default(signal, stop.clone())?;
+        }
         flag::register(signal, stop.clone())?;
     }
     note_signals()?;
