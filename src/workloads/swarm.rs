@@ -156,7 +156,7 @@ impl Swarm {
         index: usize,
         brain: impl FnOnce(Entity) -> Brain,
     ) -> Entity {
-        let input = workload.input(index);
+        let input = if workload.setting.resident { Vec::new() } else { workload.input(index) };
         let agent = spawn(&mut workload.world, brain(workload.network), &input);
         if self.think_every != 1 {
             workload.world.entity_mut(agent).insert(ThinkEvery(self.think_every));
@@ -170,12 +170,17 @@ impl Swarm {
         let count = (self.churn * size as f64).round() as usize;
         let draw = |index: usize, below: usize| (noise.bits(index as u64) % below as u64) as usize;
         let mothers: Vec<_> = (0..count).map(|birth| workload.agents[draw(2 * birth, size)]).collect();
-        for (birth, mother) in mothers.into_iter().enumerate() {
-            // One from each of `count` equal parts of the list, so that none is picked twice.
+        // One from each of `count` equal parts of the list, so that none is picked twice.
+        let place = |birth: usize| {
             let (first, end) = (birth * size / count, (birth + 1) * size / count);
-            let index = first + draw(2 * birth + 1, end - first);
-            let child = self.add(workload, spawn, index, |_| Brain::child_of(mother).mutated(0.05));
-            workload.world.despawn(std::mem::replace(&mut workload.agents[index], child));
+            first + draw(2 * birth + 1, end - first)
+        };
+        let places = Vec::from_iter((0..count).map(place));
+        let dead = Vec::from_iter(places.iter().map(|&index| workload.agents[index]));
+        for (mother, index) in mothers.into_iter().zip(places) {
+            workload.agents[index] =
+                self.add(workload, spawn, index, |_| Brain::child_of(mother).mutated(0.05));
         }
+        dead.into_iter().for_each(|agent| _ = workload.world.despawn(agent));
     }
 }

@@ -21,7 +21,7 @@ use crate::{
 pub struct Workload {
     pub(super) world: World,
     schedule: Schedule,
-    setting: Setting,
+    pub(super) setting: Setting,
     blueprint: Blueprint,
     pub(super) network: Entity,
     pub(super) agents: Vec<Entity>,

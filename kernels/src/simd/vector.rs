@@ -10,27 +10,12 @@ use std::arch::x86_64::*;
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 use neurula_tensor::DType;
+pub use neurula_tensor::platform::cache::{LINE, prefetch};
 
 /// One AVX-512 register, two of AVX2 or four of NEON.
 pub type Vector<S> = f32x16<S>;
 
 pub const LANES: usize = 16;
-/// The bytes in a cache line.
-pub const LINE: usize = 64;
-
-/// Asks for the cache line at any address, without waiting for it.
-#[inline(always)]
-#[cfg_attr(
-    not(target_arch = "x86_64"),
-    expect(unused_variables, reason = "stable Rust has no such hint there")
-)]
-pub fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch neither faults nor reads.
-    unsafe {
-        _mm_prefetch::<_MM_HINT_T0>(address.cast());
-    }
-}
 
 /// Cache lines that are asked for a few at a time. A request for many at once waits until most have come.
 pub struct Lines {

@@ -91,7 +91,7 @@ fn run_pool(
 ) -> Result<()> {
     require_gpu(plan)?;
     let Scratch { resting, slots, rows, positions } = scratch;
-    let AgentPool { source, active, stages, occupants, positions: steps_taken, .. } = pool;
+    let AgentPool { source, active, stages, positions: steps_taken, .. } = pool;
     let resting = &resting[*source as usize];
     let stage = stages[0].residency().expect("a plan that is all on the GPU is one GPU stage");
     let (tuning, buffers) = (plan.segments[0].tuning, buffers.each_ref());
@@ -100,28 +100,29 @@ fn run_pool(
     // twice, and of the others not at all.
     let is_starting = |steps: u32| plan.uses_positions && !counts_steps && steps == 0;
 
+    slots.clear();
     if let Some(mut touched) = active.touched.take().filter(|_| is_amendable) {
-        let change = |&slot: &u32| Change {
-            slot,
-            row: occupants[slot as usize].map(|occupant| occupant.row),
-            position: steps_taken[slot as usize],
+        let change = |&slot: &u32| {
+            let position = if plan.uses_positions { steps_taken[slot as usize] } else { 0 };
+            Change { slot, row: active.row(slot), position }
         };
         let changes: Vec<_> = touched.iter().map(change).collect();
-        let counted = if counts_steps { &active.slots[..] } else { &[] };
-        positions.resize(counted.len(), 0);
-        look_up(steps_taken, counted, positions);
+        if counts_steps {
+            slots.extend(active.iter().map(|(slot, _)| slot));
+        }
+        positions.resize(slots.len(), 0);
+        look_up(steps_taken, slots, positions);
         plan.require_context(positions.iter().copied().max().unwrap_or(0), steps)?;
-        let batch = Batch { slots: &active.slots, positions, steps, tuning };
+        let batch = Batch { slots, positions, steps, tuning };
         stage.run_resident(&batch, Residents::Changed(&changes), buffers)?;
         touched.retain(|&slot| is_starting(steps_taken[slot as usize]));
-        advance(steps_taken, if counts_steps { counted } else { &touched }, steps);
+        advance(steps_taken, if counts_steps { slots } else { &touched }, steps);
         active.touched = Some(touched);
         return Ok(());
     }
 
-    slots.clear();
     rows.clear();
-    for (&slot, &row) in active.slots.iter().zip(&active.rows) {
+    for (slot, row) in active.iter() {
         if resting.get(slot as usize) != Some(&true) {
             slots.push(slot);
             rows.push(row);

@@ -89,8 +89,8 @@ impl Executor {
 
     /// Sets the [free rows](Executor::free_rows), which must be just those that no agent has.
     pub fn restore_rows(&mut self, free: Vec<u32>) -> Result<()> {
-        let mut rows =
-            Vec::from_iter(self.pools.iter().flat_map(|pool| &pool.active.rows).chain(&free).copied());
+        let taken = self.pools.iter().flat_map(|pool| pool.active.iter()).map(|(_, row)| row);
+        let mut rows = Vec::from_iter(taken.chain(free.iter().copied()));
         rows.sort_unstable();
         ensure!(rows.iter().copied().eq(0..rows.len() as u32), Format, "its agents' rows clash");
         (self.rows.free, self.rows.end) = (free, rows.len());

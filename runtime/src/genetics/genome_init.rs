@@ -4,7 +4,8 @@
 //! backend, so on the GPU it never passes through the host.
 
 use neurula_tensor::{
-    Birth, DTypeInternals, Noise, Perturbation, PerturbationInternals, Result, Source, platform::memory,
+    Backend, Birth, DTypeInternals, Noise, Perturbation, PerturbationInternals, Result, Source,
+    platform::memory,
 };
 use rayon::prelude::*;
 
@@ -72,7 +73,12 @@ pub fn write(
         };
         return pool.write_genomes(slots, &Vec::from_iter(newborns.iter().flat_map(numbers)));
     }
-    let is_parallel = newborns.len() * length >= PARALLEL_GENES
+    // A child that only a GPU holds leaves the host nothing to share out.
+    let is_on_host =
+        pool.host_copy.is_some() || plan.segments.iter().any(|segment| segment.backend == Backend::Cpu);
+    let made_here =
+        newborns.iter().filter(|newborn| is_on_host || !matches!(newborn.genome, GenomeSource::Parents(..)));
+    let is_parallel = made_here.count() * length >= PARALLEL_GENES
         && plan.segments.iter().any(|segment| segment.allows_threads());
     let mut work = || {
         write_founders(plan, pool, newborns, slots, is_parallel)?;
@@ -138,7 +144,9 @@ fn breed(
     round: usize,
     is_parallel: bool,
 ) -> Result<()> {
-    let (mut births, mut tensors) = (Vec::new(), Vec::new());
+    // Births in a row that inherit alike share their rules, which start at their place in `starts`.
+    let (mut births, mut starts, mut tensors) = (Vec::with_capacity(newborns.len()), Vec::new(), Vec::new());
+    let mut last = None;
     for (newborn, &child) in newborns.iter().zip(slots) {
         let mutation = newborn.mutations.get(round);
         let (parents, crossover) = match newborn.genome {
@@ -149,10 +157,23 @@ fn breed(
         // Fork 0 has the choices of the crossover.
         let noise =
             if round == 0 { newborn.descent.noise() } else { newborn.descent.noise().fork(round as u64) };
-        let rate = variation::inherit(plan, crossover, mutation, noise, &mut tensors);
-        births.push(Birth { child, parents, noise, rate, tensors: &[] });
+        let is_drawn = crossover.is_some_and(|crossover| crossover != Crossover::Uniform);
+        if last.replace((crossover, mutation)) != Some((crossover, mutation)) || is_drawn {
+            variation::inherit(plan, crossover, mutation, noise, &mut tensors);
+        }
+        starts.push(tensors.len() - plan.tensors.len());
+        births.push(Birth {
+            child,
+            parents,
+            noise,
+            rate: mutation.map_or(0.0, Mutation::chance),
+            tensors: &[],
+        });
     }
-    births.iter_mut().zip(tensors.chunks(plan.tensors.len())).for_each(|(birth, own)| birth.tensors = own);
+    births
+        .iter_mut()
+        .zip(starts)
+        .for_each(|(birth, start)| birth.tensors = &tensors[start..][..plan.tensors.len()]);
     if births.is_empty() {
         return Ok(());
     }

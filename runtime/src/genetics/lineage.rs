@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use neurula_tensor::Noise;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// An agent's id and descent. The order and the types of the fields are part of a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,9 +71,20 @@ impl Descent {
 
 /// How often each family of a network has had a birth, and each key has been used, in this tick. Founders are one family.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct SiblingCounts(BTreeMap<u64, u64>);
+pub struct SiblingCounts(#[serde(serialize_with = "in_order")] foldhash::HashMap<u64, u64>);
+
+fn in_order<S: Serializer>(counts: &foldhash::HashMap<u64, u64>, serializer: S) -> Result<S::Ok, S::Error> {
+    BTreeMap::from_iter(counts).serialize(serializer)
+}
 
 impl SiblingCounts {
+    /// Starts the next tick, with room for as many births as this one had.
+    pub fn clear(&mut self) {
+        let families = self.0.len();
+        self.0.clear();
+        self.0.shrink_to(2 * families);
+    }
+
     /// How many times `stream` has been counted in this tick, this one included.
     pub fn count(&mut self, stream: Noise) -> u64 {
         let count = self.0.entry(stream.bits(0)).or_default();

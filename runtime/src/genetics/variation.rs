@@ -3,7 +3,7 @@
 //! A user names layers and kinds of crossover. A backend knows only parameters, so each birth is turned into one rule for each
 //! of those: which parent its genes come from, and how far they mutate.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use neurula_tensor::{Error, Inheritance, Mix, Noise, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ use crate::plan::Plan;
 pub struct Mutation {
     scale: f32,
     rate: f32,
-    layers: Option<BTreeSet<String>>,
+    layers: Option<Arc<BTreeSet<String>>>,
 }
 
 impl Mutation {
@@ -36,7 +36,11 @@ impl Mutation {
 
     /// Mutates only these layers, with those nested in them. The full name of a tensor works too.
     pub fn layers(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { layers: Some(names.into_iter().map(Into::into).collect()), ..self }
+        Self { layers: Some(Arc::new(names.into_iter().map(Into::into).collect())), ..self }
+    }
+
+    pub(crate) fn chance(&self) -> f32 {
+        self.rate
     }
 
     /// Whether it names each of the parameters. It is empty if it is for them all.
@@ -56,7 +60,8 @@ pub fn check_mutation(mutation: &Mutation, plan: &Plan) -> Result<()> {
     let Mutation { scale, rate, .. } = *mutation;
     ensure!(scale >= 0.0 && scale.is_finite(), Invalid, "a mutation's scale must be 0 or more, not {scale}");
     ensure!((0.0..=1.0).contains(&rate), Invalid, "a mutation's rate must be from 0 to 1, not {rate}");
-    let mut unknown: BTreeSet<&str> = mutation.layers.iter().flatten().map(String::as_str).collect();
+    let Some(named) = mutation.layers.as_deref() else { return Ok(()) };
+    let mut unknown: BTreeSet<&str> = named.iter().map(String::as_str).collect();
     let layers = plan.layers.iter().map(|(name, _)| name.as_str());
     let mut names =
         layers.clone().chain(plan.whole().parameters.iter().map(|parameter| parameter.name.as_str()));
@@ -69,7 +74,7 @@ pub fn check_mutation(mutation: &Mutation, plan: &Plan) -> Result<()> {
         };
         unknown.remove(names.next().ok_or_else(missing)?);
     }
-    for name in mutation.layers.iter().flatten() {
+    for name in named {
         let mut held =
             plan.layers.iter().filter(|(layer, _)| layer == name).map(|(_, parameters)| parameters.len());
         ensure!(
@@ -101,14 +106,14 @@ pub enum Crossover {
     Blend,
 }
 
-/// Appends how one child gets each parameter, and returns its rate of mutation.
+/// Appends how one child gets each parameter.
 pub(crate) fn inherit(
     plan: &Plan,
     crossover: Option<Crossover>,
     mutation: Option<&Mutation>,
     noise: Noise,
     tensors: &mut Vec<Inheritance>,
-) -> f32 {
+) {
     // The genes draw from `noise` itself.
     let choices = noise.fork(0);
     let targets = mutation.map(|mutation| mutation.targets(plan)).unwrap_or_default();
@@ -127,7 +132,6 @@ pub(crate) fn inherit(
         let mutation = mutation.filter(|_| parameter.is_learned() && targets.get(index) != Some(&false));
         Inheritance { mix, scale: mutation.map_or(0.0, |mutation| mutation.scale) }
     }));
-    mutation.map_or(0.0, |mutation| mutation.rate)
 }
 
 /// The places between two genes.
@@ -145,7 +149,7 @@ pub(crate) fn heredity(
 ) -> Result<neurula_shaders::Heredity> {
     let (points, mut tensors) = (cutting_points(plan), Vec::new());
     ensure!(points < 1 << 31, Unsupported, "a genome of over 2³¹ genes cannot be bred by a shader's fates");
-    let rate = inherit(plan, None, Some(mutation), species, &mut tensors);
+    inherit(plan, None, Some(mutation), species, &mut tensors);
     let tensors = plan.whole().parameters.iter().zip(tensors).zip(&plan.holders);
     let tensors = tensors.map(|((parameter, inheritance), &layer)| neurula_shaders::TensorHeredity {
         scale: inheritance.scale,
@@ -154,5 +158,12 @@ pub(crate) fn heredity(
         layer: layer as u32,
     });
     let (noise, crossover, points) = (species.fork(tick), crossover as u32, points as u32);
-    Ok(neurula_shaders::Heredity { tick, noise, crossover, rate, points, tensors: tensors.collect() })
+    Ok(neurula_shaders::Heredity {
+        tick,
+        noise,
+        crossover,
+        rate: mutation.rate,
+        points,
+        tensors: tensors.collect(),
+    })
 }

@@ -97,6 +97,12 @@ impl AgentPool {
         self.occupants[slot as usize].as_ref().expect("the slot is taken")
     }
 
+    /// The entry of `slot`, to [warm](neurula_tensor::platform::cache::warm) it.
+    #[inline]
+    pub fn entry(&self, slot: u32) -> &Option<Occupant> {
+        &self.occupants[slot as usize]
+    }
+
     /// Changes the number by which the client knows the agent in `slot`.
     pub fn set_owner(&mut self, slot: u32, owner: u64) {
         self.occupants[slot as usize].as_mut().expect("the slot is taken").owner = owner;

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use neurula_tensor::{Batch, Program, Result};
+use neurula_tensor::{Batch, Program, Result, platform::cache::warm};
 
 use crate::device::Gpu;
 
@@ -108,7 +108,8 @@ impl AgentTable {
 
     /// Edits the list, at a bounded cost for each change.
     pub fn amend(&mut self, gpu: &Gpu, program: &Program, changes: &[Change]) -> Result<()> {
-        let (mut edited, has_positions) = (Vec::new(), program.uses_positions());
+        self.warm(changes);
+        let (mut edited, has_positions) = (Vec::with_capacity(changes.len()), program.uses_positions());
         let counts_steps = program.counts_steps();
         for &Change { slot, row, position } in changes {
             self.listed = None;
@@ -139,6 +140,14 @@ impl AgentTable {
         let records = Vec::from_iter(edited.into_iter().filter_map(record));
         self.make_room(gpu)?;
         gpu.scatter(&self.buffer, 3, records.as_flattened())
+    }
+
+    fn warm(&self, changes: &[Change]) {
+        let slots = changes.iter().map(|change| change.slot as usize);
+        warm(slots.clone().filter_map(|slot| self.places.get(slot)));
+        warm(slots.filter_map(|slot| {
+            self.pages.get(slot / self.page_slots)?.get(*self.places.get(slot)? as usize)
+        }));
     }
 
     /// Returns the page, and the place in it.

@@ -82,8 +82,10 @@ fn list_births<'a>(
 ) {
     let (mut rules, mut last) = (Vec::new(), None::<&[Inheritance]>);
     for birth in births {
-        let is_same =
-            |last: &[Inheritance]| bank.parameters.iter().all(|&index| last[index] == birth.tensors[index]);
+        let is_same = |last: &[Inheritance]| {
+            std::ptr::eq(last, birth.tensors)
+                || bank.parameters.iter().all(|&index| last[index] == birth.tensors[index])
+        };
         if !last.replace(birth.tensors).is_some_and(is_same) {
             rules.extend(bank.parameters.iter().flat_map(|&index| rule_words(birth.tensors[index])));
         }

@@ -10,10 +10,13 @@ use std::sync::{
 
 use bevy_ecs::{
     entity::{ComponentCloneCtx, SourceComponent},
+    lifecycle::HookContext,
     prelude::*,
+    world::DeferredWorld,
 };
 use neurula_runtime::{Crossover, Mutation};
-use neurula_tensor::{Perturbation, Result, Source, ensure};
+use neurula_tensor::{Perturbation, Result, Source, ensure, platform::cache::prefetch_value};
+use smallvec::SmallVec;
 
 use super::seat::{Seat, queue_birth, queue_death};
 use crate::dna::genome::Genome;
@@ -37,17 +40,25 @@ use crate::dna::genome::Genome;
 /// # Ok::<(), neurula_tensor::Error>(())
 /// ```
 #[derive(Component, Debug)]
-#[component(immutable, on_insert = queue_birth, on_discard = queue_death, clone_behavior = Custom(clone_agent))]
+#[component(immutable, on_insert = queue_birth, on_discard = discard, clone_behavior = Custom(clone_agent))]
 #[require(Seat = Seat(None))]
 pub struct Brain {
     network: OnceLock<Entity>,
     pub(crate) origin: Origin,
     pub(crate) key: Option<u64>,
-    pub(crate) mutations: Vec<Mutation>,
+    pub(crate) mutations: SmallVec<[Mutation; 1]>,
     /// The agent whose state it starts with, if its entity is a clone.
     pub(crate) original: Option<Entity>,
     pub(crate) spent: AtomicBool,
     pub(crate) lost: AtomicBool,
+}
+
+/// Bevy is about to drop the brain, and to edit its archetype's list of entities.
+fn discard(world: DeferredWorld<'_>, context: HookContext) {
+    let agent = world.entity(context.entity);
+    agent.get::<Brain>().into_iter().for_each(prefetch_value);
+    prefetch_value(&agent.archetype().entities()[agent.location().archetype_row.index()]);
+    queue_death(world, context);
 }
 
 fn clone_agent(source: &SourceComponent<'_>, context: &mut ComponentCloneCtx<'_, '_>) {
@@ -83,7 +94,7 @@ impl Brain {
             network,
             origin,
             key: None,
-            mutations: Vec::new(),
+            mutations: SmallVec::new(),
             original: None,
             spent: false.into(),
             lost: false.into(),

@@ -81,13 +81,11 @@ pub fn place_expecting(world: &mut World) -> Result<Vec<u32>> {
 /// By the index of a network: the founders of each source that wait to be born.
 fn expected_births(world: &World, executors: &mut Executors) -> BTreeMap<u32, [usize; 3]> {
     let mut expected = BTreeMap::<_, [usize; 3]>::new();
-    let unborn = world
-        .resource::<LifecycleQueue>()
-        .births
-        .iter()
-        .filter(|&&agent| location_of(world, agent).is_none());
-    for brain in unborn.filter_map(|&agent| world.get::<Brain>(agent)) {
-        if let Some(network) = brain.network().filter(|&network| world.get::<Network>(network).is_some()) {
+    for &agent in &world.resource::<LifecycleQueue>().births {
+        if let Some(brain) = world.get::<Brain>(agent)
+            && let Some(network) = brain.network().filter(|&network| world.get::<Network>(network).is_some())
+            && location_of(world, agent).is_none()
+        {
             expected.entry(executors.of_entity(network).index).or_default()[brain.source() as usize] += 1;
         }
     }

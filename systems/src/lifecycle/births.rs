@@ -65,6 +65,8 @@ pub struct BirthResolver {
     children: Option<HashMap<(u32, u32), usize>>,
     /// Whether the births will be undone, and so must leave the brains and the dead as they are.
     is_rehearsal: bool,
+    /// The newborns that are clones, each with its original.
+    clones: Vec<(Entity, Entity)>,
     pub born: Vec<(Entity, Lineage)>,
     pub refused: Refusals,
 }
@@ -79,11 +81,12 @@ impl BirthResolver {
         queue.retain(|&agent| {
             world.get::<Brain>(agent).is_some() && location_of(world, agent).is_none() && seen.insert(agent)
         });
+        warm_parents(world, executors, &queue);
         let (mut wave, mut waiting) = (Vec::from_iter(0..queue.len()), Vec::new());
         let mut resolver = Self { queue, lifecycle, is_rehearsal, ..Self::default() };
 
         while !wave.is_empty() {
-            let (mut ready, born) = (Vec::new(), resolver.born.len());
+            let (mut ready, born) = (Vec::with_capacity(wave.len()), resolver.born.len());
             for place in wave.drain(..) {
                 let agent = resolver.queue[place];
                 match resolver.examine(world, executors, agent) {
@@ -93,16 +96,15 @@ impl BirthResolver {
                     Err(error) => resolver.refused.push((agent, error)),
                 }
             }
-            ready.sort_by_key(|birth| (birth.network, birth.source as usize, birth.descent.id));
+            ready.sort_by_cached_key(|birth| (birth.network, birth.source as usize, birth.descent.id));
             for births in ready.chunk_by(|a, b| (a.network, a.source) == (b.network, b.source)) {
                 resolver.bear(world, executors.network(births[0].network), births);
             }
-            wave.extend(
-                resolver.born[born..]
-                    .iter()
-                    .filter_map(|(parent, _)| resolver.blocked.remove(parent))
-                    .flatten(),
-            );
+            if resolver.blocked.is_empty() {
+                break;
+            }
+            let parents = resolver.born[born..].iter();
+            wave.extend(parents.filter_map(|(parent, _)| resolver.blocked.remove(parent)).flatten());
             wave.sort_unstable();
         }
         resolver.copy_states(world, executors);
@@ -112,10 +114,8 @@ impl BirthResolver {
 
     /// Gives the clones among the newborns the states of their originals.
     fn copy_states(&mut self, world: &World, executors: &mut Executors) {
-        for &(agent, _) in &self.born {
-            let original = world.get::<Brain>(agent).and_then(|brain| brain.original);
-            let from = original
-                .and_then(|original| self.lifecycle.former(original).or(location_of(world, original)));
+        for &(agent, original) in &self.clones {
+            let from = self.lifecycle.former(original).or(location_of(world, original));
             let pair = from.zip(location_of(world, agent));
             if let Some((from, to)) =
                 pair.filter(|(from, to)| (from.network, from.source) == (to.network, to.source))
@@ -145,6 +145,9 @@ impl BirthResolver {
             .map(|agent| (agent, self.parents(world, agent)))
             .filter(|(_, parents)| parents.iter().any(Option::is_some))
             .collect();
+        if self.born.len() == self.queue.len() {
+            self.queue.clear();
+        }
         self.queue.retain(|&agent| location_of(world, agent).is_none());
         let mut queue = world.resource_mut::<LifecycleQueue>();
         *queue = std::mem::take(&mut self.lifecycle);
@@ -166,11 +169,17 @@ impl BirthResolver {
 
     /// A parent is the brain that its entity had at the last births before the child was first examined.
     fn parents(&self, world: &World, agent: Entity) -> Parents {
-        let Some(&Origin::Child(entities, _)) = world.get::<Brain>(agent).map(|brain| &brain.origin) else {
-            return [None; 2];
-        };
-        let known = self.lifecycle.parents(agent, entities);
-        [0, 1].map(|which| known[which].or_else(|| location_of(world, entities[which])))
+        match world.get::<Brain>(agent).map(|brain| &brain.origin) {
+            Some(&Origin::Child(entities, _)) => self.locate(world, agent, entities),
+            _ => [None; 2],
+        }
+    }
+
+    /// The same for a `child` whose brain names these parents.
+    fn locate(&self, world: &World, child: Entity, [mother, father]: [Entity; 2]) -> Parents {
+        let [first, second] = self.lifecycle.parents(child, [mother, father]);
+        let first = first.or_else(|| location_of(world, mother));
+        [first, second.or_else(|| if father == mother { first } else { location_of(world, father) })]
     }
 
     fn examine(&self, world: &World, executors: &mut Executors, agent: Entity) -> Result<Readiness> {
@@ -188,7 +197,7 @@ impl BirthResolver {
 
         let (mut parents, mut count) = ([None; 2], 0);
         if let Origin::Child(entities, crossover) = brain.origin {
-            (parents, count) = (self.parents(world, agent), 1 + usize::from(crossover.is_some()));
+            (parents, count) = (self.locate(world, agent, entities), 1 + usize::from(crossover.is_some()));
             for (found, parent) in parents.iter().zip(entities) {
                 let Some(found) = found else {
                     let is_expected = world.get::<Brain>(parent).is_some();
@@ -338,6 +347,9 @@ impl BirthResolver {
         drop(given);
         brains.iter().filter(|_| !self.is_rehearsal).for_each(|brain| brain.spend(network.entity));
         self.replaced.extend(replaced);
+        let originals =
+            births.iter().zip(brains).filter_map(|(birth, brain)| Some((birth.agent, brain.original?)));
+        self.clones.extend(originals);
         for (birth, slot) in births.iter().zip(slots) {
             world.get_mut::<Seat>(birth.agent).expect("it was examined").0 =
                 Some(network.occupant(source, slot).1);
@@ -346,4 +358,18 @@ impl BirthResolver {
         }
         Ok(())
     }
+}
+
+/// Loads what the births of the `unborn` will read of their parents. Each link of that chain has a pass of its own.
+fn warm_parents(world: &World, executors: &Executors, unborn: &[Entity]) {
+    let mut parents = Vec::with_capacity(unborn.len());
+    for brain in unborn.iter().filter_map(|&agent| world.get::<Brain>(agent)) {
+        if let Origin::Child(entities, crossover) = &brain.origin {
+            parents.extend_from_slice(&entities[..1 + usize::from(crossover.is_some())]);
+        }
+    }
+    let parents = Vec::from_iter(parents.into_iter().filter_map(|parent| world.get_entity(parent).ok()));
+    let seats = Vec::from_iter(parents.iter().filter_map(EntityRef::get::<Seat>));
+    let locations = Vec::from_iter(seats.into_iter().map(|seat| seat.0));
+    executors.warm(locations.into_iter().flatten());
 }

@@ -19,11 +19,14 @@ pub fn free_slots(world: &mut World, executors: &mut Executors) {
     }
     let needed: HashSet<_> =
         queue.deferred.values().flatten().flatten().map(|parent| (parent.network, parent.row)).collect();
-    queue.index_dead();
+    if !queue.births.is_empty() {
+        queue.index_dead();
+    }
     let formers = queue.births.iter().filter_map(|&agent| queue.former(agent));
     let unreplaced: HashSet<_> =
         formers.filter(|at| at.source == Source::Own).map(|at| (at.network, at.row)).collect();
     let mut deaths = std::mem::take(queue.deaths_mut());
+    executors.warm(deaths.iter().map(|&(_, dead)| dead));
     // The order decides who gets which row next.
     deaths.sort_unstable_by_key(|(_, dead)| std::cmp::Reverse(dead.row));
     deaths.retain_mut(|(agent, dead)| {

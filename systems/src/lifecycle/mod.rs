@@ -41,7 +41,8 @@ pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
         compaction::release_memory(world, executors);
         executors.tick += 1;
         for network in executors.iter_mut() {
-            (network.tick, network.siblings) = (network.tick + 1, Default::default());
+            network.tick += 1;
+            network.siblings.clear();
         }
         #[cfg(feature = "gpu")]
         executors

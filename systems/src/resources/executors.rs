@@ -4,14 +4,14 @@
 //! executor lies what only the ECS knows of its network: the layer entities, and when they were last looked at.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::Arc,
 };
 
 use bevy_ecs::{change_detection::Tick, entity::EntityHashMap, prelude::*};
 use neurula_runtime::{AgentPool, Descent, Devices, Executor, SiblingCounts};
-use neurula_tensor::{Error, Noise, Result, Source};
+use neurula_tensor::{Error, Noise, Result, Source, platform::cache::warm};
 
 use super::lifecycle_queue::{AgentLocation, LifecycleQueue};
 use crate::{
@@ -34,7 +34,7 @@ pub struct NetworkState {
     /// that was restored into a running world has its own count.
     pub tick: u64,
     /// By id: the entity that was last born as a founder with it, for as long as that has its slot.
-    pub founders: HashMap<u64, Entity>,
+    pub founders: foldhash::HashMap<u64, Entity>,
     /// Whether it has layers on a GPU that the user has not asked for.
     pub is_on_gpu_unasked: bool,
     /// What a lost GPU took, until a tick has reported it, and whether the user had asked for that GPU.
@@ -150,6 +150,14 @@ impl Executors {
         self.network(location.network).executor.pool_mut(location.source)
     }
 
+    /// Has the entries of the agents at these `locations` come from memory side by side.
+    pub fn warm(&self, locations: impl Iterator<Item = AgentLocation>) {
+        let entry = |at: AgentLocation| {
+            Some(self.networks[at.network as usize].as_ref()?.executor.pool(at.source).entry(at.slot))
+        };
+        warm(locations.filter_map(entry));
+    }
+
     /// The state of a network entity, which it gets now if it is new.
     pub fn of_entity(&mut self, entity: Entity) -> &mut NetworkState {
         let index = *self.by_entity.entry(entity).or_insert_with(|| {
@@ -162,7 +170,7 @@ impl Executors {
                 layout: Arc::new(Layout::empty()),
                 species: Noise::new(0),
                 tick: self.tick,
-                founders: HashMap::new(),
+                founders: Default::default(),
                 is_on_gpu_unasked: false,
                 loss: None,
                 seen: None,

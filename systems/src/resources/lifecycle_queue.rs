@@ -57,6 +57,7 @@ impl LifecycleQueue {
 
     /// Brings [`LifecycleQueue::parents`] up to date with the deaths.
     pub fn index_dead(&mut self) {
+        self.dead.reserve(self.deaths.len() - self.indexed);
         // The dead that only a deferred child still knows of have no name.
         for &(agent, location) in
             self.deaths[self.indexed..].iter().filter(|(agent, _)| *agent != Entity::PLACEHOLDER)

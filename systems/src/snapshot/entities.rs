@@ -91,7 +91,7 @@ fn describe(world: &World, executors: &Executors, agent: Entity, brain: &Brain) 
             Origin::Child(parents, crossover) => OriginRecord::Child(parents, crossover),
         },
         key: brain.key,
-        mutations: brain.mutations.clone(),
+        mutations: brain.mutations.to_vec(),
         original: brain.original,
         is_spent: brain.spent.load(Relaxed),
         is_lost: brain.lost.load(Relaxed),
@@ -164,7 +164,8 @@ fn conceive(
         OriginRecord::Child(parents, crossover) => Origin::Child(parents.map(new), crossover),
     };
     let mut brain = Brain::new(record.network.map(new), origin);
-    (brain.key, brain.mutations, brain.original) = (record.key, record.mutations, record.original.map(new));
+    (brain.key, brain.mutations, brain.original) =
+        (record.key, record.mutations.into(), record.original.map(new));
     (brain.spent, brain.lost) = (record.is_spent.into(), record.is_lost.into());
     let parents = record.parents.map(|parent| locations.get(&parent?).copied());
     if parents.iter().any(Option::is_some) {

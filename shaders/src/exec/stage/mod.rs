@@ -317,7 +317,8 @@ impl GpuStage {
 
     /// Cuts the batch by page, then by time, then by the room for intermediates.
     fn cut(&mut self, batch: &Batch<'_>) -> Result<()> {
-        let [max_agents, max_steps] = self.chunk_size(batch.slots.len(), batch.steps)?;
+        let listed: usize = self.agent_table.pages().map(|(_, entries)| entries.len()).sum();
+        let [max_agents, max_steps] = self.chunk_size(listed.max(1), batch.steps)?;
         self.chunks.clear();
         let mut uniforms = Vec::new();
         let clock = self.agent_table.clock as usize;

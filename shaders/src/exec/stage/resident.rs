@@ -16,7 +16,7 @@ use crate::{
 pub enum Residents<'a> {
     /// Those of the batch, at these rows.
     Listed(&'a [u32]),
-    /// Those of the last run, with these changes. The batch needs positions only if the program counts steps.
+    /// Those of the last run, with these changes. The batch needs slots and positions only if the program counts steps.
     Changed(&'a [Change]),
 }
 
