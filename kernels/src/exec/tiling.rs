@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use crate::{
     matmul::{
-        accumulate,
+        accumulate, gemm,
         gemm::{BLOCK_COLUMNS, BLOCK_ROWS},
         quantized, rounding,
         rounding::Rounded,
@@ -201,6 +201,9 @@ impl<'a> Frame<'a> {
         let (rows, width, steps) = (self.batch.rows(), step.output.width, self.batch.steps);
         let most =
             if step.inputs.first().is_some_and(|x| x.width <= 512) { 2 * PRODUCT_ROWS } else { PRODUCT_ROWS };
+        let is_dense = step.operation != Operation::Product
+            && !step.operation.rounds_its_input(&step.parameters, &self.shared.program.parameters);
+        let most = if is_dense && gemm::has_small_cache(self.shared.level) { most / 2 } else { most };
         let product_rows = || rows.div_ceil(rows.div_ceil(most)).next_multiple_of(2 * BLOCK_ROWS);
         let (height, span) = match step.operation {
             Operation::Linear | Operation::UnroundedLinear | Operation::Gated(_)

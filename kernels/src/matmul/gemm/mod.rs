@@ -9,7 +9,7 @@ pub mod skylake;
 
 use std::hint::black_box;
 
-use fearless_simd::prelude::*;
+use fearless_simd::{Level, prelude::*};
 use neurula_tensor::DType;
 
 use crate::{
@@ -33,6 +33,17 @@ const AHEAD: usize = 1024;
 #[inline(always)]
 pub const fn panel<S: Simd>(_: S) -> usize {
     if S::f32s::LEN == LANES { BLOCK_COLUMNS } else { LANES }
+}
+
+/// Whether AVX2 is the processor's widest. Many such have a second-level cache of 512 KB or less, from which passing panels
+/// push a tall tile's rows. Half the height is then 4% faster.
+pub fn has_small_cache(level: Level) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if matches!(level, Level::Avx2(_)) {
+        return !is_x86_feature_detected!("avx512f");
+    }
+    _ = level;
+    false
 }
 
 #[inline(always)]
