@@ -135,9 +135,8 @@ fn a_cache_that_outgrows_the_gpu_is_an_error_and_goes_on_whole_on_the_cpu() {
 #[test]
 fn a_model_never_takes_an_input_twice() {
     let Some((_, hardware)) = borrowed(4096) else { return };
-    let network = Network::builder(8).layer(Gru::new(8).config(ExecConfig::pinned(Backend::Cpu)));
-    let network =
-        network.layer(Attention::new(1).causal(false)).config(ExecConfig::pinned(Backend::Gpu));
+    let network = Network::builder(8).layer(Mamba::new().config(ExecConfig::pinned(Backend::Cpu)));
+    let network = network.layer(Attention::new(1).causal(false)).config(ExecConfig::pinned(Backend::Gpu));
     let (mut model, short) =
         (Model::with_hardware(network.build().unwrap(), hardware), Array3::ones((1, 2, 8)));
     let first = model.feed(short.view()).unwrap();

@@ -1,4 +1,4 @@
-//! A file of each format, in each version. Those of version 2 are in `2/`. The networks have every kind of layer, with options that are not the defaults.
+//! A file of each format, in each version. Those of later versions are in `2/` and `3/`. The networks have every kind of layer, with options that are not the defaults.
 //! `outputs.json` has what plain f64 loops gave for them when they were written.
 
 use std::{collections::HashMap, fs, path::PathBuf};
@@ -6,7 +6,7 @@ use std::{collections::HashMap, fs, path::PathBuf};
 use neurula::{
     Result, Snapshot,
     bevy_ecs::{entity_disabling::Disabled, prelude::*},
-    ndarray::{Array3, array},
+    ndarray::{Array2, Array3, array},
     prelude::*,
 };
 
@@ -87,6 +87,26 @@ fn a_world_of_version_2_goes_on_as_it_did() -> Result<()> {
         assert_near(&world.get::<DynamicOutput>(agent).unwrap().0, expected, 1e-5);
     }
     world.resource::<Faults>().check()
+}
+
+/// The snapshot has `Agents` of a recurrent network in f16, with a crossed child and empty rows. Its data has each row's id
+/// and output after one more breeding and step.
+#[test]
+fn a_population_of_version_3_goes_on_as_it_did() -> Result<()> {
+    let mut world = World::new();
+    neurula::install(&mut world, &mut Schedule::default(), Hardware::default());
+    let restored = Snapshot::open(path("3/world.snapshot"))?
+        .restore::<(Entity, Vec<Option<u64>>, Vec<f32>)>(&mut world)?;
+    let (holder, ids, outputs) = &restored.data;
+    let mut agents = world.get_mut::<Agents>(restored.entities[holder]).unwrap();
+    let mut fates = [Fate::default(); 6];
+    fates[3].children = 1;
+    agents.breed(&fates, 0.1, Crossover::Point)?;
+    assert_near(&agents.step(Array2::from_elem((6, 3), 0.5).view())?, outputs, 1e-5);
+    assert_eq!(&Vec::from_iter(agents.lineages()?.iter().map(|own| own.map(|own| own.id()))), ids);
+    let counts = agents.counts()?;
+    assert_eq!((counts.living, counts.births, counts.deaths), (4, 2, 1));
+    Ok(())
 }
 
 /// Resumes a copy of a `stored` run until it has these `generations`, and returns its checkpoint and its metrics.
