@@ -44,6 +44,9 @@
 mod analysis;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+pub mod bindings;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod cli;
 pub mod dna;
 pub mod evolution;

@@ -6,8 +6,8 @@
 use std::{ops::Range, sync::Arc};
 
 use neurula_tensor::{
-    Backend, GeneLayout, GenePool, HostRollout, Program, Result, Rollout, Source, Stage, Tensor,
-    TensorInternals, Tuning, platform::memory,
+    Backend, GeneLayout, GenePool, HostRollout, PERTURBATION_LENGTH, Perturbation, PerturbationInternals,
+    Program, Result, Rollout, Source, Stage, Tensor, TensorInternals, Tuning, platform::memory,
 };
 
 use crate::{devices::Devices, executor::Executor, plan::Plan, pool::batches::Wanted};
@@ -113,6 +113,28 @@ impl MemberPool {
     /// Writes the numbers of this many first members' perturbations.
     pub fn write_perturbations(&mut self, members: usize, numbers: &[f32]) -> Result<()> {
         self.stage().write_genomes(&Vec::from_iter(0..members as u32), numbers)
+    }
+
+    /// The whole genomes of this many first members, end to end.
+    pub fn genomes(&mut self, members: usize) -> Result<Vec<f32>> {
+        let (source, (plan, pool, _)) = (self.source, self.executor.parts(self.source)?);
+        let (length, slots) = (plan.whole().genome_length(), Vec::from_iter(0..members as u32));
+        let mut genomes = memory::zeros(members.saturating_mul(length), format_args!("{members} genomes"))?;
+        if source == Source::Own {
+            return pool.read_genomes(&slots, &mut genomes).map(|()| genomes);
+        }
+        let shared = Vec::from_iter(plan.tensors.iter().flat_map(Tensor::to_vec));
+        genomes.chunks_mut(length).for_each(|genome| genome.copy_from_slice(&shared));
+        if source == Source::Perturbed {
+            let mut numbers = vec![0.0; members * PERTURBATION_LENGTH];
+            pool.read_genomes(&slots, &mut numbers)?;
+            for (genome, numbers) in genomes.chunks_mut(length).zip(numbers.chunks(PERTURBATION_LENGTH)) {
+                for entry @ (_, parameter) in plan.whole().parameters.iter().enumerate() {
+                    Perturbation::from_numbers(numbers).add_to(entry, &mut genome[parameter.genes.clone()]);
+                }
+            }
+        }
+        Ok(genomes)
     }
 
     /// Runs a generation's usual `work` on the gene pool: sums, selections, and setting a centre.

@@ -10,6 +10,8 @@ mod page;
 mod parameters;
 mod population;
 
+#[cfg(feature = "cli")]
+pub use self::parameters::turned;
 pub use self::{
     behaviour::{Behaviour, Divergence},
     diff::{Comparison, Distance, Finding, Group, Picture, Report, TensorDiff, diff},

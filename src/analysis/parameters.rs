@@ -65,21 +65,26 @@ impl Parameters for Blueprint {
     }
 
     fn comparable(&self) -> Vec<(String, Tensor)> {
-        fn list(blocks: &[Block], upright: &mut Vec<bool>) {
-            for block in blocks {
-                upright.push(block.weights().is_upright());
-                list(block.layers(), upright);
-            }
-        }
-        let mut upright = Vec::new();
-        list(self.layers(), &mut upright);
-        let turn = |((name, tensor), &holder): ((_, Tensor), &usize)| {
-            (name, if upright[holder] { tensor.transposed() } else { tensor })
+        let turn = |((name, tensor), is_turned): ((_, Tensor), _)| {
+            (name, if is_turned { tensor.transposed() } else { tensor })
         };
-        self.tensors().into_iter().zip(&self.lowered().holders).map(turn).collect()
+        self.tensors().into_iter().zip(turned(self)).map(turn).collect()
     }
 
     fn options(&self) -> Options {
         Options { layers: Some(self.layers().to_vec()), entries: None }
     }
+}
+
+/// For each tensor of `network`: whether its family's folders have its transpose.
+pub fn turned(network: &Blueprint) -> Vec<bool> {
+    fn list(blocks: &[Block], upright: &mut Vec<bool>) {
+        for block in blocks {
+            upright.push(block.weights().is_upright());
+            list(block.layers(), upright);
+        }
+    }
+    let mut upright = Vec::new();
+    list(network.layers(), &mut upright);
+    network.lowered().holders.iter().map(|&holder| upright[holder]).collect()
 }

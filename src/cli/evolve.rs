@@ -1,6 +1,6 @@
 //! `neurula evolve`
 //!
-//! It reads an experiment file, lets the flags override its seed, strategy and generations, and runs it as an
+//! It reads an experiment file, lets the flags override its seed, strategy and length, and runs it as an
 //! `Experiment` with a progress bar. Without `--out`, each run gets the next numbered folder under `runs/`. Under MPI
 //! only rank 0 shows progress and the result.
 
@@ -12,18 +12,22 @@ use std::{
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
-use neurula_tensor::{
-    Context,
-    platform::{Instant, signals},
-};
+use neurula_tensor::platform::{Instant, signals};
 
 use crate::{
     Backend, Error, Result,
-    cli::{Compute, Status, devices, experiment_file::ExperimentFile, table::printable},
-    evolution::{Cluster, Experiment, Generation, Method, Outcome, Settings, stop_signal},
+    cli::{
+        Compute, Status, devices,
+        experiment_file::{ExperimentFile, Simulators},
+        table::printable,
+    },
+    evolution::{
+        Cluster, Experiment, Generation, Method, Outcome, Settings, run::numbering::numbered_folder,
+        stop_signal,
+    },
 };
 
-const RUNS: &str = "runs";
+const INTERRUPTED: &str = "It was interrupted. Repeat the command with --resume to go on.";
 const SIGTERM: u8 = 15;
 
 /// Evolve a champion for a task
@@ -33,7 +37,8 @@ const SIGTERM: u8 = 15;
   neurula evolve pendulum --strategy cma --out swing
   neurula evolve pendulum --strategy cma --out swing --resume --generations 1500")]
 pub struct Evolve {
-    /// cartpole, cartpole-blind, acrobot, mountain-car, pendulum, or an experiment's .toml file
+    /// cartpole, cartpole-blind, acrobot, mountain-car, pendulum, an experiment's .toml file, or with the Python
+    /// package a Gymnasium id
     task: PathBuf,
     /// The folder for the champion, the checkpoint and the report [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
@@ -44,6 +49,9 @@ pub struct Evolve {
     /// Run until there are this many generations in all [default: the experiment's budget]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     generations: Option<u64>,
+    /// Run until the members have taken this many steps of training in all
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    steps: Option<u64>,
     /// Use this strategy, with its default options, in place of the experiment's
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = methods())]
     strategy: Option<Method>,
@@ -59,29 +67,22 @@ pub fn methods() -> impl TypedValueParser<Value = Method> {
 }
 
 impl Evolve {
-    pub fn run(self, out: &mut dyn Write, status: &mut Status) -> Result<()> {
+    pub fn run(self, out: &mut dyn Write, status: &mut Status, simulators: Simulators<'_>) -> Result<()> {
         let (started, mut file) = (Instant::now(), ExperimentFile::open(&self.task)?);
         if let Some(method) = self.strategy {
             file.strategy = Settings::new(method);
         }
-        if let Some(generations) = self.generations {
-            (file.budget.generations, file.budget.target) = (generations, None);
-        }
-        let seed = self.seed.unwrap_or(file.seed);
-        let ((task, network), hardware, cluster) =
-            (file.build(seed)?, self.compute.hardware()?, Cluster::join()?);
-        let folder = match &self.out {
-            Some(folder) => folder.clone(),
-            None => self.numbered(cluster.broadcast(|| self.claim_number())?),
-        };
+        file.budget = file.budget.ending_at(self.generations, self.steps);
+        let (seed, hardware) = (self.seed.unwrap_or(file.seed), self.compute.hardware()?);
+        let (task, network, budget) = file.build(seed, &|task| simulators(task, self.compute.threads))?;
+        let (name, cluster) = (self.task.file_stem().unwrap_or_default().to_string_lossy(), Cluster::join()?);
+        let folder = self.out.clone().map_or_else(|| numbered_folder(&name, self.resume, &cluster), Ok)?;
 
-        let style = ProgressStyle::with_template("generation {pos}/{len} {wide_bar} {msg}");
-        let bar = if cluster.rank() == 0 {
-            ProgressBar::new(file.budget.generations)
-        } else {
-            ProgressBar::hidden()
-        };
+        let (unit, length) = budget.steps.map_or(("generation", budget.generations), |steps| ("step", steps));
+        let style = ProgressStyle::with_template(&format!("{unit} {{pos}}/{{len}} {{wide_bar}} {{msg}}"));
+        let bar = if cluster.rank() == 0 { ProgressBar::new(length) } else { ProgressBar::hidden() };
         bar.set_style(style.expect("the template is sound"));
+        let counts_steps = budget.steps.is_some();
         let announce = |backend| {
             if (self.compute.config().backend, backend, cluster.rank()) == (Backend::Auto, Backend::Gpu, 0) {
                 let name = devices::name(&hardware, backend);
@@ -95,7 +96,7 @@ impl Evolve {
         };
         let outcome = Experiment::new(network, &*task)
             .strategy(file.strategy)
-            .budget(file.budget)
+            .budget(budget)
             .seed(seed)
             .backend(self.compute.config().backend)
             .hardware(hardware.clone())
@@ -103,15 +104,22 @@ impl Evolve {
             .cluster(&cluster)
             .stop_when(stop_signal()?)
             .on_start(announce)
-            .on_generation(|Generation { number, mean, champion, .. }| {
+            .on_generation(|Generation { number, mean, champion, steps, .. }| {
                 bar.set_message(format!("mean {mean:.3}, champion {champion:.3}"));
-                bar.set_position(*number);
+                bar.set_position(if counts_steps { *steps } else { *number });
             })
             .run(&folder);
         bar.finish_and_clear();
         if outcome.is_err() && self.out.is_none() {
             // This removes only a folder that is still empty.
             fs::remove_dir(&folder).ok();
+        }
+        // A simulator in Python does not wait for the end of its generation.
+        if let (Err(Error::Io(error)), Some(signal)) = (&outcome, signals::last())
+            && error.kind() == ErrorKind::Interrupted
+        {
+            *status = 128 + signal;
+            return Ok(writeln!(out, "{INTERRUPTED}")?);
         }
         let Outcome { score, baseline, history, backend, is_interrupted, failure, stop_reason, .. } =
             outcome?;
@@ -124,7 +132,13 @@ impl Evolve {
         }
         let (seconds, failures) =
             (started.elapsed().as_secs_f64(), history.iter().map(|at| at.failures).sum::<usize>());
-        writeln!(out, "Reached generation {} in {seconds:.2} s on the {backend}.", history.len())?;
+        let steps = history.last().filter(|_| counts_steps).map(|last| format!(" and step {}", last.steps));
+        writeln!(
+            out,
+            "Reached generation {}{} in {seconds:.2} s on the {backend}.",
+            history.len(),
+            steps.unwrap_or_default()
+        )?;
         writeln!(
             out,
             "The champion averages {score:.3} on fresh episodes, and the first network {baseline:.3}."
@@ -141,34 +155,8 @@ impl Evolve {
         }
         writeln!(out, "Wrote best.safetensors, metrics.csv and report.html in {}.", folder.display())?;
         if is_interrupted {
-            writeln!(out, "It was interrupted. Repeat the command with --resume to go on.")?;
+            writeln!(out, "{INTERRUPTED}")?;
         }
         Ok(())
-    }
-
-    fn name(&self) -> String {
-        self.task.file_stem().unwrap_or_default().to_string_lossy().into_owned()
-    }
-
-    fn numbered(&self, number: u32) -> PathBuf {
-        format!("{RUNS}/{}-{number}", self.name()).into()
-    }
-
-    /// The number of the run to resume, or of a new folder. Making that is the claim, so no two commands get the same.
-    fn claim_number(&self) -> Result<u32> {
-        let (prefix, runs) = (self.name() + "-", fs::read_dir(RUNS).into_iter().flatten().flatten());
-        let number = |run: fs::DirEntry| run.file_name().to_str()?.strip_prefix(&prefix)?.parse::<u32>().ok();
-        let latest = runs.filter_map(number).max().unwrap_or(0);
-        if self.resume {
-            return Ok(latest.max(1));
-        }
-        fs::create_dir_all(RUNS).in_file(RUNS)?;
-        for number in (latest..u32::MAX).map(|taken| taken + 1) {
-            match fs::create_dir(self.numbered(number)) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                made => return made.map(|()| number).in_file(self.numbered(number)),
-            }
-        }
-        Err(Error::Invalid("the numbers of its folders are used up; give --out".into())).in_file(RUNS)
     }
 }

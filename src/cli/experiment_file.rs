@@ -7,13 +7,15 @@
 use std::path::{Path, PathBuf};
 
 use neurula_tensor::Context;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Activation, Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result,
     cli::misspelling,
     evolution,
-    evolution::{Budget, Dataset, Environment, Settings, Task, Text},
+    evolution::{
+        Budget, Dataset, Environment, Settings, Task, Text, budget::GivenBudget, external::External,
+    },
     files::{is_hub_id, read_text},
     layers,
     layers::{Block, Registry},
@@ -41,11 +43,12 @@ pub struct ExperimentFile {
     #[serde(default)]
     pub seed: u64,
     task: TaskTable,
+    #[serde(default)]
     network: NetworkTable,
     #[serde(default)]
     pub strategy: Settings,
     #[serde(default)]
-    pub budget: Budget,
+    pub budget: GivenBudget,
     #[serde(skip)]
     source: (PathBuf, String),
 }
@@ -60,6 +63,33 @@ enum TaskTable {
     Pendulum {},
     Dataset { file: PathBuf, held_out: Option<f64> },
     Text { file: PathBuf, held_out: Option<f64>, window: Option<usize>, bytes: Option<bool> },
+    Gymnasium(Gymnasium),
+}
+
+/// The `[task]` table of an environment that only Python can make.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gymnasium {
+    id: String,
+    /// Those of `gymnasium.make`.
+    #[serde(default)]
+    arguments: serde_json::Map<String, serde_json::Value>,
+    #[serde(default)]
+    alive_bonus: f64,
+}
+
+/// Makes such an environment, for up to this many worker processes if the user has given a number.
+pub type Simulators<'a> = &'a dyn Fn(&Gymnasium, Option<usize>) -> Result<External>;
+
+pub fn without_python(Gymnasium { id, .. }: &Gymnasium, _: Option<usize>) -> Result<External> {
+    Err(Error::Unsupported(format!(
+        "only the command of the Python package can run Gymnasium's {id}; install that with `pip install`"
+    )))
+}
+
+/// Such as `Hopper-v5`.
+fn is_gymnasium_id(name: &str) -> bool {
+    name.rsplit_once("-v").is_some_and(|(_, version)| version.parse::<u32>().is_ok())
 }
 
 #[derive(Default, Deserialize)]
@@ -127,11 +157,17 @@ fn shaped(environment: impl Environment + 'static) -> Shaped {
 }
 
 impl ExperimentFile {
-    /// The built-in experiment of that name, or else a file.
+    /// The built-in experiment of that name, a file, or the usual experiment on a Gymnasium id.
     pub fn open(source: &Path) -> Result<Self> {
         let name = source.to_string_lossy();
         let text = match BUILT_IN.iter().find(|entry| entry.0.eq_ignore_ascii_case(&name)) {
             Some((_, text)) => (*text).to_owned(),
+            None if is_gymnasium_id(&name) && !source.is_file() => {
+                format!(
+                    "task = {{ name = 'gymnasium', id = {} }}\nstrategy.method = 'ars'",
+                    serde_json::json!(name)
+                )
+            }
             None if source.exists() || source.extension().is_some() => read_text(source)?,
             None => {
                 let names = Vec::from_iter(BUILT_IN.iter().map(|entry| entry.0));
@@ -161,7 +197,7 @@ impl ExperimentFile {
         let file: Self = toml::from_str(&text).map_err(refusal)?;
         let file = Self { source: (path.to_owned(), text), ..file };
         file.within("strategy", file.strategy.check())?;
-        file.within("budget", file.budget.check())?;
+        file.within("budget", file.budget.over(Budget::default()).check())?;
         Ok(file)
     }
 
@@ -179,7 +215,13 @@ impl ExperimentFile {
     }
 
     /// `seed` draws the network's first weights.
-    pub fn build(&self, seed: u64) -> Result<(Box<dyn Task>, Blueprint)> {
+    pub fn build(
+        &self,
+        seed: u64,
+        simulator: &dyn Fn(&Gymnasium) -> Result<External>,
+    ) -> Result<(Box<dyn Task>, Blueprint, Budget)> {
+        let external =
+            if let TaskTable::Gymnasium(task) = &self.task { Some(simulator(task)?) } else { None };
         // A model that is not beside the file may be a hub id, but is never one from the working folder.
         let open = |model: &PathBuf| match self.beside(model) {
             beside if beside.exists() => Checkpoint::open(beside),
@@ -191,10 +233,22 @@ impl ExperimentFile {
         };
         let attempt = || -> Result<_> {
             let model = self.within("model", self.network.model.as_ref().map(open).transpose())?;
-            let (task, input, outputs) = self.within("task", self.task(model.as_ref()))?;
-            let network = self.network(model.as_ref(), NetworkBuilder::new(input).seed(seed), outputs)?;
-            self.within("network", task.check(&network))?;
-            Ok((task, self.within("frozen", network.freeze(&self.network.frozen))?))
+            let network = |task: &dyn Task, input, outputs| {
+                let network = self.network(model.as_ref(), NetworkBuilder::new(input).seed(seed), outputs)?;
+                self.within("network", task.check(&network))?;
+                self.within("frozen", network.freeze(&self.network.frozen))
+            };
+            let Some(task) = external else {
+                let (task, input, outputs) = self.within("task", self.task(model.as_ref()))?;
+                let network = network(&*task, input, outputs)?;
+                return Ok((task, network, self.budget.over(Budget::default())));
+            };
+            let network = match task.widths.filter(|_| model.is_some() || !self.network.layers.is_empty()) {
+                Some([observations, actions]) => network(&task, InputKind::Features(observations), actions)?,
+                None => task.usual_network(self.strategy.method(), seed)?.freeze(&self.network.frozen)?,
+            };
+            let budget = task.budget(&self.budget, &self.strategy, &network)?;
+            Ok((Box::new(task), network, budget))
         };
         attempt().in_file(&self.source.0)
     }
@@ -206,6 +260,7 @@ impl ExperimentFile {
             TaskTable::Acrobot {} => shaped(evolution::Acrobot),
             TaskTable::MountainCar {} => shaped(evolution::MountainCar),
             TaskTable::Pendulum {} => shaped(evolution::Pendulum),
+            TaskTable::Gymnasium(_) => unreachable!("Python makes it"),
             TaskTable::Dataset { file, held_out } => {
                 let dataset = Dataset::open(self.beside(file), held_out.unwrap_or(0.1))?;
                 let (input, outputs) = (InputKind::Features(dataset.features()), dataset.outputs());

@@ -19,6 +19,7 @@ mod profile;
 mod table;
 
 use std::{
+    ffi::OsString,
     io::{ErrorKind, Write},
     process::ExitCode,
 };
@@ -26,6 +27,8 @@ use std::{
 use clap::{Args, Parser, ValueEnum};
 use neurula_tensor::platform::signals;
 
+use self::experiment_file::Simulators;
+pub use self::{diff::diff_table, experiment_file::Gymnasium};
 use crate::{Backend, Checkpoint, Error, ExecConfig, Hardware, Model, Result, files, layers::Registry};
 
 /// A neural runtime for populations of agents, on SIMD threads and the GPU.
@@ -102,25 +105,33 @@ type Status = u8;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
+    run(std::env::args_os().collect(), &experiment_file::without_python).into()
+}
+
+/// Runs the command with these `arguments`, the first of which is its name, and returns its status.
+pub fn run(arguments: Vec<OsString>, simulators: Simulators<'_>) -> u8 {
     let (out, mut status) = (&mut std::io::stdout().lock(), 0);
-    let done = signals::tidy_before_ending(files::remove_unfinished).and_then(|()| match Command::parse() {
-        Command::Evolve(command) => command.run(out, &mut status),
-        Command::Forward(command) => command.run(),
-        Command::Generate(command) => command.run(out),
-        Command::Diff(command) => command.run(out, &mut status),
-        Command::Inspect(command) => command.run(out),
-        Command::Convert(command) => command.run(out),
-        Command::Bench(command) => command.run(out),
-        Command::Devices(command) => command.run(out),
-    });
+    let done =
+        signals::tidy_before_ending(files::remove_unfinished).and_then(|()| {
+            match Command::parse_from(arguments) {
+                Command::Evolve(command) => command.run(out, &mut status, simulators),
+                Command::Forward(command) => command.run(),
+                Command::Generate(command) => command.run(out),
+                Command::Diff(command) => command.run(out, &mut status),
+                Command::Inspect(command) => command.run(out),
+                Command::Convert(command) => command.run(out),
+                Command::Bench(command) => command.run(out),
+                Command::Devices(command) => command.run(out),
+            }
+        });
     match done {
-        Ok(()) => status.into(),
+        Ok(()) => status,
         // The reader has seen enough.
-        Err(Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => status.into(),
+        Err(Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => status,
         Err(error) => {
             // If stderr is closed too, the status still tells.
             let _ = writeln!(std::io::stderr(), "error: {}", table::printable(&error.to_string()));
-            2.into()
+            2
         }
     }
 }

@@ -27,6 +27,7 @@ pub fn is_large(network: &Blueprint, pace: Pace, [members, episodes]: [usize; 2]
         }
         Pace::Rollouts(_) | Pace::Steps => is_large_call(1),
         Pace::Sequences(steps) => is_large_call(steps),
+        Pace::External { .. } => false,
     }
 }
 

@@ -1,6 +1,6 @@
 //! How much an experiment measures, and when it ends.
 //!
-//! A `Budget` is also the `[budget]` table of an experiment file.
+//! A `GivenBudget` is the `[budget]` table of an experiment file. What that leaves out depends on the task.
 
 use neurula_tensor::ensure;
 use serde::Deserialize;
@@ -8,6 +8,9 @@ use serde::Deserialize;
 use crate::Result;
 
 const MAX_EPISODES: u64 = 1 << 20;
+const MAX_GENERATIONS: u64 = u32::MAX as u64;
+/// A checkpoint counts them in an f64.
+const MAX_STEPS: u64 = 1 << 53;
 
 /// How much an experiment measures, and when it ends.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -16,6 +19,8 @@ const MAX_EPISODES: u64 = 1 << 20;
 pub struct Budget {
     /// The total to reach, resumed or not: 100.
     pub generations: u64,
+    /// The run ends sooner, with the generation in which its members have taken this many steps of training in all.
+    pub steps: Option<u64>,
     /// The run ends sooner if its champion scores this.
     pub target: Option<f64>,
     /// The episodes of each member in a generation: 4.
@@ -39,12 +44,18 @@ impl Budget {
     pub fn new(generations: u64) -> Self {
         Self {
             generations,
+            steps: None,
             target: None,
             episodes: 4,
             trials: 100,
             trial_interval: 1,
             checkpoint_seconds: 30,
         }
+    }
+
+    /// As many generations as it takes to reach this many [`steps`](field@Self::steps) of a simulator.
+    pub fn of_steps(steps: u64) -> Self {
+        Self { steps: Some(steps), ..Self::new(MAX_GENERATIONS) }
     }
 
     /// Sets [`target`](field@Self::target).
@@ -75,7 +86,8 @@ impl Budget {
     /// Fails if a value is out of range.
     pub fn check(&self) -> Result<()> {
         for (name, value, most) in [
-            ("generations", self.generations, u32::MAX.into()),
+            ("generations", self.generations, MAX_GENERATIONS),
+            ("steps", self.steps.unwrap_or(1), MAX_STEPS),
             ("episodes", self.episodes as u64, MAX_EPISODES),
             ("trials", self.trials as u64, MAX_EPISODES),
             ("trial_interval", self.trial_interval, u32::MAX.into()),
@@ -84,5 +96,42 @@ impl Budget {
         }
         ensure!(self.target.is_none_or(f64::is_finite), Invalid, "`target` must be a finite number");
         Ok(())
+    }
+}
+
+/// The fields of a [`Budget`] that a user has given.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GivenBudget {
+    generations: Option<u64>,
+    steps: Option<u64>,
+    target: Option<f64>,
+    episodes: Option<usize>,
+    trials: Option<usize>,
+    trial_interval: Option<u64>,
+    checkpoint_seconds: Option<u64>,
+}
+
+impl GivenBudget {
+    /// The same with no other end than these `generations` and `steps`, if one of them is given.
+    #[cfg(feature = "cli")]
+    pub(crate) fn ending_at(self, generations: Option<u64>, steps: Option<u64>) -> Self {
+        if generations.or(steps).is_some() { Self { generations, steps, target: None, ..self } } else { self }
+    }
+
+    /// With the `usual` values for the rest. A given length replaces every usual end.
+    pub(crate) fn over(&self, usual: Budget) -> Budget {
+        let ends = match (self.generations, self.steps) {
+            (None, None) => usual.clone(),
+            (generations, steps) => Budget { steps, ..Budget::new(generations.unwrap_or(MAX_GENERATIONS)) },
+        };
+        Budget {
+            target: self.target.or(ends.target),
+            episodes: self.episodes.unwrap_or(usual.episodes),
+            trials: self.trials.unwrap_or(usual.trials),
+            trial_interval: self.trial_interval.unwrap_or(usual.trial_interval),
+            checkpoint_seconds: self.checkpoint_seconds.unwrap_or(usual.checkpoint_seconds),
+            ..ends
+        }
     }
 }

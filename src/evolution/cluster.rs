@@ -101,7 +101,7 @@ impl Cluster {
 
     /// What `choose` gives on rank 0, where alone it is called.
     #[cfg(feature = "cli")]
-    pub(crate) fn broadcast(&self, choose: impl FnOnce() -> Result<u32>) -> Result<u32> {
+    pub(super) fn broadcast(&self, choose: impl FnOnce() -> Result<u32>) -> Result<u32> {
         let own = self.agree(if self.rank == 0 { choose() } else { Ok(0) })?;
         Ok(self.gather(vec![own.into()])[0] as u32)
     }

@@ -9,11 +9,11 @@ use std::sync::Mutex;
 use neurula_tensor::ensure;
 
 use super::{
-    Episodes, Frame, Members, Scores, Task,
+    Episodes, Frame, Members, Purpose, Scores, Task,
     rollout::{act, lock},
-    task::Pace,
+    task::{Pace, require_widths},
 };
-use crate::{Blueprint, InputKind, Noise, Result};
+use crate::{Blueprint, Noise, Result};
 
 /// A stroke of a picture, from `[x, y]` to `[x, y]`. Both run from -1 to 1, and y points up.
 pub type Line = [[f32; 2]; 2];
@@ -85,6 +85,12 @@ pub trait Environment: Sync {
     /// An episode whose start is drawn from `noise` alone.
     fn start(&self, noise: Noise) -> Result<Self::State>;
 
+    /// The same for an environment that tells training from evaluation, as one does that takes the reward for staying alive
+    /// off in [training](Purpose::Training) alone. Keep the purpose in the state.
+    fn start_for(&self, _purpose: Purpose, noise: Noise) -> Result<Self::State> {
+        self.start(noise)
+    }
+
     /// Writes what the agent sees.
     fn observe(&self, state: &Self::State, observation: &mut [f32]);
 
@@ -119,18 +125,8 @@ impl<E: Environment> Task for E {
     }
 
     fn check(&self, network: &Blueprint) -> Result<()> {
-        let (input, outputs, observations, actions) =
-            (network.input(), network.outputs(), self.observations(), self.actions());
-        ensure!(
-            (input, outputs) == (InputKind::Features(observations), actions),
-            Invalid,
-            "the task has {observations} observations and {actions} actions, but the network takes {input} and has \
-             {outputs} outputs"
-        );
-        let steps = self.steps();
-        ensure!(steps > 0, Invalid, "the task's episodes have no steps");
-        ensure!(network.is_causal(), Invalid, "a network that plays cannot look at later steps");
-        Ok(())
+        ensure!(self.steps() > 0, Invalid, "the task's episodes have no steps");
+        require_widths(network, [self.observations(), self.actions()])
     }
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
@@ -146,7 +142,7 @@ impl<E: Environment> Task for E {
         champion.pool.play(1, self.steps(), &|_, policy| {
             let (mut input, mut outputs) = (vec![0.0; self.observations()], vec![0.0; self.actions()]);
             // A replay shows an episode that fails as far as it went.
-            let Ok(mut state) = self.start(episode.noise) else { return Ok(()) };
+            let Ok(mut state) = self.start_for(episode.purpose, episode.noise) else { return Ok(()) };
             for position in 0..self.steps() as u32 {
                 self.observe(&state, &mut input);
                 policy(&[0], &[position], &input, &mut outputs)?;

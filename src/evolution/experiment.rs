@@ -22,7 +22,6 @@ use super::{
     Budget, Cluster, Generation, Outcome, Settings, Space, Strategy, Task, backend,
     run::{Run, checkpoint::Stored, exchange, folder::Folder, setup::Setup},
     search::Search,
-    task::Pace,
 };
 use crate::{Backend, Blueprint, Error, Hardware, Result};
 
@@ -39,7 +38,7 @@ impl Choice<'_> {
     /// if that was the default of a strategy by itself, as in every run of version 1.
     fn settings(&self, setup: &Setup<'_>, stored: Option<&Stored>) -> Result<Option<Settings>> {
         let Self::BuiltIn(given) = self else { return Ok(None) };
-        let (space, plays) = (&setup.space, !matches!(setup.task().pace(), Pace::Sequences(_)));
+        let (space, plays) = (&setup.space, setup.task().pace().plays());
         given.check()?;
         let stored = stored.and_then(|stored| Settings::deserialize(&stored.identity["strategy"]).ok());
         let kept =
@@ -82,7 +81,8 @@ neurula_tensor::debug_fields!(Experiment<'_>: budget, seed, backend);
 
 impl<'a> Experiment<'a> {
     /// Evolves the layers of `network` that are not [frozen](Blueprint::freeze), from their current values. If
-    /// its first layer is a normaliser that has not been fitted, it is fitted before the first generation.
+    /// its first layer is a normaliser that has not been fitted, it is fitted before the first generation, or with
+    /// [ARS](super::Method::Ars) after each.
     pub fn new(network: Blueprint, task: &'a dyn Task) -> Self {
         Self {
             network,
@@ -177,7 +177,11 @@ impl<'a> Experiment<'a> {
         if ran.is_err() {
             // What the run has achieved is kept if it can be, and the first failure is the one to report.
             if is_writer && run.is_whole() {
-                catch_unwind(AssertUnwindSafe(|| folder.save_again(&mut run))).ok();
+                let saved = catch_unwind(AssertUnwindSafe(|| folder.save_again(&mut run)));
+                if !matches!(saved, Ok(Ok(()))) {
+                    run.is_task_usable = false;
+                    folder.save_again(&mut run).ok();
+                }
             }
             // A rank that panics ends the job, so all wait for the files.
             cluster.all(true);

@@ -6,6 +6,7 @@
 
 use std::{ops::Range, sync::Mutex};
 
+use ndarray::Array2;
 use neurula_runtime::{MemberPool, Plan};
 use neurula_systems::{BlueprintInternals, HardwareInternals};
 use neurula_tensor::{
@@ -31,10 +32,10 @@ const MAX_BATCH: usize = 4096;
 pub struct Members {
     pub(super) pool: MemberPool,
     /// Of which only the architecture counts.
-    network: Blueprint,
+    pub(super) network: Blueprint,
     source: Source,
     count: usize,
-    /// What each has observed, if a normaliser is being fitted.
+    /// What each has observed, if a normaliser is being fitted or follows the run.
     pub(super) observed: Vec<Mutex<Moments>>,
     /// What becomes of the outputs of [`Members::forward`].
     pub(super) target_scale: Option<TargetScale>,
@@ -190,22 +191,31 @@ impl Members {
         Task::check(environment, &self.network)?;
         ensure!(episodes.count > 0, Invalid, "there must be at least one episode");
         // One network plays its episodes side by side, as that many agents.
-        let is_one = self.source == Source::Shared;
+        let is_one = self.is_one();
         let [agents, each] = if is_one { [episodes.count, 1] } else { [self.count, episodes.count] };
         let runner = EpisodeRunner {
             environment,
             agents,
             episodes: each,
             noise: episodes.noise,
+            purpose: episodes.purpose,
             has_own_starts: is_one,
             redraws: &self.mishaps.redraws,
             observed: &self.observed,
         };
         let mut scores = std::mem::take(&mut self.spent);
         self.mishaps.hopeless = runner.play(&mut self.pool, &mut self.records, &mut scores)?;
-        if !is_one {
-            return Ok(scores);
-        }
+        Ok(if is_one { self.mean_of_sound(scores) } else { scores })
+    }
+
+    /// Whether they are a single network that is being judged.
+    pub(super) fn is_one(&self) -> bool {
+        self.source == Source::Shared
+    }
+
+    /// The score of a single network, from those of its episodes.
+    pub(super) fn mean_of_sound(&mut self, scores: Scores) -> Scores {
+        let agents = scores.fitness.len();
         let sound = scores.fitness.iter().zip(&scores.descriptors).filter(|(fitness, _)| !fitness.is_nan());
         let count = sound.clone().count();
         self.mishaps.set_aside += agents - count;
@@ -213,7 +223,14 @@ impl Members {
             [reward + more, x + f64::from(place[0]), y + f64::from(place[1])]
         });
         let [reward, x, y] = sums.map(|sum| if 2 * count >= agents { sum / count as f64 } else { f64::NAN });
-        Ok(Scores { fitness: vec![reward], descriptors: vec![[x as f32, y as f32]], ..scores })
+        Scores { fitness: vec![reward], descriptors: vec![[x as f32, y as f32]], ..scores }
+    }
+
+    /// Their whole genomes, as `[member, gene]`.
+    pub(super) fn genomes(&mut self) -> Result<Array2<f32>> {
+        let values = self.pool.genomes(self.count)?;
+        Ok(Array2::from_shape_vec((self.count, values.len() / self.count), values)
+            .expect("each has its genes"))
     }
 
     /// The outputs `[member, step, output]` for one sequence `[step, feature]`, from a clean state.

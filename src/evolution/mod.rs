@@ -18,10 +18,12 @@
 //! | optimise anything, in a loop of your own | [`Strategy`], [`Settings`], [`Space`] |
 
 mod backend;
-mod budget;
+pub(crate) mod budget;
 mod cluster;
 mod environment;
 mod experiment;
+#[cfg(feature = "cli")]
+pub(crate) mod external;
 pub(crate) mod members;
 mod outcome;
 mod preparation;

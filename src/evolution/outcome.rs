@@ -19,11 +19,13 @@ pub struct Generation {
     pub diversity: f64,
     /// The members that failed, and the episodes of its trial that did.
     pub failures: usize,
+    /// The steps of a simulator that training has taken up to its end.
+    pub steps: u64,
 }
 
 impl Generation {
     /// From its members' `fitness`. Eight sums and maxima side by side need not wait for each other.
-    pub(super) fn of(number: u64, fitness: &[f64], champion: f64, diversity: f64) -> Self {
+    pub(super) fn of(number: u64, fitness: &[f64], champion: f64, diversity: f64, steps: u64) -> Self {
         let (mut sums, mut bests, mut failures) = ([0.0; 8], [f64::NEG_INFINITY; 8], 0);
         for members in fitness.chunks(8) {
             for ((&fitness, sum), best) in members.iter().zip(&mut sums).zip(&mut bests) {
@@ -35,7 +37,7 @@ impl Generation {
         let mean = sums.iter().sum::<f64>() / (fitness.len() - failures) as f64;
         let best =
             if failures == fitness.len() { f64::NAN } else { bests.into_iter().fold(f64::NAN, f64::max) };
-        Self { number, best, mean, champion, diversity, failures }
+        Self { number, best, mean, champion, diversity, failures, steps }
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
 use neurula_runtime::MemberPool;
 use neurula_tensor::{Policy, Rollout, ensure};
 
-use super::{Environment, Scores, Step, preparation::normalizing::Moments};
+use super::{Environment, Purpose, Scores, Step, preparation::normalizing::Moments};
 use crate::{Error, Noise, Result};
 
 pub fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
@@ -39,6 +39,7 @@ pub struct EpisodeRunner<'a, E> {
     pub agents: usize,
     pub episodes: usize,
     pub noise: Noise,
+    pub purpose: Purpose,
     pub has_own_starts: bool,
     /// By episode, for as many as have been: how often it has been drawn again.
     pub redraws: &'a [u64],
@@ -46,17 +47,18 @@ pub struct EpisodeRunner<'a, E> {
     pub observed: &'a [Mutex<Moments>],
 }
 
-/// An agent's sums of its rewards and of its two descriptors.
+/// An agent's sums of its rewards, of its two descriptors and of its steps.
 type Sums = [f64; Rollout::RECORD];
 
 impl<E: Environment> EpisodeRunner<'_, E> {
     fn start(&self, agent: usize, episode: usize) -> Result<E::State> {
         let first = if self.has_own_starts { agent * self.episodes } else { 0 };
         let noise = self.noise.fork((first + episode) as u64);
-        self.environment.start(match self.redraws.get(episode) {
+        let noise = match self.redraws.get(episode) {
             Some(&redraws @ 1..) => noise.fork(u64::MAX - redraws),
             _ => noise,
-        })
+        };
+        self.environment.start_for(self.purpose, noise)
     }
 
     /// Gives `scores` each agent's means, and why the first agent that failed did so. Returns the episodes in which all
@@ -86,12 +88,13 @@ impl<E: Environment> EpisodeRunner<'_, E> {
         let (count, share) = (self.episodes as f64, (self.episodes as f64).recip());
         scores.fitness.resize(self.agents, 0.0);
         scores.descriptors.resize(self.agents, [0.0; 2]);
-        scores.failure = None;
-        for ((fitness, descriptors), [reward, x, y]) in
+        (scores.failure, scores.steps) = (None, 0);
+        for ((fitness, descriptors), [reward, x, y, steps]) in
             scores.fitness.iter_mut().zip(&mut scores.descriptors).zip(sums)
         {
             *fitness = if reward.is_finite() { reward / count } else { f64::NAN };
             *descriptors = [(x * share) as f32, (y * share) as f32];
+            scores.steps += steps as u64;
         }
     }
 
@@ -119,7 +122,9 @@ impl<E: Environment> EpisodeRunner<'_, E> {
 
     /// Returns whether the device could play these `episodes` by itself.
     fn on_device(&self, pool: &mut MemberPool, episodes: Range<usize>, records: &mut [f32]) -> Result<bool> {
-        let Some(source) = self.environment.shader().filter(|_| pool.is_on_gpu()) else { return Ok(false) };
+        // What a device observes stays there.
+        let can_play = pool.is_on_gpu() && self.observed.is_empty();
+        let Some(source) = self.environment.shader().filter(|_| can_play) else { return Ok(false) };
         let (starters, mut starts) = (if self.has_own_starts { self.agents } else { 1 }, Vec::new());
         for (agent, episode) in
             (0..starters).flat_map(|agent| episodes.clone().map(move |episode| (agent, episode)))
@@ -195,11 +200,12 @@ impl<E: Environment> EpisodeRunner<'_, E> {
                     fail(slot as usize, error);
                     Step::new(f32::NAN, true)
                 });
-                let [reward, descriptors @ ..] = &mut sums[slot as usize - first];
+                let [reward, descriptors @ .., taken] = &mut sums[slot as usize - first];
                 *reward += f64::from(step.reward);
                 if step.is_over || position + 1 == steps {
                     let shares = descriptors.iter_mut().zip(environment.describe(state));
                     shares.for_each(|(sum, share)| *sum += f64::from(share));
+                    *taken += (position + 1) as f64;
                     ended.push(index);
                 }
             }

@@ -31,6 +31,10 @@ impl Search {
         }
     }
 
+    pub fn follows_observations(&self) -> bool {
+        matches!(self, Self::Pooled(strategy, _) if strategy.follows_observations())
+    }
+
     /// Room for its members, which all further calls must get. The tensors of `network` that evolve are f32.
     pub fn members(&mut self, network: &Blueprint, backend: Backend, hardware: &Hardware) -> Result<Members> {
         let mut members = match self {

@@ -4,8 +4,10 @@
 //! training, for choosing the champion or for the final verdict, so that a task with limited data can keep the three
 //! apart. The built-in tasks are in `tasks`.
 
+use neurula_tensor::ensure;
+
 use super::{Line, Members, Scores, preparation::normalizing::Moments};
-use crate::{Blueprint, Noise, Result};
+use crate::{Blueprint, InputKind, Noise, Result};
 
 /// A way of measuring networks. A simulator implements [`Environment`](super::Environment) instead.
 pub trait Task: Sync {
@@ -59,6 +61,28 @@ pub enum Pace {
     Steps,
     /// It has a shader for episodes of up to this many steps.
     Rollouts(usize),
+    /// Another program takes their genomes, and either `plays` episodes or computes a function.
+    External { plays: bool },
+}
+
+impl Pace {
+    /// Whether a fitness is the return of episodes.
+    pub fn plays(self) -> bool {
+        !matches!(self, Self::Sequences(_) | Self::External { plays: false })
+    }
+}
+
+/// Fails unless `network` can play with this many observations and actions.
+pub fn require_widths(network: &Blueprint, [observations, actions]: [usize; 2]) -> Result<()> {
+    let (input, outputs) = (network.input(), network.outputs());
+    ensure!(
+        (input, outputs) == (InputKind::Features(observations), actions),
+        Invalid,
+        "the task has {observations} observations and {actions} actions, but the network takes {input} and has \
+         {outputs} outputs"
+    );
+    ensure!(network.is_causal(), Invalid, "a network that plays cannot look at later steps");
+    Ok(())
 }
 
 /// What members are measured on. All get the same, so that luck favours none.

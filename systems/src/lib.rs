@@ -21,7 +21,7 @@ use bevy_ecs::prelude::*;
 pub use self::components::resident::Resident;
 use self::resources::{executors::Executors, lifecycle_queue::LifecycleQueue};
 pub use self::{
-    agents::Agents,
+    agents::{Agents, AgentsInternals},
     components::{
         brain::Brain,
         lineage::Lineage,

@@ -202,6 +202,17 @@ fn a_mistake_in_the_file_is_refused_with_its_line() {
 }
 
 #[test]
+fn steps_end_a_run_and_a_gymnasium_id_asks_for_python() {
+    let folder = folder_with(SMALL);
+    // A generation is 10 members times 2 episodes of 200 steps.
+    assert_mentions(
+        run(&folder, "evolve small.toml --out run --steps 36001").success(),
+        &["generation 10 and step 40000"],
+    );
+    run(&folder, "evolve Hopper-v5").assert_fails(&["Hopper-v5", "Python package"]);
+}
+
+#[test]
 fn commands_that_start_together_each_get_a_folder_which_is_a_model() {
     let folder = folder_with(SMALL);
     let start =

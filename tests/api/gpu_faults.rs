@@ -136,12 +136,15 @@ fn a_cache_that_outgrows_the_gpu_is_an_error_and_goes_on_whole_on_the_cpu() {
 fn a_model_never_takes_an_input_twice() {
     let Some((_, hardware)) = borrowed(4096) else { return };
     let network = Network::builder(8).layer(Mamba::new().config(ExecConfig::pinned(Backend::Cpu)));
-    let network = network.layer(Attention::new(1).causal(false)).config(ExecConfig::pinned(Backend::Gpu));
+    let network = network
+        .layer(Attention::new(1).causal(false))
+        .layer(Linear::new(64))
+        .config(ExecConfig::pinned(Backend::Gpu));
     let (mut model, short) =
         (Model::with_hardware(network.build().unwrap(), hardware), Array3::ones((1, 2, 8)));
     let first = model.feed(short.view()).unwrap();
     assert_mentions(
-        model.feed(Array3::ones((1, 200, 8)).view()).unwrap_err(),
+        model.feed(Array3::ones((1, 20, 8)).view()).unwrap_err(),
         &["at most 4096", "must start again"],
     );
     assert_eq!(model.feed(short.view()).unwrap(), first);

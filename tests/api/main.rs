@@ -38,6 +38,7 @@ mod population;
 mod profiler;
 mod properties;
 mod quantized;
+mod random_search;
 mod readers;
 #[cfg(feature = "gpu")]
 mod resident;

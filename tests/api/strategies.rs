@@ -7,7 +7,7 @@ use neurula::{
 
 use crate::support::*;
 
-pub const METHODS: [Method; 7] = [Genetic, OpenEs, Pgpe, Cma, CmaDiagonal, MapElites, LowRank];
+pub const METHODS: [Method; 8] = [Genetic, OpenEs, Pgpe, Cma, CmaDiagonal, MapElites, LowRank, Ars];
 
 fn members(strategy: &dyn Strategy) -> Vec<Vec<f64>> {
     let length = strategy.best().len();

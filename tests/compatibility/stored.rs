@@ -144,7 +144,9 @@ fn runs_of_every_strategy_resume_from_their_state() -> Result<()> {
     let strategies = ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank"];
     let runs =
         ["runs", "2/runs"].into_iter().flat_map(|folder| strategies.map(|strategy| (folder, strategy)));
-    for (folder, strategy) in runs.chain([("runs", "as-in-the-file")]) {
+    for (folder, strategy) in
+        runs.chain([("runs", "as-in-the-file"), ("3/runs", "genetic"), ("3/runs", "ars")])
+    {
         let stored = path(&format!("{folder}/{strategy}.safetensors"));
         let (before, (same, _)) = (neurula::Checkpoint::open(&stored)?, resume(&stored, strategy, "2")?);
         let (after, metrics) = resume(&stored, strategy, "3")?;
@@ -160,10 +162,11 @@ fn runs_of_every_strategy_resume_from_their_state() -> Result<()> {
             has_moved && metrics.len() == 3 && metrics[2].iter().all(|x| x.is_finite()),
             "{strategy}: {metrics:?}"
         );
-        assert_near([&metrics[0][1], &metrics[1][1]], &[history[0], history[5]], 1e-3);
+        let second = &history[history.len() / 2..];
+        assert_near([&metrics[0][1], &metrics[1][1]], &[history[0], second[0]], 1e-3);
         // The third generation has the champion and about the spread of the second.
         assert!(
-            metrics[2][3] >= history[7] - 0.1 && (0.4..2.5).contains(&(metrics[2][4] / history[8])),
+            metrics[2][3] >= second[2] - 0.1 && (0.4..2.5).contains(&(metrics[2][4] / second[3])),
             "{strategy}: {metrics:?}"
         );
     }

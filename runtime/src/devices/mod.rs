@@ -4,6 +4,7 @@
 //! pinned gets its backend, by the rates that `cost.rs` measures.
 
 pub mod cost;
+mod threads;
 
 use std::sync::{Arc, OnceLock};
 
@@ -13,13 +14,16 @@ use neurula_shaders::Gpu;
 use neurula_tensor::{Backend, Device, Error, Recorder, Result, ensure};
 use rayon::ThreadPool;
 
-use self::cost::{Load, Rates};
+use self::{
+    cost::{Load, Rates},
+    threads::Threads,
+};
 
 /// What executors may run on. Clones share the threads, the GPU and the recorder.
 #[derive(Clone)]
 pub struct Devices {
     cpu: Cpu,
-    pool: Option<Arc<ThreadPool>>,
+    threads: Threads,
     gpu: GpuChoice,
     /// Of one thread, of the pool and of the GPU, once they have been measured.
     rates: Arc<[OnceLock<Option<Rates>>; 3]>,
@@ -30,7 +34,7 @@ pub struct Devices {
     pub recorder: Recorder,
 }
 
-neurula_tensor::debug_fields!(Devices: pool);
+neurula_tensor::debug_fields!(Devices: threads);
 
 #[derive(Clone)]
 enum GpuChoice {
@@ -46,7 +50,7 @@ impl Default for Devices {
         static RATES: OnceLock<Arc<[OnceLock<Option<Rates>>; 3]>> = OnceLock::new();
         Self {
             cpu: Cpu::detect(),
-            pool: None,
+            threads: Threads::Current,
             #[cfg(feature = "gpu")]
             gpu: GpuChoice::Best(best(), 0),
             #[cfg(not(feature = "gpu"))]
@@ -77,7 +81,12 @@ impl Devices {
 
     /// Runs the CPU kernels on the host's pool.
     pub fn thread_pool(self, pool: Arc<ThreadPool>) -> Self {
-        Self { pool: Some(pool), rates: Arc::default(), ..self }
+        Self { threads: Threads::Given(pool), rates: Arc::default(), ..self }
+    }
+
+    /// Runs the CPU kernels on a pool that the whole process shares, and that a forked child starts anew.
+    pub fn surviving_forks(self) -> Self {
+        Self { threads: Threads::OfProcess, ..self }
     }
 
     /// Never opens a GPU. A layer that is pinned to one reports an error.
@@ -98,7 +107,7 @@ impl Devices {
 
     /// How many threads the CPU kernels can use.
     pub fn thread_count(&self) -> usize {
-        self.pool.as_ref().map_or_else(rayon::current_num_threads, |pool| pool.current_num_threads())
+        self.threads.pool().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
     }
 
     /// The instruction set that the CPU kernels use, such as `AVX2`.
@@ -132,7 +141,7 @@ impl Devices {
 
     /// Not generic, so that rayon's machinery is compiled once and not for each caller.
     fn enter_erased(&self, work: &mut (dyn FnMut() + Send)) {
-        match &self.pool {
+        match self.threads.pool() {
             Some(pool) => pool.install(work),
             None => rayon::scope(|_| work()),
         }

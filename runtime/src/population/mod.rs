@@ -110,12 +110,13 @@ impl Population {
         self.executor.take_rows(capacity)
     }
 
-    /// Gives every row, each of which is empty, a founder with a random genome.
-    pub fn fill(&mut self) -> Result<()> {
+    /// Gives every row, each of which is empty, a founder with a random genome, or else with the layers' weights.
+    pub fn fill(&mut self, is_random: bool) -> Result<()> {
         let rows = Vec::from_iter(0..self.capacity() as u32);
         let founder = |number: u32| {
             let descent = self.founder(number.into());
-            Newborn { descent, genome: GenomeSource::Random(descent.id), ..Newborn::default() }
+            let genome = if is_random { GenomeSource::Random(descent.id) } else { GenomeSource::Template };
+            Newborn { descent, genome, ..Newborn::default() }
         };
         let newborns = Vec::from_iter(rows.iter().copied().map(founder));
         self.write_genomes(&newborns, &rows)?;

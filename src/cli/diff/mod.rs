@@ -14,10 +14,10 @@ use neurula_tensor::{Context, ensure};
 
 use self::screen::{Rows, Screen};
 use crate::{
-    Checkpoint, Hardware, Result,
+    Checkpoint, Error, Hardware, Result,
     cli::{Compute, Status, inputs::Inputs, print_json},
     dna,
-    dna::{Behaviour, Comparison, Page},
+    dna::{Behaviour, Comparison, Page, Report},
     files::read_text,
     layers::Registry,
     ndarray::ArrayView2,
@@ -73,6 +73,15 @@ pub struct Diff {
     json: bool,
     #[command(flatten)]
     compute: Compute,
+}
+
+/// What the command prints of a `report` on two models with these `names`, with a table `by` tensor, layer or kind.
+pub fn diff_table(report: &Report, names: [String; 2], by: &str, is_whole: bool) -> Result<String> {
+    let rows = clap::ValueEnum::from_str(by, true)
+        .map_err(|_| Error::Invalid(format!("a table is by `tensor`, `layer` or `kind`, not by `{by}`")))?;
+    let mut text = Vec::new();
+    Screen { report, names, rows, is_whole }.print(&mut text, None, None)?;
+    Ok(String::from_utf8(text).expect("only text was written"))
 }
 
 impl Diff {

@@ -1,8 +1,9 @@
-//! Fitting a network's normaliser, once, before the first generation.
+//! Fitting a network's normaliser.
 //!
 //! A normaliser that moved during a run would change what every weight means: a search would chase it, and a stored fitness
 //! would no longer describe its genome. So a new one is fitted to the task's data, or to what a few first members observe,
-//! and one that has been fitted before is kept. Its values here are each feature's mean, and then each one's scale.
+//! and one that has been fitted before is kept. Only ARS, which keeps no fitness and is made for it, has its normaliser follow the
+//! run. Its values here are each feature's mean, and then each one's scale.
 
 use neurula_systems::BlueprintInternals;
 
@@ -23,6 +24,17 @@ pub struct Moments {
 impl Moments {
     pub fn new(features: usize) -> Self {
         Self { count: 0.0, means: vec![0.0; features], squares: vec![0.0; features] }
+    }
+
+    /// The count, the means and the squares.
+    pub fn to_numbers(&self) -> Vec<f64> {
+        [&[self.count], &self.means[..], &self.squares].concat()
+    }
+
+    /// The inverse of [`Moments::to_numbers`].
+    pub fn from_numbers(numbers: &[f64]) -> Self {
+        let (means, squares) = numbers[1..].split_at(numbers.len() / 2);
+        Self { count: numbers[0], means: means.to_vec(), squares: squares.to_vec() }
     }
 
     /// Takes in rows that lie end to end, but none that holds NaN or infinity.

@@ -11,8 +11,8 @@ use crate::{
     evolution::{Cluster, Scores},
 };
 
-/// Before its members' rows, a rank sends whether it was told to stop.
-const HEADER: usize = 1;
+/// Before its members' rows, a rank sends whether it was told to stop, and the steps that they took.
+const HEADER: usize = 2;
 /// A member's row has its fitness and its descriptors.
 const SCORE: usize = 3;
 
@@ -35,7 +35,7 @@ impl Measurement {
         if cluster.size() == 1 {
             return self;
         }
-        let mut message = vec![self.stops.into()];
+        let mut message = vec![self.stops.into(), self.scores.steps as f64];
         for (&fitness, &[x, y]) in self.scores.fitness.iter().zip(&self.scores.descriptors) {
             message.extend([fitness, x.into(), y.into()]);
         }
@@ -49,10 +49,25 @@ impl Measurement {
         let scores = Scores::new(rows.clone().map(|row| row[0]))
             .described(rows.map(|row| [row[1] as f32, row[2] as f32]));
         Self {
-            scores: Scores { failure: self.scores.failure, ..scores },
+            scores: Scores {
+                failure: self.scores.failure,
+                steps: messages.clone().map(|message| message[1] as u64).sum(),
+                ..scores
+            },
             stops: messages.into_iter().any(|message| message[0] != 0.0),
         }
     }
+}
+
+/// A row of this `width` for each member of a generation of `size`, from this rank's `own` rows.
+pub fn all_rows(mut own: Vec<f64>, width: usize, size: usize, cluster: &Cluster) -> Result<Vec<f64>> {
+    let length = size.div_ceil(cluster.size()) * width;
+    cluster.require_message(length)?;
+    own.resize(length, 0.0);
+    let all = cluster.gather(own);
+    let shares =
+        all.chunks(length).enumerate().map(|(rank, rows)| &rows[..share(size, rank, cluster).len() * width]);
+    Ok(Vec::from_iter(shares).concat())
 }
 
 /// Of this many `episodes`, those that are among the `hopeless` ones of every rank.

@@ -96,12 +96,12 @@ impl Folder {
         run.save_checkpoint(&self.path.join(CHECKPOINT))?;
         let champion = run.champion()?;
         let network = crate::save(&run.network(&champion.tensors)?, self.path.join(CHAMPION));
-        let row = |Generation { number, best, mean, champion, diversity, failures }: &Generation| {
-            format!("{number},{best},{mean},{champion},{diversity},{failures},{}\n", run.backend)
+        let row = |Generation { number, best, mean, champion, diversity, failures, steps }: &Generation| {
+            format!("{number},{best},{mean},{champion},{diversity},{failures},{},{steps}\n", run.backend)
         };
         let rows = String::from_iter(champion.history.iter().map(row));
         let metrics = write_atomically(&self.path.join(METRICS), |file| {
-            write!(file, "generation,best,mean,champion,diversity,failures,backend\n{rows}")
+            write!(file, "generation,best,mean,champion,diversity,failures,backend,steps\n{rows}")
         });
         let page = report::page(run, &champion)?;
         let report = write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()));

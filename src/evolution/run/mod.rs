@@ -8,6 +8,8 @@
 pub mod checkpoint;
 pub mod exchange;
 pub mod folder;
+#[cfg(feature = "cli")]
+pub mod numbering;
 mod report;
 pub mod setup;
 
@@ -16,6 +18,7 @@ use std::{
     collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     path::Path,
+    sync::Mutex,
 };
 
 use neurula_systems::BlueprintInternals;
@@ -30,7 +33,9 @@ use self::{
 };
 use super::{
     Cluster, Episodes, Frame, Generation, Members, Outcome, Purpose, Scores, Settings, members,
-    preparation::normalizing, search::Search,
+    preparation::{normalizing, normalizing::Moments},
+    rollout::lock,
+    search::Search,
 };
 use crate::{Backend, Blueprint, Error, Hardware, Result, Tensor};
 
@@ -52,6 +57,8 @@ pub struct Run<'a> {
     failure: Option<String>,
     /// Whether a device failed while the strategy was being told, which may have left that between two generations.
     is_torn: bool,
+    /// Whether the files may ask the task for a last trial and a replay.
+    pub is_task_usable: bool,
     /// That of the task, if it has panicked.
     panic: Option<Box<dyn Any + Send>>,
 }
@@ -94,8 +101,12 @@ impl<'a> Run<'a> {
             judged,
             failure: None,
             is_torn: false,
+            is_task_usable: true,
             panic: None,
         };
+        if run.setup.is_normalizer_running(&run.progress.search) {
+            run.progress.observed = Moments::new(run.progress.normalizer.len() / 2).to_numbers();
+        }
         fitted.into_iter().for_each(|fitted| run.progress.normalizer = fitted);
         let began = stored.map_or(Ok(true), |stored| run.restore(&stored).map(|()| stored.is_outdated()));
         let began = began
@@ -144,6 +155,7 @@ impl<'a> Run<'a> {
         let digest = self.progress.digest(&json!([
             self.identity,
             self.setup.budget.generations,
+            self.setup.budget.steps,
             self.setup.budget.target
         ]));
         let digests = cluster.gather(vec![digest.into()]);
@@ -161,6 +173,7 @@ impl<'a> Run<'a> {
 
     pub fn is_finished(&self) -> bool {
         self.progress.history.len() as u64 >= self.setup.budget.generations
+            || self.setup.budget.steps.is_some_and(|steps| self.progress.steps() >= steps)
             || self.setup.budget.target.is_some_and(|target| self.progress.record >= target)
             || self.progress.search.stop_reason().is_some_and(|reason| reason.is_final())
     }
@@ -193,7 +206,7 @@ impl<'a> Run<'a> {
         let (mut tensors, mut history) = (self.recorded_champion()?, self.progress.history.clone());
         if let Some(last) = history.last_mut() {
             last.champion = self.progress.record;
-            if !last.number.is_multiple_of(self.setup.budget.trial_interval) {
+            if self.is_task_usable && !last.number.is_multiple_of(self.setup.budget.trial_interval) {
                 let contender = self.contender()?;
                 let score = self.judge(&contender, Purpose::Trial)?;
                 if self.progress.is_beaten_by(score) {
@@ -226,16 +239,45 @@ impl<'a> Run<'a> {
     /// Runs a generation, and returns whether any rank has been told to stop. `stops` says whether this one has.
     pub fn step(&mut self, cluster: &Cluster, stops: impl Fn() -> bool) -> Result<bool> {
         let Measurement { scores, stops } = self.measure_generation(cluster, stops)?;
+        ensure!(
+            scores.steps > 0 || self.setup.budget.steps.is_none() || scores.failure.is_some(),
+            Invalid,
+            "the budget is in `steps`, but the task counts none; give `generations`"
+        );
+        let observed = self.observed_so_far(cluster)?;
         self.is_torn = true;
         let told = self.progress.search.tell(&scores, &mut self.members);
         self.is_torn = matches!(&told, Err(error) if !matches!(error.cause(), Error::Invalid(_)));
 
         let number = self.progress.history.len() as u64 + 1;
-        self.progress.history.push(Generation::of(number, &scores.fitness, self.progress.record, told?));
+        let steps = self.progress.steps() + scores.steps;
+        self.progress.history.push(Generation::of(
+            number,
+            &scores.fitness,
+            self.progress.record,
+            told?,
+            steps,
+        ));
+        if let Some(observed) = observed {
+            (self.progress.observed, self.progress.normalizer) =
+                (observed.to_numbers(), observed.normalizer());
+        }
         self.progress.due_trials = number.is_multiple_of(self.setup.budget.trial_interval).into();
         // The next generation takes their memory.
         self.members.spent = scores;
         self.try_contender().map(|()| stops)
+    }
+
+    /// If the normaliser follows the run: what earlier generations observed, and then each member of this one in turn.
+    fn observed_so_far(&self, cluster: &Cluster) -> Result<Option<Moments>> {
+        let (earlier, size) = (&self.progress.observed, self.progress.search.size());
+        if earlier.is_empty() {
+            return Ok(None);
+        }
+        let own = self.members.observed.iter().flat_map(|observed| lock(observed).to_numbers());
+        let rows = exchange::all_rows(own.collect(), earlier.len(), size, cluster)?;
+        let members = rows.chunks(earlier.len()).map(Moments::from_numbers);
+        Ok(Some(members.fold(Moments::from_numbers(earlier), |all, own| all.merged(&own))))
     }
 
     /// How all the members of the last generation did.
@@ -246,10 +288,14 @@ impl<'a> Run<'a> {
     /// Members share their episodes, so one that fails for all of them says nothing of any. It is drawn again.
     fn measure_generation(&mut self, cluster: &Cluster, stops: impl Fn() -> bool) -> Result<Measurement> {
         let (mut episodes, mut made, mut draws) = (self.training_episodes(), self.make_share(cluster), 0);
+        let mut steps = 0;
         loop {
             let scores =
                 cluster.agree(std::mem::replace(&mut made, Ok(())).and_then(|()| self.measure(episodes)))?;
-            let all = Measurement { scores, stops: stops() }.gathered(self.progress.search.size(), cluster);
+            let mut all =
+                Measurement { scores, stops: stops() }.gathered(self.progress.search.size(), cluster);
+            steps += all.scores.steps;
+            all.scores.steps = steps;
             draws += 1;
             if draws == MAX_DRAWS || !all.scores.fitness.iter().all(|fitness| fitness.is_nan()) {
                 return Ok(all);
@@ -270,6 +316,10 @@ impl<'a> Run<'a> {
             if self.members.share_weights() { self.contender()? } else { self.tensors(None, normalizer)? };
         search.make(exchange::share(search.size(), cluster.rank(), cluster), &mut self.members)?;
         self.members.mishaps = Default::default();
+        if !self.progress.observed.is_empty() {
+            let nothing = || Mutex::new(Moments::new(normalizer.len() / 2));
+            self.members.observed = std::iter::repeat_with(nothing).take(self.members.count()).collect();
+        }
         self.members.pool.update(&tensors)
     }
 
@@ -316,6 +366,9 @@ impl<'a> Run<'a> {
     }
 
     pub fn replay(&mut self, champion: &[Tensor]) -> Result<Vec<Frame>> {
+        if !self.is_task_usable {
+            return Ok(Vec::new());
+        }
         self.judged.pool.update(champion)?;
         let episode =
             Episodes { count: 1, noise: self.setup.noise(Stream::Replay), purpose: Purpose::Verdict };

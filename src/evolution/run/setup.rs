@@ -18,12 +18,15 @@ use crate::{
         preparation::{normalizing, normalizing::Moments, target_scale::TargetScale},
         rollout::lock,
         search::Search,
+        task::Pace,
     },
     files::Saved,
 };
 
 /// The members that are watched for a normaliser, and the episodes or samples of each.
 const WATCHED: [usize; 2] = [8, 64];
+/// The same episodes, if another program plays them.
+const SLOW_EPISODES: usize = 2;
 
 /// A run's streams of noise, besides the strategy's.
 #[derive(Clone, Copy)]
@@ -96,10 +99,17 @@ impl<'a> Setup<'a> {
         Noise::new(self.seed).fork(u64::MAX - number)
     }
 
+    /// Whether the normaliser is fitted anew after each generation.
+    pub fn is_normalizer_running(&self, search: &Search) -> bool {
+        search.follows_observations()
+            && self.task().pace().plays()
+            && normalizing::is_unfitted(&normalizing::values(&self.start))
+    }
+
     /// The values of the normaliser for a new run. They come from the CPU, so every rank and backend gets the same.
     pub fn fitted_normalizer(&self, search: &mut Search, hardware: &Hardware) -> Result<Vec<f32>> {
         let given = normalizing::values(&self.start);
-        if !normalizing::is_unfitted(&given) {
+        if !normalizing::is_unfitted(&given) || self.is_normalizer_running(search) {
             return Ok(given);
         }
         if let Some(inputs) = &self.inputs {
@@ -110,7 +120,9 @@ impl<'a> Setup<'a> {
         members.observed = (0..count).map(|_| Mutex::new(nothing.clone())).collect();
         search.make(0..count, &mut members)?;
         members.pool.update(&members::tensors(&self.start))?;
-        self.task().measure(&mut members, Episodes::new(WATCHED[1], self.noise(Stream::Preparation)))?;
+        let episodes =
+            if matches!(self.task().pace(), Pace::External { .. }) { SLOW_EPISODES } else { WATCHED[1] };
+        self.task().measure(&mut members, Episodes::new(episodes, self.noise(Stream::Preparation)))?;
         Ok(members.observed.iter().fold(nothing, |all, own| all.merged(&lock(own))).normalizer())
     }
 }

@@ -11,6 +11,11 @@ pub const USUAL_MEMBERS: usize = 128;
 const USUAL_CELLS: usize = 16;
 /// With more weights than this, each gets less noise, so that the noise as a whole keeps its length.
 const FEW_WEIGHTS: f64 = 100.0;
+/// The fewest directions of ARS that give a deviation of the fitness worth dividing by, and the most that it takes unasked.
+const FEW_DIRECTIONS: usize = 4;
+const MANY_DIRECTIONS: usize = 32;
+/// The noise of ARS on a policy of up to this many weights that starts from zero. More weights share that amount.
+const ZERO_START: (f64, f64) = (0.2, 16.0);
 /// Weights of this size saturate a unit whose inputs are about one.
 const SATURATING: f64 = 2.0;
 
@@ -27,6 +32,7 @@ impl Settings {
         let usual =
             Self::new(self.method).population(size).sigma(sigma).spread(sigma).cells(USUAL_CELLS).rank(1);
         let usual = usual.parents(size.div_ceil(8)).elites(2.min(size.saturating_sub(1)));
+        let usual = usual.top((size / 4).max(FEW_DIRECTIONS).min(size / 2));
         self.or(&usual.learning_rate(0.02).decay(1.0).mirrored(true).ranked(true).sigma_rate(0.1))
     }
 
@@ -44,6 +50,16 @@ impl Settings {
             Method::OpenEs | Method::Pgpe | Method::LowRank if plays => {
                 let sigma = self.sigma.unwrap_or(rounded(wide / 4.0));
                 fitted.sigma(sigma).learning_rate(rounded(sigma * 2.0 / 3.0))
+            }
+            // A step finds a few weights' share of the gradient for each direction.
+            Method::Ars if plays => {
+                let (count, (noise, few)) = (space.start().len(), ZERO_START);
+                let is_zero = space.start().iter().all(|&weight| weight == 0.0);
+                let sigma = if is_zero { noise * (few / count as f64).min(1.0) } else { wide / 4.0 };
+                let sigma = self.sigma.unwrap_or(rounded(sigma));
+                let directions =
+                    (count / 4).clamp(FEW_DIRECTIONS, MANY_DIRECTIONS).max(self.top.unwrap_or(0));
+                fitted.population(2 * directions).sigma(sigma).learning_rate(rounded(sigma / 2.0))
             }
             // Half of a generation is measured again, and the other half has a child for each cell.
             Method::MapElites => fitted.population(2 * USUAL_CELLS.pow(2)).sigma(rounded(wide / 8.0)),

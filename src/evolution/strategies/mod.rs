@@ -5,6 +5,7 @@
 //! needs no generator's state.
 
 mod archive;
+mod ars;
 mod climber;
 mod cma;
 mod defaults;
@@ -107,6 +108,8 @@ pub struct Scores {
     pub descriptors: Vec<[f32; 2]>,
     /// Why one of the members that failed did so.
     pub failure: Option<String>,
+    /// The steps of a simulator that they took in all, for a [budget in steps](super::Budget::of_steps).
+    pub steps: u64,
 }
 
 impl Scores {

@@ -29,6 +29,11 @@ pub trait PooledStrategy: Send + Sync {
     /// Why it should end, apart from having diverged, which its survey tells.
     fn stop_reason(&self) -> Option<Stop>;
 
+    /// Whether a run's new normaliser should follow all that the members observe.
+    fn follows_observations(&self) -> bool {
+        false
+    }
+
     /// Fetches the part of its state that only the pool has. It is kept until the next `tell`.
     fn download(&mut self, _pool: &mut dyn GenePool) -> Result<()> {
         Ok(())

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Draws, Strategy,
     archive::Archive,
+    ars::Ars,
     climber::{Adam, Climber},
     cma,
     cma::{DiagonalCma, FullCma},
@@ -50,6 +51,8 @@ pub enum Method {
     MapElites,
     /// OpenES with low-rank noise on shared weights, for large networks
     LowRank,
+    /// Augmented random search, for linear policies and slow simulators
+    Ars,
 }
 
 impl Method {
@@ -62,11 +65,12 @@ impl Method {
         Self::CmaDiagonal,
         Self::MapElites,
         Self::LowRank,
+        Self::Ars,
     ];
 
     /// As experiment files spell it.
     pub fn name(self) -> &'static str {
-        ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank"][self as usize]
+        ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars"][self as usize]
     }
 }
 
@@ -75,7 +79,10 @@ impl std::str::FromStr for Method {
 
     fn from_str(name: &str) -> Result<Self> {
         let found = Self::ALL.iter().find(|method| method.name().eq_ignore_ascii_case(name));
-        found.copied().ok_or_else(|| Error::Invalid(format!("there is no strategy `{name}`")))
+        let known = || Vec::from_iter(Self::ALL.iter().map(|method| method.name())).join(", ");
+        found.copied().ok_or_else(|| {
+            Error::Invalid(format!("there is no strategy `{name}`; the strategies are {}", known()))
+        })
     }
 }
 
@@ -125,8 +132,10 @@ settings! {
     parents: usize, for Genetic,
     /// The best members, which survive unchanged: 2.
     elites: usize, for Genetic,
-    /// Adam's step: 0.02.
-    learning_rate: f64, for OpenEs | Pgpe | LowRank,
+    /// The step of Adam, or of ARS: 0.02.
+    learning_rate: f64, for OpenEs | Pgpe | LowRank | Ars,
+    /// The best directions, or pairs of members, which count in a step of ARS: half of them, but all of four or fewer.
+    top: usize, for Ars,
     /// The factor by which the step shrinks in each generation: 1.
     decay: f64, for OpenEs | Pgpe | LowRank,
     /// Whether members come in pairs with opposite noise: true. Those of PGPE always do.
@@ -161,6 +170,7 @@ impl Settings {
             ("population", Some(size), 2, MAX_MEMBERS),
             ("parents", self.parents, 1, size),
             ("elites", self.elites, 0, size.saturating_sub(1)),
+            ("top", self.top, 1, size / 2),
             ("rank", self.rank, 1, MAX_RANK),
             ("cells", self.cells, 1, MAX_CELLS),
         ] {
@@ -185,7 +195,7 @@ impl Settings {
                 "`{name}` must be over 0 and at most {most}, not {value}"
             );
         }
-        let has_pairs = matches!(self.method, Method::OpenEs | Method::Pgpe | Method::LowRank)
+        let has_pairs = matches!(self.method, Method::OpenEs | Method::Pgpe | Method::LowRank | Method::Ars)
             && self.mirrored != Some(false);
         ensure!(
             !has_pairs || size.is_multiple_of(2),
@@ -197,7 +207,7 @@ impl Settings {
     }
 
     /// The members of a generation.
-    fn size(&self) -> usize {
+    pub(in crate::evolution) fn size(&self) -> usize {
         self.population.expect(COMPLETED)
     }
 
@@ -210,7 +220,7 @@ impl Settings {
             // One with too many dimensions is refused with better advice.
             Method::Cma if dimensions <= cma::MAX_DIMENSIONS => 4 * (size + dimensions) + 10,
             Method::Cma | Method::CmaDiagonal => 16,
-            Method::OpenEs | Method::Pgpe | Method::LowRank => 8,
+            Method::OpenEs | Method::Pgpe | Method::LowRank | Method::Ars => 8,
         })
     }
 
@@ -289,6 +299,14 @@ impl Settings {
                 spread: self.spread.expect(COMPLETED) as f32,
                 archive: Archive::new(self.cells.expect(COMPLETED), size, is_noisy),
                 genomes: Default::default(),
+            }),
+            Method::Ars => Box::new(Ars {
+                draws,
+                size,
+                top: self.top.expect(COMPLETED),
+                sigma: sigma as f32,
+                learning_rate: self.learning_rate.expect(COMPLETED),
+                center: start.to_vec(),
             }),
             Method::LowRank => Box::new(LowRank {
                 climber: climber(),

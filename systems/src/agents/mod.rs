@@ -57,7 +57,7 @@ impl Agents {
     /// The same on the given threads and GPU.
     pub fn with_hardware(network: Blueprint, founders: usize, hardware: Hardware) -> Result<Self> {
         let mut agents = Self::empty(network, founders, hardware.devices(), Vec::new())?;
-        agents.population.fill().map(|()| agents)
+        agents.population.fill(true).map(|()| agents)
     }
 
     /// With this many empty rows. It keeps the `placements` that it had in another life, if there are any.
@@ -196,6 +196,19 @@ impl Agents {
             self.place(0, false)?;
             work(&mut self.population)
         })
+    }
+}
+
+/// What neurula's other crates need of [`Agents`], and their users do not.
+pub trait AgentsInternals: Sized {
+    /// As [`Agents::with_hardware`], but each founder has the network's weights.
+    fn of_template(network: Blueprint, founders: usize, hardware: Hardware) -> Result<Self>;
+}
+
+impl AgentsInternals for Agents {
+    fn of_template(network: Blueprint, founders: usize, hardware: Hardware) -> Result<Self> {
+        let mut agents = Self::empty(network, founders, hardware.devices(), Vec::new())?;
+        agents.population.fill(false).map(|()| agents)
     }
 }
 

@@ -33,6 +33,6 @@ pub struct Rollout<'a> {
 }
 
 impl Rollout<'_> {
-    /// The numbers in an agent's record: its sums of the reward and of the two descriptors.
-    pub const RECORD: usize = 3;
+    /// The numbers in an agent's record: its sums of the reward, of the two descriptors and of its steps.
+    pub const RECORD: usize = 4;
 }

@@ -64,6 +64,7 @@ fn main(
     let is_first = run.episode + run.elapsed == 0u;
     var score = select(output[agent * RECORD], 0.0, is_first);
     var excess = select(progress[kept + STATE + 1u], 0.0, is_first);
+    var steps = 0u;
 
     for (var iteration = 0u; iteration < run.steps; iteration++) {
         if iteration % 32u == 0u && all_are_over(is_over) {
@@ -89,6 +90,7 @@ fn main(
             let sum = opaque(score + term);
             excess = opaque(sum - score) - term;
             score = sum;
+            steps++;
             is_over = step.is_over || at.position + 1u == STEPS;
         }
         at.position++;
@@ -107,6 +109,7 @@ fn main(
     output[agent * RECORD] = score;
     output[agent * RECORD + 1u] = select(output[agent * RECORD + 1u], 0.0, is_first) + traits.x;
     output[agent * RECORD + 2u] = select(output[agent * RECORD + 2u], 0.0, is_first) + traits.y;
+    output[agent * RECORD + 3u] = select(output[agent * RECORD + 3u], 0.0, is_first) + f32(steps);
 }
 
 // The same number, in a way that keeps a compiler from rearranging the sums around it.

@@ -19,10 +19,12 @@ use crate::{
 };
 
 const KEY: &str = "neurula.run";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const HISTORY: &str = "history";
 const NORMALIZERS: [&str; 2] = ["normalizer", "champion.normalizer"];
-const COLUMNS: usize = 5;
+const OBSERVED: &str = "observed";
+/// Before version 3, the history lacks the last.
+const COLUMNS: usize = 6;
 /// The entry of the metadata with the CRC-32 of the rest.
 const CHECKSUM: &str = "checksum";
 
@@ -30,6 +32,8 @@ pub struct Progress {
     pub search: Search,
     /// The means and the scales of the members' normaliser, if they have one.
     pub normalizer: Vec<f32>,
+    /// If that follows the run, the moments of all that they have observed, and otherwise nothing.
+    pub observed: Vec<f64>,
     pub champion: Vec<f32>,
     /// The same, unless the champion is still the network that the run was given.
     pub champion_normalizer: Vec<f32>,
@@ -80,7 +84,7 @@ impl Stored {
 
     /// Whether its champion was scored by other rules than this release's.
     pub fn is_outdated(&self) -> bool {
-        self.version < VERSION.into()
+        self.version == 1
     }
 
     fn bytes(&self, name: &str) -> Result<&[u8]> {
@@ -94,12 +98,18 @@ impl Progress {
         Self {
             search,
             normalizer,
+            observed: Vec::new(),
             champion,
             champion_normalizer,
             record: f64::NAN,
             history: Vec::new(),
             due_trials: 0,
         }
+    }
+
+    /// Those of training so far.
+    pub fn steps(&self) -> u64 {
+        self.history.last().map_or(0, |last| last.steps)
     }
 
     /// A tie goes to the contender, which has had more training.
@@ -115,6 +125,7 @@ impl Progress {
             (NORMALIZERS[1], Numbers::F32(&mut self.champion_normalizer)),
             ("champion.fitness", Numbers::F64(std::slice::from_mut(&mut self.record))),
             ("due_trials", Numbers::Count(&mut self.due_trials)),
+            (OBSERVED, Numbers::F64(&mut self.observed)),
         ];
         let strategy =
             self.search.state().into_iter().map(|(name, numbers)| (format!("strategy.{name}"), numbers));
@@ -149,7 +160,9 @@ impl Progress {
     }
 
     pub fn save(&mut self, identity: &Value, path: &Path) -> Result<()> {
-        let row = |at: &Generation| [at.best, at.mean, at.champion, at.diversity, at.failures as f64];
+        let row = |at: &Generation| {
+            [at.best, at.mean, at.champion, at.diversity, at.failures as f64, at.steps as f64]
+        };
         let history: Vec<_> = self.history.iter().flat_map(row).flat_map(f64::to_le_bytes).collect();
         let generations = self.history.len();
         let arrays = self.arrays().into_iter().map(|(.., bytes)| &*bytes);
@@ -170,7 +183,9 @@ impl Progress {
             version_1::OWN_TENSORS.into_iter().filter(|_| stored.is_outdated()).map(String::from),
         );
         for (name, _, bytes) in self.arrays() {
-            if stored.is_outdated() && stored.bytes(&name).is_err() {
+            if (stored.is_outdated() || (stored.version == 2 && name == OBSERVED))
+                && stored.bytes(&name).is_err()
+            {
                 continue;
             }
             let source = stored.bytes(&name)?;
@@ -181,10 +196,17 @@ impl Progress {
             }
         }
         let values: Vec<f64> = bytemuck::pod_collect_to_vec(stored.bytes(HISTORY)?);
-        let generation = |(number, &[best, mean, champion, diversity, failures]): (u64, &[f64; COLUMNS])| {
-            Generation { number, best, mean, champion, diversity, failures: failures as usize }
+        let generation = |(number, row): (u64, &[f64])| Generation {
+            number,
+            best: row[0],
+            mean: row[1],
+            champion: row[2],
+            diversity: row[3],
+            failures: row[4] as usize,
+            steps: row.get(5).map_or(0, |&steps| steps as u64),
         };
-        self.history = (1..).zip(values.as_chunks().0).map(generation).collect();
+        let columns = if stored.version < 3 { COLUMNS - 1 } else { COLUMNS };
+        self.history = (1..).zip(values.chunks_exact(columns)).map(generation).collect();
         let tensors = covered.iter().map(|name| &**name).chain([HISTORY]).map(|name| stored.bytes(name));
         let checksum = checksum(&stored.identity, self.history.len(), tensors.collect::<Result<Vec<_>>>()?);
         ensure!(stored.checksum == checksum, Format, "it is damaged: its checksum is wrong");

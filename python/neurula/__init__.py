@@ -1,0 +1,78 @@
+"""Populations of neural networks, evolution and checkpoint diffs, on SIMD threads and the GPU.
+
+`Network` builds or loads a network, and `Agents` runs many of it, each with its own weights. `Strategy` searches any
+vector with ask and tell, and `evolve` runs a whole experiment on an environment or a fitness function. `diff` says what
+changed between two sets of weights.
+"""
+
+from ._agents import Agents, Children, Counts
+from ._diff import Distance, Report, diff
+from ._evolve import Generation, Result, evolve
+from ._layers import (
+    Attention,
+    Conv2d,
+    Decoder,
+    Embedding,
+    Experts,
+    FeedForward,
+    Gru,
+    Layer,
+    LayerNorm,
+    Linear,
+    Lstm,
+    Mamba,
+    Mamba2,
+    Normalizer,
+    PositionEmbedding,
+    Residual,
+    RmsNorm,
+    Rope,
+    SoftCap,
+    Softmax,
+)
+from ._native import VERSION
+from ._network import Network, load
+from ._policy import Policy
+from ._strategy import Strategy
+
+__version__ = VERSION
+
+__all__ = [
+    "Agents",
+    "Attention",
+    "Children",
+    "Conv2d",
+    "Counts",
+    "Decoder",
+    "Distance",
+    "Embedding",
+    "Experts",
+    "FeedForward",
+    "Generation",
+    "Gru",
+    "Layer",
+    "LayerNorm",
+    "Linear",
+    "Lstm",
+    "Mamba",
+    "Mamba2",
+    "Network",
+    "Normalizer",
+    "Policy",
+    "PositionEmbedding",
+    "Report",
+    "Residual",
+    "Result",
+    "RmsNorm",
+    "Rope",
+    "SoftCap",
+    "Softmax",
+    "Strategy",
+    "diff",
+    "evolve",
+    "load",
+]
+
+# Pickles and tracebacks then name the package, and never one of its private modules.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,171 @@
+"""Whole episodes in Gymnasium's environments.
+
+An episode follows from its genome and its seed alone, so it does not matter which process or sub-environment plays it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from . import _native
+from ._arguments import Floats
+from ._job import Episode, Job, Records
+from ._network import Network, unwrap
+from ._spaces import codecs
+
+#: An environment that has this attribute hears whether each episode is one of training.
+TRAINING = "is_training"
+NO_DESCRIPTORS = (math.nan, math.nan)
+
+
+class Rules(NamedTuple):
+    """What `evolve` was told of an environment."""
+
+    alive_bonus: float
+    describe: Callable[[Any], Any] | None
+
+
+def _record(rules: Rules, job: Job, ending: tuple[float, int, bool, Any], seen: list[Floats] | Floats) -> list[float]:
+    """`ending` has the return, the steps, whether the episode was terminated, and its last observation."""
+    total, steps, terminated, observation = ending
+    if job.is_training:
+        # The step that terminates an episode has not earned the bonus, and the one that truncates it has.
+        total -= rules.alive_bonus * (steps - terminated)
+    descriptors = np.asarray(rules.describe(observation) if rules.describe else NO_DESCRIPTORS, np.float64)
+    if descriptors.shape != (2,):
+        raise ValueError(f"`describe` must give two numbers, not the shape {descriptors.shape}")
+    record = [total, steps, *descriptors]
+    if job.is_watched:
+        rows = np.array(seen, np.float64)
+        rows = rows[np.isfinite(rows).all(axis=1)]
+        means = rows.sum(axis=0) / max(len(rows), 1)
+        record += [len(rows), *means, *np.square(rows - means).sum(axis=0)]
+    return record
+
+
+class _Environment:
+    def __init__(self, env: Any, rules: Rules, is_own: bool) -> None:
+        self.env, self.rules, self._is_own = env, rules, is_own
+        self.encoder, self.decoder = codecs(env)
+        self._agents: _native.Agents | None = None
+
+    def _seat(self, network: Network, genomes: list[Floats]) -> _native.Agents:
+        """Agents with these genomes, and a clean state."""
+        if self._agents is None:
+            self._agents = _native.Agents(unwrap(network), len(genomes), "cpu", False)
+        self._agents.set_genomes(np.arange(len(genomes), dtype=np.uintp), np.stack(genomes))
+        self._agents.reset(np.ones(len(genomes), np.uint8))
+        return self._agents
+
+    def close(self) -> None:
+        if self._is_own:
+            self.env.close()
+
+
+class SinglePlayer(_Environment):
+    """Plays one episode after another."""
+
+    def play(self, network: Network, job: Job) -> Records:
+        if self.env.has_wrapper_attr(TRAINING):
+            self.env.set_wrapper_attr(TRAINING, job.is_training)
+        return np.array([self._episode(network, job, episode) for episode in job.episodes])
+
+    def _episode(self, network: Network, job: Job, episode: Episode) -> list[float]:
+        think, step = self._seat(network, [episode.genome]).step, self.env.step
+        encode, decode = self.encoder.encode, self.decoder.decode
+        observation, _ = self.env.reset(seed=episode.seed)
+        seen, total, steps, terminated, truncated = [], 0.0, 0, False, False
+        while not (terminated or truncated or math.isnan(total)):
+            inputs = encode(observation, ())
+            if job.is_watched:
+                seen.append(inputs)
+            outputs = think(inputs[None])[0]
+            if math.isnan(sum(outputs.tolist())):
+                total = math.nan
+                break
+            observation, reward, terminated, truncated, _ = step(decode(outputs))
+            total += float(reward)
+            steps += 1
+        return _record(self.rules, job, (total, steps, bool(terminated), observation), seen)
+
+
+class VectorPlayer(_Environment):
+    """Plays an episode in each sub-environment at once. What one does after its episode's end is ignored."""
+
+    def play(self, network: Network, job: Job) -> Records:
+        inner, size = self.env.unwrapped, self.env.num_envs
+        if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            if hasattr(inner, TRAINING):
+                setattr(inner, TRAINING, job.is_training)
+        elif any(inner.call("has_wrapper_attr", TRAINING)):
+            inner.set_attr(TRAINING, job.is_training)
+        waves = [job.episodes[first : first + size] for first in range(0, len(job.episodes), size)]
+        return np.array([record for wave in waves for record in self._wave(network, job, wave)])
+
+    def _wave(self, network: Network, job: Job, episodes: list[Episode]) -> list[list[float]]:
+        env, size = self.env, self.env.num_envs
+        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        padded = episodes + episodes[-1:] * (size - len(episodes))
+        agents = self._seat(network, [episode.genome for episode in padded])
+        # Any other vector environment has one generator for all its sub-environments.
+        takes_seeds = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        observations, _ = env.reset(seed=[episode.seed for episode in padded] if takes_seeds else episodes[0].seed)
+
+        playing, totals, steps = np.arange(size) < len(episodes), np.zeros(size), np.zeros(size, int)
+        seen: list[Floats] = []
+        records: dict[int, list[float]] = {}
+
+        def end(rows: Any, terminated: Any, batch: Any, finals: Any) -> None:
+            lasts = list(iterate(env.observation_space, batch)) if self.rules.describe else [None] * size
+            for row in np.flatnonzero(rows).tolist():
+                last = lasts[row] if finals is None or finals[row] is None else finals[row]
+                ending = (totals[row], steps[row], bool(terminated[row]), last)
+                records[row] = _record(self.rules, job, ending, [inputs[row] for inputs in seen])
+                playing[row] = False
+
+        while playing.any():
+            inputs = self.encoder.encode(observations, (size,))
+            if job.is_watched:
+                seen.append(inputs)
+            outputs = agents.step(inputs)
+            broken = np.isnan(outputs).any(axis=1)
+            if broken.any():
+                outputs[broken], totals[broken] = 0.0, math.nan
+                end(playing & broken, np.zeros(size, bool), observations, None)
+            observations, rewards, terminated, truncated, infos = env.step(self.decoder.decode(outputs))
+            totals[playing] += np.asarray(rewards)[playing]
+            steps += 1
+            over = np.logical_or(terminated, truncated)
+            ended = playing & (over | np.isnan(totals))
+            if ended.any():
+                end(
+                    ended, terminated, observations, infos.get("final_obs") if mode == AutoresetMode.SAME_STEP else None
+                )
+            if mode == AutoresetMode.DISABLED and over.any():
+                observations, _ = env.reset(options={"reset_mask": over})
+        return [records[row] for row in range(len(episodes))]
+
+
+def player_of(env: Any, rules: Rules, is_own: bool) -> SinglePlayer | VectorPlayer:
+    """The player of `env`, which closes it if it `is_own`."""
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise TypeError(f"the task must be or make a Gymnasium environment, not {type(env).__name__}")
+    return (VectorPlayer if isinstance(env, VectorEnv) else SinglePlayer)(env, rules, is_own)
+
+
+def new_player(make: Callable[[], Any], rules: Rules) -> SinglePlayer | VectorPlayer:
+    """The player of the environment that `make` gives."""
+    return player_of(make(), rules, is_own=True)
+
+
+def make(name: str, arguments: dict[str, Any]) -> Any:
+    """The environment with this id."""
+    try:
+        return gymnasium.make(name, **arguments)
+    except gymnasium.error.Error as error:
+        raise ValueError(f"Gymnasium cannot make `{name}`: {error}") from error

@@ -1,0 +1,108 @@
+"""Search by ask and tell."""
+
+import math
+import re
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _arguments, _native
+from ._arguments import Floats
+from ._network import Network, unwrap, wrap
+
+Method = Literal["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars"]
+
+#: Of a pickled strategy.
+VERSION = 1
+
+
+def reason_name(reason: str | None) -> str | None:
+    """`IllConditioned` as `ill-conditioned`."""
+    return reason and re.sub("(?<=.)(?=[A-Z])", "-", reason).lower()
+
+
+class Strategy:
+    """A search for the vector with the highest fitness. A pickled copy goes on exactly as it would.
+
+    Args:
+        method: Which strategy it is.
+        start: The numbers to start from, or a network, whose tensors that are not frozen are then searched.
+        seed: The same seed and fitnesses give the same members.
+        options: Such as `sigma` and `population`. Each method has those of an experiment file's `[strategy]` table.
+    """
+
+    def __init__(self, method: Method, start: ArrayLike | Network, *, seed: int = 0, **options: float | None) -> None:
+        if isinstance(start, Network):
+            self._start = wrap(unwrap(start))
+        else:
+            self._start = wrap(_native.Network.holding(_arguments.floats(start, "the start", 1)))
+        self._recipe = (method, _arguments.options(options), _arguments.count(seed, "seed"))
+        self._build()
+
+    def _build(self) -> None:
+        method, options, seed = self._recipe
+        self._inner = _native.Strategy(method, options, unwrap(self._start), seed)
+
+    def ask(self) -> NDArray[np.float64]:
+        """The current generation, as `[members, dimensions]`. It stays the same until `tell`."""
+        return self._inner.ask()
+
+    def tell(self, fitness: ArrayLike, descriptors: ArrayLike | None = None) -> None:
+        """Moves on to the next generation. After an error nothing has changed.
+
+        Args:
+            fitness: One number for each member. Higher is better, and NaN ranks last.
+            descriptors: For `map-elites`, two numbers from 0 to 1 for each member.
+        """
+        places = np.empty((0, 2), np.float32)
+        if descriptors is not None:
+            places = _arguments.floats(descriptors, "the descriptors", 2)
+            if places.shape != (self.population, 2):
+                raise ValueError(f"the descriptors must have the shape {(self.population, 2)}, not {places.shape}")
+        self._inner.tell(_arguments.doubles(fitness, "the fitness", 1), places)
+
+    @property
+    def population(self) -> int:
+        """The members of a generation."""
+        return self._inner.size()
+
+    @property
+    def best(self) -> Floats:
+        """What it would bet on now: the centre of its distribution, or its best member."""
+        return self._inner.best()
+
+    @property
+    def diversity(self) -> float:
+        """The root mean square deviation of its members from their mean."""
+        return self._inner.diversity()
+
+    @property
+    def stop_reason(self) -> str | None:
+        """`converged`, `diverged`, `flat`, `stagnant` or `ill-conditioned` if the search should end, or else `None`."""
+        return reason_name(self._inner.stop_reason())
+
+    @property
+    def archive(self) -> NDArray[np.float64] | None:
+        """For `map-elites`, the fitness in each cell, with NaN where there is none."""
+        cells = self._inner.archive()
+        return None if cells is None else np.reshape(cells, (math.isqrt(len(cells)), -1))
+
+    def network(self, values: ArrayLike) -> Network:
+        """The network that the search started from, with the `values` of a member or of `best`."""
+        return wrap(self._inner.network(unwrap(self._start), _arguments.floats(values, "the values", 1)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": VERSION, "recipe": self._recipe, "start": self._start, "state": self._inner.state()}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        if stored["version"] > VERSION:
+            raise ValueError(
+                f"the strategy has format version {stored['version']}, and this neurula reads up to {VERSION}"
+            )
+        self._recipe, self._start = stored["recipe"], stored["start"]
+        self._build()
+        self._inner.restore(stored["state"])
+
+    def __repr__(self) -> str:
+        return f"<Strategy {self._recipe[0]}: {self.population} members of {len(self.best)} numbers>"

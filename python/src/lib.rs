@@ -1,0 +1,33 @@
+//! `neurula._native`, the extension module of the Python package.
+//!
+//! It only carries calls across: arrays come in contiguous and of one dtype, and options as JSON. The classes that users see,
+//! with their docstrings and their checks of arguments, are in `python/neurula/`. Every call that works lets go of the GIL.
+#![cfg(feature = "extension")]
+
+mod agents;
+mod diff;
+mod errors;
+mod evolve;
+mod machine;
+mod network;
+mod simulator;
+mod strategy;
+
+#[pyo3::pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        agents::Agents,
+        diff::Comparison,
+        evolve::{command, evolve, leave_cluster, ranks},
+        network::{Model, Network},
+        strategy::Strategy,
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+}

@@ -1,0 +1,184 @@
+"""What Python's users expect of a package: imports, threads, forks, Ctrl-C, stubs, docs and a command."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import files
+
+import neurula as nr
+
+ROOT = Path(__file__).parents[2]
+
+
+def output_of(process):
+    out, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    return out
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_importing_needs_only_numpy(python):
+    script = "import sys, numpy; old = set(sys.modules); import neurula; print(*set(sys.modules) - old)"
+    packages = {name.split(".")[0] for name in output_of(python("-c", script)).split()}
+    assert packages - sys.stdlib_module_names - {"numpy"} == {"neurula"}
+
+
+def test_the_stubs_are_the_module_and_everything_public_has_a_docstring(python):
+    output_of(python("-m", "mypy.stubtest", "neurula._native"))
+    for name in nr.__all__:
+        own = vars(getattr(nr, name))
+        methods = [
+            value for key, value in own.items() if key[0] != "_" and (callable(value) or type(value) is property)
+        ]
+        assert all(item.__doc__ for item in [getattr(nr, name), *methods]), name
+
+
+def test_the_examples_of_the_manual_run(python):
+    """A million steps of MuJoCo would take minutes, so each budget in steps is cut."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    assert len(blocks) > 5
+    Path("manual.py").write_text(re.sub(r"steps=[\d_]+", "steps=2000", "\n".join(blocks)))
+    output_of(python("manual.py"))
+
+
+def test_other_threads_run_during_a_step():
+    agents, inputs = nr.Agents(nr.Network(256, [nr.Linear(256)]), 200, backend="cpu"), np.ones((200, 256), np.float32)
+    gate, is_stepping, seen = threading.Lock(), [False], []
+    gate.acquire()
+    other = threading.Thread(target=lambda: gate.acquire() and seen.append(is_stepping[0]))
+    other.start()
+    usual = sys.getswitchinterval()
+    # From here on, only a call that lets go of the GIL lets the other thread in.
+    sys.setswitchinterval(1000)
+    try:
+        is_stepping[0] = True
+        gate.release()
+        for _ in range(50):
+            agents.step(inputs)
+        is_stepping[0] = False
+    finally:
+        sys.setswitchinterval(usual)
+    other.join()
+    assert seen == [True]
+
+
+FORKING = """
+import os, numpy as np, neurula as nr
+network = nr.Network(64, [nr.Linear(64)])
+agents, search = nr.Agents(network, 500, backend="cpu"), nr.Strategy("open-es", network)
+
+def work(out):
+    search.tell(search.ask()[:, 0])
+    other = nr.Agents(network, 500, backend="cpu", random=True)
+    result = nr.evolve(lambda values: values[0], start=np.zeros(500), strategy="pgpe", generations=2, out=out)
+    assert nr.diff(network, network).identical
+    return [own.step(np.ones((500, 64))).sum() for own in (agents, other)], result.score
+
+before = work("parent")
+if os.fork() == 0:
+    os._exit(work("child") != before)
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_forked_child_goes_on_with_old_objects_and_new_ones(python):
+    output_of(python("-c", FORKING))
+
+
+def test_a_forked_child_is_refused_its_parents_gpu(python, backend):
+    script = f"""
+import os, neurula as nr
+agents = nr.Agents(nr.Network(1, [nr.Linear(1)]), 1, backend="{backend}")
+if os.fork() == 0:
+    try:
+        print(agents.step([[1]]).shape, flush=True)
+    except OSError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert {"cpu": "(1, 1)", "gpu": "forked"}[backend] in output_of(python("-c", script))
+
+
+PROGRAM = (
+    "import neurula; neurula.evolve('toys:Slow-v0', out='run', workers={}, generations=10**6, checkpoint_seconds=1)"
+)
+COMMAND = "-m neurula evolve toys:Slow-v0 --out run --generations 1000000 --threads {}"
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("arguments", "number", "status"),
+    [
+        (["-c", PROGRAM], signal.SIGINT, -2),
+        (COMMAND.split(), signal.SIGINT, 130),
+        (COMMAND.split(), signal.SIGTERM, 143),
+    ],
+)
+def test_a_signal_ends_a_run_in_mid_episode_and_leaves_a_checkpoint(python, arguments, number, status, workers):
+    process = python(*[argument.format(workers) for argument in arguments], preexec_fn=heed_interrupts)
+    wait_for(lambda: os.path.exists("run/report.html"))
+    time.sleep(0.5)
+    Path("slow").touch()
+    wait_for(lambda: os.path.exists("asleep"))
+    process.send_signal(number)
+    # A step takes twice as long.
+    errors = process.communicate(timeout=30)[1]
+    assert process.returncode == status and ("KeyboardInterrupt" in errors) == (status < 0), errors
+
+    os.remove("slow")
+    generations = len(Path("run/metrics.csv").read_text().splitlines()) + 1
+    assert generations > 2
+    nr.evolve("toys:Slow-v0", out="run", workers=1, generations=generations, resume=True)
+    nr.evolve("toys:Slow-v0", out="unbroken", workers=1, generations=generations)
+    assert files("run") == files("unbroken")
+
+
+def heed_interrupts():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def test_the_command_evolves_on_an_id_and_on_a_file(python):
+    assert "step " in output_of(python("-m", "neurula", "evolve", "Hopper-v5", "--steps", "500"))
+    assert nr.load("runs/Hopper-v5-1").inputs == 11
+    for name in ("hopper", "half-cheetah"):
+        output_of(python("-m", "neurula", "evolve", ROOT / f"examples/experiments/{name}.toml", "--generations", "1"))
+    output_of(python("-m", "neurula", "evolve", "cartpole", "--generations", "1"))
+
+    unknown, broken = (python("-m", "neurula", "evolve", name) for name in ("Hoper-v5", "toys:Fragile-v0"))
+    assert "Did you mean" in unknown.communicate()[1] and unknown.returncode == 2
+    assert "raise KeyError" in broken.communicate()[1] and broken.returncode == 2
+
+
+@pytest.mark.skipif(not os.environ.get("NEURULA_MPI"), reason="NEURULA_MPI says that the wheel has the `mpi` feature")
+def test_ranks_give_the_files_of_one_process():
+    script = "import neurula; neurula.evolve('CartPole-v1', generations=5, out='ranks')"
+    options = [
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "btl",
+        "self,tcp",
+        "--mca",
+        "btl_tcp_if_include",
+        "lo",
+    ]
+    subprocess.run([shutil.which("mpirun"), *options, "-n", "3", sys.executable, "-c", script], check=True, timeout=120)
+    nr.evolve("CartPole-v1", generations=5, out="alone", workers=1)
+    assert files("ranks") == files("alone")
