@@ -48,6 +48,14 @@ pub fn prepare(rows: usize, churn: f64, setting: &Setting) -> Result<Box<dyn Tri
 
 impl Life {
     fn tick(&mut self) -> Result<Array2<f32>> {
+        if self.births > 0 {
+            self.breed()?;
+        }
+        self.calls += 1;
+        self.agents.step(self.input.view())
+    }
+
+    fn breed(&mut self) -> Result<()> {
         let (noise, rows) = (Noise::new(4).fork(self.calls), self.fates.len());
         self.fates.fill(Fate::default());
         for birth in 0..self.births {
@@ -57,9 +65,7 @@ impl Life {
             part[dead].dies = true;
             part[(dead + gap) % part.len()].children = 1;
         }
-        self.agents.breed(&self.fates, MUTATION, Crossover::Uniform)?;
-        self.calls += 1;
-        self.agents.step(self.input.view())
+        self.agents.breed(&self.fates, MUTATION, Crossover::Uniform).map(drop)
     }
 
     /// The largest error in the last tick's `output` of the first, a middle, the last and the youngest agent. It fails unless
