@@ -145,7 +145,9 @@ def swimmer() -> None:
                 seconds = perf_counter() - start
                 inside, steps = np.sum([json.loads(file.read_text()) for file in Path(folder).glob("*.json")], axis=0)
             share = inside / workers / seconds
-            print(f"Swimmer, {name}, {workers} at once: {seconds:.1f} s, {steps:,.0f} steps, {share:.0%} in the simulator")
+            print(
+                f"Swimmer, {name}, {workers} at once: {seconds:.1f} s, {steps:,.0f} steps, {share:.0%} in the simulator"
+            )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import cloudpickle
 import numpy as np
@@ -29,6 +29,13 @@ PATIENCE = 5
 
 class WorkerTraceback(Exception):
     """The cause of an exception from a worker, which shows where it was raised there."""
+
+
+def _awaited(reply: Future[Records]) -> Records:
+    # A signal does not end an endless wait on Windows, or under the command's handlers.
+    while not wait([reply], timeout=0.1).done:
+        pass
+    return reply.result()
 
 
 class Workers:
@@ -50,7 +57,8 @@ class Workers:
             job._replace(episodes=job.episodes[first : first + size]) for first in range(0, len(job.episodes), size)
         ]
         try:
-            return np.concatenate(list(self._threads.map(lambda part: self._send(network, part), parts)))
+            replies = [self._threads.submit(self._send, network, part) for part in parts]
+            return np.concatenate([_awaited(reply) for reply in replies])
         except BaseException:
             with self._lock:
                 self._is_broken = True

@@ -152,7 +152,7 @@ def test_a_function_of_a_network_gets_each_member_and_a_seed(strategy):
         (Drift, {"steps": 1e6}, TypeError, "`steps` must be a whole number"),
         (Drift, {"trials": 0}, ValueError, "`trials`"),
         (Drift(), {"workers": 2}, ValueError, "a function that makes one"),
-        (dict, {}, TypeError, "dict"),
+        (lambda: {"step": 1}, {}, TypeError, "dict"),
         (lambda values: 0.0, {}, ValueError, "needs a network, or numbers"),
     ],
 )
