@@ -70,10 +70,12 @@ class Agents:
     def _rows(self, rows: ArrayLike | None) -> NDArray[np.uintp]:
         if rows is None:
             return np.arange(len(self), dtype=np.uintp)
+        if np.asarray(rows).dtype == bool and np.shape(rows) == (len(self),):
+            rows = np.flatnonzero(rows)
         return _arguments.integers(rows, "rows", 1, 0, len(self) - 1, np.uintp)
 
     def genomes(self, rows: ArrayLike | None = None) -> Floats:
-        """`[rows, genes]` for these rows, or for all. None of them may be empty."""
+        """`[rows, genes]` for these rows, for those of a boolean mask, or for all. None of them may be empty."""
         return self._inner.genomes(self._rows(rows))
 
     def set_genomes(self, genomes: ArrayLike, rows: ArrayLike | None = None) -> None:

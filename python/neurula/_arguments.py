@@ -32,6 +32,8 @@ def _array(value: Any, name: str, kinds: str, holds: str, dimensions: int | None
             value = value.detach().cpu()
             # numpy has no bfloat16 or float8.
             value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+        elif isinstance(value, list | tuple) and value and _is_torch(value[0]):
+            value = [_array(inner, name, kinds, holds, None) for inner in value]
         if np.ma.is_masked(value):
             raise TypeError(f"{name} has masked values; fill them first")
         value = np.asarray(value)
@@ -41,9 +43,8 @@ def _array(value: Any, name: str, kinds: str, holds: str, dimensions: int | None
     if kind not in kinds and array.size:
         raise TypeError(f"{name} must hold {holds}, not {array.dtype}")
     if dimensions is not None and array.ndim != dimensions:
-        raise ValueError(
-            f"{name} must have {dimensions} dimension{'s' * (dimensions > 1)}, not the shape {array.shape}"
-        )
+        due = f"have {dimensions} dimension{'s' * (dimensions > 1)}" if dimensions else "be one number"
+        raise ValueError(f"{name} must {due}, and has the shape {array.shape}")
     return array
 
 
@@ -93,8 +94,9 @@ def names(value: str | Iterable[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
 
-def dtype_name(name: str) -> str:
+def dtype_name(dtype: object) -> str:
     """neurula's name for a dtype of numpy or PyTorch. Its own names stay as they are."""
+    name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     name = DTYPES.get(name, name)
     return next(
         (short + name.removeprefix(long) for long, short in ABBREVIATIONS.items() if name.startswith(long)), name
@@ -126,11 +128,14 @@ def tensors(state_dict: Mapping[str, Any]) -> list[RawTensor]:
         raise TypeError(f"a state dict maps names to tensors, and cannot be a {type(state_dict).__name__}")
     raw = []
     for name, tensor in state_dict.items():
+        if not isinstance(name, str):
+            raise TypeError(f"the name of a tensor must be a string, not {name!r}")
         if isinstance(tensor, Mapping):
             raise TypeError(f"`{name}` holds a dict and no tensor; if that is the state dict, pass it alone")
         if _is_torch(tensor):
             flat = tensor.detach().cpu().resolve_conj().resolve_neg().reshape(-1).contiguous()
-            dtype, shape = str(flat.dtype).removeprefix("torch."), tuple(tensor.shape)
+            # A lone number counts as contiguous with any stride.
+            flat, dtype, shape = flat.as_strided(flat.shape, (1,)), flat.dtype, tuple(tensor.shape)
             data = flat.view(sys.modules["torch"].uint8).numpy() if flat.numel() else np.empty(0, np.uint8)
         else:
             array = _array(tensor, f"`{name}`", "fiubc", "numbers", None)

@@ -4,12 +4,12 @@ An episode follows from its genome and its seed alone, so it does not matter whi
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
 from . import _native
@@ -20,6 +20,8 @@ from ._spaces import codecs
 
 #: An environment that has this attribute hears whether each episode is one of training.
 TRAINING = "is_training"
+#: Gymnasium's wrappers with running statistics have this one.
+ADAPTING = "update_running_mean"
 NO_DESCRIPTORS = (math.nan, math.nan)
 
 
@@ -48,11 +50,51 @@ def _record(rules: Rules, job: Job, ending: tuple[float, int, bool, Any], seen: 
     return record
 
 
+def _layers(env: Any) -> Iterator[Any]:
+    """It, and all the wrappers and environments within it that are in this process."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        yield from _layers(env.env)
+    elif isinstance(env, SyncVectorEnv):
+        for inner in env.envs:
+            yield from _layers(inner)
+
+
+def _holders(env: Any, attribute: str) -> list[Any]:
+    """The layers that have it. An `AsyncVectorEnv` stands for those in its processes."""
+    return [
+        layer
+        for layer in _layers(env)
+        if (
+            any(layer.call("has_wrapper_attr", attribute))
+            if isinstance(layer, AsyncVectorEnv)
+            else hasattr(layer, attribute)
+        )
+    ]
+
+
+def _require_no_statistics(env: Any) -> None:
+    for layer in _holders(env, ADAPTING):
+        if any(layer.get_attr(ADAPTING)) if isinstance(layer, AsyncVectorEnv) else getattr(layer, ADAPTING):
+            raise ValueError(
+                "the statistics of `NormalizeObservation` and `NormalizeReward` would differ from member to member, and "
+                "be lost with the environment; leave them out, since a network's `Normalizer` does that work"
+            )
+
+
 class _Environment:
     def __init__(self, env: Any, rules: Rules, is_own: bool) -> None:
+        _require_no_statistics(env)
         self.env, self.rules, self._is_own = env, rules, is_own
         self.encoder, self.decoder = codecs(env)
         self._agents: _native.Agents | None = None
+
+    def _announce(self, job: Job) -> None:
+        for layer in _holders(self.env, TRAINING):
+            if isinstance(layer, AsyncVectorEnv):
+                layer.set_attr(TRAINING, job.is_training)
+            else:
+                setattr(layer, TRAINING, job.is_training)
 
     def _seat(self, network: Network, genomes: list[Floats]) -> _native.Agents:
         """Agents with these genomes, and a clean state."""
@@ -71,8 +113,7 @@ class SinglePlayer(_Environment):
     """Plays one episode after another."""
 
     def play(self, network: Network, job: Job) -> Records:
-        if self.env.has_wrapper_attr(TRAINING):
-            self.env.set_wrapper_attr(TRAINING, job.is_training)
+        self._announce(job)
         return np.array([self._episode(network, job, episode) for episode in job.episodes])
 
     def _episode(self, network: Network, job: Job, episode: Episode) -> list[float]:
@@ -98,12 +139,8 @@ class VectorPlayer(_Environment):
     """Plays an episode in each sub-environment at once. What one does after its episode's end is ignored."""
 
     def play(self, network: Network, job: Job) -> Records:
-        inner, size = self.env.unwrapped, self.env.num_envs
-        if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-            if hasattr(inner, TRAINING):
-                setattr(inner, TRAINING, job.is_training)
-        elif any(inner.call("has_wrapper_attr", TRAINING)):
-            inner.set_attr(TRAINING, job.is_training)
+        self._announce(job)
+        size = self.env.num_envs
         waves = [job.episodes[first : first + size] for first in range(0, len(job.episodes), size)]
         return np.array([record for wave in waves for record in self._wave(network, job, wave)])
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from inspect import Parameter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from ._arguments import Floats
 from ._functions import parameters
 from ._network import Network, unwrap, wrap
 from ._simulator import of_environment, of_function
-from ._strategy import Method, reason_name
+from ._strategy import Method, reason_name, require_name
 
 atexit.register(_native.leave_cluster)
 
@@ -102,11 +103,13 @@ class Progress:
             self._bar.close()
 
 
-def _needs_argument(task: object) -> bool:
-    if not callable(task) or hasattr(type(task), "step"):
+def _is_fitness_function(task: object, has_network: bool) -> bool:
+    """Unlike a function that makes an environment, it needs an argument. With a network, `*args` counts as one."""
+    if not callable(task) or hasattr(task, "step"):
         return False
-    positional = [own for own in parameters(task) if own.kind in (own.POSITIONAL_ONLY, own.POSITIONAL_OR_KEYWORD)]
-    return any(own.default is own.empty for own in positional)
+    kinds = {own.kind for own in parameters(task) if own.default is own.empty}
+    is_needy = bool(kinds & {Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD})
+    return is_needy or (has_network and Parameter.VAR_POSITIONAL in kinds)
 
 
 def evolve(
@@ -133,8 +136,9 @@ def evolve(
 ) -> Result:
     """Evolves a champion, and keeps it in a run folder with a checkpoint, metrics.csv and report.html.
 
-    Ctrl-C, or an exception in the task, leaves a checkpoint and is then raised here. The same seed and settings give the
-    same files, with any number of workers and however often the run is resumed.
+    Ctrl-C, or an exception in the task, is raised here after every whole generation has been saved. The same seed and
+    settings give the same files, with any number of workers and however often the run is resumed, as long as an episode
+    follows from its seed and its actions alone.
 
     Args:
         task: A Gymnasium id, an environment, a vector environment, or a function with no arguments that makes one. Or
@@ -162,6 +166,12 @@ def evolve(
     """
     if network is not None and start is not None:
         raise ValueError("give a `network` or a `start`, not both")
+    if "method" in options:
+        raise TypeError("`evolve` has no `method`; give it as `strategy`")
+    if not isinstance(resume, bool):
+        raise TypeError(f"`resume` is true or false, not {resume!r}; give the folder as `out`")
+    if strategy is not None:
+        require_name(strategy)
     inner = None if network is None else unwrap(network)
     if start is not None:
         inner = _native.Network.holding(_arguments.floats(start, "the start", 1))
@@ -173,13 +183,15 @@ def evolve(
     if workers is None and ranks > 1:
         workers = 1
 
-    if start is not None or _needs_argument(task):
+    if start is not None or _is_fitness_function(task, network is not None):
         if not callable(task):
             raise TypeError(f"a `start` is for a fitness function, and the task is a {type(task).__name__}")
         if alive_bonus or describe:
             raise ValueError("`alive_bonus` and `describe` are for environments, and the task is a fitness function")
         simulator, method = of_function(task, start is None, workers), strategy or "cma"
     else:
+        if strategy == "map-elites" and describe is None:
+            raise ValueError("`map-elites` needs `describe`, which makes two numbers of an episode's last observation")
         simulator, method = of_environment(task, {}, alive_bonus, describe, workers), strategy or "ars"
 
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

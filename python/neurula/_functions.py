@@ -25,7 +25,8 @@ class FunctionPlayer:
 
     def __init__(self, function: Callable[..., Any], takes_network: bool) -> None:
         self._function, self._takes_network = function, takes_network
-        self._takes_seed = any(parameter.name == "seed" for parameter in parameters(function))
+        # One with a default is the user's own.
+        self._takes_seed = any(own.name == "seed" and own.default is own.empty for own in parameters(function))
 
     def play(self, network: Network, job: Job) -> Records:
         return np.array([self._measure(network, episode) for episode in job.episodes])

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
+from ._arguments import count
+
 Activation = Literal["identity", "relu", "tanh", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus"]
 Options = dict[str, Any]
 
@@ -18,6 +20,14 @@ class Layer:
 
     _KIND: ClassVar[str]
     name: str = field(default="", kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        for own in fields(self):
+            value, what = getattr(self, own.name), f"`{own.name}` of `{type(self).__name__}`"
+            if own.type in (int, int | None) and value is not None:
+                count(value, what)
+            if own.type in (str, Activation) and not isinstance(value, str):
+                raise TypeError(f"{what} must be a name, not {value!r}; a layer is not told the width of its input")
 
     def _options(self) -> Options:
         """As a saved network has them."""

@@ -30,6 +30,9 @@ class Policy:
         inputs = self._encoder.encode(observation, self._lead).reshape(-1, self._encoder.width)
         return self._decoder.decode(self._agents.step(inputs).reshape(*self._lead, -1))
 
+    def __reduce__(self) -> Any:
+        raise TypeError("a `Policy` cannot be pickled; keep its network")
+
     def reset(self, mask: Any = None) -> None:
         """Clears the recurrent state for a new episode. With a vector environment, a `mask` says of which ones."""
         self._agents.reset(mask)

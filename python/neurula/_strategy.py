@@ -17,6 +17,12 @@ Method = Literal["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elite
 VERSION = 1
 
 
+def require_name(method: object) -> None:
+    """Refuses what cannot be the name of a strategy."""
+    if not isinstance(method, str):
+        raise TypeError(f"a strategy is given by its name, such as `cma`, not as {method!r}")
+
+
 def reason_name(reason: str | None) -> str | None:
     """`IllConditioned` as `ill-conditioned`."""
     return reason and re.sub("(?<=.)(?=[A-Z])", "-", reason).lower()
@@ -33,6 +39,7 @@ class Strategy:
     """
 
     def __init__(self, method: Method, start: ArrayLike | Network, *, seed: int = 0, **options: float | None) -> None:
+        require_name(method)
         if isinstance(start, Network):
             self._start = wrap(unwrap(start))
         else:
@@ -55,12 +62,12 @@ class Strategy:
             fitness: One number for each member. Higher is better, and NaN ranks last.
             descriptors: For `map-elites`, two numbers from 0 to 1 for each member.
         """
-        places = np.empty((0, 2), np.float32)
+        scores, places = _arguments.doubles(fitness, "the fitness", 1), np.empty((0, 2), np.float32)
         if descriptors is not None:
             places = _arguments.floats(descriptors, "the descriptors", 2)
             if places.shape != (self.population, 2):
                 raise ValueError(f"the descriptors must have the shape {(self.population, 2)}, not {places.shape}")
-        self._inner.tell(_arguments.doubles(fitness, "the fitness", 1), places)
+        self._inner.tell(scores, places)
 
     @property
     def population(self) -> int:

@@ -1,7 +1,5 @@
 //! A population that is rows of arrays.
 
-use std::sync::Mutex;
-
 use neurula::{Backend, Child, Counts, Crossover, Fate, Lineage, Mutation, Result};
 use neurula_systems::AgentsInternals;
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
@@ -9,12 +7,12 @@ use pyo3::prelude::*;
 
 use crate::{
     errors::parse,
-    machine::{config, hardware, lock, note_gpu, released, require_usable},
+    machine::{Shared, config, hardware, note_gpu, released, require_usable},
     network::Network,
 };
 
 #[pyclass(frozen, module = "neurula._native")]
-pub struct Agents(Mutex<neurula::Agents>);
+pub struct Agents(Shared<neurula::Agents>);
 
 impl Agents {
     fn with<T: Send>(
@@ -23,7 +21,7 @@ impl Agents {
         work: impl FnOnce(&mut neurula::Agents) -> Result<T> + Send,
     ) -> PyResult<T> {
         released(py, || {
-            let mut agents = lock(&self.0);
+            let mut agents = self.0.lock()?;
             require_usable(agents.backend())?;
             work(&mut agents)
         })
@@ -37,15 +35,15 @@ impl Agents {
         let make = if random { neurula::Agents::with_hardware } else { neurula::Agents::of_template };
         let agents = released(py, || make(network.0.clone().config(config(backend)?), count, hardware()));
         note_gpu();
-        Ok(Self(Mutex::new(agents?)))
+        Ok(Self(Shared::new(agents?)))
     }
 
-    fn capacity(&self, py: Python<'_>) -> usize {
-        py.detach(|| lock(&self.0).capacity())
+    fn capacity(&self, py: Python<'_>) -> PyResult<usize> {
+        released(py, || Ok(self.0.lock()?.capacity()))
     }
 
-    fn is_on_gpu(&self, py: Python<'_>) -> bool {
-        py.detach(|| lock(&self.0).backend() == Backend::Gpu)
+    fn is_on_gpu(&self, py: Python<'_>) -> PyResult<bool> {
+        released(py, || Ok(self.0.lock()?.backend() == Backend::Gpu))
     }
 
     fn grow(&self, py: Python<'_>, capacity: usize) -> PyResult<()> {

@@ -3,7 +3,7 @@
 //! A child gets threads of its own. It cannot have a GPU that its parent has opened, because no driver survives a fork.
 
 use std::sync::{
-    Mutex, MutexGuard, PoisonError,
+    Mutex, MutexGuard, PoisonError, TryLockError,
     atomic::{AtomicU32, Ordering::Relaxed},
 };
 
@@ -62,7 +62,29 @@ pub fn pooled<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) 
     released(py, || hardware().enter(work))
 }
 
-/// Python's threads take turns with an object. Wait only without the GIL.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// An object with which Python's threads take turns.
+pub struct Shared<T> {
+    object: Mutex<T>,
+    /// The process that had the last turn.
+    user: AtomicU32,
+}
+
+impl<T> Shared<T> {
+    pub fn new(object: T) -> Self {
+        Self { object: Mutex::new(object), user: AtomicU32::new(std::process::id()) }
+    }
+
+    /// Waits for a turn, so call it without the GIL. A turn that a fork has cut off would never end.
+    pub fn lock(&self) -> Result<MutexGuard<'_, T>> {
+        let process = std::process::id();
+        if self.user.load(Relaxed) != process {
+            if matches!(self.object.try_lock(), Err(TryLockError::WouldBlock)) {
+                let cause =
+                    "another thread was using this object when the process was forked, so it is not whole";
+                return Err(Error::Invalid(cause.into()));
+            }
+            self.user.store(process, Relaxed);
+        }
+        Ok(self.object.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }

@@ -1,6 +1,6 @@
 //! A network with its weights, and a model that runs it on whole sequences.
 
-use std::{path::PathBuf, sync::Mutex};
+use std::path::PathBuf;
 
 use neurula::{
     Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result, Tensor,
@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::{
     errors::{exception, parse},
-    machine::{config, hardware, lock, note_gpu, pooled, released, require_usable},
+    machine::{Shared, config, hardware, note_gpu, pooled, released, require_usable},
 };
 
 /// A layer as Python describes it. Its options are those of a saved network, but for a decoder's.
@@ -176,7 +176,7 @@ impl Network {
 }
 
 #[pyclass(frozen, module = "neurula._native")]
-pub struct Model(Mutex<neurula::Model>);
+pub struct Model(Shared<neurula::Model>);
 
 impl Model {
     fn run<'py>(
@@ -185,7 +185,7 @@ impl Model {
         input: impl neurula::Sequences + Send,
     ) -> PyResult<Bound<'py, PyArray3<f32>>> {
         let run = || -> Result<_, Error> {
-            let mut model = lock(&self.0);
+            let mut model = self.0.lock()?;
             require_usable(model.backend())?;
             model.forward(input)
         };
@@ -200,7 +200,7 @@ impl Model {
     #[new]
     fn new(network: &Network, backend: &str) -> PyResult<Self> {
         let network = network.0.clone().config(config(backend).map_err(exception)?);
-        Ok(Self(Mutex::new(neurula::Model::with_hardware(network, hardware()))))
+        Ok(Self(Shared::new(neurula::Model::with_hardware(network, hardware()))))
     }
 
     fn forward<'py>(

@@ -5,7 +5,7 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use neurula::{
@@ -15,7 +15,7 @@ use neurula::{
 use numpy::{IntoPyArray, PyReadonlyArray2};
 use pyo3::{exceptions::PyException, prelude::*};
 
-use crate::{machine::lock, network::Network};
+use crate::network::Network;
 
 /// The numbers of a record before its observations.
 const SCORES: usize = 4;
@@ -24,9 +24,13 @@ const SCORES: usize = 4;
 pub struct Caught(Arc<Mutex<Option<(PyErr, Error)>>>);
 
 impl Caught {
+    fn first(&self) -> MutexGuard<'_, Option<(PyErr, Error)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Runs `work` with the GIL, unless there has been an exception.
     pub fn call<T>(&self, work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T> {
-        if let Some((_, error)) = &*lock(&self.0) {
+        if let Some((_, error)) = &*self.first() {
             return Err(error.clone());
         }
         Python::attach(|py| {
@@ -36,13 +40,13 @@ impl Caught {
                     true => Error::Invalid(exception.to_string()),
                     false => io::Error::from(io::ErrorKind::Interrupted).into(),
                 };
-                lock(&self.0).insert((exception, error)).1.clone()
+                self.first().insert((exception, error)).1.clone()
             })
         })
     }
 
     pub fn take(&self) -> Option<PyErr> {
-        lock(&self.0).take().map(|(exception, _)| exception)
+        self.first().take().map(|(exception, _)| exception)
     }
 }
 

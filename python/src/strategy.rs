@@ -1,7 +1,5 @@
 //! A built-in strategy, for a loop of the user's own.
 
-use std::sync::Mutex;
-
 use neurula::{
     Error, Result,
     evolution::{Numbers, Scores, Settings, Space},
@@ -13,7 +11,7 @@ use pyo3::prelude::*;
 
 use crate::{
     errors::parse,
-    machine::{hardware, lock, pooled, released},
+    machine::{Shared, hardware, pooled, released},
     network::Network,
 };
 
@@ -21,14 +19,20 @@ type Search = Box<dyn neurula::evolution::Strategy>;
 
 #[pyclass(frozen, module = "neurula._native")]
 pub struct Strategy {
-    search: Mutex<Search>,
+    search: Shared<Search>,
     space: Space,
 }
 
 /// From a `method`'s name and the JSON of its `options`.
 pub fn settings(method: &str, options: &str) -> Result<Settings> {
+    let method = method.parse::<neurula::evolution::Method>()?.name();
     let mut options: serde_json::Value = parse("options", options)?;
-    options["method"] = method.parse::<neurula::evolution::Method>()?.name().into();
+    // One at a time, so that an error can name its option.
+    for (name, value) in options.as_object().into_iter().flatten() {
+        let alone = serde_json::json!({ "method": method, name: value });
+        parse::<Settings>(&format!("option `{name}`"), &alone.to_string())?;
+    }
+    options["method"] = method.into();
     parse("options", &options.to_string())
 }
 
@@ -50,7 +54,7 @@ impl Strategy {
     ) -> PyResult<T> {
         use neurula_systems::HardwareInternals;
         released(py, || {
-            let search = &mut *lock(&self.search);
+            let search = &mut *self.search.lock()?;
             hardware().enter(|| work(search))
         })
     }
@@ -62,12 +66,12 @@ impl Strategy {
     fn new(py: Python<'_>, method: &str, options: &str, network: &Network, seed: u64) -> PyResult<Self> {
         pooled(py, || {
             let space = Space::of(&network.0)?;
-            Ok(Self { search: Mutex::new(settings(method, options)?.build(&space, seed)?), space })
+            Ok(Self { search: Shared::new(settings(method, options)?.build(&space, seed)?), space })
         })
     }
 
-    fn size(&self, py: Python<'_>) -> usize {
-        py.detach(|| lock(&self.search).size())
+    fn size(&self, py: Python<'_>) -> PyResult<usize> {
+        released(py, || Ok(self.search.lock()?.size()))
     }
 
     fn ask<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray2<f64>>> {

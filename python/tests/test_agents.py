@@ -69,7 +69,7 @@ def test_any_layout_and_dtype_is_read_by_its_values(form):
         (lambda agents: agents.step(np.ma.masked_equal(np.eye(2, 3), 1)), TypeError, "masked"),
         (lambda agents: agents.reset([0, 1]), TypeError, "booleans"),
         (lambda agents: agents.reset([True]), ValueError, "1 entries"),
-        (lambda agents: agents.genomes([True, False]), TypeError, "whole numbers"),
+        (lambda agents: agents.genomes([True, False, True]), TypeError, "whole numbers"),
         (lambda agents: agents.genomes([-1]), ValueError, "from 0 to 1"),
         (lambda agents: agents.set_genomes(np.ones((1, 4))), ValueError, r"expected \[2, 4\]"),
         (lambda agents: agents.breed([256, 0], sigma=0.1), ValueError, "255"),
@@ -90,5 +90,6 @@ def test_children_take_free_rows_and_their_parents_genes(backend):
     crossed, clone = agents.genomes(born.rows)
     assert (crossed == parents).any(axis=0).all() and (crossed == parents).any(axis=1).all()
     assert_array_equal(clone, parents[1])
+    assert_array_equal(agents.genomes([False, False, False, True]), [clone])
     assert agents.lineages()[["alive", "mother", "father", "generation"]][2].tolist() == (True, ids[0], ids[1], 1)
     assert agents.counts() == nr.Counts(living=4, births=2, deaths=1, refused=1, faults=0)

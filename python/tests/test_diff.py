@@ -60,3 +60,7 @@ def test_a_name_stays_text_in_a_notebook():
 def test_what_has_no_tensors_is_refused(other, error, words):
     with pytest.raises(error, match=words):
         nr.diff({"w": np.ones(1)}, other)
+
+
+def test_a_lone_number_may_have_any_stride():
+    assert nr.diff({"a": torch.arange(6.0).reshape(3, 2)[1:2, 1]}, {"a": np.full(1, 3, np.float32)}).identical

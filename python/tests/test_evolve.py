@@ -2,12 +2,14 @@
 
 import os
 import typing
+from functools import partial
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import NormalizeObservation
 from numpy.testing import assert_allclose
 from toys import Drift, Fragile, files
 
@@ -153,6 +155,12 @@ def test_a_function_of_a_network_gets_each_member_and_a_seed(strategy):
         (Drift, {"trials": 0}, ValueError, "`trials`"),
         (Drift(), {"workers": 2}, ValueError, "a function that makes one"),
         (lambda: {"step": 1}, {}, TypeError, "dict"),
+        (Drift, {"method": "cma"}, TypeError, "`strategy`"),
+        (Drift, {"population": 8.0}, ValueError, "`population`"),
+        (Drift, {"resume": "run"}, TypeError, "`out`"),
+        (Drift, {"strategy": "map-elites"}, ValueError, "`describe`"),
+        (lambda: NormalizeObservation(Drift()), {}, ValueError, "`Normalizer`"),
+        (SyncVectorEnv([lambda: NormalizeObservation(Drift())]), {}, ValueError, "`Normalizer`"),
         (lambda values: 0.0, {}, ValueError, "needs a network, or numbers"),
     ],
 )
@@ -167,3 +175,35 @@ def test_a_bar_is_shown_on_request_and_not_in_a_log(capsys):
     assert capsys.readouterr().err == ""
     nr.evolve(Drift, steps=300, progress=True)
     assert "100%" in capsys.readouterr().err
+
+
+def test_a_function_that_was_edited_is_not_held_to_the_old_champions_score():
+    options = {"start": [0, 0], "sigma": 1, "out": "run", "resume": True}
+    nr.evolve(lambda values: -np.square(values - 3).sum(), generations=5, **options)
+    result = nr.evolve(lambda values: -1000 - np.square(values + 3).sum(), generations=80, **options)
+    assert_allclose(result.best, -3, atol=0.01)
+
+
+@pytest.mark.parametrize("strategy", ["cma", "open-es", "low-rank"])
+def test_the_best_point_that_a_function_was_given_is_kept(strategy):
+    seen = []
+
+    def rugged(values, seed=None):
+        assert seed == 7
+        seen.append((10 * np.cos(2 * np.pi * values) - values**2).sum())
+        return seen[-1]
+
+    result = nr.evolve(partial(rugged, seed=7), start=np.full(3, 3.3), strategy=strategy, sigma=1, generations=15)
+    assert result.score == max(seen)
+
+
+def test_every_wrapper_hears_of_training():
+    class Outer(gymnasium.vector.VectorWrapper):
+        is_training, steps = None, 0
+
+        def step(self, actions):
+            self.steps += self.is_training
+            return super().step(actions)
+
+    env = Outer(SyncVectorEnv([Ledger]))
+    assert nr.evolve(env, generations=2).steps == env.steps == len(env.env.envs[0].rewards)

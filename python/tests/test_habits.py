@@ -116,6 +116,24 @@ os.wait()
     assert {"cpu": "(1, 1)", "gpu": "forked"}[backend] in output_of(python("-c", script))
 
 
+def test_a_child_that_was_forked_in_another_threads_turn_does_not_wait_for_it(python):
+    script = """
+import os, threading, numpy as np, neurula as nr
+agents, inputs = nr.Agents(nr.Network(64, [nr.Linear(64)]), 2000, backend="cpu"), np.ones((2000, 64), np.float32)
+threading.Thread(target=lambda: any(agents.step(inputs) is None for _ in iter(int, 1)), daemon=True).start()
+while os.fork():
+    if os.wait()[1]:
+        os._exit(0)
+try:
+    len(agents)
+except ValueError as error:
+    print(error, flush=True)
+    os._exit(1)
+os._exit(0)
+"""
+    assert "another thread was using" in output_of(python("-c", script))
+
+
 PROGRAM = (
     "import neurula; neurula.evolve('toys:Slow-v0', out='run', workers={}, generations=10**6, checkpoint_seconds=1)"
 )
@@ -168,7 +186,11 @@ def test_the_command_evolves_on_an_id_and_on_a_file(python):
 
 @pytest.mark.skipif(not os.environ.get("NEURULA_MPI"), reason="NEURULA_MPI says that the wheel has the `mpi` feature")
 def test_ranks_give_the_files_of_one_process():
-    script = "import neurula; neurula.evolve('CartPole-v1', generations=5, out='ranks')"
+    script = """
+import neurula as nr, numpy as np, sys
+nr.evolve("CartPole-v1", generations=5, workers=1, out=f"{sys.argv[1]}/pole")
+nr.evolve(lambda values: np.cos(9 * values).sum(), start=[1, 2], sigma=1, generations=9, out=f"{sys.argv[1]}/waves")
+"""
     options = [
         "--allow-run-as-root",
         "--oversubscribe",
@@ -179,6 +201,7 @@ def test_ranks_give_the_files_of_one_process():
         "btl_tcp_if_include",
         "lo",
     ]
-    subprocess.run([shutil.which("mpirun"), *options, "-n", "3", sys.executable, "-c", script], check=True, timeout=120)
-    nr.evolve("CartPole-v1", generations=5, out="alone", workers=1)
-    assert files("ranks") == files("alone")
+    program = [sys.executable, "-c", script]
+    subprocess.run([shutil.which("mpirun"), *options, "-n", "3", *program, "ranks"], check=True, timeout=120)
+    subprocess.run([*program, "alone"], check=True, timeout=120)
+    assert all(files(f"ranks/{name}") == files(f"alone/{name}") for name in ("pole", "waves"))

@@ -114,7 +114,8 @@ def test_a_state_dict_that_does_not_fit_changes_nothing(change, error, words):
     ("call", "error", "words"),
     [
         (lambda: nr.Network(2, [nr.Linear(3, "tan")]), ValueError, "linear.*`tan`.*`tanh`"),
-        (lambda: nr.Network(2, [nr.Linear(-3)]), ValueError, "linear.*-3"),
+        (lambda: nr.Network(2, [nr.Linear(-3)]), ValueError, "`outputs` of `Linear`.*-3"),
+        (lambda: nr.Linear(3, 8), TypeError, "`activation` of `Linear`"),
         (lambda: nr.Network(3, [nr.Attention(2)]), ValueError, "layer `0`"),
         (lambda: nr.Network(2, [torch.nn.Tanh()]), TypeError, "no layer of neurula"),
         (lambda: nr.Network(2.0, []), TypeError, "inputs"),

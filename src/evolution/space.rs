@@ -73,6 +73,11 @@ impl Space {
         network.clone().with_tensors(|name| tensors.get(name).cloned())
     }
 
+    /// The values that evolve, out of a `genome` of the network that this space came from.
+    pub(super) fn values_in<'a>(&'a self, genome: &'a [f32]) -> impl Iterator<Item = f32> + 'a {
+        self.layout.segments().iter().flat_map(|segment| &genome[segment.parameter.genes.clone()]).copied()
+    }
+
     /// Puts `values` in their places among all the `tensors` of the network that this space came from.
     pub(super) fn insert(&self, values: &[f32], tensors: &mut [Tensor]) -> Result<()> {
         let (found, needed) = (values.len(), self.start.len());

@@ -70,6 +70,21 @@ pub fn all_rows(mut own: Vec<f64>, width: usize, size: usize, cluster: &Cluster)
     Ok(Vec::from_iter(shares).concat())
 }
 
+/// The values of a `member`, in a generation of `size`. The rank that has it gets them from its place in its `own` share.
+pub fn member_values(
+    member: usize,
+    own: impl FnOnce(usize) -> Vec<f32>,
+    [size, dimensions]: [usize; 2],
+    cluster: &Cluster,
+) -> Result<Vec<f32>> {
+    cluster.require_message(dimensions)?;
+    let owner = (0..cluster.size()).take_while(|&rank| share(size, rank, cluster).end <= member).count();
+    let is_own = owner == cluster.rank();
+    let sent = if is_own { own(member - share(size, owner, cluster).start) } else { vec![0.0; dimensions] };
+    let all = cluster.gather(sent.into_iter().map(f64::from).collect());
+    Ok(all[owner * dimensions..][..dimensions].iter().map(|&value| value as f32).collect())
+}
+
 /// Of this many `episodes`, those that are among the `hopeless` ones of every rank.
 pub fn hopeless_for_all(hopeless: &[usize], episodes: usize, cluster: &Cluster) -> Result<Vec<usize>> {
     cluster.require_message(episodes)?;

@@ -36,6 +36,7 @@ use super::{
     preparation::{normalizing, normalizing::Moments},
     rollout::lock,
     search::Search,
+    task::Pace,
 };
 use crate::{Backend, Blueprint, Error, Hardware, Result, Tensor};
 
@@ -108,9 +109,9 @@ impl<'a> Run<'a> {
             run.progress.observed = Moments::new(run.progress.normalizer.len() / 2).to_numbers();
         }
         fitted.into_iter().for_each(|fitted| run.progress.normalizer = fitted);
-        let began = stored.map_or(Ok(true), |stored| run.restore(&stored).map(|()| stored.is_outdated()));
-        let began = began
-            .and_then(|needs_score| if needs_score { run.score_champion() } else { run.try_contender() });
+        // A task may have been edited and kept its name, so a stored score is not trusted.
+        let began = stored.map_or(Ok(()), |stored| run.restore(&stored));
+        let began = began.and_then(|()| run.score_champion()).and_then(|()| run.try_contender());
         run.resume_panic();
         began.map(|()| run)
     }
@@ -245,6 +246,9 @@ impl<'a> Run<'a> {
             "the budget is in `steps`, but the task counts none; give `generations`"
         );
         let observed = self.observed_so_far(cluster)?;
+        if matches!(self.setup.task().pace(), Pace::External { plays: false }) {
+            self.try_fittest_member(&scores.fitness, cluster)?;
+        }
         self.is_torn = true;
         let told = self.progress.search.tell(&scores, &mut self.members);
         self.is_torn = matches!(&told, Err(error) if !matches!(error.cause(), Error::Invalid(_)));
@@ -345,18 +349,35 @@ impl<'a> Run<'a> {
         Ok(scores)
     }
 
+    /// Gives `values` a trial, which may make them the champion, and returns their score.
+    fn challenge(&mut self, values: Vec<f32>) -> Result<f64> {
+        let score = self.judge(&self.tensors(Some(&values), &self.progress.normalizer)?, Purpose::Trial)?;
+        if self.progress.is_beaten_by(score) {
+            let Progress { record, champion, champion_normalizer, normalizer, .. } = &mut self.progress;
+            (*record, *champion, *champion_normalizer) = (score, values, normalizer.clone());
+        }
+        Ok(score)
+    }
+
+    /// A plain function may have many peaks, and a member may be on a higher one than the search ends on.
+    fn try_fittest_member(&mut self, fitness: &[f64], cluster: &Cluster) -> Result<()> {
+        let sound = (0..fitness.len()).filter(|&member| !fitness[member].is_nan());
+        let Some(fittest) = sound.max_by(|&a, &b| fitness[a].total_cmp(&fitness[b])) else { return Ok(()) };
+        if cluster.all(fitness[fittest] <= self.progress.record) {
+            return Ok(());
+        }
+        let (genomes, space) = (cluster.agree(self.members.genomes())?, &self.setup.space);
+        let values = |row| Vec::from_iter(space.values_in(&genomes.row(row).to_vec()));
+        let values = exchange::member_values(fittest, values, [fitness.len(), space.start().len()], cluster)?;
+        cluster.agree(self.challenge(values)).map(drop)
+    }
+
     /// That of the last generation, if its trial is due.
     fn try_contender(&mut self) -> Result<()> {
         if self.progress.due_trials == 0 {
             return Ok(());
         }
-        let score = self.judge(&self.contender()?, Purpose::Trial)?;
-        if self.progress.is_beaten_by(score) {
-            let Progress { record, champion, champion_normalizer, normalizer, search, .. } =
-                &mut self.progress;
-            (*record, *champion, *champion_normalizer) =
-                (score, search.best().into_owned(), normalizer.clone());
-        }
+        let score = self.challenge(self.progress.search.best().into_owned())?;
         if let Some(last) = self.progress.history.last_mut() {
             last.champion = self.progress.record;
             last.failures += self.judged.mishaps.set_aside.max(score.is_nan().into());

@@ -82,8 +82,7 @@ impl Stored {
         Ok(())
     }
 
-    /// Whether its champion was scored by other rules than this release's.
-    pub fn is_outdated(&self) -> bool {
+    fn is_version_1(&self) -> bool {
         self.version == 1
     }
 
@@ -180,10 +179,10 @@ impl Progress {
 
     pub fn restore(&mut self, stored: &Stored) -> Result<()> {
         let mut covered = Vec::from_iter(
-            version_1::OWN_TENSORS.into_iter().filter(|_| stored.is_outdated()).map(String::from),
+            version_1::OWN_TENSORS.into_iter().filter(|_| stored.is_version_1()).map(String::from),
         );
         for (name, _, bytes) in self.arrays() {
-            if (stored.is_outdated() || (stored.version == 2 && name == OBSERVED))
+            if (stored.is_version_1() || (stored.version == 2 && name == OBSERVED))
                 && stored.bytes(&name).is_err()
             {
                 continue;
@@ -210,7 +209,7 @@ impl Progress {
         let tensors = covered.iter().map(|name| &**name).chain([HISTORY]).map(|name| stored.bytes(name));
         let checksum = checksum(&stored.identity, self.history.len(), tensors.collect::<Result<Vec<_>>>()?);
         ensure!(stored.checksum == checksum, Format, "it is damaged: its checksum is wrong");
-        if stored.is_outdated() {
+        if stored.is_version_1() {
             for (name, normalizer) in
                 version_1::SUMS.into_iter().zip([&mut self.normalizer, &mut self.champion_normalizer])
             {
