@@ -100,6 +100,7 @@ impl Budget {
 }
 
 /// The fields of a [`Budget`] that a user has given.
+#[cfg(feature = "cli")]
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GivenBudget {
@@ -112,9 +113,9 @@ pub struct GivenBudget {
     checkpoint_seconds: Option<u64>,
 }
 
+#[cfg(feature = "cli")]
 impl GivenBudget {
     /// The same with no other end than these `generations` and `steps`, if one of them is given.
-    #[cfg(feature = "cli")]
     pub(crate) fn ending_at(self, generations: Option<u64>, steps: Option<u64>) -> Self {
         if generations.or(steps).is_some() { Self { generations, steps, target: None, ..self } } else { self }
     }

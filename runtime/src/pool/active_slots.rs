@@ -32,6 +32,7 @@ impl ActiveSlots {
     }
 
     /// That of the agent in a slot which has had one.
+    #[cfg(feature = "gpu")]
     pub fn row(&self, slot: u32) -> Option<u32> {
         Some(self.rows[slot as usize]).filter(|&row| row != EMPTY)
     }
