@@ -129,7 +129,7 @@ fn inherit(family: Family, tensor: Tensor, rule: Rule, thread: u32) {
     let packing = select(1u, 0u, tensor.dtype == F32);
     let span = 4u - packing;
     let words = (tensor.pitch * tensor.columns) >> packing;
-    for (var first = thread + (thread >> span << span); first < words; first += 2u * WORKGROUP) {
+    for (var first = thread + ((thread >> span) << span); first < words; first += 2u * WORKGROUP) {
         let second = first + (1u << span);
         let firsts = parents_words(family, tensor.offset + first);
         let seconds = parents_words(family, tensor.offset + select(first, second, second < words));
