@@ -1,9 +1,9 @@
 """The Python package beside Rust, pycma and EvoTorch.
 
-    pip install '.[mujoco]' cma evotorch
+    pip install '.[mujoco]' cma evotorch 'torch<2.12'
     python benches/package.py [agents] [cma] [swimmer]
 
-Each side takes its turns with the other, and its median counts.
+Each side takes its turns with the other, and its median counts. EvoTorch needs `torch.jit`, which the newest PyTorch lacks.
 """
 
 import json

@@ -1,4 +1,4 @@
-//! Allocating and binding buffers, and moving bytes to and from them.
+//! Allocating and binding buffers, and writing to them.
 //!
 //! A buffer that is too large to bind, or that cannot be allocated, gives an error that says what it was for. Storage
 //! buffers grow by doubling, up to the binding limit. Large writes get a staging buffer of their own, because wgpu
@@ -7,7 +7,7 @@
 use neurula_tensor::{Error, Result, ensure};
 use wgpu::BufferUsages;
 
-use super::{Gpu, health::failure, readback::Readback};
+use super::{Gpu, health::failure};
 
 /// The most bytes that are left to the queue to stage. If that finds no memory, wgpu gives up the whole device.
 pub const SMALL_WRITE: usize = 1 << 20;
@@ -105,19 +105,6 @@ impl Gpu {
             _ => self.write(buffer, 0, bytes)?,
         }
         Ok(())
-    }
-
-    /// Starts to read byte ranges of buffers, each given as its offset and length, unless they are all empty.
-    pub(crate) fn start_read(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Option<Readback>> {
-        let start = || self.checked(|| Readback::start(self, self.encoder(), ranges, None));
-        ranges.iter().any(|range| range.2 > 0).then(start).transpose()
-    }
-
-    /// Waits for such ranges, and returns them end to end.
-    pub fn read(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Vec<u8>> {
-        let Some(readback) = self.start_read(ranges)? else { return Ok(Vec::new()) };
-        let mut bytes = vec![0; readback.bytes];
-        readback.wait(&mut bytes).map(|_| bytes)
     }
 
     /// A buffer for this many [`Uniform`]s, which shaders can also write.

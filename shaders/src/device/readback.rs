@@ -106,6 +106,21 @@ impl Readback {
     }
 }
 
+impl Gpu {
+    /// Starts to read byte ranges of buffers, each given as its offset and length, unless they are all empty.
+    pub(crate) fn start_read(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Option<Readback>> {
+        let start = || self.checked(|| Readback::start(self, self.encoder(), ranges, None));
+        ranges.iter().any(|range| range.2 > 0).then(start).transpose()
+    }
+
+    /// Waits for such ranges, and returns them end to end.
+    pub fn read(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Vec<u8>> {
+        let Some(readback) = self.start_read(ranges)? else { return Ok(Vec::new()) };
+        let mut bytes = vec![0; readback.bytes];
+        readback.wait(&mut bytes).map(|_| bytes)
+    }
+}
+
 /// Staging buffers that are idle, shared with the copies that are under way.
 #[derive(Clone, Default)]
 pub struct Spares(Arc<Mutex<Vec<wgpu::Buffer>>>);
