@@ -35,7 +35,7 @@ def main() -> None:
     )
     print(f"After {result.steps:,} steps the champion scores {result.score:.0f}. See {result.folder}/report.html.")
 
-    with gymnasium.make("Hopper-v5", render_mode="rgb_array", width=130, height=240) as env:
+    with gymnasium.make("Hopper-v5", render_mode="rgb_array", camera_name="track", width=130, height=240) as env:
         policy, frames = nr.Policy(result.champion, env), []
         observation, _ = env.reset(seed=0)
         for step in range(STRIDE.stop):
