@@ -59,7 +59,9 @@ impl Settings {
                 let sigma = self.sigma.unwrap_or(rounded(sigma));
                 let directions =
                     (count / 4).clamp(FEW_DIRECTIONS, MANY_DIRECTIONS).max(self.top.unwrap_or(0));
-                fitted.population(2 * directions).sigma(sigma).learning_rate(rounded(sigma / 2.0))
+                // Random weights can lie under a false summit, which the centre leaves only if it keeps up with its members.
+                let rate = if is_zero { sigma / 2.0 } else { sigma };
+                fitted.population(2 * directions).sigma(sigma).learning_rate(rounded(rate))
             }
             // Half of a generation is measured again, and the other half has a child for each cell.
             Method::MapElites => fitted.population(2 * USUAL_CELLS.pow(2)).sigma(rounded(wide / 8.0)),
