@@ -88,14 +88,15 @@ impl<E: Environment> EpisodeRunner<'_, E> {
         let (count, share) = (self.episodes as f64, (self.episodes as f64).recip());
         scores.fitness.resize(self.agents, 0.0);
         scores.descriptors.resize(self.agents, [0.0; 2]);
-        (scores.failure, scores.steps) = (None, 0);
+        let mut all_steps = 0.0;
         for ((fitness, descriptors), [reward, x, y, steps]) in
             scores.fitness.iter_mut().zip(&mut scores.descriptors).zip(sums)
         {
             *fitness = if reward.is_finite() { reward / count } else { f64::NAN };
             *descriptors = [(x * share) as f32, (y * share) as f32];
-            scores.steps += steps as u64;
+            all_steps += steps;
         }
+        (scores.failure, scores.steps) = (None, all_steps as u64);
     }
 
     fn on_host(&self, pool: &mut MemberPool, scores: &mut Scores) -> Result<Vec<usize>> {
