@@ -86,17 +86,20 @@ impl<E: Environment> EpisodeRunner<'_, E> {
 
     fn write(&self, sums: impl Iterator<Item = Sums>, scores: &mut Scores) {
         let (count, share) = (self.episodes as f64, (self.episodes as f64).recip());
-        scores.fitness.resize(self.agents, 0.0);
-        scores.descriptors.resize(self.agents, [0.0; 2]);
-        let mut all_steps = 0.0;
-        for ((fitness, descriptors), [reward, x, y, steps]) in
-            scores.fitness.iter_mut().zip(&mut scores.descriptors).zip(sums)
-        {
-            *fitness = if reward.is_finite() { reward / count } else { f64::NAN };
-            *descriptors = [(x * share) as f32, (y * share) as f32];
-            all_steps += steps;
-        }
-        (scores.failure, scores.steps) = (None, all_steps as u64);
+        let mut means = (std::mem::take(&mut scores.fitness), std::mem::take(&mut scores.descriptors));
+        means.0.clear();
+        means.1.clear();
+        // A GPU waits for this loop, so it writes each number once, and keeps two sums that need not wait for each other.
+        let mut all_steps = [0.0; 2];
+        means.extend(sums.map(|[reward, x, y, steps]| {
+            all_steps = [all_steps[1], all_steps[0] + steps];
+            (
+                if reward.is_finite() { reward / count } else { f64::NAN },
+                [(x * share) as f32, (y * share) as f32],
+            )
+        }));
+        (scores.fitness, scores.descriptors) = means;
+        (scores.failure, scores.steps) = (None, (all_steps[0] + all_steps[1]) as u64);
     }
 
     fn on_host(&self, pool: &mut MemberPool, scores: &mut Scores) -> Result<Vec<usize>> {

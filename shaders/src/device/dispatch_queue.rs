@@ -19,28 +19,38 @@ use super::{
 
 /// A dispatch queue this long is submitted whatever was asked.
 const MAX_DISPATCHES: usize = 1024;
-/// The multiplications in one submission. Drivers time a whole submission, and reset the device after 2 to 10 seconds. A
-/// weak integrated GPU takes under one for this many.
-pub const MAX_WORK: f64 = (1u64 << 35) as f64;
+/// So is one with this many multiplications. They dwarf a submission, and the device can start on them while the host goes on.
+const HEAVY_WORK: f64 = (1u64 << 35) as f64;
 
 const UNIFORM_WORDS: usize = size_of::<Uniform>() / 4;
 
-/// Cuts `dispatches` into submissions of up to this `length`, whose work is within [`MAX_WORK`] unless it is one dispatch.
-pub fn submissions(dispatches: &[Dispatch], length: usize) -> impl Iterator<Item = &[Dispatch]> {
+/// The multiplications in one submission. Drivers time a whole submission, and reset the device after 2 to 10 seconds.
+///
+/// This many take a second at 70 GFLOP/s, or at 275 on a card of its own, which even weak ones of each kind reach.
+pub fn max_work(device: wgpu::DeviceType) -> f64 {
+    2f64.powi(if device == wgpu::DeviceType::DiscreteGpu { 37 } else { 35 })
+}
+
+/// Cuts `dispatches` into submissions of up to this `length`, whose work is within `max_work` unless it is one dispatch.
+pub fn submissions(
+    dispatches: &[Dispatch],
+    length: usize,
+    max_work: f64,
+) -> impl Iterator<Item = &[Dispatch]> {
     let mut rest = dispatches;
     std::iter::from_fn(move || {
-        let count = fitting(rest.iter().take(length).map(|dispatch| dispatch.work));
+        let count = fitting(rest.iter().take(length).map(|dispatch| dispatch.work), max_work);
         rest.split_off(..count).filter(|part| !part.is_empty())
     })
 }
 
 /// How many of these amounts of work go into the next submission.
-fn fitting(works: impl Iterator<Item = f64>) -> usize {
+fn fitting(works: impl Iterator<Item = f64>, max_work: f64) -> usize {
     let totals = works.scan(0.0, |total, work| {
         *total += work;
         Some(*total)
     });
-    totals.enumerate().take_while(|&(index, total)| index == 0 || total <= MAX_WORK).count()
+    totals.enumerate().take_while(|&(index, total)| index == 0 || total <= max_work).count()
 }
 
 /// One run of a compute shader.
@@ -76,6 +86,8 @@ impl Dispatch {
 #[derive(Default)]
 pub struct DispatchQueue {
     dispatches: Vec<Dispatch>,
+    /// That of those which came through [`Gpu::enqueue`].
+    work: f64,
     data: Vec<u32>,
     buffers: Option<DataBuffers>,
 }
@@ -97,8 +109,12 @@ impl Gpu {
     /// Adds to the dispatch queue.
     pub fn enqueue(&self, dispatches: impl IntoIterator<Item = Dispatch>) -> Result<()> {
         let mut queue = self.dispatch_queue();
-        queue.dispatches.extend(dispatches);
-        self.submit_from(&mut queue, MAX_DISPATCHES)
+        for dispatch in dispatches {
+            queue.work += dispatch.work;
+            queue.dispatches.push(dispatch);
+        }
+        let length = if queue.work >= HEAVY_WORK { 1 } else { MAX_DISPATCHES };
+        self.submit_from(&mut queue, length)
     }
 
     /// The most words of data that one dispatch can bring.
@@ -187,8 +203,9 @@ impl Gpu {
             self.raw_queue.write_buffer(&buffers.data, 0, bytemuck::cast_slice(&queue.data));
             queue.data.clear();
         }
+        queue.work = 0.0;
         let (dispatches, mut encoder) = (std::mem::take(&mut queue.dispatches), self.encoder());
-        for (index, part) in submissions(&dispatches, MAX_DISPATCHES).enumerate() {
+        for (index, part) in submissions(&dispatches, MAX_DISPATCHES, self.max_work).enumerate() {
             if index > 0 {
                 self.raw_queue.submit([std::mem::replace(&mut encoder, self.encoder()).finish()]);
             }
@@ -246,7 +263,7 @@ mod tests {
 
     #[test]
     fn a_submission_takes_what_fits_and_at_least_one_dispatch() {
-        let count = |shares: &[f64]| fitting(shares.iter().map(|share| share * MAX_WORK));
+        let count = |shares: &[f64]| fitting(shares.iter().map(|share| share * 100.0), 100.0);
         assert_eq!(
             [count(&[0.5, 0.0, 0.5, 0.1]), count(&[3.0, 0.1]), count(&[0.1, 3.0]), count(&[])],
             [3, 1, 1, 0]

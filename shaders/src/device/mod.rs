@@ -82,6 +82,8 @@ pub struct Gpu {
     pub(crate) limit: u64,
     /// The size of the buffer for the data of dispatches.
     pub(crate) data_bytes: usize,
+    /// The most multiplications in one submission.
+    pub(crate) max_work: f64,
     /// The bytes that follow each storage buffer's own, for tests.
     pub(crate) guard: u64,
     pub(crate) fuses: bool,
@@ -190,6 +192,7 @@ impl Gpu {
             layouts,
             limit,
             data_bytes: buffers::SMALL_WRITE.min(limit as usize),
+            max_work: dispatch_queue::max_work(info.device_type),
             guard: 0,
             fuses: true,
             has_matrix_units: false,

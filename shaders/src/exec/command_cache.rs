@@ -32,7 +32,7 @@ impl CommandCache {
             gpu.queue()?.submit([encoder.finish(), commands]);
             return Ok(gpu.encoder());
         }
-        for (index, part) in submissions(dispatches, PART).enumerate() {
+        for (index, part) in submissions(dispatches, PART, gpu.max_work).enumerate() {
             if index > 0 {
                 gpu.queue()?.submit([std::mem::replace(&mut encoder, gpu.encoder()).finish()]);
             }
@@ -43,7 +43,7 @@ impl CommandCache {
 
     /// Takes note of a run that is under way.
     pub fn follow(&mut self, gpu: &Gpu, dispatches: Vec<Dispatch>) {
-        let is_one_submission = || submissions(&dispatches, usize::MAX).nth(1).is_none();
+        let is_one_submission = || submissions(&dispatches, usize::MAX, gpu.max_work).nth(1).is_none();
         self.commands =
             (dispatches.len() > PART && is_one_submission() && self.is_of(&dispatches)).then(|| {
                 let mut encoder = gpu.encoder();

@@ -11,7 +11,7 @@ use crate::{
     device::{
         Gpu, MAX_WORKGROUPS,
         buffers::{Uniform, uniform},
-        dispatch_queue::{Dispatch, MAX_WORK},
+        dispatch_queue::Dispatch,
         readback::{Readback, Spares, end_to_end},
     },
     storage::pool::Pool,
@@ -102,7 +102,7 @@ impl RolloutPipeline {
         let iterations = self.shader.iterations + 2 * state + TASK_ITERATIONS;
         let max_steps =
             if gpu.is_software() { (MAX_ITERATIONS / iterations).clamp(1, MAX_STEPS) } else { MAX_STEPS };
-        let max_agents = ((MAX_WORK / (self.step_work * max_steps.min(steps) as f64)) as usize).max(1);
+        let max_agents = ((gpu.max_work / (self.step_work * max_steps.min(steps) as f64)) as usize).max(1);
         let (mut parts, mut uniforms) = (Vec::new(), Vec::new());
         for (page, first) in (0..agents).step_by(pool.page_slots).enumerate() {
             let in_page = pool.page_slots.min(agents - first);

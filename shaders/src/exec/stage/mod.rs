@@ -26,7 +26,7 @@ use crate::{
     device::{
         Gpu,
         buffers::{SMALL_WRITE, Uniform, uniform},
-        dispatch_queue::{Dispatch, MAX_WORK},
+        dispatch_queue::Dispatch,
         grid, limits,
         readback::{Downloads, Readback, Spares, end_to_end},
         upload::Uploads,
@@ -300,7 +300,7 @@ impl GpuStage {
         let max_rows = (SCRATCH_BYTES.min(self.gpu.limit as usize) / row_bytes.max(1)).max(1);
         // A fused program is one dispatch, which no submission can cut.
         let max_rows = if self.pool.packing.fused {
-            max_rows.min((MAX_WORK / self.pass_work.max(1.0)) as usize).max(1)
+            max_rows.min((self.gpu.max_work / self.pass_work.max(1.0)) as usize).max(1)
         } else {
             max_rows
         };
