@@ -112,10 +112,6 @@ fn available() -> Option<u64> {
         ProcessRefreshKind::nothing().without_tasks(),
     );
     let group = system.process(own).and_then(sysinfo::Process::cgroup_limits);
-    // The files that it has cached would give way.
-    Some(
-        group.map_or(machine, |group| {
-            machine.min(group.total_memory.saturating_sub(group.rss) + group.free_swap)
-        }),
-    )
+    // The files that it has cached would give way. Swap does not count, since sysinfo gives the host's, which a group may be denied.
+    Some(group.map_or(machine, |group| machine.min(group.total_memory.saturating_sub(group.rss))))
 }
