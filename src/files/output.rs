@@ -73,7 +73,7 @@ fn explain(error: io::Error) -> io::Error {
     }
     let cause =
         "it cannot be replaced while a program has it open or a model that was loaded from it is in use";
-    io::Error::new(error.kind(), format!("{cause}; close it, or choose another name: {error}"))
+    io::Error::new(io::ErrorKind::ResourceBusy, format!("{cause}; close it, or choose another name: {error}"))
 }
 
 /// A temporary file that is on the list of those being written, until this is dropped.
