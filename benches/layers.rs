@@ -37,6 +37,8 @@ fn main() {
         ("swarm", swarm),
         ("churn", Swarm { churn: 0.01, ..swarm }),
         ("mamba-swarm", Swarm { shape: Shape::Mamba, ..swarm }),
+        ("topology-swarm", Swarm { shape: Shape::Topology, ..swarm }),
+        ("plastic-swarm", Swarm { shape: Shape::Plastic, ..swarm }),
     ];
     for (name, swarm) in swarms {
         measure(&mut criterion, &format!("{name}/1024"), &Task::Swarm(swarm), &backends, DType::WEIGHTS);

@@ -2,7 +2,7 @@
 //!
 //! | To | See |
 //! | --- | --- |
-//! | read and write genomes | [`flatten`], [`restore`], [`Genome`] |
+//! | read and write genomes | [`flatten`], [`restore`], [`Genome`], [`learned`] |
 //! | see what changed between two networks | [`diff`], [`compare`], [`Comparison`], [`Finding`] |
 //! | see where they behave differently | [`behaviour`] |
 //! | measure a population, and find its species | [`Population`] |
@@ -13,12 +13,12 @@
 //! does [`restore`].
 
 use bevy_ecs::prelude::{Entity, World};
-pub use neurula_systems::dna::{Entry, Genome, Layout, flatten, layout, restore};
+pub use neurula_systems::dna::{Entry, Genome, Layout, flatten, layout, learned, restore};
 use neurula_tensor::ensure;
 
 pub use crate::analysis::{
-    Behaviour, Comparison, Distance, Distances, Divergence, Diversity, Finding, Group, OptionDiff, Page,
-    Parameters, Picture, Population, Report, TensorDiff, diff,
+    Behaviour, Comparison, Distance, Distances, Divergence, Diversity, Finding, Genes, Group, OptionDiff,
+    Page, Parameters, Picture, Population, Report, TensorDiff, diff,
 };
 use crate::{Blueprint, Hardware, Result, Sequences};
 

@@ -29,6 +29,7 @@
 //! | run agents in a simulation | [`NeuralPlugin`] or [`install`], [`Brain`], [`NeuralSystems`], [`Faults`] |
 //! | breed, and keep a world | [`Brain::child_of`], [`Mutation`], [`Crossover`], [`Lineage`], [`Snapshot`] |
 //! | keep a population in arrays, or wholly on the GPU | [`Agents`], [`Fate`] |
+//! | let brains grow, or learn in their lives | [`layers::Topology`], [`wiring`], [`layers::Plastic`] |
 //! | choose where layers run | [`ExecConfig`], [`Placement`], [`Hardware`] |
 //! | run, load or save without the ECS | [`Model`], [`Checkpoint`] |
 //! | quantise, and write GGUF | [`Tensor::to_dtype`], [`Blueprint::convert`], [`Conversion`] |
@@ -94,9 +95,14 @@ pub use crate::{
 pub mod layers {
     pub use neurula_layers::{
         Attention, Block, Conv2d, Decoder, DecoderBuilder, Embedding, Experts, FeedForward, Gru, Layer,
-        LayerNorm, LayerOf, Layers, Linear, Lstm, Mamba, Mamba2, Normalizer, PositionEmbedding, Registry,
-        Residual, RmsNorm, Rope, SoftCap, Softmax, Weights,
+        LayerNorm, LayerOf, Layers, Linear, Lstm, Mamba, Mamba2, Normalizer, Plastic, PositionEmbedding,
+        Registry, Residual, RmsNorm, Rope, SoftCap, Softmax, Topology, Weights,
     };
+}
+
+/// The graph that each agent has in a [`Topology`](layers::Topology) layer. [`Genome::wiring`](dna::Genome::wiring) reads it.
+pub mod wiring {
+    pub use neurula_tensor::{Aggregation, Link, Node, NodeActivation, Rewiring, Skipped, Wiring};
 }
 
 /// The names that most programs need. None of them clashes with Bevy's prelude.
@@ -113,7 +119,7 @@ pub mod prelude {
         dna::Genome,
         layers::{
             Attention, Conv2d, Decoder, Embedding, Experts, FeedForward, Gru, Layer, LayerNorm, Linear, Lstm,
-            Mamba, Mamba2, Normalizer, Residual, RmsNorm, Rope, Softmax,
+            Mamba, Mamba2, Normalizer, Plastic, Residual, RmsNorm, Rope, Softmax, Topology,
         },
         reset_state,
     };

@@ -20,6 +20,17 @@ pub enum Species {
     Hunter,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Brains {
+    /// Only their weights evolve.
+    Fixed,
+    /// Graphs that start without a hidden node.
+    Growing,
+}
+
+/// The layer of a growing brain.
+pub const GRAPH: &str = "graph";
+
 struct Traits {
     speed: f32,
     /// The energy of a meal, and that spent in a tick. A creature is born with 1 and breeds at 2.
@@ -48,13 +59,16 @@ impl Species {
     }
 
     /// Both sense the nearest food, the nearest hunter and their own energy, and choose a turn and a speed.
-    fn network(self) -> neurula::Result<Blueprint> {
+    fn network(self, brains: Brains) -> neurula::Result<Blueprint> {
+        let network = Network::builder(7).config(ExecConfig::pinned(Backend::Cpu));
+        if brains == Brains::Growing {
+            return network.layer(Topology::new(2).recurrent(self == Self::Hunter).named(GRAPH)).build();
+        }
         let hidden: neurula::layers::Block = match self {
             Self::Forager => Linear::new(12).activation(Tanh).into(),
             Self::Hunter => Gru::new(8).into(),
         };
-        let network = Network::builder(7).layer(hidden).layer(Linear::new(2).activation(Tanh));
-        network.config(ExecConfig::pinned(Backend::Cpu)).build()
+        network.layer(hidden).layer(Linear::new(2).activation(Tanh)).build()
     }
 }
 
@@ -94,7 +108,7 @@ impl Meadow {
     }
 }
 
-pub fn world(seed: u64, is_trial: bool) -> neurula::Result<App> {
+pub fn world(seed: u64, brains: Brains, is_trial: bool) -> neurula::Result<App> {
     let mut app = App::new();
     app.add_plugins(NeuralPlugin::new(Update));
     app.add_systems(
@@ -104,7 +118,7 @@ pub fn world(seed: u64, is_trial: bool) -> neurula::Result<App> {
     if !is_trial {
         app.add_systems(Update, (breed_and_die, replenish).chain().after(eat));
     }
-    let networks = [Species::Forager.network()?, Species::Hunter.network()?]
+    let networks = [Species::Forager.network(brains)?, Species::Hunter.network(brains)?]
         .map(|network| network.spawn_in(app.world_mut()));
     let mut meadow = Meadow { plants: Vec::new(), networks, is_trial, rng: Noise::new(seed).rng() };
     meadow.plants = (0..MAX_PLANTS).map(|_| meadow.anywhere()).collect();

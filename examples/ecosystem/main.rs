@@ -2,7 +2,7 @@
 //! and breeding.
 //!
 //! `cargo run --release --example ecosystem [FOLDER]` writes `ecosystem.gif` and `ecosystem.svg`, by default
-//! to `runs`.
+//! to `runs`. With `-- --grow`, brains are graphs that start without a hidden node, and `growth.svg` shows how they grow.
 //!
 //! Food is scarce, so what a creature eats in the wild says more about its rivals than about itself. Copies
 //! of the living are therefore tried in a world of their own, and so are controls with random brains.
@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use neurula::{bevy_app::App, bevy_ecs::prelude::*, prelude::*};
 
-use crate::life::{Body, Meadow, Species};
+use crate::life::{Body, Brains, GRAPH, Meadow, Species};
 
 const SEEDS: [u64; 3] = [1, 2, 3];
 const TICKS: u32 = 10_000;
@@ -30,6 +30,8 @@ struct Score {
     tick: u32,
     evolved: f32,
     control: f32,
+    /// The mean hidden nodes and enabled links of the evolved, if they are graphs.
+    size: [f32; 2],
 }
 
 fn tick(app: &mut App) -> neurula::Result<()> {
@@ -38,8 +40,8 @@ fn tick(app: &mut App) -> neurula::Result<()> {
 }
 
 /// The mean meals of `species` with these genomes. The other species, and any without one, are unevolved.
-fn trial(seed: u64, species: Species, genomes: &[Genome]) -> neurula::Result<f32> {
-    let mut app = life::world(seed, true)?;
+fn trial(seed: u64, brains: Brains, species: Species, genomes: &[Genome]) -> neurula::Result<f32> {
+    let mut app = life::world(seed, brains, true)?;
     app.world_mut().resource_scope(|world, mut meadow: Mut<Meadow>| {
         for (kind, entrants) in Species::ALL.into_iter().zip(ENTRANTS) {
             let (network, mut genomes) = (meadow.networks[kind as usize], genomes.iter().cycle());
@@ -61,7 +63,13 @@ fn trial(seed: u64, species: Species, genomes: &[Genome]) -> neurula::Result<f32
 }
 
 /// Tries a sample of the living, chosen by id and so at random.
-fn score(world: &mut World, species: Species, seed: u64, tick: u32) -> neurula::Result<Score> {
+fn score(
+    world: &mut World,
+    brains: Brains,
+    species: Species,
+    seed: u64,
+    tick: u32,
+) -> neurula::Result<Score> {
     let mut creatures = world.query::<(Entity, &Species, &Lineage)>();
     let mut living: Vec<_> = creatures
         .iter(world)
@@ -73,20 +81,33 @@ fn score(world: &mut World, species: Species, seed: u64, tick: u32) -> neurula::
     let genomes: Vec<_> =
         sample.map(|&(_, creature)| dna::flatten(world, creature)).collect::<Result<_, _>>()?;
     let seed = seed << 32 | u64::from(tick);
-    Ok(Score { tick, evolved: trial(seed, species, &genomes)?, control: trial(seed, species, &[])? })
+    let mut size = [0.0; 2];
+    for genome in genomes.iter().filter(|_| brains == Brains::Growing) {
+        let wiring = genome.wiring(GRAPH)?;
+        size[0] += (wiring.nodes().len() - wiring.outputs()) as f32 / genomes.len() as f32;
+        size[1] += wiring.links().iter().filter(|link| link.is_enabled).count() as f32 / genomes.len() as f32;
+    }
+    Ok(Score {
+        tick,
+        evolved: trial(seed, brains, species, &genomes)?,
+        control: trial(seed, brains, species, &[])?,
+        size,
+    })
 }
 
 fn main() -> Result {
-    let folder = std::env::args_os().nth(1).map_or(PathBuf::from("runs"), PathBuf::from);
+    let (flags, folders): (Vec<_>, Vec<_>) = std::env::args_os().skip(1).partition(|word| word == "--grow");
+    let brains = if flags.is_empty() { Brains::Fixed } else { Brains::Growing };
+    let folder = folders.first().map_or(PathBuf::from("runs"), PathBuf::from);
     std::fs::create_dir_all(&folder)?;
     let (mut film, mut curves) = (pictures::Film::new()?, [Vec::new(), Vec::new()]);
     for seed in SEEDS {
-        let (mut app, mut scores) = (life::world(seed, false)?, [Vec::new(), Vec::new()]);
+        let (mut app, mut scores) = (life::world(seed, brains, false)?, [Vec::new(), Vec::new()]);
         for now in 0..=TICKS {
             tick(&mut app)?;
             if now % TICKS_BETWEEN_TRIALS == 1 || now == TICKS {
                 for species in Species::ALL {
-                    scores[species as usize].push(score(app.world_mut(), species, seed, now)?);
+                    scores[species as usize].push(score(app.world_mut(), brains, species, seed, now)?);
                 }
             }
             if seed == SEEDS[0] && now > TICKS - FILMED_TICKS && now % 2 == 0 {
@@ -103,7 +124,10 @@ fn main() -> Result {
         }
     }
     std::fs::write(folder.join("ecosystem.gif"), film.finish()?)?;
-    std::fs::write(folder.join("ecosystem.svg"), pictures::plot(&curves)?)?;
-    println!("wrote ecosystem.gif and ecosystem.svg to {}", folder.display());
+    std::fs::write(folder.join("ecosystem.svg"), pictures::meals(&curves)?)?;
+    if brains == Brains::Growing {
+        std::fs::write(folder.join("growth.svg"), pictures::growth(&curves)?)?;
+    }
+    println!("wrote the pictures to {}", folder.display());
     Ok(())
 }

@@ -57,15 +57,26 @@ impl Film {
     }
 }
 
+/// By species, seed and trial.
+type Curves = [Vec<Vec<Score>>; 2];
+
+pub fn meals(curves: &Curves) -> Result<String> {
+    let title = format!("meals each in a trial of {TRIAL_TICKS} ticks");
+    plot(curves, &title, ["evolved", "unevolved"], |score| [score.evolved, score.control])
+}
+
+pub fn growth(curves: &Curves) -> Result<String> {
+    plot(curves, "the mean size of a brain", ["hidden nodes", "links"], |score| score.size)
+}
+
 /// A panel for each species, with two lines for each seed.
-pub fn plot(curves: &[Vec<Vec<Score>>; 2]) -> Result<String> {
+fn plot(curves: &Curves, title: &str, labels: [&str; 2], values: fn(&Score) -> [f32; 2]) -> Result<String> {
     let mut svg = String::new();
     let sheet = SVGBackend::with_string(&mut svg, (480, 360)).into_drawing_area();
     sheet.fill(&WHITE)?;
     for ((species, seeds), panel) in Species::ALL.into_iter().zip(curves).zip(sheet.split_evenly((2, 1))) {
-        let most = seeds.iter().flatten().map(|score| score.evolved).fold(1.0, f32::max);
-        let title =
-            format!("{species:?}s: meals each in a trial of {TRIAL_TICKS} ticks, {} seeds", SEEDS.len());
+        let most = seeds.iter().flatten().flat_map(values).fold(1.0, f32::max);
+        let title = format!("{species:?}s: {title}, {} seeds", SEEDS.len());
         let mut chart = ChartBuilder::on(&panel)
             .caption(title, ("sans-serif", 16))
             .margin(6)
@@ -73,7 +84,7 @@ pub fn plot(curves: &[Vec<Vec<Score>>; 2]) -> Result<String> {
             .x_label_area_size(32)
             .y_label_area_size(30)
             .build_cartesian_2d(0..TICKS, 0.0..1.25 * most)?;
-        let whole = |meals: &f32| format!("{meals:.0}");
+        let whole = |value: &f32| format!("{value:.0}");
         chart
             .configure_mesh()
             .disable_mesh()
@@ -83,16 +94,13 @@ pub fn plot(curves: &[Vec<Vec<Score>>; 2]) -> Result<String> {
             .y_label_formatter(&whole)
             .draw()?;
         let [red, green, blue] = PALETTE[species as usize];
-        for (label, colour) in
-            [("evolved", RGBColor(red, green, blue)), ("unevolved", RGBColor(140, 140, 140))]
-        {
-            let point =
-                |score: &Score| (score.tick, if label == "evolved" { score.evolved } else { score.control });
+        for (line, colour) in [RGBColor(red, green, blue), RGBColor(140, 140, 140)].into_iter().enumerate() {
+            let point = |score: &Score| (score.tick, values(score)[line]);
             let lines = seeds
                 .iter()
                 .flat_map(|scores| LineSeries::new(scores.iter().map(point), colour.stroke_width(2)));
             let key = move |(x, y)| PathElement::new([(x, y), (x + 16, y)], colour.stroke_width(2));
-            chart.draw_series(lines)?.label(label).legend(key);
+            chart.draw_series(lines)?.label(labels[line]).legend(key);
         }
         chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).draw()?;
     }

@@ -11,7 +11,8 @@ use std::{
 
 use neurula_tensor::{
     Context, DType, Error, Graph, GraphInternals, Init, InputKind, Lowered, Noise, ParameterId,
-    ParameterIdInternals, Place, Result, Tensor, TensorInternals, Value, ensure, platform::memory,
+    ParameterIdInternals, Place, Result, Tensor, TensorInternals, Value, ensure, is_wiring_table,
+    platform::memory,
 };
 
 use crate::{Block, BlockInternals, Weights};
@@ -172,7 +173,19 @@ impl Scope<'_> {
 
     fn declare_own(&mut self, name: &str, shape: &[usize], init: Init) -> Result<ParameterId> {
         let (full_name, graph) = ([self.name, ".", name].concat(), &mut self.lowered.lowered.graph);
+        let rules = if let Init::Wiring(rules) = &init { Some(rules.clone()) } else { None };
+        let is_drawn = self.weights.get(name).is_none() && matches!(self.fill, Fill::Random(_));
+        ensure!(
+            rules.is_none() || is_wiring_table(name, shape),
+            Invalid,
+            "a wiring cannot be renamed `{name}`"
+        );
         let declare = |graph: &mut Graph, dtype| {
+            ensure!(
+                rules.is_none() || dtype == DType::F32,
+                Invalid,
+                "`{full_name}` is a wiring, which needs f32, not {dtype}"
+            );
             let is_coarse = matches!(init, Init::Statistic(_)) && dtype != DType::F32;
             ensure!(
                 !is_coarse,
@@ -196,6 +209,9 @@ impl Scope<'_> {
                 (id, Tensor::derived(shape, dtype, Vec::new(), move || vec![0; size]))
             }
         };
+        if let Some(rules) = rules.filter(|_| !is_drawn && tensor.shape() == shape) {
+            rules.read(&full_name, &tensor.to_vec())?;
+        }
         if self.weights.frozen {
             self.lowered.graph.freeze(id);
         }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Attention, Block, Conv2d, Decoder, Embedding, Experts, FeedForward, Gru, Layer, LayerNorm, Linear, Lstm,
-    Mamba, Mamba2, Normalizer, PositionEmbedding, Residual, RmsNorm, SoftCap, Softmax,
+    Mamba, Mamba2, Normalizer, Plastic, PositionEmbedding, Residual, RmsNorm, SoftCap, Softmax, Topology,
 };
 
 /// A layer as a saved network describes it. Its [`ExecConfig`](crate::ExecConfig) belongs to one machine,
@@ -60,11 +60,13 @@ impl Default for Registry {
             .with::<Mamba>()
             .with::<Mamba2>()
             .with::<Normalizer>()
+            .with::<Plastic>()
             .with::<PositionEmbedding>()
             .with::<Residual>()
             .with::<RmsNorm>()
             .with::<SoftCap>()
             .with::<Softmax>()
+            .with::<Topology>()
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use neurula_tensor::{Context, DType, DTypeInternals, Error, Place, Result, Tensor, ensure};
+use neurula_tensor::{Context, DType, DTypeInternals, Error, Place, Result, Tensor, ensure, is_wiring_table};
 use serde::{Deserialize, Serialize};
 
 use crate::experts::ROUTER;
@@ -48,7 +48,8 @@ impl Weights {
 
     /// Changes the layer's dtype, and rounds every tensor to it. Agents' own genomes follow.
     ///
-    /// One of [`DType::QUANTIZED`] goes only to weight matrices whose rows are whole blocks, a router's apart.
+    /// One of [`DType::QUANTIZED`] goes only to weight matrices whose rows are whole blocks, a router's apart. A
+    /// wiring stays f32.
     /// It is an error if the layer has matrices and none is like that.
     pub fn convert(&mut self, dtype: DType) -> Result<()> {
         dtype.require_weight()?;
@@ -146,6 +147,9 @@ impl Weights {
 
     /// Whether a layer of `dtype` stores this tensor in it.
     pub(crate) fn takes(&self, name: &str, shape: &[usize], dtype: DType) -> bool {
+        if is_wiring_table(name, shape) {
+            return dtype == DType::F32;
+        }
         !dtype.is_quantized()
             || (self.is_matrix(name, shape) && shape[1].is_multiple_of(dtype.block_length()))
     }

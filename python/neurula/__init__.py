@@ -23,17 +23,20 @@ from ._layers import (
     Mamba,
     Mamba2,
     Normalizer,
+    Plastic,
     PositionEmbedding,
     Residual,
     RmsNorm,
     Rope,
     SoftCap,
     Softmax,
+    Topology,
 )
 from ._native import VERSION
 from ._network import Network, load
 from ._policy import Policy
 from ._strategy import Strategy
+from ._wiring import Link, Node, Wiring
 
 __version__ = VERSION
 
@@ -53,11 +56,14 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "Linear",
+    "Link",
     "Lstm",
     "Mamba",
     "Mamba2",
     "Network",
+    "Node",
     "Normalizer",
+    "Plastic",
     "Policy",
     "PositionEmbedding",
     "Report",
@@ -68,6 +74,8 @@ __all__ = [
     "SoftCap",
     "Softmax",
     "Strategy",
+    "Topology",
+    "Wiring",
     "diff",
     "evolve",
     "load",

@@ -78,6 +78,10 @@ class Agents:
         """`[rows, genes]` for these rows, for those of a boolean mask, or for all. None of them may be empty."""
         return self._inner.genomes(self._rows(rows))
 
+    def learned(self, rows: ArrayLike | None = None) -> Floats:
+        """As `genomes`, with what `Plastic` layers have learned. Set those before breeding, and children start from them."""
+        return self._inner.learned(self._rows(rows))
+
     def set_genomes(self, genomes: ArrayLike, rows: ArrayLike | None = None) -> None:
         """Gives these rows, or all, the genomes `[rows, genes]`. An agent keeps its state, and an empty row gets a founder."""
         self._inner.set_genomes(self._rows(rows), _arguments.floats(genomes, "the genomes", 2))

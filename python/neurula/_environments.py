@@ -117,19 +117,20 @@ class SinglePlayer(_Environment):
         return np.array([self._episode(network, job, episode) for episode in job.episodes])
 
     def _episode(self, network: Network, job: Job, episode: Episode) -> list[float]:
-        think, step = self._seat(network, [episode.genome]).step, self.env.step
-        encode, decode = self.encoder.encode, self.decoder.decode
+        (width, decode, bounds), encode, step = self.decoder, self.encoder.encode, self.env.step
+        low, high = bounds or ([-math.inf] * width, [math.inf] * width)
+        act = _native.Actor(self._seat(network, [episode.genome]), low, high).act
         observation, _ = self.env.reset(seed=episode.seed)
         seen, total, steps, terminated, truncated = [], 0.0, 0, False, False
         while not (terminated or truncated or math.isnan(total)):
             inputs = encode(observation, ())
             if job.is_watched:
                 seen.append(inputs)
-            outputs = think(inputs[None])[0]
-            if math.isnan(sum(outputs.tolist())):
+            outputs = act(inputs)
+            if outputs is None:
                 total = math.nan
                 break
-            observation, reward, terminated, truncated, _ = step(decode(outputs))
+            observation, reward, terminated, truncated, _ = step(outputs if bounds else decode(outputs))
             total += float(reward)
             steps += 1
         return _record(self.rules, job, (total, steps, bool(terminated), observation), seen)

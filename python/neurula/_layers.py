@@ -1,6 +1,6 @@
 """The kinds of layer. Each only records its options, which a `Network` checks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
@@ -78,6 +78,42 @@ class Lstm(Layer):
 
     _KIND = "lstm"
     hidden: int
+
+
+@dataclass(frozen=True)
+class Plastic(Layer):
+    """A linear layer whose every weight then moves by its own `eta * (A*pre*post + B*pre + C*post + D)`, within `limit`.
+
+    The output with the number `gate` multiplies every change. What an agent has learned is its state.
+    """
+
+    _KIND = "plastic"
+    outputs: int
+    activation: Activation = "tanh"
+    bias: bool = True
+    gate: int | None = None
+    limit: float = 3.0
+
+
+@dataclass(frozen=True)
+class Topology(Layer):
+    """A graph of nodes and links that is each agent's own, and that mutation grows and prunes.
+
+    The functions have neat-python's names, and a new node gets the first of each. `rewiring` sets the chances of
+    `add_node`, `remove_node`, `add_link`, `remove_link`, `toggle_link` and `change_activation`.
+    """
+
+    _KIND = "topology"
+    outputs: int
+    recurrent: bool = False
+    max_nodes: int | None = None
+    max_links: int | None = None
+    activations: Sequence[str] = ("tanh",)
+    aggregations: Sequence[str] = ("sum",)
+    rewiring: Mapping[str, float] = field(default_factory=dict, hash=False)
+
+    def _options(self) -> Options:
+        return super()._options() | {"rewiring": dict(self.rewiring)}
 
 
 @dataclass(frozen=True)

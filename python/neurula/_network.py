@@ -1,5 +1,6 @@
 """A network with its weights."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from . import _arguments, _native
 from ._arguments import Floats
 from ._layers import Layer, describe
+from ._wiring import Link, Node, Wiring
 
 Backend = Literal["auto", "cpu", "gpu"]
 
@@ -61,6 +63,12 @@ class Network:
     def with_genome(self, genome: ArrayLike) -> "Network":
         """A network with the same layers and this genome, rounded to each tensor's dtype."""
         return wrap(self._inner.with_genome(_arguments.floats(genome, "the genome", 1)))
+
+    def wiring(self, layer: str) -> Wiring:
+        """The graph of the `Topology` layer with this name. For an agent's, ask the network `with_genome`."""
+        graph = json.loads(self._inner.wiring(layer))
+        links = [Link(link["from"], link["to"], link["weight"], link["is_enabled"]) for link in graph["links"]]
+        return Wiring([Node(**node) for node in graph["nodes"]], links, **graph["skipped"])
 
     def state_dict(self) -> dict[str, Floats]:
         """Copies of its tensors in f32, with PyTorch's names and layouts."""
@@ -123,5 +131,8 @@ def unwrap(network: Network) -> _native.Network:
 
 
 def load(source: str | os.PathLike[str]) -> Network:
-    """Loads a file that neurula saved, a run's champion from its folder, a GGUF, a Hugging Face folder or a hub id."""
+    """Loads a file that neurula saved, a run's champion from its folder, a GGUF, a Hugging Face folder or a hub id.
+
+    The JSON of neat-python's `export_network_json` loads too.
+    """
     return wrap(_native.Network.load(source))

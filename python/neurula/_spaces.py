@@ -5,6 +5,7 @@ Both directions work on one value or on a vector environment's batch of them, wh
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ class Decoder(NamedTuple):
 
     width: int
     decode: Callable[[Floats], Any]
+    #: The least and the most of each output, if all that `decode` does is to keep them within those.
+    bounds: tuple[list[float], list[float]] | None = None
 
 
 def _parts(space: spaces.Space[Any], role: str) -> dict[Any, spaces.Space[Any]]:
@@ -45,7 +48,7 @@ def _choices(space: "spaces.Discrete[Any] | spaces.MultiDiscrete[Any]") -> tuple
     return np.ravel(counts).tolist(), np.ravel(space.start).tolist()
 
 
-def _flat(observation: Any, lead: Lead, shape: tuple[int, ...], dtype: type[np.generic]) -> Any:
+def _flat(shape: tuple[int, ...], dtype: type[np.generic], observation: Any, lead: Lead) -> Any:
     values = np.array(observation, dtype, order="C")
     if values.shape != lead + shape:
         raise ValueError(f"an observation has the shape {values.shape}, but its space has {lead + shape}")
@@ -56,14 +59,14 @@ def encoder(space: spaces.Space[Any]) -> Encoder:
     """A box is laid flat, and a choice becomes a one among zeros."""
     shape = space.shape or ()
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return Encoder(math.prod(shape), lambda observation, lead: _flat(observation, lead, shape, np.float32))
+        return Encoder(math.prod(shape), partial(_flat, shape, np.float32))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts, starts = _choices(space)
         owners = np.repeat(np.arange(len(counts)), counts)
         values = np.concatenate([start + np.arange(count) for count, start in zip(counts, starts, strict=True)])
 
         def one_hot(observation: Any, lead: Lead) -> Floats:
-            marks = _flat(observation, lead, shape, np.int64)[..., owners] == values
+            marks = _flat(shape, np.int64, observation, lead)[..., owners] == values
             if marks.sum() != math.prod(lead) * len(counts):
                 raise ValueError(f"the observation {observation} is not in its space, {space}")
             return np.array(marks, np.float32, order="C")
@@ -81,7 +84,9 @@ def encoder(space: spaces.Space[Any]) -> Encoder:
 def _box(space: spaces.Box) -> Decoder:
     low, high, shape, dtype = space.low.ravel(), space.high.ravel(), space.shape, space.dtype
     if len(shape) == 1 and dtype == np.float32:
-        return Decoder(len(low), lambda outputs: np.minimum(np.maximum(outputs, low), high))
+        return Decoder(
+            len(low), lambda outputs: np.minimum(np.maximum(outputs, low), high), (low.tolist(), high.tolist())
+        )
 
     def decode(outputs: Floats) -> Any:
         values = np.clip(outputs if np.issubdtype(dtype, np.floating) else np.rint(outputs), low, high)

@@ -11,7 +11,7 @@ from . import _arguments, _native
 from ._arguments import Floats
 from ._network import Network, unwrap, wrap
 
-Method = Literal["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars"]
+Method = Literal["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars", "neat"]
 
 #: Of a pickled strategy.
 VERSION = 1

@@ -19,7 +19,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        agents::Agents,
+        agents::{Actor, Agents},
         diff::Comparison,
         evolve::{command, evolve, leave_cluster, ranks},
         network::{Model, Network},

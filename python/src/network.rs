@@ -152,6 +152,11 @@ impl Network {
         pooled(py, || self.0.clone().with_genome(&Genome::new(self.0.layout(), values.to_vec())?).map(Self))
     }
 
+    /// As JSON.
+    fn wiring(&self, py: Python<'_>, layer: &str) -> PyResult<String> {
+        released(py, || Ok(json!(self.0.genome().wiring(layer)?).to_string()))
+    }
+
     fn state_dict<'py>(&self, py: Python<'py>) -> PyResult<Vec<(String, Bound<'py, PyArrayDyn<f32>>)>> {
         let array = |(name, tensor): (String, Tensor)| {
             let values = ArrayD::from_shape_vec(IxDyn(tensor.shape()), tensor.to_vec());

@@ -7,7 +7,7 @@ use std::{ops::Range, sync::Arc};
 
 use neurula_tensor::{
     Backend, GeneLayout, GenePool, HostRollout, PERTURBATION_LENGTH, Perturbation, PerturbationInternals,
-    Program, Result, Rollout, Source, Stage, Tensor, TensorInternals, Tuning, platform::memory,
+    Program, Result, Rollout, Source, Stage, Tensor, TensorInternals, Tuning, Wiring, platform::memory,
 };
 
 use crate::{devices::Devices, executor::Executor, plan::Plan, pool::batches::Wanted};
@@ -33,7 +33,7 @@ impl MemberPool {
         let common = plan
             .whole()
             .used_parameters()
-            .filter(|(_, parameter)| source == Source::Own && !parameter.is_learned());
+            .filter(|(_, parameter)| source == Source::Own && !parameter.evolves());
         let mut members = Self {
             executor: Executor::new(devices),
             source,
@@ -46,6 +46,9 @@ impl MemberPool {
         members.executor.replan(plan)?;
         let (plan, pool, devices) = members.executor.parts(source)?;
         pool.reserve(0, plan, devices)?;
+        // Wirings come from the host, and the gene pool is then there only to broadcast.
+        let is_wired = layout.segments().iter().any(|segment| segment.parameter.wiring().is_some());
+        let layout = if is_wired { Arc::default() } else { layout };
         members.stage().open_gene_pool(layout, max_parents).map(|()| members)
     }
 
@@ -113,6 +116,15 @@ impl MemberPool {
     /// Writes the numbers of this many first members' perturbations.
     pub fn write_perturbations(&mut self, members: usize, numbers: &[f32]) -> Result<()> {
         self.stage().write_genomes(&Vec::from_iter(0..members as u32), numbers)
+    }
+
+    /// Gives the first members one of `wirings` each, for the parameter at `index`.
+    pub fn write_wirings(&mut self, index: usize, wirings: &[Wiring]) -> Result<()> {
+        let rules =
+            self.executor.parts(self.source)?.0.whole().parameters[index].wiring().expect("it is a wiring");
+        wirings.iter().try_for_each(|wiring| rules.require(wiring))?;
+        assert!(wirings.len() <= self.slots, "the slots are reserved");
+        self.enter(self.backend == Backend::Gpu, |stage| stage.write_wirings(index, wirings))
     }
 
     /// The whole genomes of this many first members, end to end.

@@ -147,6 +147,12 @@ impl Plan {
             "tensors cannot change shape or place while agents live; undo the edit or despawn them";
         let (before, after) = (&old.whole().parameters, &self.whole().parameters);
         for (index, (was, is)) in before.iter().zip(after).enumerate() {
+            ensure!(
+                was.wiring().map(|rules| rules.max_nodes) == is.wiring().map(|rules| rules.max_nodes),
+                Invalid,
+                "`{}` has room for other nodes than before, but {ADVICE}",
+                is.name
+            );
             let holder = |plan: &Self| plan.layer_ids[plan.holders[index]];
             ensure!(
                 was.shape == is.shape && (was.name == is.name || holder(old) == holder(self)),

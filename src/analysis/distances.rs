@@ -23,7 +23,7 @@ const ROWS: usize = 256;
 const CROWD: usize = 24;
 const DEPTH: usize = 4;
 
-/// The Euclidean distances between the members of a [`Population`](super::Population), each right to 0.1%.
+/// The distances between the members of a [`Population`](super::Population), each right to 0.1%.
 #[derive(Clone, Debug)]
 pub struct Distances(Array2<f32>);
 
@@ -44,6 +44,14 @@ impl Distances {
         }
         mirror(&mut matrix);
         Ok(Self(matrix))
+    }
+
+    /// Adds a further distance between each two members.
+    pub(super) fn add(&mut self, further: impl Fn(usize, usize) -> f32 + Sync) {
+        let count = self.0.nrows();
+        let rows = self.0.as_slice_mut().expect("a new array is contiguous").par_chunks_mut(count.max(1));
+        rows.enumerate().for_each(|(a, row)| (a + 1..count).for_each(|b| row[b] += further(a, b)));
+        mirror(&mut self.0);
     }
 
     /// It is symmetric, with zeros on its diagonal.

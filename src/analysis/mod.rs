@@ -14,7 +14,7 @@ mod population;
 pub use self::parameters::turned;
 pub use self::{
     behaviour::{Behaviour, Divergence},
-    diff::{Comparison, Distance, Finding, Group, Picture, Report, TensorDiff, diff},
+    diff::{Comparison, Distance, Finding, Genes, Group, Picture, Report, TensorDiff, diff},
     distances::Distances,
     options::{OptionDiff, Options},
     page::Page,

@@ -7,7 +7,10 @@
 use bevy_ecs::prelude::*;
 use ndarray::{Array2, Axis, s};
 use neurula_systems::dna::{flatten_population, layout, place};
-use neurula_tensor::{DType, DTypeInternals, Error, Result, Tensor, TensorInternals, ensure};
+use neurula_tensor::{
+    DType, DTypeInternals, Error, Result, Tensor, TensorInternals, Wiring, WiringInternals, ensure,
+    is_wiring_table,
+};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -30,12 +33,17 @@ pub struct Population {
     values: Array2<f32>,
     /// What has been taken off each column, or nothing if all tensors fit f32.
     offsets: Vec<f64>,
+    /// Each table of a wiring by its name, with every member's. These are not among the tensors.
+    wirings: Vec<(String, Vec<Wiring>)>,
     agents: Vec<Entity>,
 }
 
 neurula_tensor::debug_fields!(Population: tensors);
 
 /// How much the members of a [`Population`] differ in one layer.
+///
+/// For a topology layer, the three numbers are the mean count of nodes and links, the mean compatibility distance between
+/// members that are half the population apart, and the second over the first.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Diversity {
@@ -71,7 +79,16 @@ impl Population {
             !tensor.dtype().is_quantized() && tensor.dtype().bytes(1) >= 4 && tensor.dtype() != DType::F32
         };
         if first[0].iter().any(is_wide) {
-            population.offsets = first[0].iter().flat_map(|(_, tensor)| widened(tensor)).collect();
+            population.offsets = first[0]
+                .iter()
+                .flat_map(|(name, tensor)| {
+                    if is_wiring_table(name, tensor.shape()) {
+                        vec![0.0; tensor.len()]
+                    } else {
+                        widened(tensor)
+                    }
+                })
+                .collect();
         }
         for (index, (member, mut row)) in members.iter().zip(population.values.rows_mut()).enumerate() {
             let (own, mut row) = (
@@ -92,7 +109,8 @@ impl Population {
                 }
             }
         }
-        population.require_finite(|member| format!("member {member}"))
+        let shapes = first[0].iter().map(|(_, tensor)| tensor.shape());
+        population.checked(shapes, |member| format!("member {member}"))
     }
 
     /// The agents of `network` that have genomes of their own, in the order of their [ids](crate::Lineage::id). There may
@@ -102,8 +120,11 @@ impl Population {
         let tensors = layout.entries().iter().map(|entry| (entry.name.clone(), entry.range.len())).collect();
         let values =
             Array2::from_shape_vec((agents.len(), layout.len()), values).expect("each agent has a genome");
-        let population = Self { tensors, values, offsets: Vec::new(), agents: agents.clone() }
-            .require_finite(|member| place(world, agents[member]).to_string());
+        let population =
+            Self { tensors, values, offsets: Vec::new(), wirings: Vec::new(), agents: agents.clone() }
+                .checked(layout.entries().iter().map(|entry| &entry.shape[..]), |member| {
+                    place(world, agents[member]).to_string()
+                });
         population.map_err(|error| error.at(place(world, network)))
     }
 
@@ -112,7 +133,42 @@ impl Population {
             [members, tensors.iter().map(|(_, length)| length).sum()],
             "the members' values",
         )?;
-        Ok(Self { tensors, values, offsets: Vec::new(), agents: Vec::new() })
+        Ok(Self { tensors, values, offsets: Vec::new(), wirings: Vec::new(), agents: Vec::new() })
+    }
+
+    /// With the wirings taken out of the values, given the tensors' `shapes`. It fails if a member is damaged.
+    fn checked<'a>(
+        self,
+        shapes: impl Iterator<Item = &'a [usize]>,
+        member_name: impl Fn(usize) -> String,
+    ) -> Result<Self> {
+        let (mut all, mut start, mut plain) = (self.require_finite(&member_name)?, 0, Vec::new());
+        for ((name, length), shape) in std::mem::take(&mut all.tensors).into_iter().zip(shapes) {
+            let columns = start..start + length;
+            start += length;
+            if !is_wiring_table(&name, shape) {
+                plain.push(columns);
+                all.tensors.push((name, length));
+                continue;
+            }
+            let read = |member: usize| {
+                let row = all.values.row(member).to_slice().expect("it is contiguous");
+                let damaged = |error| {
+                    Error::Invalid(format!("{} has a damaged `{name}`: {error}", member_name(member)))
+                };
+                Wiring::from_table(&row[columns.clone()]).map_err(damaged)
+            };
+            let wirings = (0..all.values.nrows()).map(read).collect::<Result<_>>()?;
+            all.wirings.push((name, wirings));
+        }
+        if !all.wirings.is_empty() {
+            let columns = Vec::from_iter(plain.into_iter().flatten());
+            all.values = Array2::from_shape_fn((all.values.nrows(), columns.len()), |(member, at)| {
+                all.values[[member, columns[at]]]
+            });
+            all.offsets = columns.iter().filter_map(|&column| all.offsets.get(column).copied()).collect();
+        }
+        Ok(all)
     }
 
     fn require_finite(self, member_name: impl Fn(usize) -> String) -> Result<Self> {
@@ -137,12 +193,15 @@ impl Population {
         &self.agents
     }
 
-    /// The Euclidean distance between every two members. It fails if there is no memory for the matrix.
+    /// The Euclidean distance between every two members, plus the [compatibility distance](Wiring::distance) of each of their
+    /// wirings. It fails if there is no memory for the matrix.
     pub fn distances(&self) -> Result<Distances> {
-        Distances::of(self.values.view())
+        let mut distances = Distances::of(self.values.view())?;
+        self.wirings.iter().for_each(|(_, wirings)| distances.add(|a, b| wirings[a].distance(&wirings[b])));
+        Ok(distances)
     }
 
-    /// One for each layer, in order.
+    /// One for each layer, in order, but with the topology layers last.
     pub fn diversity(&self) -> Vec<Diversity> {
         /// The columns that one thread takes.
         const PART: usize = 512;
@@ -175,7 +234,21 @@ impl Population {
             deviation: (gaps / (parameters * self.values.nrows()).max(1) as f64).sqrt(),
             relative: (gaps / squares.max(f64::MIN_POSITIVE)).sqrt(),
         };
-        layers.into_iter().map(diversity).collect()
+        let of_wirings = |(name, wirings): &(String, Vec<Wiring>)| {
+            let (count, others) =
+                (wirings.len().max(1) as f64, wirings.iter().cycle().skip(wirings.len() / 2));
+            let deviation =
+                wirings.iter().zip(others).map(|(a, b)| f64::from(a.distance(b))).sum::<f64>() / count;
+            let genes =
+                wirings.iter().map(|own| own.nodes().len() + own.links().len()).sum::<usize>() as f64 / count;
+            Diversity {
+                layer: names::split(name).0.to_owned(),
+                parameters: genes.round() as usize,
+                deviation,
+                relative: deviation / genes.max(1.0),
+            }
+        };
+        layers.into_iter().map(diversity).chain(self.wirings.iter().map(of_wirings)).collect()
     }
 }
 

@@ -22,8 +22,7 @@ use crate::{
         table::printable,
     },
     evolution::{
-        Cluster, Experiment, Generation, Method, Outcome, Settings, run::numbering::numbered_folder,
-        stop_signal,
+        Cluster, Experiment, Generation, Method, Outcome, run::numbering::numbered_folder, stop_signal,
     },
 };
 
@@ -37,8 +36,8 @@ const SIGTERM: u8 = 15;
   neurula evolve pendulum --strategy cma --out swing
   neurula evolve pendulum --strategy cma --out swing --resume --generations 1500")]
 pub struct Evolve {
-    /// cartpole, cartpole-blind, acrobot, mountain-car, pendulum, an experiment's .toml file, or with the Python
-    /// package a Gymnasium id
+    /// cartpole, cartpole-blind, acrobot, mountain-car, pendulum, xor, double-pole, double-pole-blind, t-maze, an
+    /// experiment's .toml file, or with the Python package a Gymnasium id
     task: PathBuf,
     /// The folder for the champion, the checkpoint and the report [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
@@ -70,7 +69,7 @@ impl Evolve {
     pub fn run(self, out: &mut dyn Write, status: &mut Status, simulators: Simulators<'_>) -> Result<()> {
         let (started, mut file) = (Instant::now(), ExperimentFile::open(&self.task)?);
         if let Some(method) = self.strategy {
-            file.strategy = Settings::new(method);
+            file.set_method(method);
         }
         file.budget = file.budget.ending_at(self.generations, self.steps);
         let (seed, hardware) = (self.seed.unwrap_or(file.seed), self.compute.hardware()?);

@@ -14,12 +14,13 @@ use crate::{
     cli::misspelling,
     evolution,
     evolution::{
-        Budget, Dataset, Environment, Settings, Task, Text, budget::GivenBudget, external::External,
+        Budget, Dataset, Environment, Method, Settings, Task, Text, budget::GivenBudget, external::External,
     },
     files::{is_hub_id, read_text},
     layers,
     layers::{Block, Registry},
     text::Tokenizer,
+    wiring::{NodeActivation, Rewiring},
 };
 
 const VERSION: i64 = 1;
@@ -33,6 +34,10 @@ pub const BUILT_IN: &[(&str, &str)] = &[
     ("acrobot", include_str!("../../examples/experiments/acrobot.toml")),
     ("mountain-car", include_str!("../../examples/experiments/mountain-car.toml")),
     ("pendulum", include_str!("../../examples/experiments/pendulum.toml")),
+    ("xor", include_str!("../../examples/experiments/xor.toml")),
+    ("double-pole", include_str!("../../examples/experiments/double-pole.toml")),
+    ("double-pole-blind", include_str!("../../examples/experiments/double-pole-blind.toml")),
+    ("t-maze", include_str!("../../examples/experiments/t-maze.toml")),
 ];
 
 #[derive(Deserialize)]
@@ -50,6 +55,8 @@ pub struct ExperimentFile {
     #[serde(default)]
     pub budget: GivenBudget,
     #[serde(skip)]
+    is_built_in: bool,
+    #[serde(skip)]
     source: (PathBuf, String),
 }
 
@@ -61,9 +68,30 @@ enum TaskTable {
     Acrobot {},
     MountainCar {},
     Pendulum {},
+    Xor {},
+    DoublePole {},
+    DoublePoleBlind {},
+    TMaze {},
     Dataset { file: PathBuf, held_out: Option<f64> },
     Text { file: PathBuf, held_out: Option<f64>, window: Option<usize>, bytes: Option<bool> },
     Gymnasium(Gymnasium),
+}
+
+impl TaskTable {
+    /// For a built-in experiment that is given a strategy which cannot evolve its network: a graph in the place of fixed
+    /// layers, or the reverse.
+    fn other_layers(&self) -> &'static str {
+        match self {
+            Self::Xor {} => {
+                "{ kind = 'linear', outputs = 4, activation = 'tanh' }, { kind = 'linear', activation = 'sigmoid' }"
+            }
+            Self::DoublePole {} => "{ kind = 'linear', bias = false }",
+            Self::DoublePoleBlind {} => "{ kind = 'gru', hidden = 3 }, { kind = 'linear', bias = false }",
+            Self::CartpoleBlind {} => "{ kind = 'normalizer' }, { kind = 'topology', recurrent = true }",
+            Self::TMaze {} => "{ kind = 'topology', recurrent = true }",
+            _ => "{ kind = 'normalizer' }, { kind = 'topology', activations = ['tanh', 'identity'] }",
+        }
+    }
 }
 
 /// The `[task]` table of an environment that only Python can make.
@@ -105,15 +133,51 @@ struct NetworkTable {
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 enum LayerTable {
     Normalizer {},
-    Linear { outputs: Option<usize>, activation: Option<Activation>, bias: Option<bool> },
-    Mamba { state: Option<usize>, expand: Option<usize>, convolution: Option<usize> },
-    Gru { hidden: usize },
-    Lstm { hidden: usize },
-    Attention { heads: usize, window: Option<usize> },
-    Embedding { width: usize },
+    Linear {
+        outputs: Option<usize>,
+        activation: Option<Activation>,
+        bias: Option<bool>,
+    },
+    Mamba {
+        state: Option<usize>,
+        expand: Option<usize>,
+        convolution: Option<usize>,
+    },
+    Gru {
+        hidden: usize,
+    },
+    Lstm {
+        hidden: usize,
+    },
+    Attention {
+        heads: usize,
+        window: Option<usize>,
+    },
+    Embedding {
+        width: usize,
+    },
+    Plastic {
+        outputs: Option<usize>,
+        activation: Option<Activation>,
+        bias: Option<bool>,
+        gate: Option<usize>,
+        limit: Option<f32>,
+    },
+    Topology {
+        outputs: Option<usize>,
+        #[serde(default)]
+        recurrent: bool,
+        max_nodes: Option<usize>,
+        max_links: Option<usize>,
+        activations: Option<Vec<NodeActivation>>,
+        #[serde(default)]
+        rewiring: Rewiring,
+    },
     RmsNorm {},
     LayerNorm {},
-    Residual { layers: Vec<LayerTable> },
+    Residual {
+        layers: Vec<LayerTable>,
+    },
 }
 
 impl LayerTable {
@@ -139,6 +203,20 @@ impl LayerTable {
                 window.into_iter().fold(Attention::new(heads).rope(Rope::new(1e4)), Attention::window).into()
             }
             Self::Embedding { width } => Embedding::new(BYTES, width).into(),
+            Self::Plastic { outputs, activation, bias, gate, limit } => {
+                let layer = Plastic::new(outputs.unwrap_or(needed)).bias(bias.unwrap_or(true));
+                let layer = gate
+                    .into_iter()
+                    .fold(activation.into_iter().fold(layer, Plastic::activation), Plastic::gate);
+                limit.into_iter().fold(layer, Plastic::limit).into()
+            }
+            Self::Topology { outputs, recurrent, max_nodes, max_links, ref activations, rewiring } => {
+                let layer = Topology::new(outputs.unwrap_or(needed)).recurrent(recurrent).rewiring(rewiring);
+                let layer = max_links
+                    .into_iter()
+                    .fold(max_nodes.into_iter().fold(layer, Topology::max_nodes), Topology::max_links);
+                activations.iter().cloned().fold(layer, Topology::activations).into()
+            }
             Self::RmsNorm {} => RmsNorm::new().into(),
             Self::LayerNorm {} => LayerNorm::new().into(),
             Self::Residual { ref layers } => {
@@ -160,7 +238,8 @@ impl ExperimentFile {
     /// The built-in experiment of that name, a file, or the usual experiment on a Gymnasium id.
     pub fn open(source: &Path) -> Result<Self> {
         let name = source.to_string_lossy();
-        let text = match BUILT_IN.iter().find(|entry| entry.0.eq_ignore_ascii_case(&name)) {
+        let built_in = BUILT_IN.iter().find(|entry| entry.0.eq_ignore_ascii_case(&name));
+        let text = match built_in {
             Some((_, text)) => (*text).to_owned(),
             None if is_gymnasium_id(&name) && !source.is_file() => {
                 format!(
@@ -177,7 +256,16 @@ impl ExperimentFile {
                 )));
             }
         };
-        Self::parse(source, text).in_file(source)
+        Ok(Self { is_built_in: built_in.is_some(), ..Self::parse(source, text).in_file(source)? })
+    }
+
+    /// Takes `method`, with its default options. A built-in experiment gets a network that this can evolve.
+    pub fn set_method(&mut self, method: Method) {
+        if self.is_built_in && (method == Method::Neat) != (self.strategy.method() == Method::Neat) {
+            self.network = toml::from_str(&format!("layers = [{}]", self.task.other_layers()))
+                .expect("the text is sound");
+        }
+        self.strategy = Settings::new(method);
     }
 
     fn parse(path: &Path, text: String) -> Result<Self> {
@@ -260,6 +348,12 @@ impl ExperimentFile {
             TaskTable::Acrobot {} => shaped(evolution::Acrobot),
             TaskTable::MountainCar {} => shaped(evolution::MountainCar),
             TaskTable::Pendulum {} => shaped(evolution::Pendulum),
+            TaskTable::Xor {} => (Box::new(evolution::Xor), InputKind::Features(2), 1),
+            TaskTable::DoublePole {} => shaped(evolution::DoublePole),
+            TaskTable::DoublePoleBlind {} => {
+                (Box::new(evolution::BlindDoublePole), InputKind::Features(3), 1)
+            }
+            TaskTable::TMaze {} => shaped(evolution::TMaze),
             TaskTable::Gymnasium(_) => unreachable!("Python makes it"),
             TaskTable::Dataset { file, held_out } => {
                 let dataset = Dataset::open(self.beside(file), held_out.unwrap_or(0.1))?;

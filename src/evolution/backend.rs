@@ -5,6 +5,7 @@
 
 use neurula_runtime::MemberPool;
 use neurula_systems::BlueprintInternals;
+use neurula_tensor::Parameter;
 
 use super::task::Pace;
 use crate::Blueprint;
@@ -19,7 +20,9 @@ const CALL_WORK: f64 = 1e8;
 
 /// Whether this many `members` of `network`, each with this many `episodes`, should run on a GPU if there is one.
 pub fn is_large(network: &Blueprint, pace: Pace, [members, episodes]: [usize; 2]) -> bool {
-    let weights = network.parameters().iter().map(|parameter| parameter.genes.len()).sum::<usize>() as f64;
+    let count =
+        |parameter: &Parameter| parameter.wiring().map_or(parameter.genes.len(), |rules| rules.usual_links());
+    let weights = network.parameters().iter().map(count).sum::<usize>() as f64;
     let is_large_call = |steps: usize| members as f64 * steps as f64 * weights >= CALL_WORK;
     match pace {
         Pace::Rollouts(steps) if MemberPool::can_roll_out(&network.program()) => {

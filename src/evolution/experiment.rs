@@ -34,16 +34,21 @@ enum Choice<'a> {
 }
 
 impl Choice<'_> {
-    /// A built-in strategy's settings, with every option. One that is left out has the value that a `stored` run gave it,
-    /// if that was the default of a strategy by itself, as in every run of version 1.
+    /// A built-in strategy's settings, with every option. One that is left out has the value that a `stored` run gave it, so
+    /// that a later release may change a default.
     fn settings(&self, setup: &Setup<'_>, stored: Option<&Stored>) -> Result<Option<Settings>> {
         let Self::BuiltIn(given) = self else { return Ok(None) };
         let (space, plays) = (&setup.space, setup.task().pace().plays());
         given.check()?;
         let stored = stored.and_then(|stored| Settings::deserialize(&stored.identity["strategy"]).ok());
-        let kept =
-            stored.map(|stored| stored.completed(space)).filter(|stored| *stored == given.completed(space));
-        Ok(Some(kept.unwrap_or_else(|| given.for_experiment(space, plays))))
+        Ok(Some(match stored.filter(|stored| stored.method() == given.method()) {
+            Some(stored) => {
+                let kept = given.or(&stored.completed(space));
+                // Options that each fit may not fit together, as `parents` and a smaller `population`.
+                if kept.check().is_ok() { kept } else { given.for_experiment(space, plays) }
+            }
+            None => given.for_experiment(space, plays),
+        }))
     }
 
     /// The strategy, and what a checkpoint says about it.

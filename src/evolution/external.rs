@@ -77,6 +77,9 @@ impl External {
             ));
         };
         let network = Network::builder(observations).seed(seed).layer(Normalizer::new());
+        if method == Method::Neat {
+            return network.layer(crate::layers::Topology::new(actions)).build();
+        }
         if method != Method::Ars {
             return network.layer(Linear::new(16).activation(Tanh)).layer(Linear::new(actions)).build();
         }

@@ -156,6 +156,28 @@ impl Members {
             );
         }
         let (dimensions, size) = (dimensions(&self.network), batch_size(&self.network));
+        let mut parameters =
+            self.network.parameters().iter().enumerate().filter(|(_, parameter)| parameter.evolves());
+        if let Some((index, name, rules)) =
+            parameters.find_map(|(index, own)| Some((index, &own.name, own.wiring()?)))
+        {
+            if let Some(all) = strategy.wirings() {
+                let (all, size) = (all?, strategy.size());
+                ensure!(
+                    all.len() == size,
+                    Invalid,
+                    "the strategy gave {} wirings for {size} members",
+                    all.len()
+                );
+                return self.pool.write_wirings(index, &all[share]);
+            }
+            let mut values = vec![0.0; dimensions];
+            let read = |member| {
+                strategy.ask(member, &mut values);
+                rules.read(name, &Vec::from_iter(values.iter().map(|&value| value as f32)))
+            };
+            return self.pool.write_wirings(index, &share.map(read).collect::<Result<Vec<_>>>()?);
+        }
         for first in share.clone().step_by(size) {
             let (batch, asked) = (first..share.end.min(first + size), &mut self.asked);
             let count = batch.len();
@@ -299,7 +321,7 @@ pub fn tensors(network: &Blueprint) -> Vec<Tensor> {
 }
 
 fn dimensions(network: &Blueprint) -> usize {
-    let learned = network.parameters().iter().filter(|parameter| parameter.is_learned());
+    let learned = network.parameters().iter().filter(|parameter| parameter.evolves());
     learned.map(|parameter| parameter.genes.len()).sum()
 }
 

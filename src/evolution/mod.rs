@@ -47,5 +47,8 @@ pub use self::{
     space::Space,
     strategies::{Method, Numbers, Scores, Settings, Stop, Strategy},
     task::{Episodes, Frame, Purpose, Task},
-    tasks::{Acrobot, BlindCartPole, CartPole, Dataset, MountainCar, Pendulum, Text},
+    tasks::{
+        Acrobot, BlindCartPole, BlindDoublePole, CartPole, Dataset, DoublePole, MountainCar, Pendulum, TMaze,
+        Text, Xor,
+    },
 };

@@ -9,7 +9,8 @@ use std::{collections::HashMap, sync::Arc};
 use neurula_systems::BlueprintInternals;
 use neurula_tensor::{GeneLayout, Init, Parameter, Segment, TensorInternals, ensure, platform::memory};
 
-use crate::{Blueprint, DType, Result, Tensor, dna::Parameters};
+use super::Method;
+use crate::{Blueprint, DType, Error, Result, Tensor, dna::Parameters};
 
 /// A vector to optimise and the values that it starts from.
 #[derive(Clone, Debug)]
@@ -33,7 +34,8 @@ impl Space {
         Self { start: start.to_vec(), layout: Arc::new(GeneLayout::of(&[parameter])) }.checked()
     }
 
-    /// A network's tensors in the order of its genome, without frozen layers and a normaliser's statistics.
+    /// A network's tensors in the order of its genome, without frozen layers and a normaliser's statistics. A
+    /// wiring must be the only one of them.
     pub fn of(network: &Blueprint) -> Result<Self> {
         let (layout, tensors) = (Arc::new(GeneLayout::of(network.parameters())), network.tensors());
         memory::require(4 * layout.dimensions(), "the weights that evolve, in f32,")?;
@@ -42,7 +44,41 @@ impl Space {
             tensor.require_unchanged()?;
             start.extend(tensor.to_vec());
         }
-        Self { start, layout }.checked()
+        let space = Self { start, layout }.checked()?;
+        let tensors = space.layout.segments().iter().map(|segment| &segment.parameter);
+        if let Some(wiring) = space.wiring()
+            && let Some(other) = tensors.map(|parameter| &parameter.name).find(|&name| *name != wiring.name)
+        {
+            return Err(Error::Unsupported(format!(
+                "`{}` is a graph, which a strategy evolves by itself; freeze its layer, or that of `{other}`",
+                wiring.name
+            )));
+        }
+        Ok(space)
+    }
+
+    /// The table of a wiring, if that is what evolves.
+    pub(super) fn wiring(&self) -> Option<&Parameter> {
+        self.layout
+            .segments()
+            .iter()
+            .map(|segment| &segment.parameter)
+            .find(|parameter| parameter.wiring().is_some())
+    }
+
+    /// Fails unless `method` searches such a space.
+    pub(super) fn require_method(&self, method: Method) -> Result<()> {
+        let cause = match (self.wiring(), method) {
+            (Some(_), Method::Neat) => return Ok(()),
+            (Some(wiring), _) => format!(
+                "`{}` is a graph, which `{}` cannot evolve; use the strategy `neat`",
+                wiring.name,
+                method.name()
+            ),
+            (None, Method::Neat) => "`neat` needs a network with a topology layer that is not frozen".into(),
+            (None, _) => return Ok(()),
+        };
+        Err(Error::Invalid(cause))
     }
 
     fn checked(self) -> Result<Self> {

@@ -12,6 +12,7 @@ pub mod gguf;
 #[cfg(feature = "hub")]
 mod hub;
 mod json;
+mod neat_python;
 mod output;
 mod page;
 pub mod recipe;

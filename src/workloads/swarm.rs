@@ -7,16 +7,24 @@
 use bevy_ecs::prelude::{Entity, World};
 use neurula_systems::BlueprintInternals;
 use neurula_tensor::{ensure, platform::memory};
+use rand::RngExt;
 
 use super::{Setting, Workload};
 use crate::{
     Activation::Tanh,
     Backend, Blueprint, Brain, Input, Network, Noise, Output, Result, ThinkEvery,
-    layers::{Attention, Block, Gru, Linear, Mamba},
+    layers::{Attention, Block, Gru, Linear, Mamba, Plastic, Topology},
+    wiring::{Link, Node, NodeActivation, Wiring},
 };
 
 /// About what an agent takes besides its genome: its components, and its entries in the runtime's lists.
 const AGENT_BYTES: usize = 700;
+
+/// The least and the most nodes and links of [`Shape::Topology`], and its nodes' activations.
+const NODES: [usize; 2] = [4, 44];
+const LINKS: [usize; 2] = [16, 200];
+const ACTIVATIONS: [NodeActivation; 3] =
+    [NodeActivation::Tanh, NodeActivation::Sigmoid, NodeActivation::Clamped];
 
 /// The network of a swarm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +43,12 @@ pub enum Shape {
     /// One Mamba layer of width 32
     #[cfg_attr(feature = "cli", value(skip))]
     Mamba,
+    /// A recurrent graph of its own for each agent
+    #[cfg_attr(feature = "cli", value(skip))]
+    Topology,
+    /// 16-32-4, with tanh, no biases and a Hebbian rule for each weight
+    #[cfg_attr(feature = "cli", value(skip))]
+    Plastic,
 }
 
 /// A population, and how it lives.
@@ -69,6 +83,21 @@ pub fn standard_network() -> Result<Blueprint> {
     standard_layers().into_iter().fold(Network::builder(16), |network, layer| network.layer(layer)).build()
 }
 
+/// Its links join different pairs of ends, so the few graphs with under nine nodes may have fewer than were drawn.
+fn random_wiring([inputs, outputs]: [usize; 2], noise: Noise) -> Result<Wiring> {
+    let mut rng = noise.rng();
+    let [nodes, links] = [NODES, LINKS].map(|[least, most]| rng.random_range(least..=most));
+    let pairs =
+        rand::seq::index::sample(&mut rng, (inputs + nodes) * nodes, links.min((inputs + nodes) * nodes));
+    let link = |pair: usize| {
+        Link::new((pair / nodes) as i32 - inputs as i32, (pair % nodes) as i32, rng.random_range(-1.0..1.0))
+    };
+    let links = pairs.into_iter().map(link).collect();
+    let node =
+        |id| Node::new(id, ACTIVATIONS[rng.random_range(0..ACTIVATIONS.len())], rng.random_range(-0.2..0.2));
+    Wiring::recurrent(inputs, outputs, (0..nodes as i32).map(node).collect(), links)
+}
+
 impl Swarm {
     /// A population that never changes and thinks on every tick.
     pub fn steady(shape: Shape, agents: usize) -> Self {
@@ -97,6 +126,13 @@ impl Swarm {
                 self.populate::<16, 4>([Attention::new(2).window(8).into(), last(4)], setting)
             }
             Shape::Mamba => self.populate::<32, 32>([Mamba::new().state(8).into()], setting),
+            Shape::Topology => {
+                let layer = Topology::new(4).recurrent(true).max_nodes(NODES[1]).max_links(LINKS[1]);
+                self.populate::<16, 4>([layer.activations(ACTIVATIONS).into()], setting)
+            }
+            Shape::Plastic => {
+                self.populate::<16, 4>([32, 4].map(|width| Plastic::new(width).bias(false).into()), setting)
+            }
         }
     }
 
@@ -118,11 +154,26 @@ impl Swarm {
         let genome =
             if setting.config.backend == Backend::Gpu { 0 } else { network.program().weight_bytes() };
         memory::require(self.agents * (AGENT_BYTES + genome), format_args!("{} agents", self.agents))?;
+        let (mut genome, is_wired) = (network.genome(), self.shape == Shape::Topology);
         let mut workload = Workload::empty(network, 1, setting);
         workload.output = |world, agent| Some(&world.get::<Output<OUT>>(agent)?.0);
         for index in 0..self.agents {
-            let agent = self.add(&mut workload, spawn, index, |network| Brain::random(network, index as u64));
+            if is_wired {
+                genome.set_wiring("0", &random_wiring([IN, OUT], Noise::new(5).fork(index as u64))?)?;
+            }
+            let brain = |network| {
+                if is_wired {
+                    Brain::from_genome(network, genome.clone())
+                } else {
+                    Brain::random(network, index as u64)
+                }
+            };
+            let agent = self.add(&mut workload, spawn, index, brain);
             workload.agents.push(agent);
+            // Until its birth an agent holds its genome as a whole table.
+            if is_wired && index % 16_384 == 16_383 {
+                workload.tick()?;
+            }
         }
         if self.dead > 0.0 {
             workload.tick()?;

@@ -1,6 +1,6 @@
 //! The activation functions.
 //!
-//! An `Activation` only names the function. Each backend has its own implementation, and `reference.rs` has the `f64`
+//! An `Activation` only names the function. Each backend has its own implementation, and `reference/` has the `f64`
 //! one that they are checked against. Compiling folds an activation into the step before it where it can.
 
 use serde::{Deserialize, Serialize};

@@ -17,6 +17,7 @@ mod program;
 mod random;
 pub mod reference;
 mod tensor;
+mod wiring;
 
 pub use self::{
     activation::Activation,
@@ -34,10 +35,10 @@ pub use self::{
     },
     dtype::{DType, DTypeInternals, block_format},
     error::{Context, Error, Place, Result, require_version},
-    graph::{Graph, GraphInternals, InputKind, Lowered, MAX_WIDTH, Norm, Value},
+    graph::{Graph, GraphInternals, InputKind, Lowered, MAX_WIDTH, Norm, Value, adaptive},
     operation::{
-        Arithmetic, Heads, INTEGERS, Image, Map, Meeting, Operation, Rearrangement, Rotation, Scoring,
-        Sliding, State, UNBOUNDED,
+        Arithmetic, Heads, INTEGERS, Image, Map, Meeting, Operation, Plasticity, Rearrangement, Rotation,
+        Scoring, Sliding, State, UNBOUNDED,
     },
     parameter::{Init, Parameter, ParameterId, ParameterIdInternals},
     program::{Buffer, Program, Step, View},
@@ -47,6 +48,10 @@ pub use self::{
         rng::NoiseRng,
     },
     tensor::{Bytes, SharedBytes, Tensor, TensorInternals, element_count},
+    wiring::{
+        Aggregation, Link, Node, NodeActivation, Rewiring, Skipped, WIRING_COLUMNS, Wiring, WiringInternals,
+        WiringRules, is_wiring_table,
+    },
 };
 
 /// Implements `Debug` with the given fields, for a type whose others are large or have nothing to show.

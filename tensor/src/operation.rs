@@ -1,14 +1,14 @@
 //! The operations that every backend implements.
 //!
 //! The set is closed: every layer is expressed in it, and a new operation needs a CPU kernel, a shader and a case in
-//! `reference.rs`. An `Operation` carries only its settings, while its operands are in the node or the `Step`. Shapes
+//! `reference/`. An `Operation` carries only its settings, while its operands are in the node or the `Step`. Shapes
 //! are checked by the `Graph` methods that add it.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Activation, Parameter, ParameterId, ParameterIdInternals};
+use crate::{Activation, Parameter, ParameterId, ParameterIdInternals, WiringRules};
 
 /// The window of attention that forgets nothing. No agent takes this many steps.
 pub const UNBOUNDED: usize = 1 << 31;
@@ -95,6 +95,10 @@ pub enum Operation {
         /// The groups that the heads form.
         groups: usize,
     },
+    /// Each agent's own graph. Its parameter is the wiring, and the state of a recurrent one has the nodes in their order.
+    Topology(Arc<WiringRules>),
+    /// Parameters: the weight at birth, and its rule. The state is the present weight, `[column, output]`.
+    Plastic(Plasticity),
     /// What [`Operation::WriteState`] stored at the previous time step.
     ReadState,
     /// Stores its input and passes it on.
@@ -129,6 +133,8 @@ impl Operation {
             Self::Convolution => "convolution",
             Self::ConvolveImage(_) => "conv2d",
             Self::Scan | Self::HeadScan { .. } => "scan",
+            Self::Topology(_) => "topology",
+            Self::Plastic(_) => "plastic",
             Self::ReadState | Self::WriteState => "state",
         }
     }
@@ -164,6 +170,24 @@ impl Operation {
     pub fn counts_steps(&self, inputs: usize) -> bool {
         matches!((self, inputs), (Self::Rope(_), 1) | (Self::Attention { .. } | Self::Position { .. }, _))
     }
+}
+
+/// The options of a layer whose weights follow a Hebbian rule.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Plasticity {
+    /// The rule sees the outputs after it.
+    pub activation: Activation,
+    /// Whether the weights have a last column, whose input is 1.
+    pub has_bias: bool,
+    /// The output by which every change is multiplied.
+    pub gate: Option<usize>,
+    /// The bound of a weight.
+    pub limit: f32,
+}
+
+impl Plasticity {
+    /// The numbers in the rule of one weight: η, A, B, C and D.
+    pub const TERMS: usize = 5;
 }
 
 /// How the input of an operation meets its matrix.

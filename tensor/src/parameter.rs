@@ -4,9 +4,9 @@
 //! of the noise that is labelled by its offset there, so they can be drawn in any order. Frozen tensors and statistics
 //! have genes too, but evolution leaves them alone.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use crate::{DType, Noise};
+use crate::{DType, Noise, WiringInternals, WiringRules};
 
 /// Names a parameter of a [`Graph`](crate::Graph).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,9 @@ pub enum Init {
     Uniform(f32, f32),
     /// The natural logarithm of 1, 2, 3 and so on along the last dimension.
     LogOfColumn,
+    /// The table of a founder's wiring.
+    #[doc(hidden)]
+    Wiring(Arc<WiringRules>),
 }
 
 impl Init {
@@ -64,8 +67,23 @@ impl Parameter {
     }
 
     /// Whether evolution may change it.
-    pub fn is_learned(&self) -> bool {
+    pub fn evolves(&self) -> bool {
         !self.is_frozen && !matches!(self.init, Init::Statistic(_))
+    }
+
+    /// Whether it evolves as plain numbers, which take noise.
+    pub fn is_learned(&self) -> bool {
+        self.evolves() && self.wiring().is_none()
+    }
+
+    /// The rules of its layer, if it is the table of a wiring.
+    pub fn wiring(&self) -> Option<&Arc<WiringRules>> {
+        if let Init::Wiring(rules) = &self.init { Some(rules) } else { None }
+    }
+
+    /// What a step reads of it. For a wiring, that is an estimate.
+    pub fn bytes(&self) -> usize {
+        self.wiring().map_or(self.dtype.bytes(self.genes.len()), |rules| 12 * rules.usual_links())
     }
 
     /// Draws this parameter's values from the stream of a network or an agent.
@@ -73,6 +91,7 @@ impl Parameter {
         match self.init {
             Init::Constant(value) | Init::Statistic(value) => values.fill(value),
             Init::Uniform(low, high) => noise.fork(self.genes.start as u64).fill_uniform(values, low, high),
+            Init::Wiring(ref rules) => rules.founder(noise.fork(self.genes.start as u64)).write_table(values),
             Init::LogOfColumn => {
                 let columns = (1..=self.shape[self.shape.len() - 1]).cycle();
                 values.iter_mut().zip(columns).for_each(|(value, column)| *value = (column as f32).ln());

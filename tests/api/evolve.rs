@@ -306,6 +306,15 @@ mod mpi {
     }
 
     #[test]
+    fn so_does_neat() {
+        let folder = tempfile::tempdir().unwrap();
+        run(&folder, "evolve xor --generations 12 --out plain").success();
+        mpirun(&folder, &[(3, "evolve xor --generations 5 --out mixed")]).success();
+        mpirun(&folder, &[(2, "evolve xor --generations 12 --out mixed --resume")]).success();
+        assert!(files(&folder, "plain") == files(&folder, "mixed"));
+    }
+
+    #[test]
     #[ignore = "the next test runs it as two ranks"]
     fn one_rank_panics() {
         let cluster = neurula::evolution::Cluster::join().unwrap();

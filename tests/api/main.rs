@@ -26,12 +26,15 @@ mod gguf;
 #[cfg(feature = "gpu")]
 mod gpu_faults;
 mod graph;
+mod growing;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod hub;
 mod layers;
+mod learning;
 mod limits;
 mod living;
 mod mishaps;
+mod neat;
 mod noisy_search;
 mod own_search;
 mod population;

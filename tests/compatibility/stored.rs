@@ -125,13 +125,6 @@ fn resume(
         .arg(folder.path());
     match strategy {
         "as-in-the-file" => command.arg(path("every-key.toml")),
-        // Its learning rate is not the default.
-        "ars" => {
-            let file = folder.path().join("ars.toml");
-            let table = "[strategy]\nmethod = \"ars\"\nlearning_rate = 0.25\n";
-            fs::write(&file, fs::read_to_string(path("small.toml"))? + table)?;
-            command.arg(file).args(["--seed", "4", "--backend", "cpu"])
-        }
         _ => {
             command.arg(path("small.toml")).args(["--strategy", strategy, "--seed", "4", "--backend", "cpu"])
         }

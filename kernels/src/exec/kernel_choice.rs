@@ -8,7 +8,7 @@ use neurula_tensor::{Activation, Operation};
 
 use crate::{
     matmul::{accumulate, batched_gemv, gemm, perturbed, quantized},
-    ops::{attention, image, moves, recurrent, rowwise},
+    ops::{attention, image, moves, plastic, recurrent, rowwise, topology},
     simd::{dispatch::dispatch, math},
     tiles::{tile::Tile, window::Window},
 };
@@ -72,6 +72,10 @@ impl Tile<'_> {
             Operation::HeadScan { groups } => dispatch!(level, simd => {
                 self.each_sequence(#[inline(always)] |sequence| recurrent::head_scan(simd, groups, self, sequence, output))
             }),
+            Operation::Topology(_) => topology::run(self, output),
+            Operation::Plastic(plasticity) => {
+                dispatch!(level, simd => plastic::run(simd, plasticity, self, output))
+            }
             Operation::ReadState => self.each_sequence(|sequence| recurrent::read_state(sequence, output)),
             Operation::WriteState => {
                 self.each_sequence(|sequence| recurrent::write_state(self, sequence, output))
@@ -88,7 +92,8 @@ impl Tile<'_> {
     fn needs_copies(&self) -> bool {
         let is_product =
             self.step.projection.is_some() || matches!(self.step.operation, Operation::Project(_));
-        !self.parameters.is_empty() && !is_product && self.copies.is_none()
+        let is_wiring = matches!(self.step.operation, Operation::Topology(_));
+        !self.parameters.is_empty() && !is_product && !is_wiring && self.copies.is_none()
     }
 
     fn run_on_copies(&self, output: &mut Window<'_>) {

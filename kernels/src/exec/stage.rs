@@ -17,7 +17,7 @@ use fearless_simd::Level;
 use neurula_tensor::{
     AgentState, Batch, Birth, Forward, GeneLayout, GenePool, Generations, Genomes, HostRollout, Operation,
     PERTURBATION_LENGTH, Pending, Program, Recorder, Result, Rollouts, Sampling, Source, State, Step,
-    Storage, Tensor, TokenSampling, Tuning, platform::memory,
+    Storage, Tensor, TokenSampling, Tuning, Wiring, platform::memory,
 };
 use rayon::prelude::*;
 
@@ -105,6 +105,7 @@ impl CpuStage {
             Operation::Linear | Operation::Product | Operation::Gated(_) if step.parts > 1 => {
                 step.output.stride * step.inputs[0].width
             }
+            Operation::Topology(ref rules) => 32 * rules.usual_links(),
             _ => 0,
         };
         let row_bytes = store.genome_bytes
@@ -154,7 +155,11 @@ impl CpuStage {
 
 impl Storage for CpuStage {
     fn set_weights(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
-        self.store.set_shared(index, &self.program.parameters[index], tensor);
+        let parameter = &self.program.parameters[index];
+        match parameter.wiring() {
+            Some(rules) => self.store.wirings.fill(index, &rules.read(&parameter.name, &tensor.to_vec())?, 1),
+            None => self.store.set_shared(index, parameter, tensor),
+        }
         Ok(())
     }
 
@@ -216,7 +221,10 @@ impl Genomes for CpuStage {
             Some(all) => slots.iter().zip(genomes.as_chunks().0).for_each(|(&slot, numbers)| {
                 all.as_chunks_mut::<PERTURBATION_LENGTH>().0[slot as usize] = *numbers;
             }),
-            None => self.store.write_genomes(&self.program, slots, genomes),
+            None => {
+                self.store.wirings.write_genomes(&self.program, slots, genomes)?;
+                self.store.write_genomes(&self.program, slots, genomes);
+            }
         }
         Ok(())
     }
@@ -226,7 +234,10 @@ impl Genomes for CpuStage {
             Some(all) => slots.iter().zip(genomes.as_chunks_mut().0).for_each(|(&slot, numbers)| {
                 *numbers = all.as_chunks::<PERTURBATION_LENGTH>().0[slot as usize];
             }),
-            None => self.store.read_genomes(&self.program, slots, genomes),
+            None => {
+                self.store.wirings.read_genomes(&self.program, slots, genomes);
+                self.store.read_genomes(&self.program, slots, genomes);
+            }
         }
         Ok(Pending::DONE)
     }
@@ -260,7 +271,19 @@ impl Generations for CpuStage {
     }
 
     fn broadcast(&mut self, index: usize, tensor: &Tensor, slots: usize) -> Result<()> {
-        self.store.broadcast(index, &self.program.parameters[index], tensor, slots);
+        let parameter = &self.program.parameters[index];
+        match parameter.wiring() {
+            Some(rules) => {
+                let wiring = rules.read(&parameter.name, &tensor.to_vec())?;
+                self.store.wirings.fill(index, &wiring, slots);
+            }
+            None => self.store.broadcast(index, parameter, tensor, slots),
+        }
+        Ok(())
+    }
+
+    fn write_wirings(&mut self, index: usize, wirings: &[Wiring]) -> Result<()> {
+        self.store.wirings.set_first(index, wirings);
         Ok(())
     }
 }

@@ -186,6 +186,8 @@ impl<'a> Frame<'a> {
             Operation::Project(_) => step.inputs[0].width,
             Operation::Attention { .. } => 4 * (self.batch.positions[0] as usize + self.batch.steps),
             Operation::ConvolveImage(image) => image.shape[0] * image.kernel[0] * image.kernel[1],
+            Operation::Topology(_) => 16 * step.inputs[0].width,
+            Operation::Plastic(_) => 6 * step.inputs[0].width,
             Operation::Scan => 16 * step.inputs[2].width,
             Operation::HeadScan { groups } => 4 * step.inputs[2].width / groups,
             _ => 8,

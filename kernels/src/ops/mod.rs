@@ -5,5 +5,7 @@
 pub mod attention;
 pub mod image;
 pub mod moves;
+pub mod plastic;
 pub mod recurrent;
 pub mod rowwise;
+pub mod topology;

@@ -13,7 +13,7 @@ use super::vector::{LANES, Vector, load, splat, store};
 
 /// Keeps a NaN. On x86 `min` and `max` return their second operand then; elsewhere they may drop it.
 #[inline(always)]
-fn clamp<S: Simd>(x: Vector<S>, bound: f32) -> Vector<S> {
+pub fn clamp<S: Simd>(x: Vector<S>, bound: f32) -> Vector<S> {
     if cfg!(target_arch = "x86_64") {
         return splat(x.simd, bound).min(splat(x.simd, -bound).max(x));
     }
@@ -84,18 +84,18 @@ pub fn tanh<S: Simd>(x: Vector<S>) -> Vector<S> {
 
 /// `scale · sigmoid(x)`. It is 0 where `exp` stops growing, or a huge `scale` would show through.
 #[inline(always)]
-fn gate<S: Simd>(scale: Vector<S>, x: Vector<S>) -> Vector<S> {
+pub fn gate<S: Simd>(scale: Vector<S>, x: Vector<S>) -> Vector<S> {
     x.simd_lt(-88.0).select(splat(x.simd, 0.0), scale / (exp(-x) + 1.0))
 }
 
 #[inline(always)]
-fn relu<S: Simd>(x: Vector<S>) -> Vector<S> {
+pub fn relu<S: Simd>(x: Vector<S>) -> Vector<S> {
     x.simd_lt(0.0).select(splat(x.simd, 0.0), x)
 }
 
 /// Uses `ln(1 + e) = 2·atanh(e / (2 + e))`, whose series converges fast for `e ≤ 1`.
 #[inline(always)]
-fn softplus<S: Simd>(x: Vector<S>) -> Vector<S> {
+pub fn softplus<S: Simd>(x: Vector<S>) -> Vector<S> {
     let e = exp(-x.abs());
     twice_atanh(e / (e + 2.0)) + relu(x)
 }

@@ -166,6 +166,25 @@ pub fn look_up<S: Simd>(table: Vector<S>, indices: u32x16<S>) -> Vector<S> {
     Vector::from_fn(table.simd, |lane| table[indices[lane] as usize % LANES])
 }
 
+/// The values that the first sixteen `indices` name, if this processor can look them up quickly among 64. It takes only their
+/// lowest six bits.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "no other processor can"))]
+pub fn look_up_64<S: Simd>(table: &[Vector<S>; 4], indices: &[u16]) -> Option<Vector<S>> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(_avx512) = table[0].simd.level().as_avx512() {
+        let indices: __m512i = zero_extend(table[0].simd, bytemuck::cast_slice(indices)).into();
+        // SAFETY: the token proves AVX-512.
+        let values = unsafe {
+            let low = _mm512_permutex2var_ps(table[0].into(), indices, table[1].into());
+            let high = _mm512_permutex2var_ps(table[2].into(), indices, table[3].into());
+            _mm512_mask_blend_ps(_mm512_test_epi32_mask(indices, _mm512_set1_epi32(32)), low, high)
+        };
+        return Some(values.simd_into(table[0].simd));
+    }
+    None
+}
+
 /// The first sixteen bytes, one in each lane.
 #[inline(always)]
 pub fn spread_bytes<S: Simd>(simd: S, bytes: &[u8]) -> u32x16<S> {

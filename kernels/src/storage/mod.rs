@@ -4,4 +4,6 @@
 
 pub mod aligned;
 pub mod caches;
+pub mod packed_wiring;
 pub mod weights;
+pub mod wirings;

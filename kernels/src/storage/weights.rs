@@ -19,7 +19,7 @@ use neurula_tensor::{
 };
 use rayon::prelude::*;
 
-use super::aligned::Aligned;
+use super::{aligned::Aligned, wirings::WiringStore};
 use crate::simd::vector::{LANES, LINE, Lines, Vector, prefetch, widen};
 
 /// About how large a page of the pool is.
@@ -165,6 +165,11 @@ impl<'a> Page<'a> {
     }
 }
 
+/// The parameters that lie in the pages, with their indices.
+pub fn paged(program: &Program) -> impl Iterator<Item = (usize, &Parameter)> {
+    program.used_parameters().filter(|(_, parameter)| parameter.wiring().is_none())
+}
+
 pub struct Store {
     source: Source,
     /// Indexed like the program's parameters.
@@ -177,6 +182,8 @@ pub struct Store {
     max_page_shift: u32,
     /// The bytes of one set of weights.
     pub genome_bytes: usize,
+    /// They take no room in the pages.
+    pub wirings: WiringStore,
 }
 
 impl Store {
@@ -196,7 +203,7 @@ impl Store {
                 uses[id.index()][usize::from(is_plain && position == 0)] = true;
             }
         }
-        for (index, parameter) in program.used_parameters() {
+        for (index, parameter) in paged(program) {
             let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
             let (pitch, panel_shift) = match source {
                 Source::Own => (rows, ONE_PANEL),
@@ -209,7 +216,9 @@ impl Store {
                 Packing { dtype, offset: 0, slot_bytes, pitch, panel_shift, panel_length, is_plain };
         }
         let (plain, pages) = (vec![None; packings.len()], Vec::new());
-        let mut store = Self { source, packings, plain, pages, page_shift: 0, max_page_shift, genome_bytes };
+        let wirings = WiringStore::new(program, source == Source::Shared);
+        let mut store =
+            Self { source, packings, plain, pages, page_shift: 0, max_page_shift, genome_bytes, wirings };
         if source == Source::Shared {
             memory::require(store.page_bytes(0), "the packed weights")?;
             store.reserve(1)?;
@@ -247,6 +256,7 @@ impl Store {
 
     pub fn reserve(&mut self, slots: usize) -> Result<()> {
         let slots = if self.is_shared() { 1 } else { slots };
+        self.wirings.reserve(slots);
         while self.pages.len() << self.page_shift < slots {
             let shift = self.shift_for(slots);
             let mut page = Aligned::zeroed(self.page_bytes(shift) / 4, "the weights")?;
@@ -354,7 +364,7 @@ impl Store {
     }
 
     pub fn write_genomes(&mut self, program: &Program, slots: &[u32], genomes: &[f32]) {
-        for (index, parameter) in program.used_parameters() {
+        for (index, parameter) in paged(program) {
             let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
             let mut encoded = vec![0; dtype.bytes(rows * columns)];
             for (&slot, genome) in slots.iter().zip(genomes.chunks(program.genome_length())) {
@@ -365,7 +375,7 @@ impl Store {
     }
 
     pub fn read_genomes(&self, program: &Program, slots: &[u32], genomes: &mut [f32]) {
-        for (index, parameter) in program.used_parameters() {
+        for (index, parameter) in paged(program) {
             let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
             let mut encoded = vec![0; dtype.bytes(rows * columns)];
             for (&slot, genome) in slots.iter().zip(genomes.chunks_mut(program.genome_length())) {

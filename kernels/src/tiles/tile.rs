@@ -18,10 +18,11 @@ use super::{
 };
 use crate::{
     matmul::{rounding, rounding::Rounded},
-    simd::vector::{LINE, prefetch},
+    simd::vector::{LINE, Lines, prefetch},
     storage::{
         aligned::Aligned,
         caches::Cache,
+        packed_wiring::PackedWiring,
         weights::{Matrix, SlotWeights},
     },
 };
@@ -46,30 +47,73 @@ pub struct Tile<'a> {
 impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn each_sequence(&self, mut kernel: impl FnMut(Sequence<'_>)) {
-        let (shared, width) = (self.frame.shared, self.step.output.width);
-        let index = self.step.state.expect("these operations have a state");
-        let State::Fixed(length) = shared.program.states[index] else {
-            unreachable!("only attention has a cache")
-        };
-        let (offset, shape) =
-            (shared.state_offsets[index] + self.columns.start, [length / width, self.columns.len()]);
         for (agent, rows) in self.rows_by_agent() {
-            let slot = self.frame.batch.slots[agent] as usize;
             if let Some(&next) = self.frame.batch.slots.get(agent + 1).filter(|_| self.frame.batch.steps == 1)
             {
-                let state = shared.states.address(next as usize * shared.state_length + offset);
+                let (state, length) = (self.state_lines(next).next, self.state_span()[1]);
                 (0..4 * length).step_by(LINE).for_each(|line| prefetch(state.wrapping_add(line)));
                 (0..self.parameters.len()).for_each(|index| self.slot_weights(index).prefetch(next));
             }
-            // SAFETY: the caller of `Frame::run` gives each agent a slot of its own. A tile with a fixed state
-            // holds whole sequences, so any other tile with this agent has other columns.
-            let mut state =
-                unsafe { shared.states.window(slot * shared.state_length + offset, shape, width) };
-            if self.position(rows.start) == 0 {
-                (0..state.height()).for_each(|row| state.row(row).fill(0.0));
-            }
-            kernel(Sequence { agent, rows, state });
+            self.with_state(
+                agent,
+                rows.start,
+                #[inline(always)]
+                |state| kernel(Sequence { agent, rows, state }),
+            );
         }
+    }
+
+    /// Where the tile's columns of the step's fixed state start in a slot's, and the length of that state.
+    #[inline(always)]
+    fn state_span(&self) -> [usize; 2] {
+        let (shared, index) = (self.frame.shared, self.step.state.expect("these operations have a state"));
+        let State::Fixed(length) = shared.program.states[index] else {
+            unreachable!("only attention has a cache")
+        };
+        [shared.state_offsets[index] + self.columns.start, length]
+    }
+
+    /// That state in a `slot`, to be fetched.
+    #[inline(always)]
+    pub fn state_lines(&self, slot: u32) -> Lines {
+        let (shared, [offset, length]) = (self.frame.shared, self.state_span());
+        Lines {
+            next: shared.states.address(slot as usize * shared.state_length + offset),
+            left: 4 * length / LINE,
+        }
+    }
+
+    /// Lends `kernel` the state of the `agent` whose first `row` this is, which is clean if it has taken no step.
+    #[inline(always)]
+    fn with_state(&self, agent: usize, row: usize, kernel: impl FnOnce(Window<'_>)) {
+        let (shared, width, [offset, length]) =
+            (self.frame.shared, self.step.output.width, self.state_span());
+        let start = self.frame.batch.slots[agent] as usize * shared.state_length + offset;
+        // SAFETY: the caller of `Frame::run` gives each agent a slot of its own. A tile with a fixed state
+        // holds whole sequences, so any other tile with this agent has other columns.
+        let mut state = unsafe { shared.states.window(start, [length / width, self.columns.len()], width) };
+        if self.position(row) == 0 {
+            (0..state.height()).for_each(|row| state.row(row).fill(0.0));
+        }
+        kernel(state);
+    }
+
+    /// As [`Tile::each_sequence`], for a kernel that knows better what to fetch.
+    #[inline(always)]
+    pub fn each_sequence_unfetched(&self, mut kernel: impl FnMut(Sequence<'_>)) {
+        for (agent, rows) in self.rows_by_agent() {
+            self.with_state(
+                agent,
+                rows.start,
+                #[inline(always)]
+                |state| kernel(Sequence { agent, rows, state }),
+            );
+        }
+    }
+
+    #[inline(always)]
+    pub fn wiring(&self, slot: u32) -> &'a PackedWiring {
+        self.frame.shared.store.wirings.get(self.parameters[0].index(), slot)
     }
 
     /// The tile's rows of an input, with all its columns.

@@ -15,7 +15,7 @@ use crate::{
         noise::{box_muller, threefry, unit},
         vector::{LANES, Vector, prefetch, splat, store, widen},
     },
-    storage::weights::Store,
+    storage::weights::{Store, paged},
 };
 
 /// Up to this size, the next birth's genomes are fetched while the current child is made.
@@ -30,11 +30,12 @@ pub fn breed(level: Level, program: &Program, pool: &mut Store, births: &[Birth<
     };
     assert!(children.is_sorted_by(|a, b| a < b) && births.iter().all(is_free), "births overlap");
 
+    pool.wirings.breed(program, births, multi_core);
     let (is_small, place) = (pool.genome_bytes <= SMALL_GENOME_BYTES, pool.places());
     let make = |genes: &mut Vec<f32>, number: usize| {
         let birth = &births[number];
         let (next, lead) = births.get(number + 1).filter(|_| is_small).map_or((birth, 512), |next| (next, 0));
-        for (index, parameter) in program.used_parameters() {
+        for (index, parameter) in paged(program) {
             genes.resize(parameter.genes.len().max(genes.len()), 0.0);
             let genes = &mut genes[..parameter.genes.len()];
             let ahead = [next.parents[0], next.parents[1], next.child]

@@ -118,7 +118,7 @@ fn fill(source: GenomeSource<'_>, plan: &Plan, genome: &mut [f32]) {
     for (parameter, tensor) in plan.whole().parameters.iter().zip(&plan.tensors) {
         let genes = &mut genome[parameter.genes.clone()];
         match source {
-            GenomeSource::Random(key) if parameter.is_learned() => {
+            GenomeSource::Random(key) if parameter.evolves() => {
                 parameter.draw(Noise::new(key).fork(AGENTS), genes)
             }
             GenomeSource::Given(values) => {

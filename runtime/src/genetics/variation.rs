@@ -15,6 +15,9 @@ use crate::plan::Plan;
 /// In f16 and bf16, a mutated gene goes to one of the two nearest values at random, the nearer the likelier.
 /// A mutation smaller than the storage's step thus becomes a rare whole step, and is right on average. No gene
 /// grows beyond the largest value of its dtype.
+///
+/// In a `Topology` layer, the noise goes to biases and weights. Unless the scale is 0, the layer's structural mutations are
+/// then tried, whatever the rate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Mutation {
@@ -93,6 +96,9 @@ impl From<f32> for Mutation {
 }
 
 /// How two parents' genomes become one. A normaliser's statistics always come from the mother.
+///
+/// A wiring keeps its mother's nodes and links, and takes values from the father only for those that he has too. A point
+/// within it crosses it as `Uniform` does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Crossover {
@@ -120,7 +126,7 @@ pub(crate) fn inherit(
     let point = || 1 + (choices.bits(0) % cutting_points(plan)) as usize;
     tensors.extend(plan.whole().parameters.iter().enumerate().map(|(index, parameter)| {
         let length = parameter.genes.len();
-        let mix = match crossover.filter(|_| parameter.is_learned()) {
+        let mix = match crossover.filter(|_| parameter.evolves()) {
             None => Mix::Cut(length),
             Some(Crossover::Uniform) => Mix::Uniform,
             Some(Crossover::Point) => Mix::Cut(point().saturating_sub(parameter.genes.start).min(length)),
@@ -129,7 +135,7 @@ pub(crate) fn inherit(
             }
             Some(Crossover::Blend) => Mix::Blend(choices.uniform(0)),
         };
-        let mutation = mutation.filter(|_| parameter.is_learned() && targets.get(index) != Some(&false));
+        let mutation = mutation.filter(|_| parameter.evolves() && targets.get(index) != Some(&false));
         Inheritance { mix, scale: mutation.map_or(0.0, |mutation| mutation.scale) }
     }));
 }
@@ -153,7 +159,7 @@ pub(crate) fn heredity(
     let tensors = plan.whole().parameters.iter().zip(tensors).zip(&plan.holders);
     let tensors = tensors.map(|((parameter, inheritance), &layer)| neurula_shaders::TensorHeredity {
         scale: inheritance.scale,
-        is_learned: parameter.is_learned(),
+        is_learned: parameter.evolves(),
         first_gene: parameter.genes.start as u32,
         layer: layer as u32,
     });

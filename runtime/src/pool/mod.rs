@@ -10,7 +10,7 @@ pub mod loaded_stage;
 mod migration;
 pub mod slots;
 
-use neurula_tensor::{AgentState, Backend, Program, Result, Source};
+use neurula_tensor::{AgentState, Backend, Operation, ParameterIdInternals, Program, Result, Source};
 
 use self::{
     active_slots::ActiveSlots,
@@ -232,6 +232,29 @@ impl AgentPool {
             }
         }
         Ok(states)
+    }
+
+    /// Puts the present weights of the agents' plastic layers in the place of the inborn ones, in their whole `genomes`.
+    pub fn put_learned(&mut self, plan: &Plan, slots: &[u32], genomes: &mut [f32]) -> Result<()> {
+        let (whole, steps) = (plan.whole(), plan.segments.iter().flat_map(|segment| &segment.program.steps));
+        let plastic = steps.filter(|step| matches!(step.operation, Operation::Plastic(_)));
+        let owners = slots.iter().zip(genomes.chunks_mut(whole.genome_length().max(1)));
+        let (slots, mut genomes): (Vec<u32>, Vec<_>) =
+            owners.filter(|(slot, _)| self.position(**slot) > 0).unzip();
+        let chunk = host_chunk(self.longest_state(whole));
+        for (slots, genomes) in slots.chunks(chunk).zip(genomes.chunks_mut(chunk)) {
+            for (states, genome) in self.read_states(whole, slots)?.iter().zip(genomes) {
+                for step in plastic.clone() {
+                    let (weight, state) =
+                        (&whole.parameters[step.parameters[0].index()], step.state.expect("it has a state"));
+                    let [rows, columns] = weight.matrix();
+                    for (index, gene) in genome[weight.genes.clone()].iter_mut().enumerate() {
+                        *gene = states[state][index % columns * rows + index / columns];
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The numbers in the largest state that a slot holds.

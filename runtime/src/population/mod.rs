@@ -220,9 +220,17 @@ impl Population {
         parts.try_for_each(|(rows, genomes)| pool.read_genomes(rows, genomes)).map(|()| genomes)
     }
 
+    /// The same with the weights that each has learned.
+    pub fn learned_genomes(&mut self, rows: &[usize]) -> Result<Vec<f32>> {
+        let (mut genomes, rows) = (self.genomes(rows)?, self.checked(rows)?);
+        let (plan, pool, _) = self.executor.parts(Source::Own)?;
+        pool.put_learned(plan, &rows, &mut genomes).map(|()| genomes)
+    }
+
     /// Gives each of `rows` one of `genomes`, which lie end to end. An empty row gets a founder.
     pub fn set_genomes(&mut self, rows: &[usize], genomes: &[f32]) -> Result<()> {
         let (rows, length) = (self.checked(rows)?, genomes.len() / rows.len().max(1));
+        self.executor.parts(Source::Own)?.0.whole().require_wirings(genomes)?;
         self.begin_edit()?;
         let given = |index: usize| GenomeSource::Given(&genomes[index * length..][..length]);
         let newborns = (0..rows.len()).map(|index| Newborn { genome: given(index), ..Newborn::default() });

@@ -6,7 +6,7 @@ use neurula_kernels::Cpu;
 use neurula_tensor::{
     Activation, Batch, DType, Device, Graph, GraphInternals, Init, InputKind, Noise, ParameterId,
     Perturbation, PerturbationInternals, Program, Result, Scoring, Source, Stage, Tensor, Tuning, Value,
-    reference,
+    Wiring, WiringInternals, WiringRules, reference,
 };
 
 pub const TOLERANCE: f64 = 1e-5;
@@ -105,6 +105,9 @@ impl Case {
         let draw = |parameter: &neurula_tensor::Parameter| {
             let mut values = vec![0.0; parameter.genes.len()];
             parameter.draw(Noise::new(key as u64), &mut values);
+            if let Some(rules) = parameter.wiring() {
+                grow(rules, Noise::new(key as u64), &mut values);
+            }
             Tensor::encoded(&parameter.shape, parameter.dtype, &values).unwrap()
         };
         self.graph.parameters().iter().map(draw).collect()
@@ -222,6 +225,17 @@ impl Case {
 
     pub fn check(&self) {
         self.check_on(&BACKENDS);
+    }
+}
+
+/// Takes the founder in `table` through many mutations, and gives its nodes random aggregations and responses.
+fn grow(rules: &WiringRules, noise: Noise, table: &mut [f32]) {
+    let mut wiring = Wiring::from_table(table).unwrap();
+    (0..60).for_each(|round| rules.rewire(&mut wiring, noise.fork(round)));
+    wiring.write_table(table);
+    for (node, row) in (0..).zip(table.chunks_mut(6).skip(1).take(wiring.nodes().len())) {
+        row[3] = (rules.aggregations[noise.bits(node) as usize % rules.aggregations.len()] as u8).into();
+        row[5] = 0.2 + 0.4 * noise.uniform(1000 + node);
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Sizes are 1, primes, and one past a vector, a panel, a workgroup or a tile.
 
+mod adaptive;
 mod breeding;
 mod bundles;
 mod case;

@@ -140,6 +140,12 @@ impl Operands<'_> {
         let parameter = &self.program.parameters[id.index()];
         let (dtype, start) = (parameter.dtype, self.start(position));
         let binding = self.binding(position, dtype);
+        if parameter.wiring().is_some() {
+            return start
+                + &format!(
+                    "fn $packed(at: At, i: u32) -> vec4u {{ return weights{binding}[$start{position}(at) + i]; }}\n"
+                );
+        }
         if let Some(format) = dtype.blocks() {
             let file = render("matmul/blocks", self.target, context! { matrix => position, binding });
             return start + &file + &blocks::accessors(format, parameter.matrix()[1], position);

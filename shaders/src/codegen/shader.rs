@@ -9,7 +9,7 @@ use neurula_tensor::{Buffer, DType, Operation, ParameterIdInternals, Program, Ro
 
 use super::{
     bundle::Bundle,
-    kernel::Kernel,
+    kernel::{Kernel, adaptive},
     operands::{FusionMode, Operands, Route},
     template::{Target, link, render},
     user_wgsl::UserWgsl,
@@ -248,7 +248,7 @@ pub fn fused_lanes(program: &Program) -> Option<usize> {
     if parameters > Program::SMALL || program.steps.len() > MAX_STEPS || is_quantized {
         return None;
     }
-    let widest = program.steps.iter().map(|step| step.output.width).max()?;
+    let widest = program.steps.iter().map(adaptive::breadth).max()?;
     let wanted = widest.div_ceil(4).next_power_of_two().min(32);
     let mut sizes = (wanted.ilog2()..=FUSED_WORKGROUP.ilog2()).map(|log| 1 << log);
     let lanes = sizes.find(|lanes| FUSED_WORKGROUP / lanes * team_scratch(program, false) <= SCRATCH)?;

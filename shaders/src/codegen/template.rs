@@ -36,7 +36,8 @@ const FILES: &[(&str, &str)] = files!(
     "variation/breed" "variation/broadcast" "variation/common" "variation/lengths"
     "variation/low_rank_sum" "variation/make" "variation/moments" "variation/perturbations"
     "variation/totals" "variation/heredity" "population/genomes" "population/pairing"
-    "population/types"
+    "population/types" "ops/nodes" "ops/plastic" "ops/topology"
+    "variation/rewiring" "variation/wiring"
 );
 
 /// The most iterations of a loop that is written out.

@@ -14,7 +14,7 @@ use crate::{
         grid,
     },
     storage::pool::Pool,
-    variation::breed::{bind_pages, tensor_words},
+    variation::breed::{bind_pages, pipeline, rewiring_iterations, tensor_words},
 };
 
 /// The dispatches of a breeding grow as the square of the pages. Up to this many, they take about as long as a step.
@@ -63,7 +63,7 @@ pub struct GenomePass {
 impl GenomePass {
     pub fn all(gpu: &Gpu, pool: &Pool, capacity: usize, buffers: &AgentBuffers) -> Result<Vec<Self>> {
         let (pipeline, DataBuffers { data, unused }) =
-            (gpu.pipeline_of("population/genomes")?, gpu.data_buffers()?);
+            (pipeline(gpu, &pool.program, "population/genomes")?, gpu.data_buffers()?);
         let common = gpu.bind(0, &[&data, &data, &buffers.births, &unused[0], &unused[1]]);
         let pages = capacity.div_ceil(pool.page_slots);
         ensure!(
@@ -79,9 +79,10 @@ impl GenomePass {
                 ([children as u32, parents as u32], [common.clone(), group])
             };
             // Enough to fill the device, and for no thread to loop too long if every row gets a child.
-            let iterations = 40 + 8 * bank.parameters.len() + bank.bytes / 256;
+            let iterations =
+                40 + 8 * bank.parameters.len() + bank.bytes / 256 + rewiring_iterations(&pool.program);
             let workgroups =
-                (32 * gpu.breadth).max((capacity * iterations).div_ceil(MAX_ITERATIONS)).min(capacity);
+                (32 * gpu.breadth).max(capacity.div_ceil((MAX_ITERATIONS / iterations).max(1))).min(capacity);
             Self {
                 pipeline: pipeline.clone(),
                 slot_words: (bank.bytes / 4) as u32,

@@ -5,3 +5,4 @@
 pub mod agent_table;
 pub mod packing;
 pub mod pool;
+pub mod wirings;

@@ -9,9 +9,11 @@ use std::{
 };
 
 use neurula_tensor::{
-    DType, DTypeInternals, Meeting, Operation, Parameter, ParameterId, ParameterIdInternals, Program, Source,
-    Step, blocks::PANEL,
+    DType, DTypeInternals, Meeting, Operation, Parameter, ParameterId, ParameterIdInternals, Program, Result,
+    Source, Step, WiringInternals, blocks::PANEL,
 };
+
+use super::wirings;
 
 /// One of the buffers that hold weights.
 pub struct Bank {
@@ -85,7 +87,10 @@ pub fn pitch(parameter: &Parameter) -> usize {
 }
 
 pub fn packed_bytes(parameter: &Parameter) -> usize {
-    parameter.dtype.bytes(pitch(parameter) * parameter.matrix()[1])
+    match parameter.wiring() {
+        Some(rules) => 4 * wirings::starts(rules)[2],
+        None => parameter.dtype.bytes(pitch(parameter) * parameter.matrix()[1]),
+    }
 }
 
 /// Memory moves in sectors of 32 bytes.
@@ -97,16 +102,31 @@ pub fn padded_bytes(parameter: &Parameter) -> usize {
 /// those would give each layer shaders of its own.
 pub type Tag = [u32; 8];
 
-pub fn pack(parameter: &Parameter, plain: &[u8], packed: &mut [u8]) {
+/// It fails for a wiring that shaders could not follow.
+pub fn pack(parameter: &Parameter, plain: &[u8], packed: &mut [u8]) -> Result<()> {
     let [rows, columns] = parameter.matrix();
-    let Some(blocks) = parameter.dtype.blocks() else {
-        return parameter.dtype.transpose(plain, packed, [rows, columns], [columns, pitch(parameter)]);
-    };
-    let size = blocks.panel_bytes(columns);
-    plain.chunks(size).zip(packed.chunks_mut(size)).for_each(|(rows, panel)| blocks.interleave(rows, panel));
+    if let Some(rules) = parameter.wiring() {
+        let words = wirings::pack(rules, &rules.read(&parameter.name, &bytemuck::pod_collect_to_vec(plain))?);
+        packed[..4 * words.len()].copy_from_slice(bytemuck::cast_slice(&words));
+    } else if let Some(blocks) = parameter.dtype.blocks() {
+        let size = blocks.panel_bytes(columns);
+        plain
+            .chunks(size)
+            .zip(packed.chunks_mut(size))
+            .for_each(|(rows, panel)| blocks.interleave(rows, panel));
+    } else {
+        parameter.dtype.transpose(plain, packed, [rows, columns], [columns, pitch(parameter)]);
+    }
+    Ok(())
 }
 
 pub fn unpack(parameter: &Parameter, packed: &[u8], plain: &mut [u8]) {
+    if let Some(rules) = parameter.wiring() {
+        let (words, mut table) =
+            (bytemuck::pod_collect_to_vec(&packed[..packed_bytes(parameter)]), vec![0.0; plain.len() / 4]);
+        wirings::unpack(rules, &words).write_table(&mut table);
+        return plain.copy_from_slice(bytemuck::cast_slice(&table));
+    }
     let [rows, columns] = parameter.matrix();
     parameter.dtype.transpose(packed, plain, [columns, rows], [pitch(parameter), columns]);
 }

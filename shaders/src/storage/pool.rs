@@ -3,14 +3,17 @@
 //! Slots are divided into pages, each as large as a binding allows, so a population is not limited by
 //! the size of one buffer.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
 use neurula_tensor::{
     AgentState, Batch, DTypeInternals, PERTURBATION_LENGTH, Pending, Program, Result, Source, State, Tensor,
-    TensorInternals,
+    TensorInternals, Wiring,
 };
 
-use super::{packing, packing::Packing};
+use super::{packing, packing::Packing, wirings};
 use crate::device::{
     Gpu,
     readback::{Downloads, Spares, end_to_end},
@@ -43,6 +46,8 @@ pub struct Pool {
     pub packing: Arc<Packing>,
     pub pages: Vec<Page>,
     pub page_slots: usize,
+    /// The pipeline of births that the host has listed, once there has been one.
+    pub breeding: OnceLock<wgpu::ComputePipeline>,
     /// The caches that have buffers of their own, with their indices.
     caches: Vec<(usize, State)>,
 }
@@ -56,8 +61,15 @@ impl Pool {
         let slot_bytes =
             genomes.chain(planned).fold(4 * packing.state_length, usize::max).max(PERTURBATION_BYTES);
         let page_slots = (gpu.limit as usize / slot_bytes).max(1);
-        let mut pool =
-            Self { gpu, program, packing: Arc::new(packing), pages: Vec::new(), page_slots, caches };
+        let mut pool = Self {
+            gpu,
+            program,
+            packing: Arc::new(packing),
+            pages: Vec::new(),
+            page_slots,
+            breeding: OnceLock::new(),
+            caches,
+        };
         pool.add_page()?;
         Ok(pool)
     }
@@ -184,7 +196,7 @@ impl Pool {
     pub fn set_shared(&self, index: usize, tensor: &Tensor) -> Result<()> {
         let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
         let mut packed = vec![0; packing::packed_bytes(parameter)];
-        packing::pack(parameter, &tensor.contents(), &mut packed);
+        packing::pack(parameter, &tensor.contents(), &mut packed)?;
         if self.packing.source == Source::Perturbed {
             let tag: packing::Tag = [index as u32, parameter.is_learned().into(), 0, 0, 0, 0, 0, 0];
             packed.resize(packing::padded_bytes(parameter), 0);
@@ -213,7 +225,7 @@ impl Pool {
                         let parameter = &self.program.parameters[index];
                         plain.resize(parameter.dtype.bytes(parameter.genes.len()), 0);
                         parameter.dtype.encode(&genome[parameter.genes.clone()], &mut plain);
-                        packing::pack(parameter, &plain, &mut packed[self.packing.places[index].1..]);
+                        packing::pack(parameter, &plain, &mut packed[self.packing.places[index].1..])?;
                     }
                 }
                 self.gpu.write_in_turn(buffer, (first * bank.bytes) as u64, &packed)?;
@@ -221,6 +233,21 @@ impl Pool {
             done += run.len();
         }
         Ok(())
+    }
+
+    /// Gives the first slots one each.
+    pub fn write_wirings(&self, index: usize, all: &[Wiring]) -> Result<()> {
+        let (bank, offset) = self.packing.places[index];
+        let rules = self.program.parameters[index].wiring().expect("it is a wiring");
+        (0..).zip(all).try_for_each(|(slot, wiring)| {
+            let (page, slot) = self.locate(slot);
+            let start = (slot * self.packing.banks[bank].bytes + offset) as u64;
+            self.gpu.write_in_turn(
+                &page.banks[bank],
+                start,
+                bytemuck::cast_slice(&wirings::pack(rules, wiring)),
+            )
+        })
     }
 
     pub fn read_genomes(&self, slots: &[u32]) -> Result<Pending> {

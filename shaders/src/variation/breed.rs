@@ -3,24 +3,63 @@
 //! A workgroup makes one bank of one child. Births are sorted by the pages of their parents and their child, so that those
 //! with the same bindings share a dispatch. `Birth` defines the noise, which the CPU draws in the same way.
 
-use neurula_tensor::{Birth, DType, DTypeInternals, Inheritance, Mix, NoiseInternals, Result};
+use minijinja::context;
+use neurula_tensor::{
+    Birth, DType, DTypeInternals, Inheritance, Mix, NodeActivation, NoiseInternals, Program, Result,
+    WiringRules,
+};
 
 use crate::{
+    codegen::template::render,
     device::{
         Gpu,
         dispatch_queue::{DataBuffers, Dispatch},
     },
-    storage::{packing, pool::Pool},
+    storage::{packing, pool::Pool, wirings},
 };
 
 /// The words of a birth and of a rule in `variation/breed.wgsl`.
 const BIRTH_WORDS: usize = 7;
 const RULE_WORDS: usize = 3;
+/// What stands for the dtype of a wiring there.
+const WIRING: usize = 3;
+
+/// That of a `template` which includes `variation/heredity.wgsl`, for the wirings of `program`.
+pub fn pipeline(gpu: &Gpu, program: &Program, template: &str) -> Result<wgpu::ComputePipeline> {
+    let all =
+        || program.used_parameters().filter_map(|(index, parameter)| Some((index, parameter.wiring()?)));
+    let Some(most_nodes) = all().map(|(_, rules)| rules.max_nodes).max() else {
+        return gpu.pipeline_of(template);
+    };
+    let wirings = Vec::from_iter(all().map(|(index, rules)| (2 * index, layer_fields(rules))));
+    gpu.pipeline(&render(template, gpu.target(), context! { wirings, most_nodes }))
+}
+
+/// Those of `Layer` in `variation/wiring.wgsl`.
+fn layer_fields(rules: &WiringRules) -> String {
+    let WiringRules { inputs, outputs, is_recurrent, max_nodes, max_links, .. } = rules;
+    let ([links, ids, _], count, aggregation) =
+        (wirings::starts(rules), rules.activations.len(), rules.aggregations[0] as u32);
+    let chances = rules.chances().map(|chance| format!("{chance:e}f")).join(", ");
+    let padded = rules.activations.iter().cycle().take(NodeActivation::ALL.len());
+    let activations = Vec::from_iter(padded.map(|&activation| format!("{}u", activation as u32))).join(", ");
+    format!(
+        "{inputs}u, {outputs}u, {is_recurrent}, {max_nodes}u, {max_links}u, {links}u, {ids}u, array({chances}), {count}u, \
+         array({activations}), {aggregation}u"
+    )
+}
+
+/// At most the iterations of the thread that makes a child's structural mutations.
+pub fn rewiring_iterations(program: &Program) -> usize {
+    let all = program.used_parameters().filter_map(|(_, parameter)| parameter.wiring());
+    all.map(|rules| 400 + 13 * (rules.max_nodes + rules.max_links)).sum()
+}
 
 /// `Tensor` in `variation/heredity.wgsl`, for the parameter at `index`.
 pub fn tensor_words(pool: &Pool, index: usize) -> [u32; 8] {
     let parameter = &pool.program.parameters[index];
     let dtype = DType::WEIGHTS.iter().position(|&dtype| dtype == parameter.dtype).expect("a weight dtype");
+    let dtype = if parameter.wiring().is_some() { WIRING } else { dtype };
     let ([rows, columns], (_, offset)) = (parameter.matrix(), pool.packing.places[index]);
     let [offset, rows, columns, pitch, dtype, stream] =
         [offset / 4, rows, columns, packing::pitch(parameter), dtype, 2 * index].map(|field| field as u32);
@@ -44,7 +83,11 @@ pub fn breed(gpu: &Gpu, pool: &Pool, births: &[Birth<'_>]) -> Result<()> {
     let pages = |birth: &Birth<'_>| slots(birth).map(|slot| slot / pool.page_slots);
     let mut births = Vec::from_iter(births.iter().map(|birth| (pages(birth), birth)));
     births.sort_unstable_by_key(|(pages, _)| *pages);
-    let (pipeline, DataBuffers { data, unused }) = (gpu.pipeline_of("variation/breed")?, gpu.data_buffers()?);
+    if pool.breeding.get().is_none() {
+        pool.breeding.set(pipeline(gpu, &pool.program, "variation/breed")?).ok();
+    }
+    let (pipeline, DataBuffers { data, unused }) =
+        (pool.breeding.get().expect("it has been set"), gpu.data_buffers()?);
     let common = gpu.bind(0, &[&data, &data, &data, &unused[0], &unused[1]]);
 
     for (number, bank) in pool.packing.banks.iter().enumerate() {
@@ -61,7 +104,7 @@ pub fn breed(gpu: &Gpu, pool: &Pool, births: &[Birth<'_>]) -> Result<()> {
                 (mothers == children).into(),
                 (fathers == children).into(),
             ];
-            let dispatch = Dispatch::new(&pipeline, &groups, [births.len() as u32, 1, 1]);
+            let dispatch = Dispatch::new(pipeline, &groups, [births.len() as u32, 1, 1]);
             gpu.enqueue_with(&fields.map(|field| field as u32), &words, [dispatch])?;
         }
     }

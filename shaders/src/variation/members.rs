@@ -127,7 +127,7 @@ impl MemberWriter {
         let (gpu, parameter) = (&self.gpu, &pool.program.parameters[index]);
         let (mut packed, (bank, start)) =
             (vec![0; packing::packed_bytes(parameter)], pool.packing.places[index]);
-        packing::pack(parameter, &tensor.contents(), &mut packed);
+        packing::pack(parameter, &tensor.contents(), &mut packed)?;
         let (row_length, output_stride) = (packed.len() / 4, pool.packing.banks[bank].bytes / 4);
         let launch = |(page, slots): (usize, Range<usize>)| Launch {
             kernel: Kernel::Broadcast,

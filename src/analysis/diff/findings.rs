@@ -9,8 +9,11 @@ use std::fmt;
 use neurula_kernels::Sums;
 use serde::Serialize;
 
-use super::{Distance, TensorDiff, pair::Pair, rank, rounding};
-use crate::figures::significant;
+use super::{Distance, Genes, TensorDiff, pair::Pair, rank, rounding, wirings};
+use crate::{
+    figures::significant,
+    wiring::{Link, Node},
+};
 
 /// Something that explains a difference. It displays as a sentence.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -44,6 +47,18 @@ pub enum Finding {
         rows: [usize; 2],
         /// Between the rows that both have.
         distance: Distance,
+    },
+    /// The graph of a topology layer changed.
+    #[non_exhaustive]
+    Rewired {
+        /// The name of its table.
+        tensor: String,
+        /// The [distance](crate::wiring::Wiring::distance) between the two.
+        compatibility: f32,
+        /// Those that differ.
+        nodes: Genes<Node>,
+        /// Likewise.
+        links: Genes<Link>,
     },
     /// A matrix changed by one of low rank, as a merged LoRA leaves it.
     #[non_exhaustive]
@@ -125,9 +140,10 @@ pub fn arrange(mut findings: Vec<Finding>, tensors: &[TensorDiff]) -> Vec<Findin
         Finding::NonFinite { .. } => 0,
         Finding::Moved { .. } => 1,
         Finding::Resized { .. } => 2,
-        Finding::LowRank { .. } => 3,
-        Finding::Rescaled { .. } => 4,
-        Finding::Rounded { .. } | Finding::Frozen { .. } => 5,
+        Finding::Rewired { .. } => 3,
+        Finding::LowRank { .. } => 4,
+        Finding::Rescaled { .. } => 5,
+        Finding::Rounded { .. } | Finding::Frozen { .. } => 6,
     });
     findings
 }
@@ -150,6 +166,9 @@ impl fmt::Display for Finding {
             Self::Resized { tensor, rows: [a, b], distance } => {
                 let verb = if b > a { "grew" } else { "shrank" };
                 write!(f, "{tensor} {verb} from {a} to {b} rows; the common ones are {}", apart(distance))
+            }
+            Self::Rewired { tensor, compatibility, nodes, links } => {
+                wirings::describe(f, tensor, *compatibility, nodes, links)
             }
             Self::LowRank { tensor, rank, gap } => {
                 write!(

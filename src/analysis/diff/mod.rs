@@ -13,6 +13,7 @@ mod picture;
 mod rank;
 mod report;
 mod rounding;
+pub(super) mod wirings;
 
 use std::collections::{HashMap, HashSet};
 
@@ -25,6 +26,7 @@ pub use self::{
     findings::Finding,
     picture::Picture,
     report::{Distance, Group, Report, TensorDiff},
+    wirings::Genes,
 };
 use super::{Parameters, options, parameters::real_tensors};
 
@@ -179,21 +181,25 @@ impl Comparison {
     }
 
     fn examine(&self, name: &str, tensors: [&Tensor; 2]) -> (TensorDiff, Vec<Finding>) {
-        let pair = Pair::new(tensors);
+        let aligned = wirings::compare(name, tensors);
+        let pair = Pair::new(aligned.as_ref().map_or(tensors, |(values, _)| values.each_ref()));
         let (sums, (layer, kind)) = (pair.sums(), names::split(name));
         let diff = TensorDiff {
             name: name.to_owned(),
             layer: layer.to_owned(),
             kind,
-            shape: pair.shape.clone(),
+            shape: if aligned.is_some() { tensors[0].shape().to_vec() } else { pair.shape.clone() },
             dtypes: tensors.map(Tensor::origin),
             distance: Distance::of(sums),
-            picture: (self.has_pictures && sums.changed > 0 && sums.exponent == 0)
+            picture: (self.has_pictures && sums.changed > 0 && sums.exponent == 0 && aligned.is_none())
                 .then(|| Picture::of(&pair, &sums)),
             sums,
-            is_rounded: rounding::explains(&pair, &Distance::of(sums)),
+            is_rounded: aligned.is_none() && rounding::explains(&pair, &Distance::of(sums)),
         };
-        let findings = findings::of_tensor(&diff, &pair);
+        let findings = match &aligned {
+            Some((_, finding)) => Vec::from_iter(finding.clone()),
+            None => findings::of_tensor(&diff, &pair),
+        };
         (diff, findings)
     }
 }

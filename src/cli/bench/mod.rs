@@ -101,6 +101,10 @@ enum Name {
     Swarm,
     /// One tick of agents that each have their own Mamba layer of width 32
     MambaSwarm,
+    /// One tick of agents that each have their own recurrent graph of 4 to 44 nodes and 16 to 200 links
+    TopologySwarm,
+    /// One tick of agents that each have their own 16-32-4 network, whose weights follow Hebbian rules
+    PlasticSwarm,
     /// The tick of `swarm` without entities, after mutated children have replaced some of the agents
     Life,
     /// A Mamba layer over a batch of sequences
@@ -157,17 +161,31 @@ impl Bench {
 
     fn check_flags(&self) -> Result<()> {
         use Name::*;
-        let swarms = (&[Swarm, MambaSwarm][..], "a swarm");
+        let swarms = (&[Swarm, MambaSwarm, TopologySwarm, PlasticSwarm][..], "a swarm");
         let flags = [
             (
                 "--agents",
                 self.agents.is_some(),
                 (
-                    &[Swarm, MambaSwarm, Life, Rollout, Generation, Perturbed, Distances][..],
+                    &[
+                        Swarm,
+                        MambaSwarm,
+                        TopologySwarm,
+                        PlasticSwarm,
+                        Life,
+                        Rollout,
+                        Generation,
+                        Perturbed,
+                        Distances,
+                    ][..],
                     "a swarm, `life`, `rollout`, `generation`, `perturbed` and `distances`",
                 ),
             ),
-            ("--churn", self.churn.is_some(), (&[Swarm, MambaSwarm, Life], "a swarm and `life`")),
+            (
+                "--churn",
+                self.churn.is_some(),
+                (&[Swarm, MambaSwarm, TopologySwarm, PlasticSwarm, Life], "a swarm and `life`"),
+            ),
             ("--dead", self.dead.is_some(), swarms),
             ("--think-every", self.think_every.is_some(), swarms),
             ("--strategy", self.strategy.is_some(), (&[Generation], "`generation`")),
@@ -210,6 +228,8 @@ impl Bench {
         vec![match self.workload {
             Name::Swarm => swarm(self.shape.unwrap_or(Shape::Standard)),
             Name::MambaSwarm => swarm(Shape::Mamba),
+            Name::TopologySwarm => swarm(Shape::Topology),
+            Name::PlasticSwarm => swarm(Shape::Plastic),
             Name::Life => (Task::Life(agents, self.churn.unwrap_or(0.01)), "agents", agents.into()),
             Name::Mamba => layer(Task::Mamba(profile)),
             Name::Linear => layer(Task::Linear(profile)),

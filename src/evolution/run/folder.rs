@@ -7,6 +7,7 @@
 use std::{
     fs,
     fs::{File, TryLockError},
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -83,8 +84,8 @@ impl Folder {
         Ok(lock)
     }
 
-    /// The checkpoint goes first, because the other files can be made again from it. A failure to write one of those, as
-    /// while a spreadsheet holds it open on Windows, is the inner error.
+    /// The checkpoint goes first, because the other files can be made again from it. A failure to replace a file, as
+    /// while another program holds it open on Windows, is the inner error.
     pub fn save(&mut self, run: &mut Run<'_>) -> Result<Result<()>> {
         if self.lock.is_none() {
             self.lock = Some(self.claim().in_file(&self.path)?);
@@ -93,7 +94,13 @@ impl Folder {
         if self.saved == generations {
             return Ok(Ok(()));
         }
-        run.save_checkpoint(&self.path.join(CHECKPOINT))?;
+        match run.save_checkpoint(&self.path.join(CHECKPOINT)) {
+            Err(error) if matches!(error.cause(), Error::Io(cause) if cause.kind() == ErrorKind::ResourceBusy) =>
+            {
+                return Ok(Err(error));
+            }
+            saved => saved?,
+        }
         let champion = run.champion()?;
         let network = crate::save(&run.network(&champion.tensors)?, self.path.join(CHAMPION));
         let row = |Generation { number, best, mean, champion, diversity, failures, steps }: &Generation| {

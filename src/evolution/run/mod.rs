@@ -55,6 +55,8 @@ pub struct Run<'a> {
     members: Members,
     /// One network at a time.
     judged: Members,
+    /// The last contender's values and normaliser, its score and its failed episodes. An elite stays for many generations.
+    last_trial: Option<([Vec<f32>; 2], f64, usize)>,
     failure: Option<String>,
     /// Whether a device failed while the strategy was being told, which may have left that between two generations.
     is_torn: bool,
@@ -100,6 +102,7 @@ impl<'a> Run<'a> {
             identity,
             members,
             judged,
+            last_trial: None,
             failure: None,
             is_torn: false,
             is_task_usable: true,
@@ -351,10 +354,21 @@ impl<'a> Run<'a> {
 
     /// Gives `values` a trial, which may make them the champion, and returns their score.
     fn challenge(&mut self, values: Vec<f32>) -> Result<f64> {
-        let score = self.judge(&self.tensors(Some(&values), &self.progress.normalizer)?, Purpose::Trial)?;
+        let tried = [values, self.progress.normalizer.clone()];
+        // Every trial has the same episodes, but another program's function may be noisy.
+        let repeats = !matches!(self.setup.task().pace(), Pace::External { plays: false });
+        let (score, set_aside) = match self.last_trial.take().filter(|(last, ..)| repeats && *last == tried) {
+            Some((_, score, set_aside)) => (score, set_aside),
+            None => (
+                self.judge(&self.tensors(Some(&tried[0]), &tried[1])?, Purpose::Trial)?,
+                self.judged.mishaps.set_aside,
+            ),
+        };
+        self.judged.mishaps.set_aside = set_aside;
+        let ([values, _], ..) = self.last_trial.insert((tried, score, set_aside));
         if self.progress.is_beaten_by(score) {
             let Progress { record, champion, champion_normalizer, normalizer, .. } = &mut self.progress;
-            (*record, *champion, *champion_normalizer) = (score, values, normalizer.clone());
+            (*record, *champion, *champion_normalizer) = (score, values.clone(), normalizer.clone());
         }
         Ok(score)
     }
@@ -377,7 +391,10 @@ impl<'a> Run<'a> {
         if self.progress.due_trials == 0 {
             return Ok(());
         }
-        let score = self.challenge(self.progress.search.best().into_owned())?;
+        let score = self.challenge(match &self.progress.search {
+            Search::Asked(strategy) if self.setup.budget.trial_interval == 1 => strategy.contender(),
+            search => search.best().into_owned(),
+        })?;
         if let Some(last) = self.progress.history.last_mut() {
             last.champion = self.progress.record;
             last.failures += self.judged.mishaps.set_aside.max(score.is_nan().into());

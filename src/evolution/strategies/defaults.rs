@@ -4,11 +4,14 @@
 //! experiment knows more: its fitness is noisy, and its numbers are the weights of a network, whose scale it can see. The
 //! return of an episode also has plateaus and false summits, which small steps never leave.
 
-use super::{Method, Settings, cma};
+use neurula_tensor::Program;
+
+use super::{Method, Settings, cma, neat::species::MAX_SPECIES};
 use crate::{evolution::Space, figures::significant};
 
-pub const USUAL_MEMBERS: usize = 128;
+const USUAL_MEMBERS: usize = 128;
 const USUAL_CELLS: usize = 16;
+const SPECIES_MEMBERS: usize = 15;
 /// With more weights than this, each gets less noise, so that the noise as a whole keeps its length.
 const FEW_WEIGHTS: f64 = 100.0;
 /// The fewest directions of ARS that give a deviation of the fitness worth dividing by, and the most that it takes unasked.
@@ -19,6 +22,12 @@ const ZERO_START: (f64, f64) = (0.2, 16.0);
 /// Weights of this size saturate a unit whose inputs are about one.
 const SATURATING: f64 = 2.0;
 
+impl Method {
+    pub(super) fn usual_members(self) -> usize {
+        if self == Self::Neat { 150 } else { USUAL_MEMBERS }
+    }
+}
+
 impl Settings {
     /// With every option of its method, as a strategy by itself has them.
     pub(in crate::evolution) fn completed(&self, space: &Space) -> Self {
@@ -26,8 +35,19 @@ impl Settings {
         let size = self.population.unwrap_or(if is_cma {
             cma::usual_size(space.start().len())
         } else {
-            USUAL_MEMBERS
+            self.method.usual_members()
         });
+        if self.method == Method::Neat {
+            let (sigma, species) =
+                (self.sigma.unwrap_or(2.0), size.div_ceil(SPECIES_MEMBERS).min(MAX_SPECIES / 2));
+            return self.or(&Self::new(self.method)
+                .population(size)
+                .sigma(sigma)
+                .spread(sigma)
+                .elites(1)
+                .species(species)
+                .stagnation(15));
+        }
         let sigma = self.sigma.unwrap_or(0.1);
         let usual =
             Self::new(self.method).population(size).sigma(sigma).spread(sigma).cells(USUAL_CELLS).rank(1);
@@ -49,7 +69,9 @@ impl Settings {
             // The centre keeps up with its members, and so wanders off a false summit.
             Method::OpenEs | Method::Pgpe | Method::LowRank if plays => {
                 let sigma = self.sigma.unwrap_or(rounded(wide / 4.0));
-                fitted.sigma(sigma).learning_rate(rounded(sigma * 2.0 / 3.0))
+                // Noise of rank 1 moves all the units of a small layer alike, and more ranks cost it little.
+                let rank = if space.start().len() <= Program::SMALL { 4 } else { 1 };
+                fitted.sigma(sigma).learning_rate(rounded(sigma * 2.0 / 3.0)).rank(rank)
             }
             // A step finds a few weights' share of the gradient for each direction.
             Method::Ars if plays => {

@@ -12,6 +12,7 @@ mod defaults;
 mod genetic;
 mod low_rank;
 mod map_elites;
+pub(super) mod neat;
 mod open_es;
 mod pgpe;
 mod pooled;
@@ -26,7 +27,7 @@ pub use self::{
     settings::{Method, Settings},
     stop::Stop,
 };
-use crate::{Noise, Perturbation, Result};
+use crate::{Noise, Perturbation, Result, wiring::Wiring};
 
 /// A search for the vector with the highest fitness. Ask for each member, measure it, and tell all the results.
 ///
@@ -63,13 +64,25 @@ pub trait Strategy: Send + Sync {
         None
     }
 
+    /// All the members as graphs, if the space is a wiring. It spares an experiment the tables that `ask` writes.
+    fn wirings(&self) -> Option<Result<&[Wiring]>> {
+        None
+    }
+
     /// Moves on to the next generation. NaN ranks last. After an error nothing has changed.
     fn tell(&mut self, scores: &Scores) -> Result<()>;
 
     /// What it would bet on now: the centre of its distribution, or its best member.
     fn best(&self) -> Vec<f32>;
 
-    /// The root mean square deviation of its members from their mean, over all dimensions.
+    /// What an experiment tries, if it has a trial in every generation.
+    #[doc(hidden)]
+    fn contender(&self) -> Vec<f32> {
+        self.best()
+    }
+
+    /// The root mean square deviation of its members from their mean, over all dimensions. For NEAT, it is their mean
+    /// [compatibility distance](Wiring::distance).
     fn diversity(&self) -> f64;
 
     /// Why the search should end, if it should.
@@ -135,7 +148,7 @@ impl Scores {
 
 /// The random numbers of a search, and its count of generations.
 #[derive(Clone, Copy)]
-struct Draws {
+pub(super) struct Draws {
     seed: Noise,
     generation: u64,
     /// The latest generations in a row whose members all had one fitness.

@@ -4,7 +4,7 @@
 //! method lacks is refused, not ignored. A strategy's memory is estimated before it is built, so that too large a
 //! population is an error at the start. `defaults.rs` has the values of options that are left out.
 
-use neurula_tensor::{MAX_RANK, ensure, platform::memory};
+use neurula_tensor::{MAX_RANK, Parameter, ensure, platform::memory};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -14,10 +14,11 @@ use super::{
     climber::{Adam, Climber},
     cma,
     cma::{DiagonalCma, FullCma},
-    defaults::USUAL_MEMBERS,
     genetic::Genetic,
     low_rank::LowRank,
     map_elites::MapElites,
+    neat,
+    neat::{Neat, species::MAX_SPECIES},
     open_es::OpenEs,
     pgpe::Pgpe,
     pooled::OnHost,
@@ -53,6 +54,8 @@ pub enum Method {
     LowRank,
     /// Augmented random search, for linear policies and slow simulators
     Ars,
+    /// NEAT, which grows the graph of a topology layer
+    Neat,
 }
 
 impl Method {
@@ -66,11 +69,13 @@ impl Method {
         Self::MapElites,
         Self::LowRank,
         Self::Ars,
+        Self::Neat,
     ];
 
     /// As experiment files spell it.
     pub fn name(self) -> &'static str {
-        ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars"][self as usize]
+        ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars", "neat"]
+            [self as usize]
     }
 }
 
@@ -105,7 +110,7 @@ macro_rules! settings {
             })+
 
             /// With those of `other` for the options of its method that it lacks.
-            pub(super) fn or(&self, other: &Self) -> Self {
+            pub(in crate::evolution) fn or(&self, other: &Self) -> Self {
                 use Method::*;
                 let method = self.method;
                 Self { method, $($name: self.$name.or(other.$name.filter(|_| matches!(method, $methods))),)+ }
@@ -122,16 +127,16 @@ macro_rules! settings {
 }
 
 settings! {
-    /// The members of a generation: 128, or 4 + 3·ln(dimensions) for CMA-ES.
+    /// The members of a generation: 128, 150 for NEAT, or 4 + 3·ln(dimensions) for CMA-ES.
     population: usize, for _,
-    /// The deviation of the noise, or its first value where it is learned: 0.1.
+    /// The deviation of the noise, or its first value where it is learned: 0.1, or 2 for NEAT, of which it is the largest.
     sigma: f64, for _,
     /// The deviation of the first generation around the start: `sigma`.
-    spread: f64, for Genetic | MapElites,
+    spread: f64, for Genetic | MapElites | Neat,
     /// The best members, which breed: an eighth.
     parents: usize, for Genetic,
-    /// The best members, which survive unchanged: 2.
-    elites: usize, for Genetic,
+    /// The best members, which survive unchanged: 2, or for NEAT 1 of each species.
+    elites: usize, for Genetic | Neat,
     /// The step of Adam, or of ARS: 0.02.
     learning_rate: f64, for OpenEs | Pgpe | LowRank | Ars,
     /// The best directions, or pairs of members, which count in a step of ARS: half of them, but all of four or fewer.
@@ -148,6 +153,10 @@ settings! {
     rank: usize, for LowRank,
     /// The cells along each side of the archive: 16.
     cells: usize, for MapElites,
+    /// The number of species that NEAT aims at: one for every fifteen members, up to 32.
+    species: usize, for Neat,
+    /// The generations without a better member after which a species ends, unless it is one of the best two: 15.
+    stagnation: usize, for Neat,
 }
 
 impl Settings {
@@ -165,7 +174,7 @@ impl Settings {
     pub fn check(&self) -> Result<()> {
         let (stray, method) = (self.stray_option(), serde_json::json!(self.method));
         ensure!(stray.is_none(), Invalid, "`{}` is not an option of {method}", stray.unwrap_or_default());
-        let size = self.population.unwrap_or(USUAL_MEMBERS);
+        let size = self.population.unwrap_or(self.method.usual_members());
         for (name, value, least, most) in [
             ("population", Some(size), 2, MAX_MEMBERS),
             ("parents", self.parents, 1, size),
@@ -173,6 +182,8 @@ impl Settings {
             ("top", self.top, 1, size / 2),
             ("rank", self.rank, 1, MAX_RANK),
             ("cells", self.cells, 1, MAX_CELLS),
+            ("species", self.species, 1, MAX_SPECIES / 2),
+            ("stagnation", self.stagnation, 1, u32::MAX as usize),
         ] {
             let value = value.unwrap_or(least);
             ensure!(
@@ -215,7 +226,7 @@ impl Settings {
     fn numbers(&self, space: &Space) -> usize {
         let (size, dimensions, side) = (self.size(), space.start().len(), self.cells.unwrap_or(0));
         space.layout.row_length().saturating_mul(match self.method {
-            Method::Genetic => size + 1,
+            Method::Genetic | Method::Neat => size + 1,
             Method::MapElites => 2 * (side * side + Archive::max_challengers(side, size)),
             // One with too many dimensions is refused with better advice.
             Method::Cma if dimensions <= cma::MAX_DIMENSIONS => 4 * (size + dimensions) + 10,
@@ -239,7 +250,11 @@ impl Settings {
 
     /// A generation whose members have this many `numbers`, as an error names it.
     fn members(&self, numbers: usize) -> String {
-        let aside = if self.method == Method::LowRank { "" } else { ", which `low-rank` would not store," };
+        let aside = if matches!(self.method, Method::LowRank | Method::Neat) {
+            ""
+        } else {
+            ", which `low-rank` would not store,"
+        };
         format!("{} members of {numbers} numbers{aside}", self.size())
     }
 
@@ -258,6 +273,7 @@ impl Settings {
 
     /// The same from settings that have been checked and completed. `is_noisy` says that the fitness is known to be.
     pub(in crate::evolution) fn search(&self, space: &Space, seed: u64, is_noisy: bool) -> Result<Search> {
+        space.require_method(self.method)?;
         let (start, bytes) = (space.start(), self.numbers(space).saturating_mul(4));
         memory::require(bytes, format_args!("the strategy's state for {}", self.members(start.len())))?;
         let (size, sigma, draws) = (self.size(), self.sigma.expect(COMPLETED), Draws::new(seed));
@@ -290,6 +306,18 @@ impl Settings {
                 rate: self.sigma_rate.expect(COMPLETED) as f32,
             }),
             Method::Cma => return Ok(Search::Asked(Box::new(FullCma::new(space, draws, size, sigma)?))),
+            Method::Neat => {
+                let options = neat::Options {
+                    size,
+                    elites: self.elites.expect(COMPLETED),
+                    sigma: sigma as f32,
+                    spread: self.spread.expect(COMPLETED) as f32,
+                    species: self.species.expect(COMPLETED),
+                    stagnation: self.stagnation.expect(COMPLETED) as u64,
+                };
+                let rules = space.wiring().and_then(Parameter::wiring).expect("the method suits the space");
+                return Ok(Search::Asked(Box::new(Neat::new(draws, rules.clone(), start, options)?)));
+            }
             Method::CmaDiagonal => Box::new(DiagonalCma::new(space, draws, size, sigma)),
             Method::MapElites => Box::new(MapElites {
                 draws,

@@ -1,14 +1,17 @@
 //! The built-in tasks.
 //!
-//! Four are Gymnasium's classic control problems, which a test compares step by step with recorded episodes. `Dataset`
-//! and `Text` learn from data, and hold out a part of it: half to choose the champion, and half for its final score.
+//! Four are Gymnasium's classic control problems, which a test compares step by step with recorded episodes. Three are
+//! NEAT's first benchmarks, and a maze needs learning within an episode. `Dataset` and `Text` learn from data, and hold out a part of it: half to choose the champion, and half for its final score.
 
 mod acrobot;
 mod cartpole;
 mod dataset;
+mod double_pole;
 mod mountain_car;
 mod pendulum;
+mod t_maze;
 mod text;
+mod xor;
 
 use std::{
     f64::consts::{PI, TAU},
@@ -21,9 +24,12 @@ pub use self::{
     acrobot::Acrobot,
     cartpole::{BlindCartPole, CartPole},
     dataset::Dataset,
+    double_pole::{BlindDoublePole, DoublePole},
     mountain_car::MountainCar,
     pendulum::Pendulum,
+    t_maze::TMaze,
     text::Text,
+    xor::Xor,
 };
 use crate::{Noise, Result};
 

@@ -22,7 +22,7 @@ use self::origin::Origin;
 use super::{
     Asset, Json, Metadata, TensorFile, Tensors,
     folder::{CHAMPION, Folder},
-    gguf, saved,
+    gguf, neat_python, saved,
     saved::{COMPANIONS_KEY, Saved},
     tensor_file::{in_order, names_gguf},
 };
@@ -37,7 +37,7 @@ pub const CONFIG: &str = "config.json";
 /// What errors call a model that has no path.
 const IN_MEMORY: &str = "the model in memory";
 
-/// The tensors of a safetensors or GGUF file, a Hugging Face folder or a hub id.
+/// The tensors of a safetensors or GGUF file, a Hugging Face folder, a hub id, or a network that neat-python exported.
 ///
 /// Large files are mapped, not read, so opening is quick at any size. Replacing or deleting a file while its tensors are
 /// in use is fine. Once it has been rewritten in place, loading or saving those tensors is an error.
@@ -148,7 +148,8 @@ impl Checkpoint {
 
     /// `beside` holds any other parts.
     fn of_asset(asset: Asset, beside: &Folder) -> Result<Self> {
-        let mut file = TensorFile::read(&asset)?;
+        let mut file =
+            TensorFile::read(&asset).or_else(|error| exported_network(&asset).unwrap_or(Err(error)))?;
         if file.is_gguf {
             let name = asset.path.file_name().unwrap_or_default().to_string_lossy();
             file = gguf::join(file, &name, |name| beside.require(name)).in_file(&asset.path)?;
@@ -318,6 +319,19 @@ impl Checkpoint {
     pub(crate) fn source(&self) -> &Path {
         &self.source
     }
+}
+
+/// The file that saving would make of a network of neat-python, if `asset` is one.
+fn exported_network(asset: &Asset) -> Option<Result<TensorFile>> {
+    /// Such a network with the most links takes 3 MB. A damaged model is not read as text.
+    const MAX_BYTES: usize = 16 << 20;
+    let json = (asset.bytes().len() <= MAX_BYTES).then(|| Json::read(asset).ok())??;
+    let make = || {
+        let (network, mut file) = (neat_python::network(&json)?, TensorFile::default());
+        file.metadata.set(saved::KEY, Saved::of(&network)?);
+        file.extend(network.tensors()).map(|()| file)
+    };
+    json.has(neat_python::KIND).then(|| make().in_file(&asset.path))
 }
 
 /// A tensor that nothing reads means that the architecture is not what it seems.

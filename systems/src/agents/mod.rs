@@ -139,6 +139,13 @@ impl Agents {
         Ok(Array2::from_shape_vec((rows.len(), self.genes()), values).expect("each row has its genes"))
     }
 
+    /// The same, with the weights that their plastic layers have learned in the place of those that they were born with.
+    /// [Set](Agents::set_genomes) those before they breed, and their children start from them.
+    pub fn learned(&mut self, rows: &[usize]) -> Result<Array2<f32>> {
+        let values = self.attempt(|population| population.learned_genomes(rows))?;
+        Ok(Array2::from_shape_vec((rows.len(), self.genes()), values).expect("each row has its genes"))
+    }
+
     /// Gives `rows` these genomes, rounded to each tensor's dtype. An agent keeps its state and its lineage, and an empty row
     /// gets a founder.
     pub fn set_genomes(&mut self, rows: &[usize], genomes: ArrayView2<'_, f32>) -> Result<()> {

@@ -5,7 +5,10 @@
 
 use std::{fmt::Write, ops::Range, sync::Arc};
 
-use neurula_tensor::{Error, Graph, GraphInternals, Noise, Result, element_count, require_version};
+use neurula_tensor::{
+    Error, Graph, GraphInternals, Noise, Result, WIRING_COLUMNS, Wiring, WiringInternals, element_count,
+    ensure, is_wiring_table, require_version,
+};
 use serde::{Deserialize, Serialize};
 
 /// One tensor of a [`Layout`].
@@ -91,6 +94,16 @@ impl Layout {
         )))
     }
 
+    fn wiring(&self, layer: &str) -> Result<&Entry> {
+        let is_its = |entry: &&Entry| {
+            is_wiring_table(&entry.name, &entry.shape) && entry.name.strip_suffix(".wiring") == Some(layer)
+        };
+        self.0
+            .iter()
+            .find(is_its)
+            .ok_or_else(|| Error::Missing(format!("the genome has no topology layer `{layer}`")))
+    }
+
     fn range(&self, name: &str) -> Option<Range<usize>> {
         self.0.iter().find(|entry| entry.name == name).map(|entry| entry.range.clone())
     }
@@ -144,6 +157,27 @@ impl Genome {
     /// The values of one tensor, for editing.
     pub fn tensor_mut(&mut self, name: &str) -> Option<&mut [f32]> {
         Some(&mut self.values[self.layout.range(name)?])
+    }
+
+    /// The nodes and links of the `Topology` layer with this name.
+    pub fn wiring(&self, layer: &str) -> Result<Wiring> {
+        let Entry { name, range, .. } = self.layout.wiring(layer)?;
+        Wiring::from_table(&self.values[range.clone()])
+            .map_err(|error| Error::Invalid(format!("`{name}` is damaged: {error}")))
+    }
+
+    /// Replaces them. Whether the layer allows this wiring is checked when the genome is given to a network or an agent.
+    pub fn set_wiring(&mut self, layer: &str, wiring: &Wiring) -> Result<()> {
+        let Entry { name, range, .. } = self.layout.wiring(layer)?;
+        let (genes, room) =
+            (wiring.nodes().len() + wiring.links().len(), (range.len() / WIRING_COLUMNS).saturating_sub(1));
+        ensure!(
+            genes <= room,
+            Invalid,
+            "the wiring has {genes} nodes and links, but `{name}` has room for {room}"
+        );
+        wiring.write_table(&mut self.values[range.clone()]);
+        Ok(())
     }
 }
 

@@ -65,6 +65,22 @@ pub fn flatten(world: &mut World, entity: Entity) -> Result<Genome> {
     genome.at(|| place(world, entity))
 }
 
+/// As [`flatten`], with the weights that an agent's plastic layers have learned in the place of those that it was born with.
+/// Give it to `Brain::from_genome`, or [`restore`] it to the agent before that breeds, and its children start from them.
+pub fn learned(world: &mut World, entity: Entity) -> Result<Genome> {
+    let mut genome = flatten(world, entity)?;
+    let Some(AgentLocation { network, source, slot, .. }) = location_of(world, entity) else {
+        return Ok(genome);
+    };
+    let read = Executors::scope(world, |_, executors| {
+        let executor = &mut executors.network(network).executor;
+        executor.halted().cloned().map_or(Ok(()), Err)?;
+        let (plan, pool) = executor.running(source).expect("a network with agents has a plan");
+        pool.put_learned(plan, &[slot], genome.values_mut())
+    });
+    read.flatten().map(|()| genome).at(|| place(world, entity))
+}
+
 /// Gives a network, or an agent with its own genome, the values of `genome`, which f16 and bf16 round at
 /// random, as they do a [`Mutation`](neurula_runtime::Mutation). Restoring what was flattened changes no bit. State is left
 /// as it is. Agents that wait to be born are born first, so none of them inherits the change.
@@ -79,6 +95,7 @@ pub fn restore(world: &mut World, entity: Entity, genome: &Genome) -> Result<()>
             genome.layout().require(&network.layout)?;
             let noise = rounding_noise(network, network.executor.pool(Source::Own).occupant(slot).descent.id);
             let plan = network.executor.plan().expect("a network with agents has a plan");
+            plan.whole().require_wirings(genome.values())?;
             let genome = rounded(genome, &plan.whole().parameters, noise);
             network.executor.pool_mut(Source::Own).write_genomes(&[slot], genome.values())
         })

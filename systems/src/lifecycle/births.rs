@@ -10,7 +10,7 @@ use bevy_ecs::{
     entity::{EntityHashMap, EntityHashSet},
     prelude::*,
 };
-use neurula_runtime::{Descent, GenomeSource, Newborn, check_mutation};
+use neurula_runtime::{Descent, GenomeSource, Newborn, Plan, check_mutation};
 use neurula_tensor::{Error, Perturbation, PerturbationInternals, Result, Source, ensure};
 
 use super::Refusals;
@@ -234,11 +234,9 @@ impl BirthResolver {
             ensure!(source == Source::Own, Invalid, "it shares its weights, so it cannot be mutated");
             check_mutation(mutation, plan)?;
         }
-        brain
-            .given()
-            .iter()
-            .flat_map(|given| given.iter())
-            .try_for_each(|genome| genome.layout().require(layout))?;
+        brain.given().iter().flat_map(|given| given.iter()).try_for_each(|genome| {
+            genome.layout().require(layout).and_then(|()| plan.whole().require_wirings(genome.values()))
+        })?;
         let parents = parents.map(|parents| parents.map(|parent| parent.slot));
         let descents = parents.map(|slots| slots.map(|slot| pool.occupant(slot).descent));
         let (descents, key) =
@@ -279,6 +277,10 @@ impl BirthResolver {
         let children = self.children.take().unwrap_or_else(|| self.count_children(world));
         // With several stages, one could overwrite the parent before another fails.
         let is_one_stage = network.executor.plan().is_some_and(|plan| plan.segments.len() == 1);
+        // A child's wiring is a copy of its mother's while the father's is still being read.
+        let is_wired =
+            |plan: &Plan| plan.whole().parameters.iter().any(|parameter| parameter.wiring().is_some());
+        let replaceable = if network.executor.plan().is_some_and(is_wired) { 1 } else { 2 };
         let mut spare = network.executor.pool(Source::Own).spare_slots();
         let fit = |birth: &PendingBirth| {
             let is_free = |slot: u32, own_claims: usize| {
@@ -295,7 +297,7 @@ impl BirthResolver {
             if is_clone || birth.source != Source::Own || (birth.parents.is_none() && former.is_none()) {
                 return None;
             }
-            let parent = birth.parents.into_iter().flatten().find(|&slot| is_free(slot, 1));
+            let parent = birth.parents.into_iter().flatten().take(replaceable).find(|&slot| is_free(slot, 1));
             let replaces = parent.or(former.map(|at| at.slot).filter(|&slot| is_free(slot, 0)));
             spare = spare.checked_sub(replaces.is_none().into())?;
             Some(PendingBirth { replaces, ..*birth })

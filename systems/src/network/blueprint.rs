@@ -9,7 +9,7 @@ use bevy_ecs::prelude::*;
 use neurula_layers::{Block, BlockInternals, ExecConfig, WeightsInternals};
 use neurula_tensor::{
     Context, DType, Error, GraphInternals, Init, InputKind, Lowered, Parameter, ParameterIdInternals,
-    Perturbation, PerturbationInternals, Place, Program, Result, Tensor, ensure, reference,
+    Perturbation, PerturbationInternals, Place, Program, Result, Source, Tensor, ensure, reference,
 };
 
 use super::{Network, NetworkBuilder, tree};
@@ -108,7 +108,7 @@ impl Blueprint {
         Self { parts: self.parts.config(config), ..self }
     }
 
-    /// The same network with every tensor rounded to `dtype`, apart from a normaliser's statistics. A
+    /// The same network with every tensor rounded to `dtype`, apart from a normaliser's statistics and wirings. A
     /// block format goes only to matrices, as in [`Weights::convert`](neurula_layers::Weights::convert).
     pub fn convert(mut self, dtype: DType) -> Result<Self> {
         let statistics: HashSet<_> = self
@@ -163,7 +163,7 @@ impl Blueprint {
             {
                 let (tensor, holder) = (&graph.parameters()[id.index()], self.lowered.holders[id.index()]);
                 ensure!(
-                    !tensor.is_learned(),
+                    !tensor.evolves(),
                     Invalid,
                     "`{name}` is tied to `{}`, which would still change; freeze `{}` too",
                     tensor.name,
@@ -178,6 +178,7 @@ impl Blueprint {
     /// The network that an agent with `perturbation` runs, with every tensor in f32.
     pub fn perturbed(self, perturbation: Perturbation) -> Result<Self> {
         perturbation.check()?;
+        self.program().require_source(Source::Perturbed)?;
         let mut genome = self.genome();
         for entry @ (_, parameter) in self.parameters().iter().enumerate() {
             perturbation.add_to(entry, &mut genome.values_mut()[parameter.genes.clone()]);

@@ -17,6 +17,9 @@ use crate::Noise;
 /// A value between two steps of a 16-bit dtype goes to one of them at random, the nearer the likelier, so
 /// its expectation is exact. A mutation smaller than the step is thus a rare whole step, never lost. A mutated or
 /// blended value beyond its dtype's range becomes the end of that.
+///
+/// A wiring has rules of its own: see [`WiringRules::child`](crate::WiringRules::child). A child that has one must not take
+/// the slot of a father who is not also its mother.
 #[derive(Clone, Copy, Debug)]
 pub struct Birth<'a> {
     /// The child's slot.

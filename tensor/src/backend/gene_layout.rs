@@ -36,10 +36,10 @@ impl GeneLayout {
     /// The fewest genes that are worth another thread.
     pub const TASK_GENES: usize = 1 << 14;
 
-    /// Of those `parameters` that are learned.
+    /// Of those `parameters` that evolve.
     pub fn of(parameters: &[Parameter]) -> Self {
         let mut layout = Self::default();
-        for (index, parameter) in parameters.iter().enumerate().filter(|entry| entry.1.is_learned()) {
+        for (index, parameter) in parameters.iter().enumerate().filter(|entry| entry.1.evolves()) {
             let (range, offset) =
                 (layout.dimensions..layout.dimensions + parameter.genes.len(), layout.row_length);
             layout.dimensions = range.end;

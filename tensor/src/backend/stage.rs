@@ -15,7 +15,7 @@ use super::{
     rollout::{HostRollout, Rollout},
     sampling::TokenSampling,
 };
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, Wiring};
 
 /// All that a backend provides for a program.
 pub trait Stage: Forward + Storage + Genomes + Sampling + Rollouts + Generations + Send + Sync {}
@@ -123,6 +123,10 @@ pub trait Generations {
 
     /// Writes the tensors that evolve, or the perturbations, of `members` into reserved slots from `first_slot` on.
     fn make_members(&mut self, members: Range<usize>, first_slot: usize) -> Result<()>;
+
+    /// Gives the own genomes in the first slots one of `wirings` each, for the parameter at `index`. They must follow its
+    /// rules. It needs no gene pool.
+    fn write_wirings(&mut self, index: usize, wirings: &[Wiring]) -> Result<()>;
 
     /// Gives the own genomes in this many first slots one value of the parameter at `index`, which does not evolve.
     fn broadcast(&mut self, index: usize, tensor: &Tensor, slots: usize) -> Result<()>;

@@ -4,6 +4,7 @@
 //! their values. The other files of this module add the operations, by family. Backends do not run a graph itself, but
 //! the `Program` that a range of its nodes compiles to.
 
+pub mod adaptive;
 mod arithmetic;
 mod lowered;
 mod norms;
@@ -183,7 +184,12 @@ impl Graph {
     fn push(&mut self, addition: Addition<'_>, shape: &[usize]) -> Result<Value> {
         let Addition { operation, inputs, parameters, state, parts, gives_integers } = addition;
         for &id in parameters {
-            let Parameter { name, dtype, shape, .. } = self.parameter(id)?;
+            let parameter @ Parameter { name, dtype, shape, .. } = self.parameter(id)?;
+            ensure!(
+                parameter.wiring().is_none() || matches!(operation, Operation::Topology(_)),
+                Invalid,
+                "`{name}` is a wiring, and no weights"
+            );
             ensure!(
                 !dtype.is_quantized() || (shape.len() == 2 && operation.takes_blocks()),
                 Unsupported,

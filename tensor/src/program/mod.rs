@@ -180,12 +180,31 @@ impl Program {
                  network to f32, f16 or bf16"
             );
         }
+        for (_, parameter) in self.used_parameters().filter(|_| source == Source::Perturbed) {
+            ensure!(
+                parameter.wiring().is_none() || !parameter.evolves(),
+                Unsupported,
+                "`{}` is a graph, which no perturbation can change; freeze its layer, or give agents genomes of their own",
+                parameter.name
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails unless each wiring in these whole `genomes`, which lie end to end, is one that its layer can run.
+    pub fn require_wirings(&self, genomes: &[f32]) -> Result<()> {
+        for parameter in &self.parameters {
+            let Some(rules) = parameter.wiring() else { continue };
+            let mut tables =
+                genomes.chunks(self.genome_length()).map(|genome| &genome[parameter.genes.clone()]);
+            tables.try_for_each(|table| rules.read(&parameter.name, table).map(drop))?;
+        }
         Ok(())
     }
 
     /// The bytes of one set of the parameters that the steps read.
     pub fn weight_bytes(&self) -> usize {
-        self.used_parameters().map(|(_, parameter)| parameter.dtype.bytes(parameter.genes.len())).sum()
+        self.used_parameters().map(|(_, parameter)| parameter.bytes()).sum()
     }
 
     /// For one row, the bytes of weights that the first `steps` read, and the multiplications in their products.
@@ -195,7 +214,7 @@ impl Program {
             let read = step.parameters.iter().map(|id| &self.parameters[id.index()]);
             let [bytes, terms] = read.fold([0; 2], |[bytes, terms], parameter| {
                 [
-                    bytes + parameter.dtype.bytes(parameter.genes.len()),
+                    bytes + parameter.bytes(),
                     terms + if parameter.is_matrix { parameter.genes.len() } else { 0 },
                 ]
             });
@@ -207,6 +226,10 @@ impl Program {
                 Operation::ConvolveImage(image) => {
                     [bytes, step.output.stride * image.shape[0] * image.kernel[0] * image.kernel[1]]
                 }
+                // A link costs about as much as sixteen terms of a product, which are one vector.
+                Operation::Topology(ref rules) => [bytes, 16 * rules.usual_links()],
+                // It reads its rule and its state, and writes that again.
+                Operation::Plastic(_) => [bytes, 6 * step.output.width * step.inputs[0].width],
                 _ => [bytes, terms * parts],
             };
             sums = [0, 1].map(|kind| sums[kind] + work[kind] as f64);

@@ -3,7 +3,7 @@
 mod lives;
 mod model;
 #[cfg(feature = "gpu")]
-mod shaders;
+pub mod shaders;
 
 use neurula::{
     Snapshot,

@@ -4,6 +4,7 @@
 //! of a row. It also estimates a thread's loop iterations, because a software GPU cuts long loops short. It knows
 //! nothing of buffers, which `operands.rs` supplies.
 
+pub mod adaptive;
 mod attention;
 mod products;
 
@@ -138,6 +139,8 @@ impl Kernel {
                 .constant("CENTERED", centered)
                 .number("OFFSET", if step.parameters.is_empty() { 1.0 } else { offset })
                 .number("EPSILON", epsilon),
+            Operation::Topology(ref rules) => Self::topology(step, rules, team),
+            Operation::Plastic(plasticity) => Self::plastic(step, plasticity, team),
             Operation::Softmax => per_row("ops/softmax"),
             Operation::Convolution => {
                 let taps = declared().matrix()[1];

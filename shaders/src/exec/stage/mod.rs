@@ -11,7 +11,7 @@ use std::{ops::Range, sync::Arc};
 use neurula_tensor::{
     AgentState, Batch, Birth, Device, Forward, GeneLayout, GenePool, Generations, Genomes, Limit, LimitTest,
     Operation, Pending, Program, Recorder, Result, Rollout, Rollouts, Sampling, Source, Stage, Storage,
-    Tensor, TokenSampling, ensure,
+    Tensor, TokenSampling, Wiring, ensure,
 };
 
 pub use self::resident::{Residency, Residents};
@@ -31,8 +31,11 @@ use crate::{
         readback::{Downloads, Readback, Spares, end_to_end},
         upload::Uploads,
     },
-    storage::{agent_table::AgentTable, packing::Packing, pool::Pool},
-    variation::{breed::breed, members::MemberWriter},
+    storage::{agent_table::AgentTable, packing, packing::Packing, pool::Pool},
+    variation::{
+        breed::{breed, rewiring_iterations},
+        members::MemberWriter,
+    },
 };
 
 /// Intermediates beyond this size gain nothing.
@@ -140,7 +143,8 @@ impl GpuStage {
         let mut max_positions = usize::MAX;
         if gpu.is_software() {
             ensure!(
-                shaders().all(|shader| shader.iterations <= MAX_ITERATIONS),
+                shaders().all(|shader| shader.iterations <= MAX_ITERATIONS)
+                    && (source != Source::Own || rewiring_iterations(&program) <= MAX_ITERATIONS),
                 Device,
                 "it is too wide for {SOFTWARE}"
             );
@@ -479,6 +483,11 @@ impl Generations for GpuStage {
 
     fn make_members(&mut self, members: Range<usize>, first_slot: usize) -> Result<()> {
         self.members.as_mut().expect("the gene pool is open").make_members(&self.pool, members, first_slot)
+    }
+
+    fn write_wirings(&mut self, index: usize, wirings: &[Wiring]) -> Result<()> {
+        let bytes = packing::packed_bytes(&self.program.parameters[index]).max(MIN_STAGING_BYTES);
+        self.upload(wirings.len() * bytes, |pool| pool.write_wirings(index, wirings))
     }
 
     fn broadcast(&mut self, index: usize, tensor: &Tensor, slots: usize) -> Result<()> {

@@ -3,6 +3,9 @@
 // Genes that are sixteen apart share a pair of normal numbers, so a thread takes two words that far apart.
 
 {% include "prelude/noise" %}
+{% if wirings %}
+{% include "variation/wiring" %}
+{% endif %}
 
 const WORKGROUP = 128u;
 const CUT = 0u;
@@ -125,6 +128,12 @@ fn conceive(tensor: Tensor, rule: Rule, index: u32, gene: u32, parents: vec2f, n
 }
 
 fn inherit(family: Family, tensor: Tensor, rule: Rule, thread: u32) {
+{% if wirings %}
+    if tensor.dtype == WIRING {
+        inherit_wiring(family, tensor, rule, thread);
+        return;
+    }
+{% endif %}
     // The values in a word, and the words in sixteen values, as powers of two.
     let packing = select(1u, 0u, tensor.dtype == F32);
     let span = 4u - packing;

@@ -2,6 +2,8 @@
 //!
 //! It reads the graph itself, so it shares no fusion, buffer layout, packing or state handling with them.
 
+mod adaptive;
+
 use std::{
     f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2},
     ops::Range,
@@ -11,7 +13,7 @@ use rayon::prelude::*;
 
 use crate::{
     Activation, Arithmetic, DTypeInternals, Graph, GraphInternals, Heads, INTEGERS, Image, Map, Operation,
-    ParameterIdInternals, Rearrangement, Rotation, Tensor, TensorInternals, Value,
+    ParameterIdInternals, Rearrangement, Rotation, Tensor, TensorInternals, Value, Wiring, WiringInternals,
     graph::{Node, Span},
 };
 
@@ -24,7 +26,7 @@ pub fn forward(graph: &Graph, output: Value, tensors: &[Tensor], input: &[f32]) 
         tensors,
         values: vec![Vec::new(); graph.nodes.len()],
         steps: input.len() / graph.input().width(),
-        scans: vec![Vec::new(); graph.states().len()],
+        states: vec![Vec::new(); graph.states().len()],
     };
     run.values[0] = input.chunks(graph.input().width()).map(widen).collect();
     // A recurrence needs time as the outer loop and non-causal attention as the inner; a graph never has both.
@@ -152,8 +154,8 @@ struct Run<'a> {
     /// Each node's row at each step so far.
     values: Vec<Vec<Vec<f64>>>,
     steps: usize,
-    /// Each scan's state, `[channel, state]`.
-    scans: Vec<Vec<f64>>,
+    /// The states of scans, wirings and plastic weights. A scan's is `[channel, state]`.
+    states: Vec<Vec<f64>>,
 }
 
 impl Run<'_> {
@@ -272,6 +274,20 @@ impl Run<'_> {
             }),
             Operation::Scan => self.scan(node, step, 1),
             Operation::HeadScan { groups } => self.scan(node, step, groups),
+            Operation::Topology(_) => {
+                let (x, wiring) = (x.to_vec(), Wiring::from_table(&self.tensor(node, 0).to_vec()));
+                let mut none = Vec::new();
+                let state = node.state.map_or(&mut none, |index| &mut self.states[index]);
+                adaptive::topology(&wiring.expect("lowering has checked it"), &x, state)
+            }
+            Operation::Plastic(plasticity) => {
+                let (x, state) =
+                    (x.to_vec(), &mut self.states[node.state.expect("its weights are its state")]);
+                if step == 0 {
+                    *state = weight;
+                }
+                adaptive::plastic(plasticity, &biases, &x, state)
+            }
             Operation::ReadState if step == 0 => vec![0.0; width],
             Operation::ReadState => {
                 let writer = self.graph.nodes.iter().rposition(|other| other.state == node.state);
@@ -303,7 +319,7 @@ impl Run<'_> {
     /// In Mamba's own scan, each channel is a head.
     fn scan(&mut self, node: &Node, step: usize, groups: usize) -> Vec<f64> {
         let index = node.state.expect("a scan has a state");
-        let mut state = std::mem::take(&mut self.scans[index]);
+        let mut state = std::mem::take(&mut self.states[index]);
         let [x, delta, b, c] = std::array::from_fn(|input| self.at(node.inputs[input], step));
         let (a_log, d) = (self.parameter(node, 0), self.parameter(node, 1));
         let size = b.len() / groups;
@@ -316,7 +332,7 @@ impl Run<'_> {
         }
         let result = |i| dot(&c[group(i)..][..size], &state[i * size..]) + d[head(i)] * x[i];
         let row = (0..x.len()).map(result).collect();
-        self.scans[index] = state;
+        self.states[index] = state;
         row
     }
 }

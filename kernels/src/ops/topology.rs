@@ -1,0 +1,237 @@
+//! One step of each agent's own wiring.
+//!
+//! The nodes of a group, which `storage/packed_wiring.rs` describes, are summed and activated side by side. With AVX-512 a
+//! round's sources are looked up in registers, if there are at most 64, and otherwise a scalar loop takes the round.
+
+use std::{cell::RefCell, f32::consts::TAU, ops::Range};
+
+use fearless_simd::{prelude::*, u32x16};
+use neurula_tensor::{Aggregation, NodeActivation, WiringRules};
+
+use crate::{
+    simd::{
+        dispatch::dispatch,
+        math::{clamp, exp, gate, ln, relu, sin_turns, softplus, tanh},
+        vector::{LANES, Lines, Vector, load, look_up_64, splat, store},
+    },
+    storage::packed_wiring::Parts,
+    tiles::{tile::Tile, window::Window},
+};
+
+/// Any `u16` is an index into so many, which spares the loop over the links its checks. Only the pages in use take memory.
+const SOURCES: usize = 1 << 16;
+/// Where the new values of a recurrent wiring go, which no link reads.
+const NEXT: usize = SOURCES - WiringRules::MAX_NODES - LANES;
+/// How many agents ahead a wiring is fetched.
+const LEAD: usize = 3;
+
+struct Buffers {
+    /// The inputs, and then the nodes.
+    values: Box<[f32; SOURCES]>,
+    /// Those of one node whose aggregation is not the sum.
+    terms: Vec<f32>,
+}
+
+thread_local! {
+    static BUFFERS: RefCell<Buffers> = RefCell::new(Buffers { values: bytemuck::zeroed_box(), terms: Vec::new() });
+}
+
+pub fn run(tile: &Tile<'_>, output: &mut Window<'_>) {
+    let level = tile.frame.shared.level;
+    BUFFERS.with_borrow_mut(|buffers| match tile.step.state {
+        Some(_) => dispatch!(level, simd => tile.each_sequence_unfetched(#[inline(always)] |mut own| {
+            sequence(simd, tile, (own.agent, own.rows), Some(own.state.row_and_rest(0)), buffers, output);
+        })),
+        None => dispatch!(level, simd => for own in tile.rows_by_agent() {
+            sequence(simd, tile, own, None, buffers, output);
+        }),
+    });
+}
+
+/// One agent's rows.
+#[inline(always)]
+fn sequence<S: Simd>(
+    simd: S,
+    tile: &Tile<'_>,
+    (agent, rows): (usize, Range<usize>),
+    mut state: Option<&mut [f32]>,
+    buffers: &mut Buffers,
+    output: &mut Window<'_>,
+) {
+    let (input, slots) = (tile.input(0), tile.frame.batch.slots);
+    let mut coming = Lines::NONE;
+    if let Some(&slot) = slots.get(agent + LEAD) {
+        coming = tile.wiring(slot).lines();
+        state.iter().for_each(|_| tile.state_lines(slot).fetch(2));
+    }
+    let parts = tile.wiring(slots[agent]).parts();
+    let nodes = parts.nodes();
+    for row in rows {
+        for first in (0..input.width).step_by(LANES) {
+            store(load(simd, input.row(row), first), &mut buffers.values[..], first);
+        }
+        let Some(state) = &mut state else {
+            step(simd, &parts, [input.width + nodes, input.width], buffers, &mut coming);
+            let outputs = output.row(row).iter_mut().zip(parts.places);
+            outputs.for_each(|(output, &place)| *output = buffers.values[input.width + usize::from(place)]);
+            continue;
+        };
+        for first in (0..nodes).step_by(LANES) {
+            store(load(simd, state, first), &mut buffers.values[..], input.width + first);
+        }
+        step(simd, &parts, [input.width + nodes, NEXT], buffers, &mut coming);
+        let (next, output) = (&buffers.values[NEXT..], output.row(row));
+        let table = registers(simd, next);
+        for first in (0..nodes).step_by(LANES) {
+            match look_up_64(&table, &parts.places[first..]).filter(|_| nodes <= 4 * LANES) {
+                Some(values) => store(values, &mut state[..nodes], first),
+                None => (first..nodes.min(first + LANES))
+                    .for_each(|node| state[node] = next[usize::from(parts.places[node])]),
+            }
+        }
+        output.iter_mut().zip(parts.places).for_each(|(output, &place)| *output = next[usize::from(place)]);
+    }
+    coming.fetch(coming.left);
+}
+
+#[inline(always)]
+fn registers<S: Simd>(simd: S, values: &[f32]) -> [Vector<S>; 4] {
+    let values = &values[..4 * LANES];
+    [
+        load(simd, values, 0),
+        load(simd, values, LANES),
+        load(simd, values, 2 * LANES),
+        load(simd, values, 3 * LANES),
+    ]
+}
+
+/// Links read this many `sources` among the values, and the nodes are written from `target` on.
+#[inline(always)]
+fn step<S: Simd>(
+    simd: S,
+    parts: &Parts<'_>,
+    [sources, target]: [usize; 2],
+    buffers: &mut Buffers,
+    coming: &mut Lines,
+) {
+    let (lanes, zero) = (u32x16::from_fn(simd, |lane| lane as u32), splat(simd, 0.0));
+    let (mut node, mut link, mut rounds) = (0, 0, parts.rounds);
+    for &[size, count] in parts.groups {
+        let (own, table) = (
+            rounds.split_off(..count.into()).expect("the rounds add up"),
+            registers(simd, &buffers.values[..]),
+        );
+        let mut sums = zero;
+        if parts.head.has_aggregations != 0 {
+            sums = Vector::load_array(
+                simd,
+                aggregate(parts, node..node + usize::from(size), (link, own), buffers),
+            );
+            link += own.iter().map(|&filled| usize::from(filled)).sum::<usize>();
+        } else if sources <= 4 * LANES && look_up_64(&table, parts.sources).is_some() {
+            for &filled in own {
+                let (values, is_link) = (
+                    look_up_64(&table, &parts.sources[link..]).unwrap_or(zero),
+                    lanes.simd_lt(u32::from(filled)),
+                );
+                // What lies past the last link, or the last node, may be subnormal, which is slow to multiply.
+                let weights = is_link.select(load(simd, parts.weights, link), zero);
+                sums = is_link.select(weights.mul_add(values, sums), sums);
+                link += usize::from(filled);
+                coming.fetch(1);
+            }
+        } else {
+            let mut totals = [0.0; LANES];
+            for filled in own.iter().map(|&filled| usize::from(filled)) {
+                let terms = parts.weights[link..][..filled].iter().zip(&parts.sources[link..][..filled]);
+                totals.iter_mut().zip(terms).for_each(|(sum, (weight, &source))| {
+                    *sum += weight * buffers.values[usize::from(source)]
+                });
+                link += filled;
+                coming.fetch(1);
+            }
+            sums = Vector::load_array(simd, totals);
+        }
+        let is_node = lanes.simd_lt(u32::from(size));
+        let response = is_node.select(load(simd, parts.responses, node), zero);
+        let z = response.mul_add(sums, is_node.select(load(simd, parts.biases, node), zero));
+        let kinds = load(simd, bytemuck::cast_slice(parts.functions), node).to_bits() & 0xff;
+        let (mut value, mut left) = (z, parts.head.activations);
+        while left != 0 {
+            let kind = left.trailing_zeros();
+            value = kinds.simd_eq(kind).select(activate(NodeActivation::ALL[kind as usize], z), value);
+            left &= left - 1;
+            coming.fetch(1);
+        }
+        // NaN passes through every activation. The lanes past the group are written again before they are read.
+        store(z.simd_eq(z).select(value, z), &mut buffers.values[..], target + node);
+        node += usize::from(size);
+    }
+}
+
+/// For the `nodes` of a group, whose `rounds` start at the `first` link.
+fn aggregate(
+    parts: &Parts<'_>,
+    nodes: Range<usize>,
+    (first, rounds): (usize, &[u8]),
+    Buffers { values, terms }: &mut Buffers,
+) -> [f32; LANES] {
+    let mut results = [0.0; LANES];
+    for ((lane, node), result) in nodes.enumerate().zip(&mut results) {
+        let mut link = first + lane;
+        terms.clear();
+        for &filled in rounds.iter().take_while(|&&filled| lane < filled.into()) {
+            terms.push(parts.weights[link] * values[usize::from(parts.sources[link])]);
+            link += usize::from(filled);
+        }
+        let (all, count) = (terms.iter().copied(), terms.len());
+        *result = match Aggregation::ALL[parts.functions[node] as usize >> 8] {
+            Aggregation::Product => all.product(),
+            _ if count == 0 => 0.0,
+            _ if terms.iter().any(|term| term.is_nan()) => f32::NAN,
+            Aggregation::Sum => all.sum(),
+            Aggregation::Mean => all.sum::<f32>() / count as f32,
+            Aggregation::Max => all.fold(f32::NEG_INFINITY, f32::max),
+            Aggregation::Min => all.fold(f32::INFINITY, f32::min),
+            Aggregation::Maxabs => {
+                all.fold(0.0, |widest, term| if term.abs() > widest.abs() { term } else { widest })
+            }
+            Aggregation::Median => {
+                terms.sort_unstable_by(f32::total_cmp);
+                terms[(count - 1) / 2].midpoint(terms[count / 2])
+            }
+            _ => unreachable!("every aggregation has a kernel"),
+        };
+    }
+    results
+}
+
+#[inline(always)]
+fn activate<S: Simd>(activation: NodeActivation, z: Vector<S>) -> Vector<S> {
+    let (zero, one) = (splat(z.simd, 0.0), splat(z.simd, 1.0));
+    match activation {
+        NodeActivation::Tanh => tanh(z * 2.5),
+        NodeActivation::Sigmoid => gate(one, clamp(z * 5.0, 60.0)),
+        NodeActivation::Clamped => clamp(z, 1.0),
+        NodeActivation::Identity => z,
+        NodeActivation::Relu => relu(z),
+        NodeActivation::Lelu => z.simd_gt(0.0).select(z, z * 0.005),
+        NodeActivation::Elu => z.simd_gt(0.0).select(z, exp(z) - 1.0),
+        NodeActivation::Selu => z.simd_gt(0.0).select(z, (exp(z) - 1.0) * 1.673_263_2) * 1.050_701,
+        NodeActivation::Softplus => softplus(clamp(z * 5.0, 60.0)) * 0.2,
+        NodeActivation::Sin => {
+            let turns = clamp(z * 5.0, 60.0) * TAU.recip();
+            let turns = turns - (turns + 0.5).floor();
+            sin_turns(turns.abs().simd_gt(0.25).select(splat(z.simd, 0.5).copysign(turns) - turns, turns))
+        }
+        NodeActivation::Gauss => exp(clamp(z, 3.4) * clamp(z, 3.4) * -5.0),
+        NodeActivation::Hat => relu(one - z.abs()),
+        NodeActivation::Abs => z.abs(),
+        NodeActivation::Square => z * z,
+        NodeActivation::Cube => z * z * z,
+        NodeActivation::Exp => exp(clamp(z, 60.0)),
+        NodeActivation::Log => ln(z.simd_gt(1e-7).select(z, splat(z.simd, 1e-7))),
+        NodeActivation::Inv => z.simd_eq(0.0).select(zero, one / z),
+        _ => unreachable!("every activation has a kernel"),
+    }
+}
