@@ -101,7 +101,10 @@ def peer_settings(folder: str) -> Any:
 
 
 def speed(binary: str) -> None:
-    """Whole runs of 80 generations on XOR, which is about what neat-python takes. Ours include their start and their files."""
+    """Whole runs of 80 generations on XOR, which is about what neat-python takes.
+
+    Ours are timed whole, and less a run of one generation, which takes off the start of the process and its files.
+    """
     import neat
 
     def measure(genomes: list[tuple[int, Any]], settings: Any) -> None:
@@ -110,19 +113,23 @@ def speed(binary: str) -> None:
             genome.fitness = 4 - sum((network.activate(case)[0] - answer) ** 2 for case, answer in XOR)
         evaluations.append(len(genomes))
 
-    ours, peer_seconds = [], 0.0
+    ours, shortest, peer_seconds = [], [], 0.0
     evaluations: list[int] = []
     for seed in range(1, 11):
         ours.append(evolve(binary, "xor", seed, "--generations", "80"))
+        shortest.append(evolve(binary, "xor", seed, "--generations", "1"))
         with tempfile.TemporaryDirectory() as folder:
             settings = peer_settings(folder)
         random.seed(seed)
         start = perf_counter()
         neat.Population(settings).run(measure, 80)
         peer_seconds += perf_counter() - start
-    own = sum(run.seconds for run in ours) / sum(run.evaluations for run in ours)
     peer = peer_seconds / sum(evaluations)
-    print(f"an evaluation of xor: {own * 1e6:.1f} µs, and {peer * 1e6:.0f} µs in neat-python, {peer / own:.1f} times")
+    print(f"an evaluation of xor in neat-python: {peer * 1e6:.0f} µs")
+    for name, others in {"whole runs": [], "less their start and files": shortest}.items():
+        seconds = sum(run.seconds for run in ours) - sum(run.seconds for run in others)
+        own = seconds / (sum(run.evaluations for run in ours) - sum(run.evaluations for run in others))
+        print(f"here, {name}: {own * 1e6:.1f} µs, {peer / own:.1f} times as fast")
 
 
 def maze(binary: str) -> None:

@@ -14,7 +14,7 @@ const RULE_BOUND: f32 = 0.3;
 
 /// `post = activation(pre·Wᵀ)`, after which each weight moves by its own `η·(A·pre·post + B·pre + C·post + D)`.
 ///
-/// Tensors: `weight` `[outputs, columns]`, with the weights at birth, and `rule` `[outputs, 5, columns]`, with η, A, B, C and
+/// Tensors: `innate` `[outputs, columns]`, with the weights at birth, and `rule` `[outputs, 5, columns]`, with η, A, B, C and
 /// D. There is a column for each input, and a last one for the bias, whose `pre` is 1.
 #[derive(Component, Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -69,12 +69,12 @@ impl Layer for Plastic {
     fn lower(&self, scope: &mut Scope<'_>, input: Value) -> Result<Value> {
         let &Self { outputs, bias: has_bias, activation, gate, limit, .. } = self;
         let columns = input.width() + usize::from(has_bias);
-        let weight = scope.matrix("weight", [outputs, columns])?;
+        let innate = scope.matrix("innate", [outputs, columns])?;
         let rule = scope.parameter(
             "rule",
             &[outputs, Plasticity::TERMS, columns],
             Init::Uniform(-RULE_BOUND, RULE_BOUND),
         )?;
-        adaptive::plastic(scope, input, [weight, rule], Plasticity { activation, has_bias, gate, limit })
+        adaptive::plastic(scope, input, [innate, rule], Plasticity { activation, has_bias, gate, limit })
     }
 }

@@ -50,7 +50,8 @@ def test_the_stubs_are_the_module_and_everything_public_has_a_docstring(python):
 
 def test_the_examples_of_the_manual_run(python):
     """A million steps of MuJoCo would take minutes, so each budget in steps is cut."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    text = (ROOT / "docs/python.md").read_text() + (ROOT / "docs/brains.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert len(blocks) > 5
     Path("manual.py").write_text(re.sub(r"steps=[\d_]+", "steps=2000", "\n".join(blocks)))
     output_of(python("manual.py"))

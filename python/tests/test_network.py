@@ -21,6 +21,8 @@ EVERY_KIND = [
     nr.Conv2d((2, 2, 2), 3, 2, padding=1),
     nr.Gru(5),
     nr.Lstm(4),
+    nr.Plastic(4, gate=0),
+    nr.Topology(4, recurrent=True),
     nr.RmsNorm(),
     nr.Linear(3, "relu"),
     nr.SoftCap(2.0),

@@ -190,11 +190,9 @@ impl MemberPool {
         self.enter(false, |stage| stage.play(members, tuning, rollout))
     }
 
-    /// Plays `rollout` on the device and waits for the `records`. Returns whether the device could.
-    pub fn roll_out(&mut self, rollout: &Rollout<'_>, records: &mut [f32]) -> Result<bool> {
+    /// Plays `rollout` on the device and shows `read` all the records at once. Returns whether the device could.
+    pub fn roll_out(&mut self, rollout: &Rollout<'_>, read: &mut dyn FnMut(&[f32])) -> Result<bool> {
         self.prepare_episodes(rollout.agents, rollout.steps)?;
-        self.stage()
-            .roll_out(rollout, records)?
-            .map_or(Ok(false), |pending| pending.wait(records).map(|()| true))
+        self.stage().roll_out(rollout)?.map_or(Ok(false), |pending| pending.show(read).map(|()| true))
     }
 }

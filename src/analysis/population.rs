@@ -72,33 +72,32 @@ impl Population {
         };
         let mut first = [tensors_of(members.first().ok_or_else(no_members)?)];
         comparison.select(&mut first)?;
-        let tensors = Vec::from_iter(first[0].iter().map(|(name, tensor)| (name.clone(), tensor.len())));
+        let (tables, plain): (Vec<_>, Vec<_>) =
+            first[0].iter().partition(|(name, tensor)| is_wiring_table(name, tensor.shape()));
+        let tensors = Vec::from_iter(plain.iter().map(|(name, tensor)| (name.clone(), tensor.len())));
         let mut population = Self::zeros(tensors, members.len())?;
+        population.wirings = tables.iter().map(|(name, _)| (name.clone(), Vec::new())).collect();
         // Wide values may differ by less than f32 resolves, so they are held as differences from the first member's.
         let is_wide = |(_, tensor): &(String, Tensor)| {
             !tensor.dtype().is_quantized() && tensor.dtype().bytes(1) >= 4 && tensor.dtype() != DType::F32
         };
         if first[0].iter().any(is_wide) {
-            population.offsets = first[0]
-                .iter()
-                .flat_map(|(name, tensor)| {
-                    if is_wiring_table(name, tensor.shape()) {
-                        vec![0.0; tensor.len()]
-                    } else {
-                        widened(tensor)
-                    }
-                })
-                .collect();
+            population.offsets = plain.iter().flat_map(|(_, tensor)| widened(tensor)).collect();
         }
         for (index, (member, mut row)) in members.iter().zip(population.values.rows_mut()).enumerate() {
             let (own, mut row) = (
                 aligned(&first[0], tensors_of(member), comparison),
                 row.as_slice_mut().expect("it is contiguous"),
             );
-            let mut offsets = &population.offsets[..];
-            for tensor in
-                own.map_err(|cause| Error::Invalid(format!("member {index} is of another network: {cause}")))?
-            {
+            let (mut offsets, mut wirings) =
+                (&population.offsets[..], population.wirings.iter_mut().peekable());
+            let own = own
+                .map_err(|cause| Error::Invalid(format!("member {index} is of another network: {cause}")))?;
+            for (tensor, (name, _)) in own.into_iter().zip(&first[0]) {
+                if let Some((_, others)) = wirings.next_if(|(table, _)| table == name) {
+                    add_wiring(others, (name, &tensor.to_vec()), || format!("member {index}"))?;
+                    continue;
+                }
                 let values = row.split_off_mut(..tensor.len()).expect("the shapes agree");
                 let Some(offsets) = offsets.split_off(..tensor.len()) else {
                     tensor.dtype().decode(&tensor.contents(), values);
@@ -109,8 +108,7 @@ impl Population {
                 }
             }
         }
-        let shapes = first[0].iter().map(|(_, tensor)| tensor.shape());
-        population.checked(shapes, |member| format!("member {member}"))
+        population.require_finite(|member| format!("member {member}"))
     }
 
     /// The agents of `network` that have genomes of their own, in the order of their [ids](crate::Lineage::id). There may
@@ -151,14 +149,11 @@ impl Population {
                 all.tensors.push((name, length));
                 continue;
             }
-            let read = |member: usize| {
-                let row = all.values.row(member).to_slice().expect("it is contiguous");
-                let damaged = |error| {
-                    Error::Invalid(format!("{} has a damaged `{name}`: {error}", member_name(member)))
-                };
-                Wiring::from_table(&row[columns.clone()]).map_err(damaged)
-            };
-            let wirings = (0..all.values.nrows()).map(read).collect::<Result<_>>()?;
+            let mut wirings = Vec::new();
+            for (member, row) in all.values.rows().into_iter().enumerate() {
+                let table = &row.to_slice().expect("it is contiguous")[columns.clone()];
+                add_wiring(&mut wirings, (&name, table), || member_name(member))?;
+            }
             all.wirings.push((name, wirings));
         }
         if !all.wirings.is_empty() {
@@ -166,7 +161,6 @@ impl Population {
             all.values = Array2::from_shape_fn((all.values.nrows(), columns.len()), |(member, at)| {
                 all.values[[member, columns[at]]]
             });
-            all.offsets = columns.iter().filter_map(|&column| all.offsets.get(column).copied()).collect();
         }
         Ok(all)
     }
@@ -258,6 +252,25 @@ fn widened(tensor: &Tensor) -> Vec<f64> {
     values
 }
 
+/// Adds a member's wiring, from the table with this name, to those of the members before it.
+fn add_wiring(
+    all: &mut Vec<Wiring>,
+    (name, table): (&str, &[f32]),
+    member: impl Fn() -> String,
+) -> Result<()> {
+    let wiring = Wiring::from_table(table)
+        .map_err(|error| Error::Invalid(format!("{} has a damaged `{name}`: {error}", member())))?;
+    let kind = |own: &Wiring| (own.inputs(), own.outputs(), own.is_recurrent());
+    ensure!(
+        all.first().is_none_or(|first| kind(first) == kind(&wiring)),
+        Invalid,
+        "{} is of another network: `{name}` differs in its inputs, in its outputs or in being recurrent",
+        member()
+    );
+    all.push(wiring);
+    Ok(())
+}
+
 fn no_members() -> Error {
     Error::Invalid("a population needs at least one member with weights of its own".into())
 }
@@ -283,6 +296,7 @@ fn aligned(
     }
     let check = |((name, tensor), (_, like)): ((String, Tensor), &(String, Tensor))| match tensor.shape()
         == like.shape()
+        || [&tensor, like].iter().all(|table| is_wiring_table(&name, table.shape()))
     {
         true => Ok(tensor),
         false => Err(format!("`{name}` has shape {:?}, not {:?}", tensor.shape(), like.shape())),

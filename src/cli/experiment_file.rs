@@ -89,7 +89,9 @@ impl TaskTable {
             Self::DoublePoleBlind {} => "{ kind = 'gru', hidden = 3 }, { kind = 'linear', bias = false }",
             Self::CartpoleBlind {} => "{ kind = 'normalizer' }, { kind = 'topology', recurrent = true }",
             Self::TMaze {} => "{ kind = 'topology', recurrent = true }",
-            _ => "{ kind = 'normalizer' }, { kind = 'topology', activations = ['tanh', 'identity'] }",
+            _ => {
+                "{ kind = 'normalizer' }, { kind = 'topology', activations = ['identity', 'tanh'], rewiring.change_activation = 0.1 }"
+            }
         }
     }
 }

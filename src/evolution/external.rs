@@ -18,7 +18,8 @@ use crate::{
     Activation::Tanh,
     Blueprint, DType, Network, Result,
     dna::Genome,
-    layers::{Layer, Linear, Normalizer},
+    layers::{Layer, Linear, Normalizer, Topology},
+    wiring::{NodeActivation, Rewiring},
 };
 
 /// The steps of a run whose budget says nothing, which also ends at the simulator's mark.
@@ -78,7 +79,11 @@ impl External {
         };
         let network = Network::builder(observations).seed(seed).layer(Normalizer::new());
         if method == Method::Neat {
-            return network.layer(crate::layers::Topology::new(actions)).build();
+            // An output has the first activation, which must not bound an action.
+            let layer = Topology::new(actions).activations([NodeActivation::Identity, NodeActivation::Tanh]);
+            return network
+                .layer(layer.rewiring(Rewiring { change_activation: 0.1, ..Rewiring::default() }))
+                .build();
         }
         if method != Method::Ars {
             return network.layer(Linear::new(16).activation(Tanh)).layer(Linear::new(actions)).build();

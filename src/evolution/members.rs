@@ -40,8 +40,7 @@ pub struct Members {
     /// What becomes of the outputs of [`Members::forward`].
     pub(super) target_scale: Option<TargetScale>,
     pub(super) mishaps: Mishaps,
-    /// The last episodes' records, scores and batch of members that were asked for. The next take their memory.
-    records: Vec<f32>,
+    /// The last episodes' scores and batch of members that were asked for. The next take their memory.
     pub(super) spent: Scores,
     asked: Vec<f32>,
     pub(super) hardware: Hardware,
@@ -100,7 +99,7 @@ impl Members {
         backend: Backend,
         hardware: &Hardware,
     ) -> Result<Self> {
-        let (observed, target_scale, mishaps, records, spent, asked) = Default::default();
+        let (observed, target_scale, mishaps, spent, asked) = Default::default();
         Ok(Self {
             pool: MemberPool::new(hardware.devices(), plan(network, backend)?, source, max_parents)?,
             network: network.clone(),
@@ -109,7 +108,6 @@ impl Members {
             observed,
             target_scale,
             mishaps,
-            records,
             spent,
             asked,
             hardware: hardware.clone(),
@@ -226,7 +224,7 @@ impl Members {
             observed: &self.observed,
         };
         let mut scores = std::mem::take(&mut self.spent);
-        self.mishaps.hopeless = runner.play(&mut self.pool, &mut self.records, &mut scores)?;
+        self.mishaps.hopeless = runner.play(&mut self.pool, &mut scores)?;
         Ok(if is_one { self.mean_of_sound(scores) } else { scores })
     }
 

@@ -62,24 +62,21 @@ impl<E: Environment> EpisodeRunner<'_, E> {
     }
 
     /// Gives `scores` each agent's means, and why the first agent that failed did so. Returns the episodes in which all
-    /// failed. `records` only lends its memory.
-    pub fn play(
-        &self,
-        pool: &mut MemberPool,
-        records: &mut Vec<f32>,
-        scores: &mut Scores,
-    ) -> Result<Vec<usize>> {
-        records.resize(self.agents * Rollout::RECORD, 0.0);
-        if !self.on_device(pool, 0..self.episodes, records)? {
+    /// failed.
+    pub fn play(&self, pool: &mut MemberPool, scores: &mut Scores) -> Result<Vec<usize>> {
+        let mut write = |records: &[f32]| {
+            self.write(records.as_chunks().0.iter().map(|sums| sums.map(f64::from)), scores);
+        };
+        if !self.on_device(pool, 0..self.episodes, &mut write)? {
             return self.on_host(pool, scores);
         }
-        self.write(records.as_chunks().0.iter().map(|sums| sums.map(f64::from)), scores);
-        let have_all_failed =
-            |records: &[f32]| records.iter().step_by(Rollout::RECORD).all(|sum| !sum.is_finite());
-        let (mut hopeless, suspects) = (Vec::new(), if have_all_failed(records) { self.episodes } else { 0 });
+        let have_all_failed = scores.fitness.iter().all(|fitness| fitness.is_nan());
+        let (mut hopeless, suspects) = (Vec::new(), if have_all_failed { self.episodes } else { 0 });
         for episode in 0..suspects {
-            self.on_device(pool, episode..episode + 1, records)?;
-            hopeless.extend(have_all_failed(records).then_some(episode));
+            self.on_device(pool, episode..episode + 1, &mut |records| {
+                let mut returns = records.iter().step_by(Rollout::RECORD);
+                hopeless.extend(returns.all(|sum| !sum.is_finite()).then_some(episode));
+            })?;
         }
         Ok(hopeless)
     }
@@ -125,7 +122,12 @@ impl<E: Environment> EpisodeRunner<'_, E> {
     }
 
     /// Returns whether the device could play these `episodes` by itself.
-    fn on_device(&self, pool: &mut MemberPool, episodes: Range<usize>, records: &mut [f32]) -> Result<bool> {
+    fn on_device(
+        &self,
+        pool: &mut MemberPool,
+        episodes: Range<usize>,
+        read: &mut dyn FnMut(&[f32]),
+    ) -> Result<bool> {
         // What a device observes stays there.
         let can_play = pool.is_on_gpu() && self.observed.is_empty();
         let Some(source) = self.environment.shader().filter(|_| can_play) else { return Ok(false) };
@@ -148,7 +150,7 @@ impl<E: Environment> EpisodeRunner<'_, E> {
                 starts: &starts,
                 has_own_starts: self.has_own_starts,
             },
-            records,
+            read,
         )
     }
 

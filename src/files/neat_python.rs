@@ -17,9 +17,8 @@ use crate::{
 
 /// The key that every export has.
 pub const KIND: &str = "network_type";
-/// The room that a network gets beyond what it has.
-const SPARE_NODES: usize = 32;
-const SPARE_LINKS: usize = 128;
+/// The least room that a network gets, for nodes and for links. Most exports of one run then have the same layer.
+const ROOM: [usize; 2] = [128, 512];
 
 #[derive(Deserialize)]
 struct Ends {
@@ -70,8 +69,8 @@ pub fn network(file: &Json) -> Result<Blueprint> {
         let first = all.next();
         first.into_iter().chain(BTreeSet::from_iter(all.filter(|&own| Some(own) != first)))
     }
-    let max_nodes = (nodes.len() + SPARE_NODES).min(WiringRules::MAX_NODES);
-    let max_links = (links.len() + SPARE_LINKS).min(WiringRules::MAX_LINKS);
+    let max_nodes = (2 * nodes.len()).next_power_of_two().max(ROOM[0]).min(WiringRules::MAX_NODES);
+    let max_links = (2 * links.len()).next_power_of_two().max(ROOM[1]).min(WiringRules::MAX_LINKS);
     let mut layer = Topology::new(wiring.outputs())
         .recurrent(wiring.is_recurrent())
         .max_nodes(max_nodes)
@@ -133,6 +132,21 @@ fn wiring(file: &Json) -> Result<Wiring> {
         .map(|link| link.from)
         .filter(|id| kind == "recurrent" && (0..INTEGERS as i32).contains(id));
     let silent = output_keys.iter().copied().chain(sources).filter(|&id| present.insert(id));
-    nodes.extend(silent.map(|id| Node::new(id, NodeActivation::Identity, 0.0)));
+    let (activation, bias) = silence(&nodes);
+    nodes.extend(silent.map(|id| Node::new(id, activation, bias)));
     make(input_keys.len(), output_keys.len(), nodes, links)
+}
+
+/// An activation of `nodes`, so that evolution gains none, and the bias at which it gives 0. If they have only those that never
+/// do, it gives under 1e-25.
+fn silence(nodes: &[Node]) -> (NodeActivation, f32) {
+    let bias = |activation| match activation {
+        NodeActivation::Sigmoid | NodeActivation::Softplus | NodeActivation::Gauss | NodeActivation::Exp => {
+            -60.0
+        }
+        NodeActivation::Hat | NodeActivation::Log => 1.0,
+        _ => 0.0,
+    };
+    let choices = nodes.iter().map(|node| (node.activation, bias(node.activation)));
+    choices.min_by_key(|&(_, bias)| bias < 0.0).unwrap_or((NodeActivation::Tanh, 0.0))
 }

@@ -370,7 +370,16 @@ fn a_diff_lists_the_genes_and_species_follow_the_compatibility_distance() {
     shuffled.values_mut()[6..].rotate_right(18);
     assert!(dna::diff(&a, &shuffled).is_identical() && dna::diff(&a, &near).total.changed == 1);
 
-    let population = Population::new(&[a, b, near]).unwrap();
+    let mut broken = a.clone();
+    broken.values_mut()[19] = 9.0;
+    assert_mentions(&dna::diff(&a, &broken).findings[0], &["brain.wiring is damaged: in b", "from 9 to 0"]);
+
+    // The room of a layer is no part of its graph.
+    let mut roomy = alone(Topology::new(1).max_links(999)).genome();
+    roomy.set_wiring("brain", &b.wiring("brain").unwrap()).unwrap();
+    assert_eq!(dna::diff(&a, &roomy).total.changed, report.total.changed);
+
+    let population = Population::new(&[a, roomy, near]).unwrap();
     let distances = population.distances().unwrap();
     assert!(
         (distances.matrix()[[1, 0]] - 5.6).abs() < 1e-6 && (distances.matrix()[[0, 2]] - 0.05).abs() < 1e-6
@@ -408,6 +417,7 @@ fn networks_of_neat_python_load_and_what_cannot_run_is_named() {
     assert_eq!(feed_forward.unwrap(), array![[[49.0, 0.0], [49.0, 0.0]]]);
     let recurrent = load(export("recurrent", "square").to_string()).unwrap().forward(input.view());
     assert_eq!(recurrent.unwrap(), array![[[1.0, 0.0], [49.0, 0.0]]]);
+    assert_mentions(load("{\"network_type\": \"feed".into()).unwrap_err(), &["net.json", "line 1"]);
     assert_mentions(load(export("ctrnn", "square").to_string()).unwrap_err(), &["net.json", "`ctrnn`"]);
     assert_mentions(load(export("recurrent", "swish").to_string()).unwrap_err(), &["node 0", "`swish`"]);
     let astray = export("feedforward", "square").to_string().replace("\"from\":40", "\"from\":41");

@@ -34,7 +34,7 @@ fn a_closed_gate_stops_all_learning() {
         let layer = Plastic::new(2).activation(Relu).bias(false).gate(1);
         let network = Network::builder(2).layer(layer).config(ExecConfig::pinned(backend)).build().unwrap();
         let mut genome = network.genome();
-        genome.tensor_mut("0.weight").unwrap().copy_from_slice(&[1.0, 0.0, 0.0, 1.0]);
+        genome.tensor_mut("0.innate").unwrap().copy_from_slice(&[1.0, 0.0, 0.0, 1.0]);
         let mut agents = Agents::new(network, 2).unwrap();
         agents
             .set_genomes(&[0, 1], neurula::ndarray::aview1(genome.values()).broadcast((2, 24)).unwrap())
@@ -76,6 +76,13 @@ fn what_was_learned_is_state_and_is_inherited_only_on_request() {
         simulation.feed(&[mother, child, heir], &[2.0], &mut []);
         assert_eq!([mother, child, heir].map(|agent| simulation.output(agent)[0]), [1.0, 1.0, 3.5]);
     }
+}
+
+#[test]
+fn quantising_a_network_leaves_its_plastic_layer_as_it_is() {
+    let network = Network::builder(31).layer(Plastic::new(32)).layer(Linear::new(2)).build().unwrap();
+    let (before, after) = (network.genome(), network.convert(DType::Q8_0).unwrap().genome());
+    assert!(before.tensor("0.innate") == after.tensor("0.innate") && before != after);
 }
 
 #[test]

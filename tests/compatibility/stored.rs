@@ -39,6 +39,15 @@ fn networks_and_a_converted_model_give_their_outputs() -> Result<()> {
     Ok(())
 }
 
+/// It is a champion of `3/brains.toml`, and `brains.json` has what a numpy loop gave for it.
+#[test]
+fn a_network_that_learns_and_has_grown_gives_its_outputs() -> Result<()> {
+    let outputs: Vec<f32> = serde_json::from_slice(&fs::read(path("3/brains.json"))?).unwrap();
+    let numbers = Array3::from_shape_fn((1, 4, 3), |(_, step, index)| ((3 * step + index) % 7) as f32 - 3.0);
+    assert_near(&Model::load(path("3/brains.safetensors"))?.forward(numbers.view())?, &outputs, 1e-5);
+    Ok(())
+}
+
 #[test]
 fn a_genome_fits_its_network() -> Result<()> {
     let genome: Genome = serde_json::from_slice(&fs::read(path("genome.json"))?).unwrap();
@@ -125,6 +134,7 @@ fn resume(
         .arg(folder.path());
     match strategy {
         "as-in-the-file" => command.arg(path("every-key.toml")),
+        "neat" => command.arg(path("3/brains.toml")),
         _ => {
             command.arg(path("small.toml")).args(["--strategy", strategy, "--seed", "4", "--backend", "cpu"])
         }
@@ -145,7 +155,7 @@ fn runs_of_every_strategy_resume_from_their_state() -> Result<()> {
     let runs =
         ["runs", "2/runs"].into_iter().flat_map(|folder| strategies.map(|strategy| (folder, strategy)));
     for (folder, strategy) in
-        runs.chain([("runs", "as-in-the-file"), ("3/runs", "genetic"), ("3/runs", "ars")])
+        runs.chain([("runs", "as-in-the-file"), ("3/runs", "genetic"), ("3/runs", "ars"), ("3/runs", "neat")])
     {
         let stored = path(&format!("{folder}/{strategy}.safetensors"));
         let (before, (same, _)) = (neurula::Checkpoint::open(&stored)?, resume(&stored, strategy, "2")?);

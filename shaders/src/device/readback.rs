@@ -129,6 +129,15 @@ impl Spares {
     pub fn take(&self) -> Option<wgpu::Buffer> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).pop()
     }
+
+    /// Shows `read` the number and the bytes of each of `copies`, and takes their buffers.
+    fn recycle(&self, copies: Vec<Readback>, mut read: impl FnMut(usize, &[u8])) -> Result<()> {
+        for (number, copy) in copies.into_iter().enumerate() {
+            let staging = copy.take(|bytes| read(number, bytes))?;
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).push(staging);
+        }
+        Ok(())
+    }
 }
 
 /// The copies that make up one read. `write` gets the number and the bytes of each in turn, with all the values.
@@ -158,10 +167,10 @@ impl<W: FnMut(usize, &[u8], &mut [f32]) + Send + Sync> Download for Downloads<W>
     }
 
     fn write_to(mut self: Box<Self>, values: &mut [f32]) -> Result<()> {
-        for (number, copy) in self.copies.into_iter().enumerate() {
-            let staging = copy.take(|bytes| (self.write)(number, bytes, values))?;
-            self.spares.0.lock().unwrap_or_else(PoisonError::into_inner).push(staging);
-        }
-        Ok(())
+        self.spares.recycle(self.copies, |number, bytes| (self.write)(number, bytes, values))
+    }
+
+    fn show(self: Box<Self>, read: &mut dyn FnMut(&[f32])) -> Result<()> {
+        self.spares.recycle(self.copies, |_, bytes| read(bytemuck::cast_slice(bytes)))
     }
 }

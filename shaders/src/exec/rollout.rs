@@ -83,7 +83,6 @@ impl RolloutPipeline {
         pool: &Pool,
         (nothing, recorder): (&wgpu::Buffer, &Recorder),
         rollout: &Rollout<'_>,
-        records: &[f32],
     ) -> Result<Pending> {
         let &Rollout { agents, episodes, steps, state, starts, has_own_starts, .. } = rollout;
         let needed = state * episodes * if has_own_starts { agents } else { 1 };
@@ -93,10 +92,10 @@ impl RolloutPipeline {
             "{} numbers are not the starts of the episodes",
             starts.len()
         );
-        assert_eq!(records.len(), agents * Rollout::RECORD, "each agent has a record");
+        let record_bytes = 4 * agents * Rollout::RECORD;
         let [start_buffer, record_buffer, progress] = &mut self.buffers;
         gpu.grow(start_buffer, "the starts", size_of_val(starts))?;
-        gpu.grow(record_buffer, "the scores", size_of_val(records))?;
+        gpu.grow(record_buffer, "the scores", record_bytes)?;
         gpu.grow(progress, "the episodes", 4 * agents * (state + 2))?;
 
         let iterations = self.shader.iterations + 2 * state + TASK_ITERATIONS;
@@ -139,7 +138,7 @@ impl RolloutPipeline {
             }
         };
         let dispatches = parts.iter().enumerate().map(dispatch).collect();
-        let range = (&*record_buffer, 0, size_of_val(records) as u64);
+        let range = (&*record_buffer, 0, record_bytes as u64);
         Ok(end_to_end(vec![Readback::after(gpu, dispatches, &[range], self.spares.take())?], &self.spares))
     }
 }

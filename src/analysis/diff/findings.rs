@@ -28,6 +28,14 @@ pub enum Finding {
         /// How many such values `a` and `b` have.
         counts: [usize; 2],
     },
+    /// The table of a topology layer is no wiring.
+    #[non_exhaustive]
+    Damaged {
+        /// Its name.
+        tensor: String,
+        /// The side, and what is wrong there.
+        cause: String,
+    },
     /// A layer of `b` is much closer to another of `a` than to the one in its place.
     #[non_exhaustive]
     Moved {
@@ -137,7 +145,7 @@ pub fn arrange(mut findings: Vec<Finding>, tensors: &[TensorDiff]) -> Vec<Findin
     findings.extend((!rounded.is_empty()).then(|| Finding::Rounded { tensors: names(&rounded) }));
     findings.extend((!frozen.is_empty()).then(|| Finding::Frozen { tensors: names(&frozen) }));
     findings.sort_by_key(|finding| match finding {
-        Finding::NonFinite { .. } => 0,
+        Finding::NonFinite { .. } | Finding::Damaged { .. } => 0,
         Finding::Moved { .. } => 1,
         Finding::Resized { .. } => 2,
         Finding::Rewired { .. } => 3,
@@ -167,6 +175,7 @@ impl fmt::Display for Finding {
                 let verb = if b > a { "grew" } else { "shrank" };
                 write!(f, "{tensor} {verb} from {a} to {b} rows; the common ones are {}", apart(distance))
             }
+            Self::Damaged { tensor, cause } => write!(f, "{tensor} is damaged: {cause}"),
             Self::Rewired { tensor, compatibility, nodes, links } => {
                 wirings::describe(f, tensor, *compatibility, nodes, links)
             }

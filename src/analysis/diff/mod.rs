@@ -13,7 +13,7 @@ mod picture;
 mod rank;
 mod report;
 mod rounding;
-pub(super) mod wirings;
+mod wirings;
 
 use std::collections::{HashMap, HashSet};
 
@@ -136,6 +136,8 @@ impl Comparison {
     }
 
     fn compare(&self, [a, b]: &[Side; 2], prefixes: [String; 2]) -> Report {
+        let matches =
+            |name: &str, [a, b]: [&Tensor; 2]| a.shape() == b.shape() || wirings::are_tables(name, [a, b]);
         let in_a: HashSet<_> = a.iter().map(|(name, _)| name).collect();
         let in_b: HashMap<_, _> = b.iter().map(|(name, tensor)| (name, tensor)).collect();
         let only_in_b = b.iter().map(|(name, _)| name).filter(|name| !in_a.contains(name)).cloned().collect();
@@ -145,7 +147,8 @@ impl Comparison {
                 only_in_a.push(name.clone());
                 continue;
             };
-            shape_mismatch.extend((theirs.shape() != ours.shape()).then(|| name.clone()));
+            let is_match = matches(name, [ours, theirs]);
+            shape_mismatch.extend((!is_match).then(|| name.clone()));
             pairs.extend(Pair::common_shape([ours, theirs]).map(|_| (name, [ours, theirs])));
         }
 
@@ -162,8 +165,10 @@ impl Comparison {
         let mut findings =
             Vec::from_iter(outcomes.iter_mut().flat_map(|(_, findings)| std::mem::take(findings)));
         let outcomes = outcomes.into_iter().map(|(tensor, _)| tensor).zip(&pairs);
-        let tensors: Vec<_> =
-            outcomes.filter(|(_, (_, [a, b]))| a.shape() == b.shape()).map(|(tensor, _)| tensor).collect();
+        let tensors: Vec<_> = outcomes
+            .filter(|(_, (name, tensors))| matches(name, *tensors))
+            .map(|(tensor, _)| tensor)
+            .collect();
         findings.extend(moves::find([a, b], &tensors));
         Report {
             layers: Group::all(&tensors, |name| names::split(name).0.to_owned()),
@@ -181,7 +186,7 @@ impl Comparison {
     }
 
     fn examine(&self, name: &str, tensors: [&Tensor; 2]) -> (TensorDiff, Vec<Finding>) {
-        let aligned = wirings::compare(name, tensors);
+        let aligned = wirings::are_tables(name, tensors).then(|| wirings::compare(name, tensors));
         let pair = Pair::new(aligned.as_ref().map_or(tensors, |(values, _)| values.each_ref()));
         let (sums, (layer, kind)) = (pair.sums(), names::split(name));
         let diff = TensorDiff {

@@ -10,7 +10,6 @@ use serde::Serialize;
 
 use super::Finding;
 use crate::{
-    DType,
     figures::significant,
     wiring::{Link, Node, Wiring},
 };
@@ -69,18 +68,24 @@ impl<T: Copy + PartialEq> Genes<T> {
     }
 }
 
-/// The wiring in a tensor, if that is a whole table.
-pub fn read(name: &str, tensor: &Tensor) -> Option<Wiring> {
-    let is_table = is_wiring_table(name, tensor.shape()) && tensor.dtype() == DType::F32;
-    is_table.then(|| Wiring::from_table(&tensor.to_vec()).ok()).flatten()
+/// Whether both are tables of wirings, which may have unlike room.
+pub fn are_tables(name: &str, tensors: [&Tensor; 2]) -> bool {
+    tensors.iter().all(|tensor| is_wiring_table(name, tensor.shape()))
 }
 
-/// The aligned values of two wirings with the same ends, and what differs between them.
-pub fn compare(name: &str, [a, b]: [&Tensor; 2]) -> Option<([Tensor; 2], Option<Finding>)> {
-    let (a, b) = (read(name, a)?, read(name, b)?);
-    if (a.inputs(), a.outputs(), a.is_recurrent()) != (b.inputs(), b.outputs(), b.is_recurrent()) {
-        return None;
-    }
+/// The aligned values of two tables, and what differs between them. A damaged one is as far from the other as opposites are.
+pub fn compare(name: &str, tables: [&Tensor; 2]) -> ([Tensor; 2], Option<Finding>) {
+    let tensor = |values: &[f32]| Tensor::new(&[values.len()], values).expect("they fill the shape");
+    let damaged = |cause: String| {
+        let finding = Finding::Damaged { tensor: name.to_owned(), cause };
+        ([tensor(&[1.0]), tensor(&[-1.0])], Some(finding))
+    };
+    let (a, b) = match tables.map(|table| Wiring::from_table(&table.to_vec())) {
+        [Ok(a), Ok(b)] => (a, b),
+        [Err(error), _] => return damaged(format!("in a, {error}")),
+        [_, Err(error)] => return damaged(format!("in b, {error}")),
+    };
+    let ends = [&a, &b].map(|own| [own.inputs() as f32, own.outputs() as f32, own.is_recurrent().into()]);
     let values = |side: usize| {
         let nodes = a.aligned_nodes(&b).flat_map(|pair| {
             let first = pair[0].or(pair[1]).expect("one side has it");
@@ -93,7 +98,8 @@ pub fn compare(name: &str, [a, b]: [&Tensor; 2]) -> Option<([Tensor; 2], Option<
         let values = Vec::from_iter(
             nodes.chain(a.aligned_links(&b).flat_map(|pair| pair[side].map_or([0.0; 2], link))),
         );
-        Tensor::new(&[values.len()], &values).expect("they fill the shape")
+        // Wirings of unlike layers differ even if their genes do not.
+        tensor(&[&values[..], if ends[0] == ends[1] { &[] } else { &ends[side] }].concat())
     };
     let finding = (a.nodes() != b.nodes() || a.links() != b.links()).then(|| Finding::Rewired {
         tensor: name.to_owned(),
@@ -101,7 +107,7 @@ pub fn compare(name: &str, [a, b]: [&Tensor; 2]) -> Option<([Tensor; 2], Option<
         nodes: Genes::of(a.aligned_nodes(&b)),
         links: Genes::of(a.aligned_links(&b)),
     });
-    Some(([0, 1].map(values), finding))
+    ([0, 1].map(values), finding)
 }
 
 pub fn describe(

@@ -61,7 +61,9 @@ pub fn page(run: &mut Run<'_>, champion: &Champion) -> Result<String> {
         layers.push((name, count + part.range.len(), before + squares));
     }
     let movement = |&(name, count, squares): &(&str, usize, f64)| json!({ "name": name, "count": count, "change": (squares / count as f64).sqrt() });
-    let species = species(&mut run.progress.search);
+    let mut species = species(&mut run.progress.search);
+    // The census already has the generation that comes next.
+    species.retain(|&(generation, _)| generation as usize <= run.progress.history.len());
     let data = json!({
         "wiring": wiring,
         "species": species,

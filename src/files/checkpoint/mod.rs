@@ -325,7 +325,10 @@ impl Checkpoint {
 fn exported_network(asset: &Asset) -> Option<Result<TensorFile>> {
     /// Such a network with the most links takes 3 MB. A damaged model is not read as text.
     const MAX_BYTES: usize = 16 << 20;
-    let json = (asset.bytes().len() <= MAX_BYTES).then(|| Json::read(asset).ok())??;
+    let json = match (asset.bytes().len() <= MAX_BYTES).then(|| Json::read(asset))? {
+        Ok(json) => json,
+        Err(error) => return (asset.path.extension()? == "json").then_some(Err(error)),
+    };
     let make = || {
         let (network, mut file) = (neat_python::network(&json)?, TensorFile::default());
         file.metadata.set(saved::KEY, Saved::of(&network)?);

@@ -15,6 +15,9 @@ pub trait Download: Send + Sync {
 
     /// Writes the values, which must have arrived.
     fn write_to(self: Box<Self>, values: &mut [f32]) -> Result<()>;
+
+    /// Shows `read` the device's numbers where they have arrived, part by part.
+    fn show(self: Box<Self>, read: &mut dyn FnMut(&[f32])) -> Result<()>;
 }
 
 /// The rest of a read. Its methods must get the slice that the read was given.
@@ -47,5 +50,10 @@ impl Pending {
             self.poll(values)?;
         }
         Ok(())
+    }
+
+    /// Waits for a read that was given no slice, and shows it to `read` without a copy.
+    pub fn show(self, read: &mut dyn FnMut(&[f32])) -> Result<()> {
+        self.0.map_or(Ok(()), |download| download.block().and_then(|()| download.show(read)))
     }
 }

@@ -107,8 +107,8 @@ pub trait Rollouts: Forward {
         })
     }
 
-    /// Plays `rollout` without the host and gives the agents' `records`, if the device can.
-    fn roll_out(&mut self, _rollout: &Rollout<'_>, _records: &mut [f32]) -> Result<Option<Pending>> {
+    /// Plays `rollout` without the host and gives the agents' records for [`Pending::show`], if the device can.
+    fn roll_out(&mut self, _rollout: &Rollout<'_>) -> Result<Option<Pending>> {
         Ok(None)
     }
 }

@@ -26,6 +26,19 @@ fn aligned<'a, T, K: Ord>(
     })
 }
 
+/// The same for only the keys that both have. Sorting members into species spends its time here.
+#[inline(always)]
+fn each_match<T, K: Ord>([ours, theirs]: [&[T]; 2], key: impl Fn(&T) -> K, mut visit: impl FnMut(&T, &T)) {
+    let (mut own, mut other) = (0, 0);
+    while let (Some(a), Some(b)) = (ours.get(own), theirs.get(other)) {
+        let order = key(a).cmp(&key(b));
+        if order.is_eq() {
+            visit(a, b);
+        }
+        (own, other) = (own + usize::from(order.is_le()), other + usize::from(order.is_ge()));
+    }
+}
+
 impl Wiring {
     /// Each node of either wiring, as this one has it and as the `other` does.
     pub fn aligned_nodes<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = [Option<&'a Node>; 2]> {
@@ -42,16 +55,20 @@ impl Wiring {
     /// field that differs.
     pub fn distance(&self, other: &Self) -> f32 {
         let (mut matched, mut differences) = (0, 0.0);
-        for (a, b) in self.aligned_nodes(other).filter_map(|[a, b]| a.zip(b)) {
-            let functions =
-                f32::from(a.activation != b.activation) + f32::from(a.aggregation != b.aggregation);
-            differences += (a.bias - b.bias).abs() + (a.response - b.response).abs() + functions;
-            matched += 1;
-        }
-        for (a, b) in self.aligned_links(other).filter_map(|[a, b]| a.zip(b)) {
+        each_match(
+            [&self.nodes, &other.nodes],
+            |node: &Node| node.id,
+            |a, b| {
+                let functions =
+                    f32::from(a.activation != b.activation) + f32::from(a.aggregation != b.aggregation);
+                differences += (a.bias - b.bias).abs() + (a.response - b.response).abs() + functions;
+                matched += 1;
+            },
+        );
+        each_match([&self.links, &other.links], Link::key, |a, b| {
             differences += (a.weight - b.weight).abs() + f32::from(a.is_enabled != b.is_enabled);
             matched += 1;
-        }
+        });
         let genes = self.nodes.len() + self.links.len() + other.nodes.len() + other.links.len();
         (genes - 2 * matched) as f32 + VALUE_SHARE * differences / matched.max(1) as f32
     }

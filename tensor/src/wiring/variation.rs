@@ -179,8 +179,10 @@ impl Wiring {
                 None => {}
             }
         }
+        let mut others = father.links.iter().peekable();
         for (gene, link) in (self.nodes.len()..).zip(&mut self.links) {
-            let Ok(his) = father.find(link).map(|place| father.links[place]) else { continue };
+            while others.next_if(|his| his.key() < link.key()).is_some() {}
+            let Some(&his) = others.next_if(|his| his.key() == link.key()) else { continue };
             match blend {
                 Some(share) => link.weight = between(link.weight, his.weight, share),
                 None if is_his(gene) => *link = his,

@@ -9,6 +9,8 @@ use super::{Kernel, function};
 const LOCKSTEP: usize = 8;
 /// Over the links of a node whose aggregation is the median.
 const MEDIAN_PASSES: usize = 17;
+/// The plastic weights that a thread has in its registers at once, each with three numbers from its rule.
+const PLASTIC_BATCH: usize = 8;
 
 /// The elements that the team of a step shares out, of which four make a lane's worth.
 pub fn breadth(step: &Step) -> usize {
@@ -48,7 +50,12 @@ impl Kernel {
         let lanes = team.unwrap_or(own_lanes(step, 256));
         let span = width.next_power_of_two().min(lanes).min(32);
         let turns = columns.div_ceil(lanes / span);
-        let values = context! { is_gated => plasticity.gate.is_some(), gate => plasticity.gate, activation => function(plasticity.activation) };
+        let values = context! {
+            is_gated => plasticity.gate.is_some(),
+            gate => plasticity.gate,
+            activation => function(plasticity.activation),
+            batch => turns.min(PLASTIC_BATCH),
+        };
         Self { whole_sequences: true, ..Self::empty(lanes, 1).with("ops/plastic", values) }
             .repeating(turns)
             .count("SPAN", span)

@@ -454,7 +454,7 @@ impl Sampling for GpuStage {
 }
 
 impl Rollouts for GpuStage {
-    fn roll_out(&mut self, rollout: &Rollout<'_>, records: &mut [f32]) -> Result<Option<Pending>> {
+    fn roll_out(&mut self, rollout: &Rollout<'_>) -> Result<Option<Pending>> {
         let Some(lanes) = self.lanes.filter(|&lanes| shader::rollout_fits(&self.program, lanes)) else {
             return Ok(None);
         };
@@ -465,7 +465,7 @@ impl Rollouts for GpuStage {
                 (&self.program, &self.pool, lanes),
                 rollout,
             )?;
-            pipeline.play(&self.gpu, &self.pool, (&self.nothing, &self.recorder), rollout, records).map(Some)
+            pipeline.play(&self.gpu, &self.pool, (&self.nothing, &self.recorder), rollout).map(Some)
         })
     }
 }

@@ -3,6 +3,8 @@
 
 const $SPLIT = $LANES / $SPAN;
 
+alias $Batch = array<vec4f, {{ batch }}>;
+
 fn $pre(at: At, column: u32) -> f32 {
     return select(1.0, $input0(at, min(column, $DEPTH - 1u)), column < $DEPTH);
 }
@@ -35,6 +37,7 @@ fn $step(at: At, lane: u32) {
 {% endif %}
     for (var first = 0u; first < $WIDTH; first += $SPAN) {
         let row = min(first + lane % $SPAN, $WIDTH - 1u);
+        let ahead = $read(at, row, lane / $SPAN);
         var sum = 0.0;
         {% filter unroll %}
         for (var turn = 0u; turn < {{ repeats }}u; turn++) {
@@ -46,7 +49,10 @@ fn $step(at: At, lane: u32) {
         {% endfilter %}
         let post = {{ activation }}(team_sum(vec4f(sum), lane, $LANES, $SPAN).x);
         if first + lane % $SPAN < $WIDTH && at.live {
-            $learn(at, lane, row, post, gate);
+            $learn(at, row, lane / $SPAN, ahead, post, gate);
+            for (var done = {{ batch }}u * $SPLIT; done < $COLUMNS; done += {{ batch }}u * $SPLIT) {
+                $learn(at, row, done + lane / $SPAN, $read(at, row, done + lane / $SPAN), post, gate);
+            }
         }
         if first + lane < $WIDTH && lane < $SPAN {
             $emit(at, row, post);
@@ -57,27 +63,32 @@ fn $step(at: At, lane: u32) {
 {% endif %}
 }
 
-// A thread reads several weights and their rules before it writes any, so that it waits for them together.
-fn $learn(at: At, lane: u32, row: u32, post: f32, gate: f32) {
-    for (var done = lane / $SPAN; done < $COLUMNS; done += 4u * $SPLIT) {
-        var learned: vec4f;
-        {% filter unroll %}
-        for (var turn = 0u; turn < 4u; turn++) {
-            let column = min(done + turn * $SPLIT, $COLUMNS - 1u);
-            let pre = $pre(at, column);
-            let with_post = $rule(at, row, 1u, column) * pre + $rule(at, row, 3u, column);
-            let change = with_post * post + $rule(at, row, 2u, column) * pre + $rule(at, row, 4u, column);
-            learned[turn] = $limited($present(at, row, column) + gate * $rule(at, row, 0u, column) * change);
-        }
-        {% endfilter %}
-        {% filter unroll %}
-        for (var turn = 0u; turn < 4u; turn++) {
-            if done + turn * $SPLIT < $COLUMNS {
-                memory[$state(at) + (done + turn * $SPLIT) * $WIDTH + row] = learned[turn];
-            }
-        }
-        {% endfilter %}
+// A thread reads a batch of weights and their rules before it writes any, so that it waits for them together. Each comes
+// as its value, its rate, and the parts of its change with and without `post`.
+fn $read(at: At, row: u32, first: u32) -> $Batch {
+    var batch: $Batch;
+    {% filter unroll %}
+    for (var turn = 0u; turn < {{ batch }}u; turn++) {
+        let column = min(first + turn * $SPLIT, $COLUMNS - 1u);
+        let pre = $pre(at, column);
+        let with_post = $rule(at, row, 1u, column) * pre + $rule(at, row, 3u, column);
+        let without = $rule(at, row, 2u, column) * pre + $rule(at, row, 4u, column);
+        batch[turn] = vec4f($present(at, row, column), $rule(at, row, 0u, column), with_post, without);
     }
+    {% endfilter %}
+    return batch;
+}
+
+fn $learn(at: At, row: u32, first: u32, batch: $Batch, post: f32, gate: f32) {
+    {% filter unroll %}
+    for (var turn = 0u; turn < {{ batch }}u; turn++) {
+        let column = first + turn * $SPLIT;
+        let own = batch[turn];
+        if column < $COLUMNS {
+            memory[$state(at) + column * $WIDTH + row] = $limited(own.x + gate * own.y * (own.z * post + own.w));
+        }
+    }
+    {% endfilter %}
 }
 
 fn $run(first: At, lane: u32, block: u32) {

@@ -72,9 +72,11 @@ impl Stored {
 
     /// Fails unless it is a run of the experiment with this `identity`.
     pub fn require_identity(&self, identity: &Value) -> Result<()> {
-        // Another seed gives another network too, and is the likelier cause.
+        // Another seed or strategy can give another network too, and is the likelier cause.
+        let has_other_method = self.identity["strategy"]["method"] != identity["strategy"]["method"];
         let keys = ["task", "seed"]
             .into_iter()
+            .chain(has_other_method.then_some("strategy"))
             .chain(identity.as_object().into_iter().flatten().map(|entry| &**entry.0));
         for (key, then, now) in keys.map(|key| (key, &self.identity[key], &identity[key])) {
             ensure!(then == now, Invalid, "the run has {key} {then}, and cannot be resumed with {now}");

@@ -98,10 +98,13 @@ impl Species {
 
     /// The place of the first of `leaders` that `member` is near enough to join.
     pub fn find(&self, member: &Wiring, leaders: &[Leader<'_>]) -> Option<usize> {
-        leaders
-            .iter()
-            .find(|(_, leader)| f64::from(member.distance(leader)) < self.threshold)
-            .map(|&(place, _)| place)
+        // The genes that one has more than the other cannot match.
+        let is_near = |leader: &Wiring| {
+            let surplus = member.nodes().len().abs_diff(leader.nodes().len())
+                + member.links().len().abs_diff(leader.links().len());
+            (surplus as f64) < self.threshold && f64::from(member.distance(leader)) < self.threshold
+        };
+        leaders.iter().find(|(_, leader)| is_near(leader)).map(|&(place, _)| place)
     }
 
     /// Sorts the `members` of `generation` into species. Each comes with what [`Species::find`] gave for the `leaders`. One
