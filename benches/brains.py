@@ -21,6 +21,13 @@ from typing import Any, NamedTuple
 EXPERIMENTS = Path(__file__).parent.parent / "examples" / "experiments"
 #: Each task's target, and the runs and the mean evaluations in Stanley and Miikkulainen (2002).
 PAPER = {"xor": (4, 100, 4755), "double-pole": (100_000, 120, 3600), "double-pole-blind": (200, 20, 33_184)}
+#: CMA-ES needs smaller steps for this task than an experiment's default, with which it solves none.
+BLIND_CMA = """
+task = { name = "double-pole-blind" }
+network = { layers = [{ kind = "gru", hidden = 3 }, { kind = "linear", bias = false }] }
+strategy = { method = "cma", sigma = 0.3, population = 64 }
+budget = { generations = 300, target = 200, episodes = 1, trials = 1 }
+"""
 XOR = [((0.0, 0.0), 0.0), ((0.0, 1.0), 1.0), ((1.0, 0.0), 1.0), ((1.0, 1.0), 0.0)]
 
 
@@ -50,12 +57,17 @@ def evolve(binary: str, task: str, seed: int, *flags: str) -> Run:
 def counts(binary: str) -> None:
     """The evaluations until a solution, over as many seeds as the paper has."""
     for task, (target, seeds, published) in PAPER.items():
-        for name, flags in {"neat": (), "cma": ("--strategy", "cma")}.items():
-            runs = [evolve(binary, task, seed, *flags) for seed in range(1, seeds + 1)]
+        for name in ("neat", "cma"):
+            with tempfile.TemporaryDirectory() as folder:
+                source, flags = task, ["--strategy", name] if name == "cma" else []
+                if (task, name) == ("double-pole-blind", "cma"):
+                    source, flags = str(Path(folder, "blind.toml")), []
+                    Path(source).write_text(BLIND_CMA)
+                runs = [evolve(binary, source, seed, *flags) for seed in range(1, seeds + 1)]
             solved = [run for run in runs if run.record >= target]
             print(
                 f"{task}, {name}: {len(solved)} of {seeds} solved, in {mean(run.evaluations for run in solved):,.0f} "
-                f"evaluations and {mean(run.seconds for run in solved):.2f} s; the paper has {published:,}",
+                f"evaluations; the paper has {published:,}",
                 flush=True,
             )
 
