@@ -203,7 +203,7 @@ impl<'a> Frame<'a> {
         let (rows, width, steps) = (self.batch.rows(), step.output.width, self.batch.steps);
         let most =
             if step.inputs.first().is_some_and(|x| x.width <= 512) { 2 * PRODUCT_ROWS } else { PRODUCT_ROWS };
-        let is_dense = step.operation != Operation::Product
+        let is_dense = !matches!(step.operation, Operation::Product)
             && !step.operation.rounds_its_input(&step.parameters, &self.shared.program.parameters);
         let most = if is_dense && gemm::has_small_cache(self.shared.level) { most / 2 } else { most };
         let product_rows = || rows.div_ceil(rows.div_ceil(most)).next_multiple_of(2 * BLOCK_ROWS);

@@ -244,7 +244,7 @@ impl Program {
 
     /// Whether a time step needs the whole program's result for the step before it.
     pub fn is_recurrent(&self) -> bool {
-        self.steps.iter().any(|step| step.operation == Operation::ReadState)
+        self.steps.iter().any(|step| matches!(step.operation, Operation::ReadState))
     }
 
     /// Whether no time step depends on a later one, so that a sequence may run in pieces.

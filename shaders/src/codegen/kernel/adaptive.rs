@@ -9,8 +9,8 @@ use super::{Kernel, function};
 const LOCKSTEP: usize = 8;
 /// Over the links of a node whose aggregation is the median.
 const MEDIAN_PASSES: usize = 17;
-/// The plastic weights that a thread has in its registers at once, each with three numbers from its rule.
-const PLASTIC_BATCH: usize = 8;
+/// The most plastic weights that a thread has in its registers at once.
+const PLASTIC_BATCH: usize = 16;
 
 /// The elements that the team of a step shares out, of which four make a lane's worth.
 pub fn breadth(step: &Step) -> usize {
@@ -54,13 +54,12 @@ impl Kernel {
             is_gated => plasticity.gate.is_some(),
             gate => plasticity.gate,
             activation => function(plasticity.activation),
-            batch => turns.min(PLASTIC_BATCH),
+            batch => turns.div_ceil(turns.div_ceil(PLASTIC_BATCH)),
         };
         Self { whole_sequences: true, ..Self::empty(lanes, 1).with("ops/plastic", values) }
-            .repeating(turns)
             .count("SPAN", span)
             .count("COLUMNS", columns)
             .number("LIMIT", plasticity.limit)
-            .iterations(columns + width.div_ceil(span) * (40 + 4 * turns))
+            .iterations(columns + width.div_ceil(span) * (40 + 8 * turns))
     }
 }
