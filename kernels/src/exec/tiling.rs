@@ -152,22 +152,27 @@ impl<'a> Frame<'a> {
             .then(|| SharedMatrix::new(workspace.spare.values_mut()));
         let fork = self.batch.tuning.multi_core && rows * self.work_per_row(step) >= FORK_WORK;
         let [height, span] = self.tile_shape(step, fork);
-        let across = width.div_ceil(span);
-        let run = |index: usize| {
-            let (row, column) = (index / across * height, index % across * span);
+        let run = |[row, column]: [usize; 2]| {
             let (rows, columns) = (row..rows.min(row + height), column..width.min(column + span));
-            // SAFETY: each index names another rectangle of the grid, and is run once.
+            // SAFETY: each corner names another rectangle of the grid, and is run once.
             let cut = |matrix: SharedMatrix<'c>, stride: usize| unsafe {
                 matrix.window(row * stride + column, [rows.len(), columns.len()], stride)
             };
             let (window, spare) = (cut(output, stride), spare.map(|spare| cut(spare, width)));
             Tile { rows, columns, ..whole }.run(window, spare);
         };
-        let count = rows.div_ceil(height) * across;
-        if fork {
-            (0..count).into_par_iter().for_each(run)
+        // A tiny step would feel the grid's divisions.
+        if (1..=height).contains(&rows) && (1..=span).contains(&width) {
+            run([0, 0]);
         } else {
-            (0..count).for_each(run)
+            let across = width.div_ceil(span);
+            let (tiles, corner) =
+                (0..rows.div_ceil(height) * across, |index| [index / across * height, index % across * span]);
+            if fork {
+                tiles.into_par_iter().map(corner).for_each(run)
+            } else {
+                tiles.map(corner).for_each(run)
+            }
         }
         if let Operation::Attention { window, .. } = step.operation {
             attention::remember(window, &whole);

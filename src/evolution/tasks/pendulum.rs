@@ -75,7 +75,7 @@ impl Environment for Pendulum {
         observation.copy_from_slice(&[state[0] as f32, state[1] as f32, state[2] as f32]);
     }
 
-    #[inline]
+    #[inline(always)]
     fn act(&self, now: &mut [f64; 5], outputs: &[f32]) -> Result<Step> {
         let ([cos, sin, spin, angle, effort], torque) =
             (*now, f64::from(outputs[0].clamp(-MAX_TORQUE, MAX_TORQUE)));

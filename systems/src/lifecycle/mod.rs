@@ -149,7 +149,9 @@ fn resolve_births(world: &mut World) -> Result<Refusals> {
 /// From a system: `commands.entity(agent).queue(reset_state)`.
 pub fn reset_state(agent: EntityWorldMut<'_>) {
     let (entity, world) = (agent.id(), agent.into_world_mut());
-    world.get_resource_mut::<HeldOutputs>().into_iter().for_each(|mut held| held.forget(entity));
+    if world.get_resource::<HeldOutputs>().is_some_and(|held| !held.0.is_empty()) {
+        world.resource_mut::<HeldOutputs>().forget(entity);
+    }
     if let Some((location, executors)) = location_of(world, entity).zip(Executors::of(world)) {
         executors.pool(location).reset(location.slot);
     }
