@@ -33,10 +33,9 @@ from ._layers import (
     Topology,
 )
 from ._native import VERSION
-from ._network import Network, load
+from ._network import Link, Network, Node, Wiring, load
 from ._policy import Policy
 from ._strategy import Strategy
-from ._wiring import Link, Node, Wiring
 
 __version__ = VERSION
 

@@ -1,9 +1,9 @@
-"""A network with its weights."""
+"""A network with its weights, and the graph that it has in a `Topology` layer."""
 
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +11,36 @@ from numpy.typing import ArrayLike
 from . import _arguments, _native
 from ._arguments import Floats
 from ._layers import Layer, describe
-from ._wiring import Link, Node, Wiring
 
 Backend = Literal["auto", "cpu", "gpu"]
+
+
+class Node(NamedTuple):
+    """It gives `activation(bias + response * aggregation(weight * source))`. The outputs have the ids from 0 up."""
+
+    id: int
+    activation: str
+    aggregation: str
+    bias: float
+    response: float
+
+
+class Link(NamedTuple):
+    """From a node's id, or from -1 for the first input and -2 for the second, to a node's id."""
+
+    source: int
+    target: int
+    weight: float
+    is_enabled: bool
+
+
+class Wiring(NamedTuple):
+    """Its nodes and links, and the mutations in its line that were left out for lack of room or to avoid a cycle."""
+
+    nodes: list[Node]
+    links: list[Link]
+    full: int
+    cycles: int
 
 
 class Network:
