@@ -2,7 +2,14 @@
 
 use std::f32::consts::TAU;
 
-use neurula::{Noise, NoiseRng, bevy_app::prelude::*, bevy_ecs::prelude::*, prelude::*, rand::RngExt};
+use neurula::{
+    Noise, NoiseRng,
+    bevy_app::prelude::*,
+    bevy_ecs::prelude::*,
+    prelude::*,
+    rand::RngExt,
+    wiring::{NodeActivation, Rewiring},
+};
 
 /// The side of the world, whose edges wrap round.
 pub const SIZE: f32 = 120.0;
@@ -62,7 +69,11 @@ impl Species {
     fn network(self, brains: Brains) -> neurula::Result<Blueprint> {
         let network = Network::builder(7).config(ExecConfig::pinned(Backend::Cpu));
         if brains == Brains::Growing {
-            return network.layer(Topology::new(2).recurrent(self == Self::Hunter).named(GRAPH)).build();
+            // A world has few generations, so nodes come often.
+            let layer =
+                Topology::new(2).recurrent(self == Self::Hunter).activations([NodeActivation::Clamped]);
+            let layer = layer.rewiring(Rewiring { add_node: 0.15, ..Rewiring::default() });
+            return network.layer(layer.named(GRAPH)).build();
         }
         let hidden: neurula::layers::Block = match self {
             Self::Forager => Linear::new(12).activation(Tanh).into(),
@@ -89,6 +100,8 @@ pub struct Meadow {
     pub networks: [Entity; 2],
     /// In a trial nobody is born or dies, and whatever is eaten comes back elsewhere.
     is_trial: bool,
+    /// A factor on the cost of crowding. Graphs learn to hunt sooner, and as many of them would wipe out their prey.
+    scarcity: f32,
     rng: NoiseRng,
 }
 
@@ -120,7 +133,8 @@ pub fn world(seed: u64, brains: Brains, is_trial: bool) -> neurula::Result<App> 
     }
     let networks = [Species::Forager.network(brains)?, Species::Hunter.network(brains)?]
         .map(|network| network.spawn_in(app.world_mut()));
-    let mut meadow = Meadow { plants: Vec::new(), networks, is_trial, rng: Noise::new(seed).rng() };
+    let scarcity = if brains == Brains::Growing { 1.6 } else { 1.0 };
+    let mut meadow = Meadow { plants: Vec::new(), networks, is_trial, scarcity, rng: Noise::new(seed).rng() };
     meadow.plants = (0..MAX_PLANTS).map(|_| meadow.anywhere()).collect();
     app.insert_resource(meadow);
     Ok(app)
@@ -157,14 +171,14 @@ fn sense(meadow: Res<Meadow>, mut creatures: Query<(&Species, &Body, &mut Input<
     });
 }
 
-fn steer(mut creatures: Query<(&Species, &Output<2>, &mut Body)>) {
+fn steer(meadow: Res<Meadow>, mut creatures: Query<(&Species, &Output<2>, &mut Body)>) {
     let crowds = Species::ALL.map(|kind| creatures.iter().filter(|(species, ..)| **species == kind).count());
     for (&species, &Output([turn, pace]), mut body) in &mut creatures {
         let Traits { speed, upkeep, crowding, .. } = species.traits();
         body.heading += 0.6 * turn;
         let (step, (y, x)) = (speed * (0.5 + 0.5 * pace), body.heading.sin_cos());
         body.place = [body.place[0] + step * x, body.place[1] + step * y].map(|along| along.rem_euclid(SIZE));
-        body.energy -= upkeep + crowding * crowds[species as usize] as f32;
+        body.energy -= upkeep + meadow.scarcity * crowding * crowds[species as usize] as f32;
         body.digesting = body.digesting.saturating_sub(1);
     }
 }
