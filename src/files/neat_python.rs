@@ -17,8 +17,8 @@ use crate::{
 
 /// The key that every export has.
 pub const KIND: &str = "network_type";
-/// The least room that a network gets, for nodes and for links. Most exports of one run then have the same layer.
-const ROOM: [usize; 2] = [128, 512];
+/// Room comes in steps of so many nodes and links, and half a step is spare. Most exports of one run then have the same layer.
+const ROOM: [usize; 2] = [64, 256];
 
 #[derive(Deserialize)]
 struct Ends {
@@ -69,8 +69,8 @@ pub fn network(file: &Json) -> Result<Blueprint> {
         let first = all.next();
         first.into_iter().chain(BTreeSet::from_iter(all.filter(|&own| Some(own) != first)))
     }
-    let max_nodes = (2 * nodes.len()).next_power_of_two().max(ROOM[0]).min(WiringRules::MAX_NODES);
-    let max_links = (2 * links.len()).next_power_of_two().max(ROOM[1]).min(WiringRules::MAX_LINKS);
+    let max_nodes = (nodes.len() + ROOM[0] / 2).next_multiple_of(ROOM[0]).min(WiringRules::MAX_NODES);
+    let max_links = (links.len() + ROOM[1] / 2).next_multiple_of(ROOM[1]).min(WiringRules::MAX_LINKS);
     let mut layer = Topology::new(wiring.outputs())
         .recurrent(wiring.is_recurrent())
         .max_nodes(max_nodes)
