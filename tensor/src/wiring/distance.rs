@@ -10,10 +10,10 @@ use super::{Link, Node, Wiring};
 const VALUE_SHARE: f32 = 0.4;
 
 /// Each key of two ascending lists, with its item on either side.
-fn aligned<'a, T, K: Ord>(
-    [mut ours, mut theirs]: [&'a [T]; 2],
+fn aligned<T, K: Ord>(
+    [mut ours, mut theirs]: [&[T]; 2],
     key: impl Fn(&T) -> K,
-) -> impl Iterator<Item = [Option<&'a T>; 2]> {
+) -> impl Iterator<Item = [Option<&T>; 2]> {
     std::iter::from_fn(move || {
         let order = match (ours.first(), theirs.first()) {
             (None, None) => return None,
