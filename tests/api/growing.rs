@@ -9,7 +9,6 @@ use neurula::{
     prelude::*,
     wiring::{Link, Node, NodeActivation, Rewiring, Wiring},
 };
-use neurula_systems::BlueprintInternals;
 use serde_json::json;
 
 use crate::support::*;
@@ -209,6 +208,8 @@ fn entities_breed_graphs_among_other_layers_and_a_snapshot_changes_nothing() {
 #[cfg(feature = "gpu")]
 #[test]
 fn births_by_a_shaders_fates_equal_those_on_the_cpu() {
+    use neurula_systems::BlueprintInternals;
+
     use crate::rows::shaders;
     const ROWS: usize = 96;
     let Some((_, hardware)) = borrowed(32 << 10) else { return };
