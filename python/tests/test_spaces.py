@@ -25,7 +25,7 @@ SPACES.append(spaces.Dict({"z": SPACES[3], "a": spaces.Tuple(SPACES)}))
 
 @pytest.mark.parametrize("space", SPACES, ids=repr)
 def test_one_value_and_a_batch_pass_as_gymnasium_has_them(space):
-    many, (width, encode), (outputs, decode) = batch_space(space, 5), encoder(space), decoder(space)
+    many, (width, encode), (outputs, decode, _) = batch_space(space, 5), encoder(space), decoder(space)
     batch = many.sample()
     expected = np.array([spaces.flatten(space, value) for value in iterate(many, batch)], np.float32)
     assert_array_equal(encode(batch, (5,)), expected)
