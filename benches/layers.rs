@@ -8,7 +8,7 @@ use criterion::{Criterion, SamplingMode};
 use neurula::{
     Backend, DType, Error, ExecConfig, Hardware,
     evolution::Method,
-    workloads::{Limit, OPERATORS, PROFILES, Setting, Shape, Swarm, Task, Trial},
+    workloads::{Extra, Limit, OPERATORS, PROFILES, Setting, Shape, Swarm, Task, Trial},
 };
 
 fn main() {
@@ -43,6 +43,8 @@ fn main() {
     for (name, swarm) in swarms {
         measure(&mut criterion, &format!("{name}/1024"), &Task::Swarm(swarm), &backends, DType::WEIGHTS);
     }
+    let species = Task::Beside(Extra::Species, Swarm { churn: 0.01, ..swarm });
+    measure(&mut criterion, "species/1024", &species, &backends, &[DType::F32]);
     measure(&mut criterion, "life/1024", &Task::Life(1024, 0.01), &backends, DType::WEIGHTS);
     measure(&mut criterion, "rollout/1024", &Task::Rollout(1024), &backends, &[DType::F32]);
     for method in [Method::OpenEs, Method::Genetic] {

@@ -3,6 +3,9 @@
 //! | To | See |
 //! | --- | --- |
 //! | read and write genomes | [`flatten`], [`restore`], [`Genome`], [`learned`] |
+//! | read them from an ordinary system | [`Genomes`] |
+//! | read and write what an agent remembers | [`state`], [`set_state`] |
+//! | take an agent out of its world, or move it to a new network | [`Creature`], [`Migration`] |
 //! | see what changed between two networks | [`diff`], [`compare`], [`Comparison`], [`Finding`] |
 //! | see where they behave differently | [`behaviour`] |
 //! | measure a population, and find its species | [`Population`] |
@@ -13,7 +16,10 @@
 //! does [`restore`].
 
 use bevy_ecs::prelude::{Entity, World};
-pub use neurula_systems::dna::{Entry, Genome, Layout, flatten, layout, learned, restore};
+pub use neurula_systems::dna::{
+    AgentState, Creature, Entry, Genome, Genomes, Layout, Migration, flatten, layout, learned, restore,
+    set_state, state,
+};
 use neurula_tensor::ensure;
 
 pub use crate::analysis::{

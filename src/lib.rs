@@ -28,6 +28,8 @@
 //! | build a network | [`Network::builder`], [`layers`] |
 //! | run agents in a simulation | [`NeuralPlugin`] or [`install`], [`Brain`], [`NeuralSystems`], [`Faults`] |
 //! | breed, and keep a world | [`Brain::child_of`], [`Mutation`], [`Crossover`], [`Lineage`], [`Snapshot`] |
+//! | look inside an agent, take it out, or roll back | [`Probe`], [`dna::Genomes`], [`dna::Creature`], [`Frame`] |
+//! | give agents eggs, bodies, species and a new network | [`Egg`], [`BodyGenes`], [`Speciation`], [`FamilyTree`], [`dna::Migration`] |
 //! | keep a population in arrays, or wholly on the GPU | [`Agents`], [`Fate`] |
 //! | let brains grow, or learn in their lives | [`layers::Topology`], [`wiring`], [`layers::Plastic`] |
 //! | choose where layers run | [`ExecConfig`], [`Placement`], [`Hardware`] |
@@ -40,7 +42,8 @@
 //! | define a kind of layer | [`layers::Layer`], [`graph`] |
 //!
 //! The features `gpu`, `hub`, `text` and `cli` are on by default. Without them only the CPU runtime is built.
-//! The feature `mpi` spreads experiments over many machines.
+//! The feature `mpi` spreads experiments over many machines. `reflect`, `diagnostic`, `asset` and `render` add the parts of
+//! Bevy with those names.
 
 mod analysis;
 #[cfg(feature = "cli")]
@@ -63,7 +66,13 @@ pub mod text;
 pub mod workloads;
 
 pub use bevy_app;
+#[cfg(feature = "asset")]
+pub use bevy_asset;
+#[cfg(feature = "diagnostic")]
+pub use bevy_diagnostic;
 pub use bevy_ecs;
+#[cfg(feature = "reflect")]
+pub use bevy_reflect;
 pub use ndarray;
 pub use neurula_layers::ExecConfig;
 #[cfg(feature = "gpu")]
@@ -72,9 +81,10 @@ pub use neurula_runtime::{Child, Counts, Crossover, Fate, Mutation};
 #[cfg(feature = "gpu")]
 pub use neurula_systems::Resident;
 pub use neurula_systems::{
-    Agents, Blueprint, Brain, DynamicInput, DynamicOutput, Fault, Faults, Hardware, Input, Lineage, Network,
-    NetworkBuilder, NeuralSystems, OneTickLate, Output, Placement, Profile, Profiler, Seat, ThinkEvery,
-    Timing, Tokens, install, reset_state,
+    Agents, Blueprint, BodyGenes, Born, Brain, DynamicInput, DynamicOutput, Egg, FamilyTree, Fault, Faults,
+    Frame, Gene, Hardware, Input, Lineage, LivingSpecies, Network, NetworkBuilder, NeuralSystems,
+    OneTickLate, Output, Placement, Probe, Profile, Profiler, Seat, Speciation, Species, ThinkEvery, Timing,
+    Tokens, Traits, install, reset_state,
 };
 pub use neurula_tensor::{
     Activation, Backend, DType, Error, InputKind, Noise, NoiseRng, Perturbation, Place, Result, Tensor,
@@ -85,6 +95,10 @@ pub use serde;
 #[cfg(feature = "gpu")]
 pub use wgpu;
 
+#[cfg(feature = "asset")]
+pub use crate::plugin::asset::{NetworkAsset, NetworkHandle, NeuralAssetPlugin};
+#[cfg(feature = "diagnostic")]
+pub use crate::plugin::diagnostic::NeuralDiagnosticsPlugin;
 pub use crate::{
     files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors},
     model::{Model, Sequences},
@@ -129,3 +143,7 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/brains.md"), include_str!("../docs/diff.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/populations.md"), include_str!("../docs/simulation.md"))]
 struct Manual;
+
+#[cfg(all(doctest, feature = "asset", feature = "diagnostic", feature = "reflect"))]
+#[doc = include_str!("../docs/bevy.md")]
+struct BevyManual;

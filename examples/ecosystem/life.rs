@@ -1,9 +1,9 @@
-//! The rules of the world. Nothing here scores anyone: creatures eat, breed when they are fat, and die.
+//! The rules of the world. Nothing here scores anyone: creatures eat, lay an egg when they are fat, and die.
 
 use std::f32::consts::TAU;
 
 use neurula::{
-    Noise, NoiseRng,
+    BodyGenes, Egg, FamilyTree, Gene, Noise, NoiseRng, Speciation, Traits,
     bevy_app::prelude::*,
     bevy_ecs::prelude::*,
     prelude::*,
@@ -15,12 +15,14 @@ use neurula::{
 pub const SIZE: f32 = 120.0;
 const SIGHT: f32 = 16.0;
 const REACH: f32 = 1.0;
+/// The ticks for which an egg lies still. It can be eaten meanwhile.
+const INCUBATION: u64 = 10;
 const MAX_PLANTS: usize = 300;
 
 pub type Point = [f32; 2];
 
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Species {
+pub enum Kind {
     /// Eats plants.
     Forager,
     /// Eats foragers.
@@ -38,9 +40,9 @@ pub enum Brains {
 /// The layer of a growing brain.
 pub const GRAPH: &str = "graph";
 
-struct Traits {
+struct Habits {
     speed: f32,
-    /// The energy of a meal, and that spent in a tick. A creature is born with 1 and breeds at 2.
+    /// The energy of a meal, and that spent in a tick. A creature breeds at 2, and gives its egg some of that.
     meal: f32,
     upkeep: f32,
     /// What each of its kind adds to that, as territories shrink.
@@ -51,16 +53,16 @@ struct Traits {
     fewest: usize,
 }
 
-impl Species {
+impl Kind {
     pub const ALL: [Self; 2] = [Self::Forager, Self::Hunter];
 
-    fn traits(self) -> Traits {
+    fn habits(self) -> Habits {
         match self {
             Self::Forager => {
-                Traits { speed: 0.6, meal: 0.3, upkeep: 0.005, crowding: 0.0, digestion: 0, fewest: 80 }
+                Habits { speed: 0.6, meal: 0.3, upkeep: 0.005, crowding: 0.0, digestion: 0, fewest: 80 }
             }
             Self::Hunter => {
-                Traits { speed: 0.9, meal: 0.5, upkeep: 0.0, crowding: 0.0003, digestion: 25, fewest: 15 }
+                Habits { speed: 0.9, meal: 0.5, upkeep: 0.0, crowding: 0.0003, digestion: 25, fewest: 15 }
             }
         }
     }
@@ -89,14 +91,18 @@ pub struct Body {
     pub place: Point,
     pub heading: f32,
     pub meals: u32,
-    energy: f32,
+    pub energy: f32,
     digesting: u32,
 }
+
+/// On an egg: the ticks that it has lain.
+#[derive(Component)]
+struct Incubation(u64);
 
 #[derive(Resource)]
 pub struct Meadow {
     pub plants: Vec<Point>,
-    /// Indexed by [`Species`].
+    /// Indexed by [`Kind`].
     pub networks: [Entity; 2],
     /// In a trial nobody is born or dies, and whatever is eaten comes back elsewhere.
     is_trial: bool,
@@ -129,10 +135,22 @@ pub fn world(seed: u64, brains: Brains, is_trial: bool) -> neurula::Result<App> 
         (sense.before(NeuralSystems::Dispatch), (steer, eat).chain().after(NeuralSystems::Forward)),
     );
     if !is_trial {
-        app.add_systems(Update, (breed_and_die, replenish).chain().after(eat));
+        app.add_systems(Update, (breed_and_die, hatch, replenish).chain().after(eat));
     }
-    let networks = [Species::Forager.network(brains)?, Species::Hunter.network(brains)?]
+    let networks = [Kind::Forager.network(brains)?, Kind::Hunter.network(brains)?]
         .map(|network| network.spawn_in(app.world_mut()));
+    // How much energy a mother gives to an egg, and how far its weights mutate, evolve with the brain.
+    let genes = BodyGenes::new([
+        Gene::new("yolk", 1.0, 0.5..=1.5),
+        Gene::new("mutation", 0.2, 0.05..=0.5).logarithmic(),
+    ])?;
+    for network in networks.into_iter().filter(|_| !is_trial) {
+        app.world_mut().entity_mut(network).insert((
+            genes.clone(),
+            Speciation::about(6),
+            FamilyTree::default(),
+        ));
+    }
     let scarcity = if brains == Brains::Growing { 1.6 } else { 1.0 };
     let mut meadow = Meadow { plants: Vec::new(), networks, is_trial, scarcity, rng: Noise::new(seed).rng() };
     meadow.plants = (0..MAX_PLANTS).map(|_| meadow.anywhere()).collect();
@@ -149,15 +167,15 @@ fn nearest(from: Point, places: &[Point]) -> Option<(usize, Point)> {
     seen.min_by(|a, b| square(a.1).total_cmp(&square(b.1)))
 }
 
-fn sense(meadow: Res<Meadow>, mut creatures: Query<(&Species, &Body, &mut Input<7>)>) {
-    let [foragers, hunters] = Species::ALL.map(|kind| {
+fn sense(meadow: Res<Meadow>, mut creatures: Query<(&Kind, &Body, &mut Input<7>)>) {
+    let [foragers, hunters] = Kind::ALL.map(|wanted| {
         creatures
             .iter()
-            .filter(|(species, ..)| **species == kind)
+            .filter(|(kind, ..)| **kind == wanted)
             .map(|(_, body, _)| body.place)
             .collect::<Vec<_>>()
     });
-    creatures.par_iter_mut().for_each(|(species, body, mut input)| {
+    creatures.par_iter_mut().for_each(|(kind, body, mut input)| {
         // How far ahead, how far to the left, and how near.
         let see = |places| {
             nearest(body.place, places).map_or([0.0; 3], |(_, [x, y])| {
@@ -166,19 +184,19 @@ fn sense(meadow: Res<Meadow>, mut creatures: Query<(&Species, &Body, &mut Input<
             })
         };
         let ([a, b, c], [d, e, f]) =
-            (see(if *species == Species::Forager { &meadow.plants } else { &foragers }), see(&hunters));
+            (see(if *kind == Kind::Forager { &meadow.plants } else { &foragers }), see(&hunters));
         input.0 = [a, b, c, d, e, f, body.energy.clamp(0.0, 2.0) - 1.0];
     });
 }
 
-fn steer(meadow: Res<Meadow>, mut creatures: Query<(&Species, &Output<2>, &mut Body)>) {
-    let crowds = Species::ALL.map(|kind| creatures.iter().filter(|(species, ..)| **species == kind).count());
-    for (&species, &Output([turn, pace]), mut body) in &mut creatures {
-        let Traits { speed, upkeep, crowding, .. } = species.traits();
+fn steer(meadow: Res<Meadow>, mut creatures: Query<(&Kind, &Output<2>, &mut Body), Without<Egg>>) {
+    let crowds = Kind::ALL.map(|wanted| creatures.iter().filter(|(kind, ..)| **kind == wanted).count());
+    for (&kind, &Output([turn, pace]), mut body) in &mut creatures {
+        let Habits { speed, upkeep, crowding, .. } = kind.habits();
         body.heading += 0.6 * turn;
         let (step, (y, x)) = (speed * (0.5 + 0.5 * pace), body.heading.sin_cos());
         body.place = [body.place[0] + step * x, body.place[1] + step * y].map(|along| along.rem_euclid(SIZE));
-        body.energy -= upkeep + meadow.scarcity * crowding * crowds[species as usize] as f32;
+        body.energy -= upkeep + meadow.scarcity * crowding * crowds[kind as usize] as f32;
         body.digesting = body.digesting.saturating_sub(1);
     }
 }
@@ -186,18 +204,21 @@ fn steer(meadow: Res<Meadow>, mut creatures: Query<(&Species, &Output<2>, &mut B
 fn eat(
     mut commands: Commands,
     mut meadow: ResMut<Meadow>,
-    mut creatures: Query<(Entity, &Species, &mut Body)>,
+    mut creatures: Query<(Entity, &Kind, &mut Body)>,
+    eggs: Query<(), With<Egg>>,
 ) {
-    let foragers = creatures.iter().filter(|(_, species, _)| **species == Species::Forager);
+    let foragers = creatures.iter().filter(|(_, kind, _)| **kind == Kind::Forager);
     let (mut prey, mut places): (Vec<_>, Vec<_>) =
         foragers.map(|(forager, _, body)| (forager, body.place)).unzip();
     let mut caught = Vec::new();
-    for (_, &species, mut body) in creatures.iter_mut().filter(|(.., body)| body.digesting == 0) {
-        let food = if species == Species::Forager { &mut meadow.plants } else { &mut places };
+    for (_, &kind, mut body) in
+        creatures.iter_mut().filter(|(creature, _, body)| body.digesting == 0 && !eggs.contains(*creature))
+    {
+        let food = if kind == Kind::Forager { &mut meadow.plants } else { &mut places };
         if let Some((index, _)) = nearest(body.place, food).filter(|(_, [x, y])| x.hypot(*y) < REACH) {
             food.swap_remove(index);
-            caught.extend((species == Species::Hunter).then(|| prey.swap_remove(index)));
-            let Traits { meal, digestion, .. } = species.traits();
+            caught.extend((kind == Kind::Hunter).then(|| prey.swap_remove(index)));
+            let Habits { meal, digestion, .. } = kind.habits();
             (body.meals, body.energy, body.digesting) = (body.meals + 1, body.energy + meal, digestion);
         }
     }
@@ -216,26 +237,36 @@ fn eat(
 fn breed_and_die(
     mut commands: Commands,
     mut meadow: ResMut<Meadow>,
-    mut creatures: Query<(Entity, &Species, &mut Body)>,
+    mut creatures: Query<(Entity, &Kind, &Traits, &mut Body)>,
 ) {
-    for (creature, &species, mut body) in &mut creatures {
+    for (creature, &kind, traits, mut body) in &mut creatures {
         if body.energy >= 2.0 {
-            body.energy -= 1.0;
-            let child = Body { place: body.place, ..meadow.body() };
-            commands.spawn((species, child, Brain::child_of(creature).mutated(Mutation::new(0.2).rate(0.3))));
+            body.energy -= traits["yolk"];
+            let child = Body { place: body.place, energy: traits["yolk"], ..meadow.body() };
+            let brain = Brain::child_of(creature).mutated(Mutation::new(traits["mutation"]).rate(0.3));
+            commands.spawn((kind, child, brain, Egg, Incubation(0)));
         } else if body.energy <= 0.0 {
             commands.entity(creature).despawn();
         }
     }
 }
 
-fn replenish(mut commands: Commands, mut meadow: ResMut<Meadow>, creatures: Query<&Species>) {
-    for species in Species::ALL {
-        for _ in creatures.iter().filter(|&&other| other == species).count()..species.traits().fewest {
+fn hatch(mut commands: Commands, mut eggs: Query<(Entity, &mut Incubation)>) {
+    for (egg, mut incubation) in &mut eggs {
+        incubation.0 += 1;
+        if incubation.0 > INCUBATION {
+            commands.entity(egg).remove::<(Egg, Incubation)>();
+        }
+    }
+}
+
+fn replenish(mut commands: Commands, mut meadow: ResMut<Meadow>, creatures: Query<&Kind>) {
+    for kind in Kind::ALL {
+        for _ in creatures.iter().filter(|&&other| other == kind).count()..kind.habits().fewest {
             commands.spawn((
-                species,
+                kind,
                 meadow.body(),
-                Brain::random(meadow.networks[species as usize], meadow.key()),
+                Brain::random(meadow.networks[kind as usize], meadow.key()),
             ));
         }
     }

@@ -5,7 +5,7 @@ use plotters::prelude::*;
 
 use crate::{
     SEEDS, Score, TICKS, TRIAL_TICKS,
-    life::{Body, Meadow, Point, SIZE, Species},
+    life::{Body, Kind, Meadow, Point, SIZE},
 };
 
 const PIXELS: u16 = 360;
@@ -36,16 +36,11 @@ impl Film {
             }
         };
         world.resource::<Meadow>().plants.iter().for_each(|&plant| disc(plant, 1.5, PLANT));
-        for (&species, &Body { place: [x, y], heading, .. }) in world.query::<(&Species, &Body)>().iter(world)
-        {
-            let size = if species == Species::Hunter { 3.7 } else { 2.3 };
+        for (&kind, &Body { place: [x, y], heading, .. }) in world.query::<(&Kind, &Body)>().iter(world) {
+            let size = if kind == Kind::Hunter { 3.7 } else { 2.3 };
             for part in [0.0, 0.25, 0.5, 0.75] {
                 let back = 0.9 * size * part;
-                disc(
-                    [x - back * heading.cos(), y - back * heading.sin()],
-                    size * (1.0 - part),
-                    species as u8,
-                );
+                disc([x - back * heading.cos(), y - back * heading.sin()], size * (1.0 - part), kind as u8);
             }
         }
         let frame = gif::Frame { delay: 6, ..gif::Frame::from_indexed_pixels(PIXELS, PIXELS, pixels, None) };
@@ -57,7 +52,7 @@ impl Film {
     }
 }
 
-/// By species, seed and trial.
+/// By kind, seed and trial.
 type Curves = [Vec<Vec<Score>>; 2];
 
 pub fn meals(curves: &Curves) -> Result<String> {
@@ -69,14 +64,14 @@ pub fn growth(curves: &Curves) -> Result<String> {
     plot(curves, "the mean size of a brain", ["hidden nodes", "links"], |score| score.size)
 }
 
-/// A panel for each species, with two lines for each seed.
+/// A panel for each kind, with two lines for each seed.
 fn plot(curves: &Curves, title: &str, labels: [&str; 2], values: fn(&Score) -> [f32; 2]) -> Result<String> {
     let mut svg = String::new();
     let sheet = SVGBackend::with_string(&mut svg, (480, 360)).into_drawing_area();
     sheet.fill(&WHITE)?;
-    for ((species, seeds), panel) in Species::ALL.into_iter().zip(curves).zip(sheet.split_evenly((2, 1))) {
+    for ((kind, seeds), panel) in Kind::ALL.into_iter().zip(curves).zip(sheet.split_evenly((2, 1))) {
         let most = seeds.iter().flatten().flat_map(values).fold(1.0, f32::max);
-        let title = format!("{species:?}s: {title}, {} seeds", SEEDS.len());
+        let title = format!("{kind:?}s: {title}, {} seeds", SEEDS.len());
         let mut chart = ChartBuilder::on(&panel)
             .caption(title, ("sans-serif", 16))
             .margin(6)
@@ -93,7 +88,7 @@ fn plot(curves: &Curves, title: &str, labels: [&str; 2], values: fn(&Score) -> [
             .y_labels(5)
             .y_label_formatter(&whole)
             .draw()?;
-        let [red, green, blue] = PALETTE[species as usize];
+        let [red, green, blue] = PALETTE[kind as usize];
         for (line, colour) in [RGBColor(red, green, blue), RGBColor(140, 140, 140)].into_iter().enumerate() {
             let point = |score: &Score| (score.tick, values(score)[line]);
             let lines = seeds

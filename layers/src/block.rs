@@ -13,11 +13,13 @@ use crate::{ExecConfig, Layer, Scope, Weights};
 
 /// On a layer: the network, or the layer such as a [`Residual`](crate::Residual), that it is part of.
 #[derive(Component, Clone, Debug)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug))]
 #[relationship(relationship_target = Layers)]
 pub struct LayerOf(pub Entity);
 
 /// The layers of a network, or those nested in a layer, in order. They are despawned with it.
 #[derive(Component, Debug)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Debug))]
 #[relationship_target(relationship = LayerOf, linked_spawn)]
 pub struct Layers(Vec<Entity>);
 

@@ -4,6 +4,8 @@
 //! It concerns the machine rather than the network, so a saved network leaves it out.
 
 use bevy_ecs::component::Component;
+#[cfg(feature = "reflect")]
+use bevy_ecs::reflect::ReflectComponent;
 use neurula_tensor::Backend;
 
 /// Where and how a network or a layer should run. Edit it at any time: weights and state move along.
@@ -12,10 +14,12 @@ use neurula_tensor::Backend;
 /// only if it is pinned, and then flows down from there in the same way. neurula never changes this
 /// component; what it decides goes in `Placement`.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, PartialEq))]
 #[non_exhaustive]
 pub struct ExecConfig {
     /// Binding if `pinned`. Otherwise a preference, which holds unless the other backend is expected to
     /// be more than twice as fast, or no real GPU exists.
+    #[cfg_attr(feature = "reflect", reflect(remote = crate::reflect::ReflectedBackend))]
     pub backend: Backend,
     /// A pinned layer runs on its backend or reports an error; it never falls back. Pinned to
     /// [`Backend::Auto`], it stays wherever it is first placed.

@@ -33,8 +33,8 @@ pub enum Fill<'a> {
 pub fn lower(input: InputKind, blocks: &mut [Block], fill: Fill<'_>) -> Result<Lowered> {
     ensure!(!blocks.is_empty(), Invalid, "a network needs at least one layer");
     let (graph, output) = Graph::new(input)?;
-    let (outputs, tensors, holders, layers) = Default::default();
-    let lowered = Lowered { graph, output, outputs, tensors, owners: vec![0], holders, layers };
+    let (outputs, results, tensors, holders, layers) = Default::default();
+    let lowered = Lowered { graph, output, outputs, results, tensors, owners: vec![0], holders, layers };
     let mut lowering = Lowering { lowered, blanks: Vec::new(), depth: 0 };
     let output = lowering.chain(blocks, "", fill, output)?;
     lowering.graph.finish(output)?;
@@ -114,6 +114,7 @@ impl Lowering {
         let (index, weights) = (self.layers.len(), block.layer.tensors().clone());
         weights.refusal.clone().map_or(Ok(()), Err)?;
         self.lowered.layers.push((block.name.clone(), self.lowered.tensors.len()..0));
+        self.lowered.results.push(input);
         let nested = Some(&mut block.nested[..]);
         let (drawn, unused) = (weights.drawn_dtype(), weights.names().map(String::from).collect());
         let mut scope =
@@ -134,7 +135,7 @@ impl Lowering {
         }
         weights.require_blocks()?;
         *block.layer.tensors_mut() = weights;
-        self.layers[index].1.end = self.tensors.len();
+        (self.layers[index].1.end, self.results[index]) = (self.tensors.len(), output);
         Ok(output)
     }
 }

@@ -16,15 +16,16 @@ mod pool;
 mod population;
 
 #[cfg(feature = "gpu")]
-pub use neurula_shaders::{AgentBuffers, Dispatch, Gpu, WGSL, adapters};
+pub use neurula_shaders::{AgentBuffers, Dispatch, Gpu, SubmissionGate, WGSL, adapters};
 
 pub use self::{
     devices::{Devices, cost::Load},
-    executor::{Executor, device_loss::Loss},
+    executor::{Executor, device_loss::Loss, frame::ExecutorFrame},
     plan::{Plan, Segment},
     pool::{
         AgentPool, Occupant,
         batches::{Batches, Outputs, Wanted},
+        genome_copies::{GenomeCopy, GenomeRead},
         host_chunk,
     },
 };
@@ -33,7 +34,7 @@ pub use crate::{
     genetics::{
         genome_init::{GenomeSource, Newborn},
         lineage::{Descent, SiblingCounts},
-        variation::{Crossover, Mutation, check_mutation},
+        variation::{Crossover, Mutation, check_mutation, fathers_share, mutation_variance, trait_chance},
     },
     member_pool::MemberPool,
     population::{

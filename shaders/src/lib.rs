@@ -13,7 +13,7 @@ mod variation;
 
 pub use self::device::guards::require_guards_intact;
 pub use self::{
-    device::{Gpu, adapters, dispatch_queue::Dispatch},
+    device::{Gpu, adapters, dispatch_queue::Dispatch, gate::SubmissionGate},
     exec::{
         rollout::can_roll_out,
         stage::{Residency, Residents},

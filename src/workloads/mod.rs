@@ -3,6 +3,7 @@
 //! A `Task` names a workload and its size, and is prepared into a `Trial`, which can be called repeatedly and can check
 //! its result against plain `f64` loops. Warming up and sampling are left to the caller.
 
+mod beside;
 mod comparing;
 mod evolution;
 mod generation;
@@ -22,14 +23,15 @@ pub use neurula_tensor::Limit;
 use neurula_tensor::ensure;
 use rayon::prelude::*;
 
-use self::{language::Tokens, world::Workload};
 pub use self::{
+    beside::Extra,
     language::{DECODE_TOKENS, PREFILL_TOKENS},
     limits::Roofline,
     load::Load,
     operators::{OPERATORS, Operator},
     swarm::{Shape, Swarm},
 };
+use self::{language::Tokens, world::Workload};
 use crate::{
     Backend, DType, ExecConfig, Hardware, Network, Noise, Result, Tensor,
     evolution::Method,
@@ -62,6 +64,8 @@ pub const PROFILES: [Profile; 4] = [
 pub enum Task {
     /// One tick of a population, whose state carries on.
     Swarm(Swarm),
+    /// Further work on such a population, beside its plain tick.
+    Beside(Extra, Swarm),
     /// One tick of this many `Agents`, after children have replaced this share of them.
     Life(usize, f64),
     /// One layer with shared weights over a batch of sequences, from a clean state.
@@ -176,6 +180,7 @@ impl Task {
         );
         Ok(match *self {
             Self::Swarm(swarm) => Box::new(swarm.workload(setting)?),
+            Self::Beside(extra, swarm) => Box::new(beside::Beside::new(extra, swarm, setting)?),
             Self::Life(agents, churn) => life::prepare(agents, churn, &setting)?,
             Self::Mamba(profile) => {
                 Box::new(Workload::layer(Mamba::new().state(8).into(), profile, setting)?)

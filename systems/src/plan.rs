@@ -18,7 +18,7 @@ use crate::{
     components::placement::Placement,
     network::{Network, blueprint::Blueprint, tree},
     resources::{
-        executors::{Executors, NetworkState},
+        executors::{Executors, NetworkState, Planned},
         faults::Faults,
         lifecycle_queue::LifecycleQueue,
     },
@@ -151,5 +151,6 @@ fn replan(
     let (layout, seed) = (blueprint.layout(), world.get(network.entity).map_or(0, Network::seed));
     (network.species, network.layout) = (layout.species(seed), Arc::new(layout));
     tree::write_back(world, network.entity, blueprint.layers());
+    (network.planned, network.tapped) = (Some(Planned::new(blueprint, placements.to_vec())), None);
     network.executor.replan(plan)
 }

@@ -31,7 +31,7 @@ pub use self::{
         recorder::{Recorder, Recording, Span, Track, Work},
         rollout::{HostRollout, Policy, Rollout},
         sampling::TokenSampling,
-        stage::{AgentState, Forward, Generations, Genomes, Rollouts, Sampling, Stage, Storage},
+        stage::{Forward, Generations, Genomes, Rollouts, Sampling, Stage, StateValues, Storage},
     },
     dtype::{DType, DTypeInternals, block_format},
     error::{Context, Error, Place, Result, require_version},
@@ -41,7 +41,10 @@ pub use self::{
         Scoring, Sliding, State, UNBOUNDED,
     },
     parameter::{Init, Parameter, ParameterId, ParameterIdInternals},
-    program::{Buffer, Program, Step, View},
+    program::{
+        Buffer, Program, Step, View,
+        states::{StateKind, StatePart},
+    },
     random::{
         noise::{Noise, NoiseInternals},
         perturbation::{MAX_RANK, PERTURBATION_LENGTH, Perturbation, PerturbationInternals, Stream},

@@ -179,7 +179,7 @@ fn bench_reports_a_time_and_a_checked_result() {
     }
     assert_mentions(run(".", "bench rollout --agents 3 --iters 1").success(), &["relative error"]);
     let perturbed = run(".", "bench perturbed --model @models/llama --agents 3 --iters 1").success();
-    assert_mentions(perturbed, &["of the unperturbed throughput", "relative error"]);
+    assert_mentions(perturbed, &["of the plain throughput", "relative error"]);
     let matmul = run(".", "bench matmul --size 37 --backend cpu --iters 1 --json").json();
     let per_call =
         |rate: &str| (matmul[rate].as_f64().unwrap() * matmul["seconds"].as_f64().unwrap()).round();

@@ -22,6 +22,7 @@ mod evolve;
 mod experiments;
 mod families;
 mod files;
+mod game;
 mod gguf;
 #[cfg(feature = "gpu")]
 mod gpu_faults;

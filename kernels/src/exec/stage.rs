@@ -15,9 +15,9 @@ use std::{
 
 use fearless_simd::Level;
 use neurula_tensor::{
-    AgentState, Batch, Birth, Forward, GeneLayout, GenePool, Generations, Genomes, HostRollout, Operation,
-    PERTURBATION_LENGTH, Pending, Program, Recorder, Result, Rollouts, Sampling, Source, State, Step,
-    Storage, Tensor, TokenSampling, Tuning, Wiring, platform::memory,
+    Batch, Birth, Forward, GeneLayout, GenePool, Generations, Genomes, HostRollout, Operation,
+    PERTURBATION_LENGTH, Pending, Program, Recorder, Result, Rollouts, Sampling, Source, State, StateValues,
+    Step, Storage, Tensor, TokenSampling, Tuning, Wiring, platform::memory,
 };
 use rayon::prelude::*;
 
@@ -177,7 +177,7 @@ impl Storage for CpuStage {
         Ok(())
     }
 
-    fn write_states(&mut self, slots: &[u32], states: &[AgentState]) -> Result<()> {
+    fn write_states(&mut self, slots: &[u32], states: &[StateValues]) -> Result<()> {
         for (index, state) in self.program.clone().used_states() {
             for (&slot, own) in slots.iter().zip(states) {
                 match state {

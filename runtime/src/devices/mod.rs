@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use neurula_kernels::Cpu;
 #[cfg(feature = "gpu")]
-use neurula_shaders::Gpu;
+use neurula_shaders::{Gpu, SubmissionGate};
 use neurula_tensor::{Backend, Device, Error, Recorder, Result, ensure};
 use rayon::ThreadPool;
 
@@ -191,6 +191,25 @@ impl Devices {
     /// Runs on a device that the host has opened.
     pub fn with_wgpu(self, device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         Ok(Self { gpu: GpuChoice::Given(Gpu::new(device, queue)?), rates: Arc::default(), ..self })
+    }
+
+    /// The same for a renderer's device, which holds submissions back with `gate`.
+    pub fn with_renderer(
+        self,
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        gate: SubmissionGate,
+    ) -> Result<Self> {
+        Ok(Self {
+            gpu: GpuChoice::Given(Gpu::new(device, queue)?.with_gate(gate)),
+            rates: Arc::default(),
+            ..self
+        })
+    }
+
+    /// Whether it was left to find a GPU by itself.
+    pub fn finds_its_gpu(&self) -> bool {
+        matches!(self.gpu, GpuChoice::Best(..))
     }
 
     /// For tests: measures nothing, and takes the GPU to be `speedup` times as fast as the processor. If `trusts_software`,

@@ -55,12 +55,11 @@ impl Executor {
     /// Gives each second slot of these `pairs` the state of the first.
     pub fn copy_states(&mut self, source: Source, pairs: &[[u32; 2]]) -> Result<()> {
         let (plan, pool, _) = self.parts(source)?;
-        let started = pairs.iter().filter(|&&[from, _]| pool.position(from) > 0);
-        let (from, to): (Vec<_>, Vec<_>) = started.map(|&[from, to]| (from, to)).unzip();
-        let states = pool.read_states(plan.whole(), &from)?;
-        pool.stages.iter_mut().try_for_each(|stage| stage.write_states(&to, &states))?;
-        from.into_iter().zip(to).for_each(|(from, to)| pool.positions[to as usize] = pool.position(from));
-        Ok(())
+        let states = pool.states_of(plan.whole(), &Vec::from_iter(pairs.iter().map(|&[from, _]| from)))?;
+        let copies = Vec::from_iter(
+            pairs.iter().zip(states).map(|(&[from, to], state)| (to, pool.position(from), state)),
+        );
+        pool.write_states(copies)
     }
 
     /// Frees an agent's slot and its row. Removing newborns from the last to the first undoes their births.

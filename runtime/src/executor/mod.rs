@@ -2,11 +2,13 @@
 //!
 //! The executor has a pool for each source of weights, and keeps their stages in step with the plan. A step that fails
 //! changes nothing, so that a client can report it and try again. This file has the plan and what is read of it; each child
-//! adds one job: replans, births, ticks, the choice of backend, snapshots, residency and the loss of a GPU.
+//! adds one job: replans, births, ticks, the choice of backend, snapshots, frames, probes, residency and the loss of a GPU.
 
 pub mod backend_choice;
 mod births;
 pub mod device_loss;
+pub mod frame;
+mod probe;
 mod replan;
 #[cfg(feature = "gpu")]
 mod resident;

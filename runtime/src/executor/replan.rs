@@ -3,10 +3,11 @@
 //! Stages whose program is unchanged stay, and repack only the tensors that differ. All other stages are prepared before
 //! any is adopted, so a replan that fails leaves every genome and state where it was.
 
-use neurula_tensor::{Result, Source, Tensor};
+use neurula_tensor::{Backend, Result, Source, Tensor};
 
 use super::Executor;
 use crate::{
+    devices::Devices,
     plan::Plan,
     pool::{AgentPool, slots::SlotAllocator},
 };
@@ -41,6 +42,13 @@ impl Executor {
         }
         let plan = self.plan.insert(plan);
         self.pools.iter_mut().try_for_each(|pool| pool.update_weights(plan, &self.devices))
+    }
+
+    /// Runs on other `devices` from its next replan on, which takes the agents off the GPU that they are on.
+    pub fn set_devices(&mut self, devices: &Devices) {
+        (self.devices, self.shuns_gpu) = (devices.clone(), false);
+        let stages = self.pools.iter_mut().flat_map(|pool| &mut pool.stages);
+        stages.for_each(|stage| stage.is_retired |= stage.backend == Backend::Gpu);
     }
 
     /// Replaces the shared weights by others of the same shapes and dtypes, with no replan.

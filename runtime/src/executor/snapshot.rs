@@ -3,7 +3,7 @@
 //! An agent is stored with its row, its genome, its state and any output that is still owed to it, but not with its slot.
 //! Restoring fills the first slots in order, and brings back the free rows as they were, so later births get the same rows.
 
-use neurula_tensor::{AgentState, Result, Source, ensure};
+use neurula_tensor::{Result, Source, StateValues, ensure};
 
 use super::{Executor, births::make_room};
 use crate::pool::{Occupant, host_chunk};
@@ -17,7 +17,7 @@ pub struct StoredAgent<'a> {
     /// The steps that it has taken.
     pub position: u32,
     /// It is empty before the first step.
-    pub state: AgentState,
+    pub state: StateValues,
     /// The output that is due in the next tick, or nothing.
     pub late_output: Vec<f32>,
 }
@@ -34,25 +34,34 @@ impl Executor {
         source: Source,
         store: &mut dyn FnMut(u32, StoredAgent<'_>) -> Result<()>,
     ) -> Result<()> {
+        self.store_slots(source, &self.pool(source).taken(), store)
+    }
+
+    /// The same for the agents in `slots`.
+    pub fn store_slots(
+        &mut self,
+        source: Source,
+        slots: &[u32],
+        store: &mut dyn FnMut(u32, StoredAgent<'_>) -> Result<()>,
+    ) -> Result<()> {
         let (plan, pool, _) = self.parts(source)?;
         pool.batches.finish()?;
         let (whole, length) = (plan.whole(), plan.whole().stored_length(source));
-        for slots in pool.taken().chunks(host_chunk(length + pool.longest_state(whole))) {
+        let longest = slots.iter().map(|&slot| pool.position(slot) as usize).max().unwrap_or(0);
+        for slots in slots.chunks(host_chunk(
+            length + whole.states.iter().map(|state| state.length(longest)).sum::<usize>(),
+        )) {
             let mut genomes = vec![0.0; slots.len() * length];
             if length > 0 {
                 pool.read_genomes(slots, &mut genomes)?;
             }
-            let started = Vec::from_iter(slots.iter().copied().filter(|&slot| pool.position(slot) > 0));
-            let mut states = pool.read_states(whole, &started)?.into_iter();
-            for (index, &slot) in slots.iter().enumerate() {
-                let late_output =
-                    pool.batches.outputs(slot, std::iter::empty()).filter(|_| pool.batches.is_late);
+            for (index, (&slot, state)) in slots.iter().zip(pool.states_of(whole, slots)?).enumerate() {
                 let agent = StoredAgent {
                     occupant: *pool.occupant(slot),
                     genome: &genomes[index * length..][..length],
                     position: pool.position(slot),
-                    state: (pool.position(slot) > 0).then(|| states.next()).flatten().unwrap_or_default(),
-                    late_output: late_output.map_or(Vec::new(), |output| output.values.to_vec()),
+                    state,
+                    late_output: pool.late_output(slot).to_vec(),
                 };
                 store(slot, agent)?;
             }
@@ -64,18 +73,13 @@ impl Executor {
     pub fn restore_agents(&mut self, source: Source, agents: Vec<StoredAgent<'_>>) -> Result<Vec<u32>> {
         let (plan, pool, devices) = self.parts(source)?;
         make_room(plan, pool, agents.len(), devices)?;
-        let (mut slots, mut genomes, mut started, mut states) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut slots, mut genomes, mut states) = (Vec::new(), Vec::new(), Vec::new());
         for StoredAgent { occupant, genome, position, state, late_output } in agents {
             let slot = pool.slots.take();
             pool.occupy(slot, occupant);
             slots.push(slot);
             genomes.extend(genome);
-            if position > 0 {
-                pool.positions[slot as usize] = position;
-                started.push(slot);
-                states.push(state);
-            }
+            states.push((slot, position, state));
             if !late_output.is_empty() {
                 pool.batches.owe(slot, &late_output, plan.outputs)?;
             }
@@ -83,8 +87,17 @@ impl Executor {
         if !genomes.is_empty() {
             pool.write_genomes(&slots, &genomes)?;
         }
-        pool.stages.iter_mut().try_for_each(|stage| stage.write_states(&started, &states))?;
-        Ok(slots)
+        pool.write_states(states).map(|()| slots)
+    }
+
+    /// Owes a newborn the `output` of a step that it took in another world, in a network whose outputs are late.
+    pub fn owe(&mut self, source: Source, slot: u32, output: &[f32]) -> Result<()> {
+        let (plan, pool, _) = self.parts(source)?;
+        if !pool.batches.is_late {
+            pool.drop_outputs();
+        }
+        pool.batches.finish()?;
+        pool.batches.owe(slot, output, plan.outputs)
     }
 
     /// Sets the [free rows](Executor::free_rows), which must be just those that no agent has.

@@ -29,7 +29,7 @@ impl Descent {
     }
 
     /// That of an agent with this `id` and up to two `parents`, born at `tick`.
-    pub(crate) fn new(id: u64, tick: u64, parents: &[Self]) -> Self {
+    pub fn new(id: u64, tick: u64, parents: &[Self]) -> Self {
         Self {
             id,
             parents: [0, 1].map(|index| parents.get(index).map_or(0, |parent| parent.id)),
@@ -64,7 +64,7 @@ impl Descent {
     }
 
     /// The stream that crosses and mutates the agent's genome.
-    pub(crate) fn noise(&self) -> Noise {
+    pub fn noise(&self) -> Noise {
         Noise::new(self.id).fork(self.birth_tick)
     }
 }

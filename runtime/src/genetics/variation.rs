@@ -89,6 +89,28 @@ pub fn check_mutation(mutation: &Mutation, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
+/// What a `mutation` that has been checked adds, on average, to the squared distance from any genome. There is no telling that
+/// for a wiring, for which it is infinite.
+pub fn mutation_variance(mutation: &Mutation, plan: &Plan) -> f32 {
+    let (targets, parameters) = (mutation.targets(plan), plan.whole().parameters.iter().enumerate());
+    let mutated = parameters.filter(|(index, parameter)| {
+        mutation.scale > 0.0 && parameter.evolves() && targets.get(*index) != Some(&false)
+    });
+    let each = mutation.rate * mutation.scale * mutation.scale;
+    mutated
+        .map(
+            |(_, parameter)| {
+                if parameter.is_learned() { each * parameter.genes.len() as f32 } else { f32::INFINITY }
+            },
+        )
+        .sum()
+}
+
+/// The chance that `mutation` changes a gene which is in no layer.
+pub fn trait_chance(mutation: &Mutation) -> f32 {
+    if mutation.scale > 0.0 && mutation.layers.is_none() { mutation.rate } else { 0.0 }
+}
+
 impl From<f32> for Mutation {
     fn from(scale: f32) -> Self {
         Self::new(scale)
@@ -138,6 +160,18 @@ pub(crate) fn inherit(
         let mutation = mutation.filter(|_| parameter.evolves() && targets.get(index) != Some(&false));
         Inheritance { mix, scale: mutation.map_or(0.0, |mutation| mutation.scale) }
     }));
+}
+
+/// How much of the gene at `index`, among `count` that are in no layer, a child with this `noise` has from its father. They are
+/// crossed as a genome of one layer would be, and a blend has the share of the child's weights.
+pub fn fathers_share(crossover: Crossover, noise: Noise, index: usize, count: usize) -> f32 {
+    let (choices, own) = (noise.fork(0), noise.fork(0).fork(0));
+    match crossover {
+        Crossover::Uniform => (own.bits(index as u64) & 1) as f32,
+        Crossover::Point => f32::from(index as u64 >= own.bits(0) % (count as u64 + 1)),
+        Crossover::PerLayer => (own.bits(0) & 1) as f32,
+        Crossover::Blend => choices.uniform(0),
+    }
 }
 
 /// The places between two genes.

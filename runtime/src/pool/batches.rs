@@ -207,13 +207,20 @@ impl Batches {
         self.active - 1
     }
 
-    /// Enters an output that was computed before a snapshot was taken.
+    /// The input that the agent in `slot` has been entered with, if it has.
+    pub fn input(&self, slot: u32) -> Option<&[f32]> {
+        let Entry { group, index } = *self.entries.get(slot as usize)?;
+        let group = self.groups.get(group as usize)?;
+        group.input.chunks(group.input.len() / group.slots.len()).nth(index as usize)
+    }
+
+    /// Enters an output that was computed earlier or elsewhere. The batches must have finished.
     pub(crate) fn owe(&mut self, slot: u32, output: &[f32], width: usize) -> Result<()> {
         self.entries.resize(self.entries.len().max(slot as usize + 1), ABSENT);
         self.join(slot, output.len() / width)?;
         let Entry { group, index } = self.entries[slot as usize];
         let group = &mut self.groups[group as usize];
-        group.output.truncate(index as usize * output.len());
+        group.output.resize(index as usize * output.len(), 0.0);
         group.output.extend(output);
         (group.length, self.width, self.is_late) = (output.len(), width, true);
         Ok(())

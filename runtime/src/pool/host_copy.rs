@@ -18,7 +18,7 @@ impl HostCopy {
         &self.genomes[slot as usize * self.length..][..self.length]
     }
 
-    fn gathered(&self, slots: &[u32]) -> Vec<f32> {
+    pub fn gathered(&self, slots: &[u32]) -> Vec<f32> {
         Vec::from_iter(slots.iter().map(|&slot| self.genome(slot))).concat()
     }
 

@@ -16,6 +16,8 @@ pub struct LoadedStage {
     stage: AnyStage,
     pub program: Arc<Program>,
     pub backend: Backend,
+    /// Whether it is on a GPU that the executor has left, so that the next replan replaces it.
+    pub is_retired: bool,
     source: Source,
     /// Of each shared tensor that the stage holds.
     versions: Vec<u64>,
@@ -47,8 +49,14 @@ impl LoadedStage {
                 AnyStage::Plain(devices.device(backend)?.stage(program.clone(), source, &devices.recorder)?)
             }
         };
-        let mut loaded =
-            Self { stage, versions: vec![0; program.parameters.len()], program, backend, source };
+        let mut loaded = Self {
+            stage,
+            versions: vec![0; program.parameters.len()],
+            program,
+            backend,
+            is_retired: false,
+            source,
+        };
         loaded.reserve(slots).map(|()| loaded)
     }
 

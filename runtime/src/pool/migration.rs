@@ -24,7 +24,9 @@ impl AgentPool {
             return Ok(successors);
         }
         for (index, segment) in plan.segments.iter().enumerate() {
-            let serves = |old: &LoadedStage| old.backend == segment.backend && old.program == segment.program;
+            let serves = |old: &LoadedStage| {
+                old.backend == segment.backend && old.program == segment.program && !old.is_retired
+            };
             let is_needed = !self.stages.get(index).is_some_and(serves);
             successors
                 .push(is_needed.then(|| self.load(segment, self.positions.len(), devices)).transpose()?);
@@ -40,6 +42,10 @@ impl AgentPool {
     /// Switches to the stages from [`AgentPool::prepare`].
     pub(crate) fn adopt(&mut self, successors: Vec<Option<LoadedStage>>) {
         self.active.touched = None;
+        // A new stage may round to another dtype.
+        if successors.iter().any(Option::is_some) {
+            self.copies = Default::default();
+        }
         let mut old = std::mem::take(&mut self.stages).into_iter();
         self.stages.extend(successors.into_iter().filter_map(|successor| successor.or(old.next())));
     }

@@ -5,12 +5,13 @@
 
 pub mod active_slots;
 pub mod batches;
+pub mod genome_copies;
 mod host_copy;
 pub mod loaded_stage;
 mod migration;
 pub mod slots;
 
-use neurula_tensor::{AgentState, Backend, Operation, ParameterIdInternals, Program, Result, Source};
+use neurula_tensor::{Backend, Operation, ParameterIdInternals, Program, Result, Source, StateValues};
 
 use self::{
     active_slots::ActiveSlots,
@@ -62,6 +63,7 @@ pub struct AgentPool {
     /// The slots for which the host was last found to have memory to spare.
     pub(crate) checked_slots: usize,
     pub(crate) host_copy: Option<HostCopy>,
+    pub(crate) copies: genome_copies::Notes,
 }
 
 impl AgentPool {
@@ -79,6 +81,7 @@ impl AgentPool {
             peak: 0,
             checked_slots: 0,
             host_copy: None,
+            copies: Default::default(),
         }
     }
 
@@ -202,11 +205,33 @@ impl AgentPool {
     pub(crate) fn evict(&mut self, slot: u32) -> Occupant {
         self.active.remove(slot);
         self.batches.forget(slot);
+        self.copies.forget(slot);
         self.occupants[slot as usize].take().expect("the slot is taken")
+    }
+
+    /// Frees a slot, but not its agent's row.
+    pub(crate) fn vacate(&mut self, slot: u32) {
+        self.evict(slot);
+        self.slots.give_back(slot);
+    }
+
+    /// The output that is due to the agent in `slot` in the next tick, or nothing. The batches must have finished.
+    pub(crate) fn late_output(&self, slot: u32) -> &[f32] {
+        self.batches
+            .outputs(slot, std::iter::empty())
+            .filter(|_| self.batches.is_late)
+            .map_or(&[], |output| output.values)
+    }
+
+    /// Drops every output that is still owed.
+    pub(crate) fn drop_outputs(&mut self) {
+        self.batches.clear(0);
+        self.overdue.clear(0);
     }
 
     /// Stores own genomes, or the numbers of perturbations, which lie end to end.
     pub fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
+        slots.iter().for_each(|&slot| self.copies.forget(slot));
         self.stages.iter_mut().try_for_each(|stage| stage.write_genomes(slots, genomes))?;
         self.copy_to_host(slots)
     }
@@ -217,7 +242,7 @@ impl AgentPool {
     }
 
     /// Waits for the states of agents that have each taken a step.
-    pub(crate) fn read_states(&mut self, whole: &Program, slots: &[u32]) -> Result<Vec<AgentState>> {
+    pub(crate) fn read_states(&mut self, whole: &Program, slots: &[u32]) -> Result<Vec<StateValues>> {
         let positions = Vec::from_iter(slots.iter().map(|&slot| self.position(slot)));
         let mut states = vec![vec![Vec::new(); whole.states.len()]; slots.len()];
         for stage in &mut self.stages {
@@ -232,6 +257,29 @@ impl AgentPool {
             }
         }
         Ok(states)
+    }
+
+    /// The same for any agents. The state of one that has taken no step is empty.
+    pub(crate) fn states_of(&mut self, whole: &Program, slots: &[u32]) -> Result<Vec<StateValues>> {
+        let started = Vec::from_iter(slots.iter().copied().filter(|&slot| self.position(slot) > 0));
+        let mut states = self.read_states(whole, &started)?.into_iter();
+        let state =
+            |&slot: &u32| (self.position(slot) > 0).then(|| states.next()).flatten().unwrap_or_default();
+        Ok(slots.iter().map(state).collect())
+    }
+
+    /// Gives each of these slots a count of steps, and a state that fits the plan. With no steps, the state does not count.
+    pub fn write_states(&mut self, agents: impl IntoIterator<Item = (u32, u32, StateValues)>) -> Result<()> {
+        let (mut started, mut states) = (Vec::new(), Vec::new());
+        for (slot, position, state) in agents {
+            self.positions[slot as usize] = position;
+            self.active.touch(slot);
+            if position > 0 {
+                started.push(slot);
+                states.push(state);
+            }
+        }
+        self.stages.iter_mut().try_for_each(|stage| stage.write_states(&started, &states))
     }
 
     /// Puts the present weights of the agents' plastic layers in the place of the inborn ones, in their whole `genomes`.

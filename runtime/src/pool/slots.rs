@@ -4,7 +4,7 @@
 //! therefore stays in the memory that it has, and the same births and deaths always give the same numbers.
 
 /// Hands out small numbers, and reuses those given back.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SlotAllocator {
     pub free: Vec<u32>,
     /// One more than the largest number ever out.

@@ -77,7 +77,7 @@ impl Gpu {
         for [from, to, length] in kept.into_iter().filter(|[.., length]| *length > 0) {
             encoder.copy_buffer_to_buffer(old, from, &new, to, length);
         }
-        self.queue()?.submit([encoder.finish()]);
+        self.submit_commands([encoder.finish()])?;
         Ok(new)
     }
 
@@ -93,7 +93,7 @@ impl Gpu {
         staging.get_mapped_range_mut(..).map_err(failure)?.copy_from_slice(bytes);
         staging.unmap();
         encoder.copy_buffer_to_buffer(&staging, 0, buffer, offset, length);
-        self.queue()?.submit([encoder.finish()]);
+        self.submit_commands([encoder.finish()])?;
         Ok(())
     }
 

@@ -174,7 +174,7 @@ impl Gpu {
             return Ok(());
         }
         let submitted = self.checked(|| {
-            self.raw_queue.submit([self.record_last(queue).finish()]);
+            self.send([self.record_last(queue).finish()]);
             Ok(())
         });
         // A lost device has recorded nothing.
@@ -194,7 +194,7 @@ impl Gpu {
         queue.dispatches.extend(dispatches);
         let mut encoder = self.record_last(&mut queue);
         finish(&mut encoder);
-        self.raw_queue.submit([encoder.finish()])
+        self.send([encoder.finish()])
     }
 
     /// Empties `queue`, and submits it but for its last submission, which it records.
@@ -207,7 +207,7 @@ impl Gpu {
         let (dispatches, mut encoder) = (std::mem::take(&mut queue.dispatches), self.encoder());
         for (index, part) in submissions(&dispatches, MAX_DISPATCHES, self.max_work).enumerate() {
             if index > 0 {
-                self.raw_queue.submit([std::mem::replace(&mut encoder, self.encoder()).finish()]);
+                self.send([std::mem::replace(&mut encoder, self.encoder()).finish()]);
             }
             self.record(&mut encoder, part);
         }

@@ -6,6 +6,7 @@
 pub mod buffers;
 mod compile;
 pub mod dispatch_queue;
+pub mod gate;
 pub mod guards;
 pub mod health;
 pub mod limits;
@@ -73,6 +74,8 @@ async fn request_adapters() -> Vec<wgpu::Adapter> {
 pub struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) raw_queue: wgpu::Queue,
+    /// That of a renderer which shares the device.
+    gate: Option<gate::SubmissionGate>,
     pub(crate) loss_probe: LossProbe,
     pub(crate) dispatch_queue: Arc<Mutex<DispatchQueue>>,
     /// Group 0 is the same for a whole run; group 1 holds one step's state and weights, and the perturbations. The third
@@ -188,6 +191,7 @@ impl Gpu {
             loss_probe: LossProbe::new(&device)?,
             device,
             raw_queue: queue,
+            gate: None,
             dispatch_queue,
             layouts,
             limit,

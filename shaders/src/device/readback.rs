@@ -29,7 +29,7 @@ impl Readback {
     ) -> Result<Self> {
         Self::submitted(gpu, ranges, spare, |copy| {
             copy(&mut encoder);
-            Ok(gpu.queue()?.submit([encoder.finish()]))
+            gpu.submit_commands([encoder.finish()])
         })
     }
 

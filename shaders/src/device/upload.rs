@@ -19,7 +19,7 @@ impl Uploads {
         }
         let mut encoder = gpu.encoder();
         self.send(gpu, &mut encoder, bytes, target)?;
-        gpu.queue()?.submit([encoder.finish()]);
+        gpu.submit_commands([encoder.finish()])?;
         Ok(())
     }
 

@@ -29,12 +29,12 @@ impl CommandCache {
         dispatches: &[Dispatch],
     ) -> Result<wgpu::CommandEncoder> {
         if let Some(commands) = self.commands.take().filter(|_| self.is_of(dispatches)) {
-            gpu.queue()?.submit([encoder.finish(), commands]);
+            gpu.submit_commands([encoder.finish(), commands])?;
             return Ok(gpu.encoder());
         }
         for (index, part) in submissions(dispatches, PART, gpu.max_work).enumerate() {
             if index > 0 {
-                gpu.queue()?.submit([std::mem::replace(&mut encoder, gpu.encoder()).finish()]);
+                gpu.submit_commands([std::mem::replace(&mut encoder, gpu.encoder()).finish()])?;
             }
             gpu.record(&mut encoder, part);
         }

@@ -131,7 +131,7 @@ impl DeviceRows {
             for ((from, _, bytes), (to, _)) in old.contents().into_iter().zip(buffers.lasting()) {
                 encoder.copy_buffer_to_buffer(from, 0, to, 0, bytes);
             }
-            gpu.queue()?.submit([encoder.finish()]);
+            gpu.submit_commands([encoder.finish()])?;
         }
         let (agent_table, runs) = (storage("table", 3 * capacity)?, gpu.uniforms(shares.len())?);
         let work = storage("pairing", pages_at(capacity) + capacity.div_ceil(pool.page_slots) + 1)?;

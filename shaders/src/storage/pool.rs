@@ -9,7 +9,7 @@ use std::{
 };
 
 use neurula_tensor::{
-    AgentState, Batch, DTypeInternals, PERTURBATION_LENGTH, Pending, Program, Result, Source, State, Tensor,
+    Batch, DTypeInternals, PERTURBATION_LENGTH, Pending, Program, Result, Source, State, StateValues, Tensor,
     TensorInternals, Wiring,
 };
 
@@ -295,7 +295,7 @@ impl Pool {
         }
     }
 
-    pub fn write_states(&mut self, slots: &[u32], states: &[AgentState]) -> Result<()> {
+    pub fn write_states(&mut self, slots: &[u32], states: &[StateValues]) -> Result<()> {
         for (index, state) in self.program.clone().used_states() {
             for (&slot, own) in slots.iter().zip(states) {
                 if let State::Cache { width, .. } = state {

@@ -17,8 +17,8 @@ use crate::{
     cli::{Compute, convert, devices, evolve, print_json, profile},
     evolution::Method,
     workloads::{
-        DECODE_TOKENS, Limit, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Roofline, Setting, Shape, Swarm,
-        Task,
+        DECODE_TOKENS, Extra, Limit, OPERATORS, PREFILL_TOKENS, PROFILES, Profile, Roofline, Setting, Shape,
+        Swarm, Task,
     },
 };
 
@@ -39,7 +39,7 @@ pub struct Bench {
     #[arg(long, conflicts_with = "profile")]
     shape: Option<Shape>,
     /// Replace this share of a swarm by mutated children in each tick. Entities' ticks are then timed one by one
-    /// [default: 0, or 0.01 for `life`]
+    /// [default: 0, or 0.01 for `life` and `species`]
     #[arg(long, value_name = "F", conflicts_with = "profile")]
     churn: Option<f64>,
     /// Let this share of a swarm die first
@@ -107,6 +107,10 @@ enum Name {
     PlasticSwarm,
     /// The tick of `swarm` without entities, after mutated children have replaced some of the agents
     Life,
+    /// The tick of `swarm` with births, and with its species kept up, beside the same tick without
+    Species,
+    /// Taking a frame of that swarm, and restoring it ten ticks later, beside one tick
+    Frame,
     /// A Mamba layer over a batch of sequences
     Mamba,
     /// A linear layer over a batch of sequences
@@ -173,6 +177,8 @@ impl Bench {
                         TopologySwarm,
                         PlasticSwarm,
                         Life,
+                        Species,
+                        Frame,
                         Rollout,
                         Generation,
                         Perturbed,
@@ -184,7 +190,10 @@ impl Bench {
             (
                 "--churn",
                 self.churn.is_some(),
-                (&[Swarm, MambaSwarm, TopologySwarm, PlasticSwarm, Life], "a swarm and `life`"),
+                (
+                    &[Swarm, MambaSwarm, TopologySwarm, PlasticSwarm, Life, Species, Frame],
+                    "a swarm and `life`",
+                ),
             ),
             ("--dead", self.dead.is_some(), swarms),
             ("--think-every", self.think_every.is_some(), swarms),
@@ -224,6 +233,11 @@ impl Bench {
             let swarm = Swarm { shape, agents, churn, dead, think_every: self.think_every.unwrap_or(1) };
             (Task::Swarm(swarm), "agents", agents.into())
         };
+        let beside = |extra, usual| {
+            let swarm =
+                Swarm { churn: self.churn.unwrap_or(usual), ..Swarm::steady(Shape::Standard, agents) };
+            (Task::Beside(extra, swarm), "agents", agents.into())
+        };
         let layer = |task| (task, "profile", profile.name.into());
         vec![match self.workload {
             Name::Swarm => swarm(self.shape.unwrap_or(Shape::Standard)),
@@ -231,6 +245,8 @@ impl Bench {
             Name::TopologySwarm => swarm(Shape::Topology),
             Name::PlasticSwarm => swarm(Shape::Plastic),
             Name::Life => (Task::Life(agents, self.churn.unwrap_or(0.01)), "agents", agents.into()),
+            Name::Species => beside(Extra::Species, 0.01),
+            Name::Frame => beside(Extra::Frame, 0.0),
             Name::Mamba => layer(Task::Mamba(profile)),
             Name::Linear => layer(Task::Linear(profile)),
             Name::Attention => layer(Task::Attention(profile)),
@@ -279,6 +295,8 @@ impl Bench {
         };
         let mut workload = task.prepare(setting.clone())?;
         let (most_calls, iters) = match (self.churn, size.0) {
+            _ if self.workload == Name::Species => (1, 500),
+            _ if self.workload == Name::Frame => (10, 25),
             (Some(_), _) if self.workload != Name::Life => (1, 500),
             (None, "tokens") => (1, 5),
             _ if self.workload == Name::Perturbed => (200, 9),

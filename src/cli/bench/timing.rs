@@ -107,7 +107,7 @@ impl fmt::Display for Record {
         if let Some(tokens) = size.as_f64().filter(|_| *key == "tokens") {
             write!(f, "{:.1} tokens/s, ", 1e3 * tokens / median)?;
         }
-        times.ratio().map_or(Ok(()), |ratio| write!(f, "{ratio:.3} of the unperturbed throughput, "))?;
+        times.ratio().map_or(Ok(()), |ratio| write!(f, "{ratio:.3} of the plain throughput, "))?;
         let checked =
             self.error.map_or("not validated".to_owned(), |error| format!("relative error {error:.1e}"));
         writeln!(f, "{median:.4} ms a call (from {least:.4} to {most:.4}, 99% within {p99:.4}), {checked}")?;

@@ -6,7 +6,7 @@
 #[cfg(feature = "gpu")]
 mod resident;
 
-use bevy_ecs::prelude::Component;
+use bevy_ecs::prelude::*;
 use ndarray::{Array2, ArrayView2};
 use neurula_runtime::{Child, Counts, Crossover, Devices, Fate, Mutation, Population};
 use neurula_tensor::{Backend, Error, Result, Source};
@@ -36,9 +36,17 @@ use crate::{
 /// # Ok::<(), neurula_tensor::Error>(())
 /// ```
 #[derive(Component)]
+#[cfg_attr(
+    feature = "reflect",
+    derive(bevy_reflect::Reflect),
+    reflect(Component, Debug, from_reflect = false)
+)]
 pub struct Agents {
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     blueprint: Blueprint,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     pub(crate) placer: Placer,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     pub(crate) population: Population,
 }
 

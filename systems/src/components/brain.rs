@@ -19,7 +19,10 @@ use neurula_tensor::{Perturbation, Result, Source, ensure, platform::cache::pref
 use smallvec::SmallVec;
 
 use super::seat::{Seat, queue_birth, queue_death};
-use crate::dna::genome::Genome;
+use crate::dna::{
+    creature::{Creature, Life},
+    genome::Genome,
+};
 
 /// Makes an entity an agent of a network. Give it an input and an output component as well.
 ///
@@ -42,14 +45,26 @@ use crate::dna::genome::Genome;
 #[derive(Component, Debug)]
 #[component(immutable, on_insert = queue_birth, on_discard = discard, clone_behavior = Custom(clone_agent))]
 #[require(Seat = Seat(None))]
+#[cfg_attr(
+    feature = "reflect",
+    derive(bevy_reflect::Reflect),
+    reflect(Component, Debug, from_reflect = false)
+)]
 pub struct Brain {
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     network: OnceLock<Entity>,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     pub(crate) origin: Origin,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     pub(crate) key: Option<u64>,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     pub(crate) mutations: SmallVec<[Mutation; 1]>,
     /// The agent whose state it starts with, if its entity is a clone.
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     pub(crate) original: Option<Entity>,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     pub(crate) spent: AtomicBool,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     pub(crate) lost: AtomicBool,
 }
 
@@ -82,9 +97,22 @@ pub(crate) enum Origin {
     Template,
     Random(u64),
     /// Taken at birth, so that the pool holds the only copy.
-    Given(Box<Mutex<Option<Genome>>>),
+    Given(Box<Mutex<Option<Given>>>),
     /// Without a crossover, both parents are the mother.
     Child([Entity; 2], Option<Crossover>),
+}
+
+/// A genome, and the rest of the creature if it is a creature's.
+#[derive(Clone, Debug)]
+pub(crate) struct Given {
+    pub genome: Genome,
+    pub life: Option<Life>,
+}
+
+impl Origin {
+    pub fn given(given: Option<Given>) -> Self {
+        Self::Given(Box::new(Mutex::new(given)))
+    }
 }
 
 impl Brain {
@@ -124,7 +152,15 @@ impl Brain {
 
     /// An agent with this genome of its own, which must have the network's layout.
     pub fn from_genome(network: Entity, genome: Genome) -> Self {
-        Self::new(Some(network), Origin::Given(Box::new(Mutex::new(Some(genome)))))
+        Self::new(Some(network), Origin::given(Some(Given { genome, life: None })))
+    }
+
+    /// An agent that goes on where `creature` left off, with its genome, state, lineage and traits. The network must have the
+    /// tensors and the state of the one that it came from.
+    ///
+    /// It keeps its id, also if it is brought in twice. For a new individual, use [`Brain::from_genome`].
+    pub fn from_creature(network: Entity, Creature { genome, life }: Creature) -> Self {
+        Self::new(Some(network), Origin::given(Some(Given { genome, life: Some(life) })))
     }
 
     /// An agent of the mother's network, with a copy of her genome and a clean state.
@@ -206,7 +242,7 @@ impl Brain {
     }
 
     /// The given genome, if the brain was made from one.
-    pub(crate) fn given(&self) -> Option<MutexGuard<'_, Option<Genome>>> {
+    pub(crate) fn given(&self) -> Option<MutexGuard<'_, Option<Given>>> {
         let Origin::Given(genome) = &self.origin else { return None };
         Some(genome.lock().unwrap_or_else(PoisonError::into_inner))
     }

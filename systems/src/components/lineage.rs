@@ -18,6 +18,17 @@ use crate::resources::lifecycle_queue::{LifecycleQueue, with_resource};
 #[serde(transparent)]
 pub struct Lineage(pub(crate) Descent);
 
+/// Observers get this event for each agent that is born, in [`NeuralSystems::Births`](crate::NeuralSystems). The agent then has its
+/// [`Lineage`], and any `Traits` and `Species`. Restoring a snapshot or a frame bears no one.
+#[derive(EntityEvent, Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Born {
+    /// The agent.
+    pub entity: Entity,
+    /// Its network.
+    pub network: Entity,
+}
+
 fn queue_lineage(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
     let Some(&Lineage(descent)) = world.get(entity) else { return };
     with_resource(world, move |queue: &mut LifecycleQueue| {

@@ -8,6 +8,8 @@ use bevy_ecs::{
     lifecycle::ComponentHook,
     prelude::*,
 };
+#[cfg(feature = "reflect")]
+use bevy_reflect::std_traits::ReflectDefault;
 use neurula_runtime::Plan;
 use neurula_tensor::{InputKind, Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -24,16 +26,19 @@ use crate::forward::{
 /// agent that dies or is reset meanwhile is dropped, and that of one that is disabled arrives when it wakes.
 #[derive(Component, Clone, Copy, Debug, Default)]
 #[non_exhaustive]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, Default))]
 pub struct OneTickLate {}
 
 /// One step of input, stored inline. `N` must be the network's input width.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, Default))]
 pub struct Input<const N: usize>(
     #[serde(serialize_with = "write_array", deserialize_with = "read_array")] pub [f32; N],
 );
 
 /// The output of the latest step, stored inline. `N` must be the network's output width.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, Default))]
 pub struct Output<const N: usize>(
     #[serde(serialize_with = "write_array", deserialize_with = "read_array")] pub [f32; N],
 );
@@ -41,16 +46,19 @@ pub struct Output<const N: usize>(
 /// Any number of steps of input, end to end. An agent with none sits the tick out and keeps its state.
 #[derive(Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[component(on_add = register_input::<Self>)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, Default))]
 pub struct DynamicInput(pub Vec<f32>);
 
 /// As [`DynamicInput`], for a network that takes token ids.
 #[derive(Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[component(on_add = register_input::<Self>)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, Default))]
 pub struct Tokens(pub Vec<u32>);
 
 /// The output of every step of the agent's latest tick, end to end.
 #[derive(Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[component(on_add = register_output::<Self>)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, Default))]
 pub struct DynamicOutput(pub Vec<f32>);
 
 /// Bevy asks for the hooks when a world first hears of a type, as through a query. That is the chance to make it known.
@@ -68,8 +76,13 @@ macro_rules! fixed_port {
                     insert: |agent, values| {
                         _ = agent.insert(Self(std::array::from_fn(|index| values[index])))
                     },
+                    remove: |agent| _ = agent.remove::<Self>(),
                 });
-                Some($register::<Self>)
+                Some(|world, context| {
+                    #[cfg(feature = "reflect")]
+                    let world = crate::forward::transfer::register_type::<Self>(world);
+                    $register::<Self>(world, context);
+                })
             }
 
             fn clone_behavior() -> ComponentCloneBehavior {
@@ -89,18 +102,21 @@ pub(crate) const DYNAMIC_PORTS: [PortType; 3] = [
         width: None,
         read: |agent| agent.get::<DynamicInput>().map(|port| &port.0[..]),
         insert: |agent, values| _ = agent.insert(DynamicInput(values.to_vec())),
+        remove: |agent| _ = agent.remove::<DynamicInput>(),
     },
     PortType {
         kind: PortKind::Tokens,
         width: None,
         read: |agent| agent.get::<Tokens>().map(|port| bytemuck::cast_slice(&port.0)),
         insert: |agent, values| _ = agent.insert(Tokens(bytemuck::cast_slice(values).to_vec())),
+        remove: |agent| _ = agent.remove::<Tokens>(),
     },
     PortType {
         kind: PortKind::DynamicOutput,
         width: None,
         read: |agent| agent.get::<DynamicOutput>().map(|port| &port.0[..]),
         insert: |agent, values| _ = agent.insert(DynamicOutput(values.to_vec())),
+        remove: |agent| _ = agent.remove::<DynamicOutput>(),
     },
 ];
 

@@ -7,7 +7,7 @@ use bevy_ecs::{
     entity::{ComponentCloneCtx, SourceComponent},
     prelude::*,
 };
-use neurula_runtime::{Dispatch, Executor, Gpu};
+use neurula_runtime::{Devices, Dispatch, Executor, Gpu};
 use neurula_tensor::{Error, Result, ensure};
 
 /// On a network: its agents read and write two GPU buffers in place of their input and output
@@ -22,10 +22,19 @@ use neurula_tensor::{Error, Result, ensure};
 /// `Think`, with [`Resident::enqueue`] or with a submission of your own.
 #[derive(Component)]
 #[component(clone_behavior = Custom(clone_without_buffers))]
+#[cfg_attr(
+    feature = "reflect",
+    derive(bevy_reflect::Reflect),
+    reflect(Component, Debug, from_reflect = false)
+)]
 pub struct Resident {
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     steps: usize,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     ticks_per_submission: u32,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     buffers: Option<[wgpu::Buffer; 2]>,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     gpu: Option<Gpu>,
 }
 
@@ -113,6 +122,47 @@ impl Resident {
         let buffers =
             [fill("the resident input", input.as_ref())?, fill("the resident output", output.as_ref())?];
         Ok(Self { buffers: Some(buffers), gpu: Some(gpu.clone()), ..empty })
+    }
+
+    /// Waits for the inputs of the agents in these `rows`, whose steps have this `width`.
+    pub(crate) fn read_inputs(&self, rows: impl Iterator<Item = u32>, width: usize) -> Result<Vec<Vec<f32>>> {
+        let (Some(input), bytes) = (self.input(), 4 * self.steps * width) else { return Ok(Vec::new()) };
+        let ranges = Vec::from_iter(rows.map(|row| (input, u64::from(row) * bytes as u64, bytes as u64)));
+        Ok(self.gpu()?.read(&ranges)?.chunks(bytes).map(bytemuck::pod_collect_to_vec).collect())
+    }
+
+    /// Puts back the `contents` that it [had](Resident::dump). Rows that it has gained since are set to zero.
+    pub(crate) fn overwrite(&self, contents: &[Vec<u8>]) -> Result<()> {
+        for (side, buffer) in self.buffers.iter().flatten().enumerate() {
+            let mut bytes = contents.get(side).cloned().unwrap_or_default();
+            bytes.resize(buffer.size() as usize, 0);
+            self.gpu()?.write(buffer, 0, &bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Replaces its buffers by new ones on the GPU of `devices`. `convert` makes their contents of those of the input, which is
+    /// side 0, and of the output.
+    pub(crate) fn rebuild(
+        &mut self,
+        devices: &Devices,
+        convert: impl Fn(usize, &[f32]) -> Vec<f32>,
+    ) -> Result<()> {
+        let (steps, ticks, contents) = self.dump()?;
+        if contents.is_empty() {
+            self.drop_buffers();
+            return Ok(());
+        }
+        let convert = |(side, bytes): (usize, &Vec<u8>)| {
+            bytemuck::pod_collect_to_vec(&convert(side, &bytemuck::pod_collect_to_vec(bytes)))
+        };
+        let contents: Vec<Vec<u8>> = contents.iter().enumerate().map(convert).collect();
+        Self::refill(steps, ticks, &contents, devices.gpu()?).map(|new| *self = new)
+    }
+
+    /// The next births provide new ones.
+    pub(crate) fn drop_buffers(&mut self) {
+        (self.buffers, self.gpu) = (None, None);
     }
 
     /// Makes sure that the buffers hold all of `executor`'s rows, and wipes those of its dead.

@@ -7,6 +7,8 @@ use bevy_ecs::{
     archetype::Archetype, entity_disabling::DefaultQueryFilters, lifecycle::HookContext, prelude::*,
     world::DeferredWorld,
 };
+#[cfg(feature = "reflect")]
+use bevy_reflect::std_traits::ReflectDefault;
 use neurula_tensor::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +16,13 @@ use crate::resources::lifecycle_queue::{AgentLocation, LifecycleQueue, with_reso
 
 /// An agent's place in its network. Every [`Brain`](crate::Brain) comes with one.
 #[derive(Component, Debug)]
-#[component(on_discard = lose_seat)]
-pub struct Seat(pub(crate) Option<AgentLocation>);
+#[component(on_discard = lose_seat, clone_behavior = Ignore)]
+#[cfg_attr(
+    feature = "reflect",
+    derive(bevy_reflect::Reflect),
+    reflect(Component, Debug, from_reflect = false)
+)]
+pub struct Seat(#[cfg_attr(feature = "reflect", reflect(ignore))] pub(crate) Option<AgentLocation>);
 
 impl Seat {
     /// The agent's row in its network's resident buffers, from its birth on. The row stays the same while
@@ -29,7 +36,14 @@ impl Seat {
 ///
 /// Agents take turns by their ids, so a population's work spreads evenly over the ticks.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, PartialEq))]
 pub struct ThinkEvery(pub u32);
+
+/// On an agent: it is born as any other, with its genome and its lineage, but does not think until this is removed. By then its
+/// parents may be long dead.
+#[derive(Component, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "reflect", derive(bevy_reflect::Reflect), reflect(Component, Clone, Debug, Default))]
+pub struct Egg;
 
 impl AgentLocation {
     /// The slots of the leading `seats` that are in this one's pool.

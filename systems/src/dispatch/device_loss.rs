@@ -35,6 +35,7 @@ fn recover_one(world: &mut World, network: &mut NetworkState) -> bool {
         .leave_lost_gpu(&|owner| world.get::<Brain>(Entity::from_bits(owner))?.perturbation());
     let (index, source, mut genomes) = (network.index, Source::Own, 0);
     for &(slot, occupant) in &loss.removed {
+        network.freed_rows.extend(network.has_ancestry.then_some(occupant.row));
         let agent = Entity::from_bits(occupant.owner);
         if unseat(world, (agent, AgentLocation { network: index, source, slot, row: occupant.row, phase: 0 }))
         {

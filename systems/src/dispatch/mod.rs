@@ -3,6 +3,7 @@
 //! It gives new networks their executors, deals with a lost GPU, and then keeps each layer's [`Placement`] in step with the
 //! configs and with the population. It is exclusive because it reads layers of any type, and inserts components.
 
+pub mod device_change;
 mod device_loss;
 
 use std::collections::BTreeMap;

@@ -94,6 +94,20 @@ impl Layout {
         )))
     }
 
+    /// As [`Genome::distance`], for the values of two genomes with this layout.
+    pub(crate) fn distance(&self, a: &[f32], b: &[f32]) -> Result<f32> {
+        let (mut squares, mut wirings) = (0.0, 0.0);
+        for Entry { name, shape, range } in &self.0 {
+            let [a, b] = [a, b].map(|values| &values[range.clone()]);
+            if is_wiring_table(name, shape) {
+                wirings += read_wiring(name, a)?.distance(&read_wiring(name, b)?);
+            } else {
+                squares += squared_distance(a, b);
+            }
+        }
+        Ok(squares.sqrt() as f32 + wirings)
+    }
+
     fn wiring(&self, layer: &str) -> Result<&Entry> {
         let is_its = |entry: &&Entry| {
             is_wiring_table(&entry.name, &entry.shape) && entry.name.strip_suffix(".wiring") == Some(layer)
@@ -107,6 +121,20 @@ impl Layout {
     fn range(&self, name: &str) -> Option<Range<usize>> {
         self.0.iter().find(|entry| entry.name == name).map(|entry| entry.range.clone())
     }
+}
+
+fn read_wiring(name: &str, table: &[f32]) -> Result<Wiring> {
+    Wiring::from_table(table).map_err(|error| Error::Invalid(format!("`{name}` is damaged: {error}")))
+}
+
+/// Eight sums side by side, which the compiler can keep in vectors.
+fn squared_distance(a: &[f32], b: &[f32]) -> f64 {
+    let square = |a: f32, b: f32| f64::from(a - b).powi(2);
+    let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<8>(), b.as_chunks::<8>(), [0.0; 8]);
+    for (a, b) in a.iter().zip(b) {
+        sums = std::array::from_fn(|lane| sums[lane] + square(a[lane], b[lane]));
+    }
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(&a, &b)| square(a, b))).sum()
 }
 
 /// Every parameter of a network or an agent, as an owned value that serde can store.
@@ -159,11 +187,17 @@ impl Genome {
         Some(&mut self.values[self.layout.range(name)?])
     }
 
+    /// The Euclidean distance to an `other` genome with the same layout, plus the [compatibility distance](Wiring::distance)
+    /// of each of their wirings.
+    pub fn distance(&self, other: &Self) -> Result<f32> {
+        other.layout.require(&self.layout)?;
+        self.layout.distance(&self.values, &other.values)
+    }
+
     /// The nodes and links of the `Topology` layer with this name.
     pub fn wiring(&self, layer: &str) -> Result<Wiring> {
         let Entry { name, range, .. } = self.layout.wiring(layer)?;
-        Wiring::from_table(&self.values[range.clone()])
-            .map_err(|error| Error::Invalid(format!("`{name}` is damaged: {error}")))
+        read_wiring(name, &self.values[range.clone()])
     }
 
     /// Replaces them. Whether the layer allows this wiring is checked when the genome is given to a network or an agent.

@@ -1,23 +1,35 @@
-//! The DNA system: flatten and restore the parameters of networks and agents.
+//! The DNA system: flatten and restore the parameters of networks and agents, and take agents out of a world.
 //!
 //! These work on demand, between ticks or from an exclusive system. An agent's own genome is read from its executor, and
 //! any other from its network's layers. Asking about an agent that is not born yet resolves the waiting births, and so does
 //! every change, which no child that was spawned before it inherits.
 
+mod breeding;
+pub(crate) mod creature;
 pub(crate) mod genome;
+mod genomes;
+mod migration;
 
 use bevy_ecs::prelude::*;
 use neurula_runtime::host_chunk;
 use neurula_tensor::{
-    Context, DType, DTypeInternals, Error, Noise, Parameter, Result, Source, platform::memory,
+    Context, DType, DTypeInternals, Error, Noise, Parameter, Result, Source, ensure, platform::memory,
 };
 
-pub use self::genome::{Entry, Genome, Layout};
+use self::creature::Life;
+pub use self::{
+    creature::{AgentState, Creature},
+    genome::{Entry, Genome, Layout},
+    genomes::Genomes,
+    migration::Migration,
+};
 pub use crate::resources::faults::place;
 use crate::{
     components::{
         brain::{Brain, Origin},
+        lineage::Lineage,
         seat::location_of,
+        species::Speciation,
     },
     lifecycle::{flush_births, rehearse_births},
     network::{
@@ -42,6 +54,89 @@ impl Blueprint {
         let genome = flatten(world, entity)?;
         Self::read(world, network_of(world, entity))?.with_genome(&genome)
     }
+}
+
+impl Creature {
+    /// A copy of an agent. One that shares its weights gets them as its genome.
+    pub fn of(world: &mut World, agent: Entity) -> Result<Self> {
+        let at = locate_agent(world, agent)?;
+        let genome = flatten(world, agent)?;
+        let life = Executors::scope(world, |world, executors| {
+            let (network, mut stored) = (executors.network(at.network), None);
+            network.executor.store_slots(at.source, &[at.slot], &mut |_, agent| {
+                stored = Some((agent.occupant.descent, agent.position, agent.state, agent.late_output));
+                Ok(())
+            })?;
+            let (descent, steps, values, late_output) = stored.expect("it has a slot");
+            let (queue, held) = (
+                world.resource::<LifecycleQueue>(),
+                world.resource::<crate::forward::held_outputs::HeldOutputs>(),
+            );
+            let mut table = network
+                .traits
+                .as_ref()
+                .map(|table| table.traits(at.row, agent).to_values())
+                .unwrap_or_default();
+            for (name, value) in queue.given_traits.get(&agent).into_iter().flatten() {
+                table.iter_mut().filter(|(own, _)| own == name).for_each(|(_, own)| *own = *value);
+            }
+            Ok::<_, Error>(Life {
+                state: AgentState::new(network.states()?, steps, values, &genome),
+                lineage: Lineage(queue.given_lineages.get(&agent).copied().unwrap_or(descent)),
+                traits: table,
+                late_output: held.0.get(&agent).map_or(late_output, |(_, output)| output.clone()),
+            })
+        });
+        Ok(Self { life: life.flatten().at(|| place(world, agent))?, genome })
+    }
+}
+
+/// What an agent remembers, on any backend.
+pub fn state(world: &mut World, agent: Entity) -> Result<AgentState> {
+    Creature::of(world, agent).map(|creature| creature.life.state)
+}
+
+/// Gives an agent a `state` that it, or another agent of such a network, has had and that you may have edited.
+///
+/// In a network with attention or positions, that of an agent which has taken no step cannot be edited.
+pub fn set_state(world: &mut World, agent: Entity, state: &AgentState) -> Result<()> {
+    let at = locate_agent(world, agent)?;
+    let genome = (state.0.steps == 0).then(|| flatten(world, agent)).transpose()?;
+    let written = Executors::scope(world, |_, executors| {
+        let network = executors.network(at.network);
+        let states = network.states()?;
+        state.require(states)?;
+        let is_edited =
+            genome.is_some_and(|genome| *state != AgentState::new(states, 0, Vec::new(), &genome));
+        let counts_steps = network.executor.plan().is_some_and(|plan| plan.context.is_some());
+        ensure!(
+            !is_edited || !counts_steps,
+            Invalid,
+            "its network counts steps, so a state from before the first cannot be edited"
+        );
+        network.executor.pool_mut(at.source).write_states([(
+            at.slot,
+            state.0.steps.max(is_edited.into()),
+            state.split().1,
+        )])
+    });
+    written.flatten().at(|| place(world, agent))
+}
+
+/// Replaces the layers of `network` by `layers` with their own weights, and moves its agents to those.
+pub fn reload(world: &mut World, network: Entity, layers: Blueprint) -> Result<()> {
+    if world.get::<crate::network::Network>(network).is_some() {
+        return Migration::to(layers).replace(world, network, false);
+    }
+    let config = world.get(network).copied().unwrap_or_default();
+    world.get_entity_mut(network).into_iter().for_each(|entity| layers.clone().config(config).insert(entity));
+    Ok(())
+}
+
+fn locate_agent(world: &mut World, agent: Entity) -> Result<AgentLocation> {
+    let missing = || Err(Error::Missing("it is no agent, or has been despawned".into()));
+    if world.get::<Brain>(agent).is_some() { locate(world, agent) } else { missing() }
+        .at(|| place(world, agent))
 }
 
 /// The layout of the genome of a network or an agent.
@@ -113,6 +208,12 @@ pub fn restore(world: &mut World, entity: Entity, genome: &Genome) -> Result<()>
         });
         blueprint.map(|blueprint| tree::write_back(world, entity, blueprint.layers()))
     };
+    if let Some(at) = location_of(world, entity).filter(|_| restored.is_ok()) {
+        world
+            .get_mut::<Speciation>(network_of(world, entity))
+            .into_iter()
+            .for_each(|mut own| own.0.doubt(at.row));
+    }
     restored.at(|| place(world, entity))
 }
 

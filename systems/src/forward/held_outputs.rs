@@ -5,7 +5,7 @@
 
 use bevy_ecs::{entity::EntityHashMap, entity_disabling::DefaultQueryFilters, prelude::*};
 
-use super::{port_types::PortKind, restored_ports::known_types};
+use super::restored_ports::known_types;
 use crate::{
     components::seat::disabled_agents,
     resources::{
@@ -53,9 +53,7 @@ pub fn release(world: &mut World) {
         {
             return true;
         }
-        for port in
-            types.iter().filter(|port| matches!(port.kind, PortKind::Output | PortKind::DynamicOutput))
-        {
+        for port in types.iter().filter(|port| port.kind.is_output()) {
             if let Ok(mut agent) = world.get_entity_mut(agent)
                 && (port.read)(agent.as_readonly()).is_some()
                 && let Some(start) = values.len().checked_sub(port.width.unwrap_or(values.len()))

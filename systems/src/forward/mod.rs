@@ -5,6 +5,7 @@
 
 pub mod held_outputs;
 pub mod port_types;
+mod probes;
 #[cfg(feature = "gpu")]
 pub mod resident;
 pub mod restored_ports;
@@ -15,12 +16,13 @@ use neurula_tensor::{Error, Source};
 
 use self::transfer::Ports;
 use crate::{
-    components::ports::OneTickLate,
+    components::{ports::OneTickLate, probe::Probe},
     resources::{executors::Executors, faults::Faults},
 };
 
 pub fn forward(
     world: &mut World,
+    mut probed: Local<'_, probes::Probed>,
     #[cfg(feature = "gpu")] mut staggered: Local<'_, resident::Staggered>,
 ) -> Result {
     restored_ports::insert_known(world);
@@ -32,12 +34,18 @@ pub fn forward(
             network.executor.begin_tick(world.get::<OneTickLate>(network.entity).is_some());
             has_host_work |= network.executor.has_host_work();
         }
+        let mut hosted = has_host_work.then(|| {
+            (std::mem::take(&mut *world.resource_mut::<Ports>()), executors.devices.recorder.clone())
+        });
+        if let Some((ports, recorder)) = &mut hosted {
+            recorder.time("inputs", || ports.collect(world, executors, &mut faults));
+        }
+        if world.component_id::<Probe>().is_some() {
+            probes::run(world, executors, &mut probed, &mut faults);
+        }
         #[cfg(feature = "gpu")]
         resident::run(world, executors, &mut staggered, &mut faults);
-        if has_host_work {
-            let (mut ports, recorder) =
-                (std::mem::take(&mut *world.resource_mut::<Ports>()), executors.devices.recorder.clone());
-            recorder.time("inputs", || ports.collect(world, executors, &mut faults));
+        if let Some((mut ports, recorder)) = hosted {
             run_networks(executors, &mut faults);
             recorder.time("outputs", || ports.deliver(world, executors, &mut faults));
             *world.resource_mut() = ports;

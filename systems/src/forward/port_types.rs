@@ -19,6 +19,12 @@ pub enum PortKind {
     DynamicOutput,
 }
 
+impl PortKind {
+    pub fn is_output(self) -> bool {
+        matches!(self, Self::Output | Self::DynamicOutput)
+    }
+}
+
 /// One type of port. Token ids pass as the f32 that has their bits.
 #[derive(Clone, Copy)]
 pub struct PortType {
@@ -26,6 +32,7 @@ pub struct PortType {
     pub width: Option<usize>,
     pub read: for<'w> fn(EntityRef<'w>) -> Option<&'w [f32]>,
     pub insert: fn(&mut EntityWorldMut<'_>, &[f32]),
+    pub remove: fn(&mut EntityWorldMut<'_>),
 }
 
 static FIXED: Mutex<Vec<PortType>> = Mutex::new(Vec::new());
@@ -37,6 +44,11 @@ impl PortType {
             known.push(self);
             known.sort_by_key(|port| (port.kind as u8, port.width));
         }
+    }
+
+    /// Whether a port of this `kind` with these `values` is of this type.
+    pub fn takes(&self, kind: PortKind, values: &[f32]) -> bool {
+        self.kind == kind && self.width.is_none_or(|width| width == values.len())
     }
 
     /// The known types that have a width.

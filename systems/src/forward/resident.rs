@@ -9,7 +9,7 @@ use neurula_tensor::Error;
 use crate::{
     components::{
         resident::Resident,
-        seat::{Seat, ThinkEvery, disabled_agents},
+        seat::{Egg, Seat, ThinkEvery, disabled_agents},
     },
     resources::{
         executors::{Executors, NetworkState},
@@ -31,8 +31,13 @@ pub fn provide_buffers(world: &mut World, network: &mut NetworkState, faults: &m
     }
 }
 
-/// The query for the agents that take turns.
-pub type Staggered = Option<QueryState<(Entity, &'static Seat, &'static ThinkEvery)>>;
+/// The query for the agents that take turns or have not hatched.
+pub type Staggered = Option<
+    QueryState<
+        (Entity, &'static Seat, Option<&'static ThinkEvery>, Has<Egg>),
+        Or<(With<ThinkEvery>, With<Egg>)>,
+    >,
+>;
 
 pub fn run(
     world: &mut World,
@@ -52,10 +57,12 @@ pub fn run(
             network.executor.rest(location.source, location.slot);
         }
     };
-    for (agent, seat, interval) in staggered.get_or_insert_with(|| world.query()).iter(world) {
+    for (agent, seat, interval, is_egg) in staggered.get_or_insert_with(|| world.query_filtered()).iter(world)
+    {
         let Some(location) = seat.0 else { continue };
         rest_unless(location, &mut |tick| {
-            location.thinks(Some(interval), tick).map_err(|error| faults.push((agent, error))) == Ok(true)
+            !is_egg
+                && location.thinks(interval, tick).map_err(|error| faults.push((agent, error))) == Ok(true)
         });
     }
     disabled_agents(world).for_each(|(_, location)| rest_unless(location, &mut |_| false));

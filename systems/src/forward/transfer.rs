@@ -10,7 +10,7 @@ use neurula_runtime::{AgentPool, Outputs, Plan};
 use neurula_tensor::{Error, Result};
 
 use crate::{
-    components::seat::{Seat, ThinkEvery},
+    components::seat::{Egg, Seat, ThinkEvery},
     resources::{
         executors::Executors,
         lifecycle_queue::{AgentLocation, with_resource},
@@ -89,6 +89,24 @@ pub fn register_output<C: OutputPort>(world: DeferredWorld<'_>, _: HookContext) 
     });
 }
 
+/// Adds a type of port to the world's registry of types, if it has one.
+#[cfg(feature = "reflect")]
+pub fn register_type<C: bevy_reflect::GetTypeRegistration>(
+    mut world: DeferredWorld<'_>,
+) -> DeferredWorld<'_> {
+    if !world.get_resource::<Ports>().is_some_and(|ports| ports.known.contains(&TypeId::of::<C>())) {
+        // Whoever inserts the port may hold the registry's lock.
+        world.commands().queue(|world: &mut World| {
+            world
+                .get_resource::<AppTypeRegistry>()
+                .and_then(|registry| registry.internal.try_write().ok())
+                .into_iter()
+                .for_each(|mut registry| registry.register::<C>());
+        });
+    }
+    world
+}
+
 /// The most agents in a run, whose numbers then stay in the first-level cache.
 const RUN: usize = 256;
 
@@ -125,7 +143,9 @@ fn bar_misfits<C: OutputPort>(width: usize) -> Transfer {
 fn collect<C: InputPort>() -> Transfer {
     let mut query = None;
     Box::new(move |world, executors, faults| {
-        let query = query.get_or_insert_with(|| world.query::<(Entity, &Seat, &C, Option<&ThinkEvery>)>());
+        let query = query.get_or_insert_with(|| {
+            world.query_filtered::<(Entity, &Seat, &C, Option<&ThinkEvery>), Without<Egg>>()
+        });
         match query.contiguous_iter(world) {
             Ok(tables) => tables.for_each(|table| collect_table(table, executors, faults)),
             // The host disables entities by a component that is not stored in tables.

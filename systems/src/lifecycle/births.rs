@@ -13,17 +13,19 @@ use bevy_ecs::{
 use neurula_runtime::{Descent, GenomeSource, Newborn, Plan, check_mutation};
 use neurula_tensor::{Error, Perturbation, PerturbationInternals, Result, Source, ensure};
 
-use super::Refusals;
+use super::ancestry::Arrival;
 use crate::{
     components::{
-        brain::{Brain, Origin},
+        brain::{Brain, Given, Origin},
         lineage::Lineage,
+        ports::OneTickLate,
         seat::{Seat, location_of},
     },
-    network::Network,
+    dna::creature::Life,
+    network::{Loading, Network},
     resources::{
         executors::{Executors, NetworkState, is_alive},
-        lifecycle_queue::{AgentLocation, LifecycleQueue, Parents},
+        lifecycle_queue::{AgentLocation, LifecycleQueue, Parents, Refusals},
     },
 };
 
@@ -67,7 +69,11 @@ pub struct BirthResolver {
     is_rehearsal: bool,
     /// The newborns that are clones, each with its original.
     clones: Vec<(Entity, Entity)>,
+    /// The newborns that were creatures.
+    creatures: Vec<(Entity, Life)>,
     pub born: Vec<(Entity, Lineage)>,
+    /// Those of them whose networks follow their ancestry.
+    pub arrivals: Vec<Arrival>,
     pub refused: Refusals,
 }
 
@@ -108,6 +114,7 @@ impl BirthResolver {
             wave.sort_unstable();
         }
         resolver.copy_states(world, executors);
+        resolver.resume_lives(world, executors);
         resolver.requeue(world, waiting);
         resolver
     }
@@ -124,6 +131,21 @@ impl BirthResolver {
                     executors.network(to.network).executor.copy_states(to.source, &[[from.slot, to.slot]]);
                 self.refused.extend(copied.err().map(|error| (agent, error)));
             }
+        }
+    }
+
+    /// Gives the creatures among the newborns their states, and the outputs that they are owed.
+    fn resume_lives(&mut self, world: &World, executors: &mut Executors) {
+        for (agent, Life { state, late_output, .. }) in std::mem::take(&mut self.creatures) {
+            let AgentLocation { network, source, slot, .. } =
+                location_of(world, agent).expect("it has just been born");
+            let NetworkState { entity, executor, .. } = executors.network(network);
+            let mut resumed =
+                executor.pool_mut(source).write_states([(slot, state.0.steps, state.split().1)]);
+            if !late_output.is_empty() && world.get::<OneTickLate>(*entity).is_some() {
+                resumed = resumed.and_then(|()| executor.owe(source, slot, &late_output));
+            }
+            self.refused.extend(resumed.err().map(|error| (agent, error)));
         }
     }
 
@@ -186,6 +208,9 @@ impl BirthResolver {
         let brain: &Brain = world.get(agent).expect("agents without a brain were dropped from the queue");
         if let Some(network) = brain.network() {
             let exists = world.get::<Network>(network).is_some();
+            if !exists && world.get::<Loading>(network).is_some() {
+                return Ok(Readiness::Waiting);
+            }
             ensure!(
                 exists,
                 Missing,
@@ -226,7 +251,8 @@ impl BirthResolver {
         let (Some(index), source) = (index, brain.source()) else { return Ok(Readiness::Waiting) };
         let is_key_taken = parents.is_none()
             && brain.key.is_some_and(|key| executors.network(index).has_founder(world, key));
-        let NetworkState { executor, layout, species, siblings, tick, .. } = executors.network(index);
+        let NetworkState { executor, layout, planned, species, siblings, tick, .. } =
+            executors.network(index);
         let Some((plan, pool)) = executor.running(source) else { return Ok(Readiness::Waiting) };
 
         brain.perturbation().iter().try_for_each(Perturbation::check)?;
@@ -234,14 +260,24 @@ impl BirthResolver {
             ensure!(source == Source::Own, Invalid, "it shares its weights, so it cannot be mutated");
             check_mutation(mutation, plan)?;
         }
-        brain.given().iter().flat_map(|given| given.iter()).try_for_each(|genome| {
-            genome.layout().require(layout).and_then(|()| plan.whole().require_wirings(genome.values()))
-        })?;
+        let mut given = self.lifecycle.given_lineages.get(&agent).copied();
+        for Given { genome, life } in brain.given().iter().flat_map(|given| given.iter()) {
+            genome.layout().require(layout)?;
+            plan.whole().require_wirings(genome.values())?;
+            if let Some((life, planned)) = life.as_ref().zip(planned.as_ref()) {
+                life.state.require((plan.whole(), planned.state_parts()))?;
+                ensure!(
+                    life.late_output.len().is_multiple_of(plan.outputs),
+                    Invalid,
+                    "the output that its creature is owed is of another network"
+                );
+                given = given.or(Some(life.lineage.0));
+            }
+        }
         let parents = parents.map(|parents| parents.map(|parent| parent.slot));
         let descents = parents.map(|slots| slots.map(|slot| pool.occupant(slot).descent));
         let (descents, key) =
             (descents.as_ref().map_or(&[][..], |both| &both[..count]), brain.key.filter(|_| !is_key_taken));
-        let given = self.lifecycle.given_lineages.get(&agent).copied();
         let descent = given.unwrap_or_else(|| siblings.assign_id(*species, *tick, descents, key));
         Ok(Readiness::Ready(PendingBirth { agent, network: index, source, parents, descent, replaces: None }))
     }
@@ -331,13 +367,20 @@ impl BirthResolver {
         let brains = Vec::from_iter(
             births.iter().map(|birth| world.get::<Brain>(birth.agent).expect("it was examined")),
         );
-        let given = Vec::from_iter(brains.iter().map(|brain| brain.given()));
+        let row = |slot| network.executor.pool(source).occupant(slot).row;
+        let parents = Vec::from_iter(
+            births
+                .iter()
+                .filter(|_| network.has_ancestry)
+                .map(|birth| birth.parents.map(|slots| slots.map(row))),
+        );
+        let mut given = Vec::from_iter(brains.iter().map(|brain| brain.given()));
         let newborns = births.iter().zip(&brains).zip(&given).map(|((birth, brain), given)| Newborn {
             owner: birth.agent.to_bits(),
             descent: birth.descent,
             genome: match (&brain.origin, birth.parents, given.as_deref()) {
                 (&Origin::Child(_, crossover), Some(parents), _) => GenomeSource::Parents(parents, crossover),
-                (_, _, Some(Some(genome))) => GenomeSource::Given(genome.values()),
+                (_, _, Some(Some(given))) => GenomeSource::Given(given.genome.values()),
                 (&Origin::Perturbed(perturbation), ..) => GenomeSource::Perturbed(perturbation),
                 (&Origin::Random(key), ..) => GenomeSource::Random(key),
                 _ => GenomeSource::Template,
@@ -346,6 +389,25 @@ impl BirthResolver {
             replaces: birth.replaces,
         });
         let slots = network.executor.add_agents(source, &Vec::from_iter(newborns))?;
+        for (index, (birth, given)) in
+            births.iter().zip(&mut given).enumerate().filter(|_| !self.is_rehearsal)
+        {
+            let mut life = given.as_deref_mut().and_then(|given| given.as_mut()?.life.take());
+            if let Some(&parents) = parents.get(index) {
+                let (at, traits) = (
+                    network.occupant(source, slots[index]).1,
+                    life.iter_mut().flat_map(|life| life.traits.drain(..)).collect(),
+                );
+                self.arrivals.push(Arrival {
+                    agent: birth.agent,
+                    at,
+                    parents,
+                    descent: birth.descent,
+                    traits,
+                });
+            }
+            self.creatures.extend(life.map(|life| (birth.agent, life)));
+        }
         drop(given);
         brains.iter().filter(|_| !self.is_rehearsal).for_each(|brain| brain.spend(network.entity));
         self.replaced.extend(replaced);

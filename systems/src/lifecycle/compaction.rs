@@ -10,34 +10,39 @@ use bevy_ecs::prelude::*;
 use crate::{
     components::seat::Seat,
     resources::{
-        executors::{Executors, is_alive},
+        executors::{Executors, NetworkState, is_alive},
         lifecycle_queue::{AgentLocation, LifecycleQueue},
     },
 };
 
 pub fn release_memory(world: &mut World, executors: &mut Executors) {
-    // By network and row.
-    let (mut moved, mut is_any_compacted) = (HashMap::new(), false);
+    let mut moved = None;
     for network in executors.iter_mut() {
         if network.executor.compact_if_due() {
-            is_any_compacted = true;
             network.founders.shrink_to_fit();
-            for occupant @ (agent, location) in network.occupants() {
-                if is_alive(world, occupant) {
-                    let mut seat = world.get_mut::<Seat>(agent).expect("it is alive");
-                    seat.bypass_change_detection().0.iter_mut().for_each(|seat| seat.slot = location.slot);
-                }
-                moved.insert((location.network, location.row), location);
-            }
+            follow_slots(world, network, moved.get_or_insert_default());
         }
     }
-    if is_any_compacted {
+    if let Some(moved) = moved {
         executors.devices.release_freed();
-        let follow = |location: &mut AgentLocation| {
-            *location = *moved.get(&(location.network, location.row)).unwrap_or(location)
-        };
-        let mut queue = world.resource_mut::<LifecycleQueue>();
-        queue.deaths_mut().iter_mut().for_each(|(_, dead)| follow(dead));
-        queue.deferred.values_mut().flatten().flatten().for_each(follow);
+        world.resource_mut::<LifecycleQueue>().follow(&moved);
+    }
+}
+
+/// Gives the living of `network` the slots that they have now, and adds all its agents to `moved`, by network and row.
+pub fn follow_slots(
+    world: &mut World,
+    network: &NetworkState,
+    moved: &mut HashMap<(u32, u32), AgentLocation>,
+) {
+    for occupant @ (agent, location) in network.occupants() {
+        if is_alive(world, occupant) {
+            let mut seat = world.get_mut::<Seat>(agent).expect("it is alive");
+            seat.bypass_change_detection()
+                .0
+                .iter_mut()
+                .for_each(|seat| *seat = AgentLocation { phase: seat.phase, ..location });
+        }
+        moved.insert((location.network, location.row), location);
     }
 }

@@ -1,20 +1,24 @@
 //! The one point in a tick at which agents get slots and lose them.
 //!
 //! All births come before all deaths, so a parent may die in the tick in which it breeds. `births` works out who can be
-//! born, `deaths` frees the slots that no child needs any more, and `compaction` gives their memory back. The system is
+//! born, `deaths` frees the slots that no child needs any more, and `compaction` gives their memory back. `ancestry`
+//! follows both for the networks that have traits, species or a family tree. The system is
 //! exclusive because it inserts each newborn's lineage at once, for the observers and systems of the same tick.
 
+pub mod ancestry;
 mod births;
 mod compaction;
 mod deaths;
 
 use bevy_ecs::prelude::*;
-use neurula_tensor::{Error, Result};
+use neurula_tensor::Result;
 
-use self::births::BirthResolver;
+pub use self::compaction::follow_slots;
+use self::{ancestry::Labels, births::BirthResolver};
 use crate::{
     components::{
-        lineage::Lineage,
+        brain::Brain,
+        lineage::{Born, Lineage},
         seat::{Seat, location_of},
     },
     dispatch,
@@ -23,12 +27,9 @@ use crate::{
     resources::{
         executors::{Executors, NetworkState},
         faults::Faults,
-        lifecycle_queue::{AgentLocation, LifecycleQueue},
+        lifecycle_queue::{AgentLocation, LifecycleQueue, Refusals},
     },
 };
-
-/// The agents that cannot be born and the networks that have no room for them, with the causes.
-pub type Refusals = Vec<(Entity, Error)>;
 
 pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
     let recorder = Executors::of(world).and_then(|executors| executors.devices.recorder.if_on().cloned());
@@ -41,6 +42,7 @@ pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
         compaction::release_memory(world, executors);
         executors.tick += 1;
         for network in executors.iter_mut() {
+            ancestry::bury(world, network);
             network.tick += 1;
             network.siblings.clear();
         }
@@ -102,8 +104,17 @@ pub fn rehearse_births<T>(world: &mut World, look: impl FnOnce(&World, &mut Exec
     })
 }
 
+/// Brings placements, plans and lineages up to date between ticks, for a look at the whole world. No one is born.
+pub fn settle(world: &mut World) -> Result<()> {
+    dispatch::place_all(world)?;
+    Executors::scope(world, |world, executors| {
+        plan::replan_changed(world, executors.iter_mut());
+        adopt_lineages(world, executors);
+    })
+}
+
 /// Gives living agents the lineages that the user has inserted. Those of the unborn wait for their births.
-pub fn adopt_lineages(world: &mut World, executors: &mut Executors) {
+fn adopt_lineages(world: &mut World, executors: &mut Executors) {
     let mut given = std::mem::take(&mut world.resource_mut::<LifecycleQueue>().given_lineages);
     given.retain(|&agent, &mut descent| {
         let Some(AgentLocation { network, source, slot, .. }) = location_of(world, agent) else {
@@ -122,16 +133,22 @@ pub fn adopt_lineages(world: &mut World, executors: &mut Executors) {
 
 /// Agents that cannot be born stay in the queue, as do those of a network that is halted or not planned yet.
 fn resolve_births(world: &mut World) -> Result<Refusals> {
-    if world
-        .get_resource::<LifecycleQueue>()
-        .is_some_and(|queue| queue.births.is_empty() && queue.given_lineages.is_empty())
-    {
+    if world.get_resource::<LifecycleQueue>().is_some_and(LifecycleQueue::is_idle) {
         return Ok(Vec::new());
     }
-    let BirthResolver { born, refused, .. } = Executors::scope(world, |world, executors| {
+    let (mut labels, mut refused) = (Labels::default(), Vec::new());
+    let born = Executors::scope(world, |world, executors| {
         adopt_lineages(world, executors);
-        BirthResolver::run(world, executors, false)
+        ancestry::adopt(world, executors, &mut labels, &mut refused);
+        let resolver = BirthResolver::run(world, executors, false);
+        refused.extend(resolver.refused);
+        ancestry::follow(world, executors, resolver.arrivals, &mut labels, &mut refused);
+        executors.births += resolver.born.len() as u64;
+        resolver.born
     })?;
+    labels.insert(world);
+    let is_observed = world.event_key::<Born>().is_some();
+    let observed = Vec::from_iter(born.iter().filter(|_| is_observed).map(|&(agent, _)| agent));
     let mut queue = world.resource_mut::<LifecycleQueue>();
     if !queue.given_lineages.is_empty() {
         born.iter().for_each(|(agent, _)| _ = queue.given_lineages.remove(agent));
@@ -140,6 +157,13 @@ fn resolve_births(world: &mut World) -> Result<Refusals> {
     queue.announced = born.iter().rev().map(|&(agent, _)| agent).collect();
     world.try_insert_batch(born).ok();
     world.resource_mut::<LifecycleQueue>().announced = Vec::new();
+    for entity in observed {
+        world
+            .get(entity)
+            .and_then(Brain::network)
+            .into_iter()
+            .for_each(|network| world.trigger(Born { entity, network }));
+    }
     Ok(refused)
 }
 

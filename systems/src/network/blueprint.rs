@@ -64,7 +64,7 @@ impl Blueprint {
         network
     }
 
-    fn insert(self, mut entity: EntityWorldMut<'_>) {
+    pub(crate) fn insert(self, mut entity: EntityWorldMut<'_>) {
         let NetworkBuilder { input, seed, config, blocks, origin } = self.parts;
         let network = entity.insert((Network { input, seed, origin }, config)).id();
         let world = entity.into_world_mut();

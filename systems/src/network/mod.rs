@@ -30,11 +30,23 @@ type Origin = Option<Arc<dyn Any + Send + Sync>>;
 #[derive(Component, Debug)]
 #[component(immutable, on_add = queue_network, clone_behavior = Custom(clone_with_layers))]
 #[require(ExecConfig)]
+#[cfg_attr(
+    feature = "reflect",
+    derive(bevy_reflect::Reflect),
+    reflect(Component, Debug, from_reflect = false)
+)]
 pub struct Network {
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     input: InputKind,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     seed: u64,
+    #[cfg_attr(feature = "reflect", reflect(ignore))]
     origin: Origin,
 }
+
+/// On an entity that will be a network once its file has been read. Its agents wait for that, and are no faults.
+#[derive(Component, Default)]
+pub struct Loading;
 
 /// A query would miss a network that the host has disabled.
 fn queue_network(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {

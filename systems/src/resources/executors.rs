@@ -6,19 +6,45 @@
 use std::{
     collections::HashSet,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use bevy_ecs::{change_detection::Tick, entity::EntityHashMap, prelude::*};
 use neurula_runtime::{AgentPool, Descent, Devices, Executor, SiblingCounts};
-use neurula_tensor::{Error, Noise, Result, Source, platform::cache::warm};
+use neurula_tensor::{Error, Noise, Program, Result, Source, StatePart, platform::cache::warm};
 
-use super::lifecycle_queue::{AgentLocation, LifecycleQueue};
-use crate::{
-    components::seat::{Seat, location_of},
-    dna::genome::Layout,
-    network::Network,
+use super::{
+    genome_reads::GenomeReads,
+    lifecycle_queue::{AgentLocation, LifecycleQueue},
 };
+use crate::{
+    components::{
+        placement::Placement,
+        probe::Taps,
+        seat::{Seat, location_of},
+        traits::TraitTable,
+    },
+    dna::genome::Layout,
+    network::{Network, blueprint::Blueprint},
+};
+
+/// What a network's plan was made from.
+pub struct Planned {
+    pub blueprint: Blueprint,
+    /// Of each layer.
+    pub placements: Vec<Placement>,
+    state_parts: OnceLock<Vec<StatePart>>,
+}
+
+impl Planned {
+    pub fn new(blueprint: Blueprint, placements: Vec<Placement>) -> Self {
+        Self { blueprint, placements, state_parts: OnceLock::new() }
+    }
+
+    pub fn state_parts(&self) -> &[StatePart] {
+        self.state_parts.get_or_init(|| self.blueprint.lowered.program().state_parts())
+    }
+}
 
 /// One network.
 pub struct NetworkState {
@@ -42,12 +68,38 @@ pub struct NetworkState {
     /// The layer entities, and the time, of the last attempt to plan.
     pub seen: Option<(Vec<Entity>, Tick)>,
     pub siblings: SiblingCounts,
+    pub planned: Option<Planned>,
+    /// While it has probes: the executor that fills them.
+    pub tapped: Option<Box<(Executor, Taps)>>,
+    pub genome_reads: GenomeReads,
+    pub traits: Option<TraitTable>,
+    /// Whether it has those, species or a family tree.
+    pub has_ancestry: bool,
+    /// The rows of the dead that these have not heard of.
+    pub freed_rows: Vec<u32>,
     /// Whether the resident buffers fit this tick's agents.
     #[cfg(feature = "gpu")]
     pub has_buffers: bool,
 }
 
 impl NetworkState {
+    pub fn planned(&self) -> Result<&Planned> {
+        let missing = || {
+            self.executor
+                .halted()
+                .cloned()
+                .unwrap_or_else(|| Error::Missing("the network has not been planned".into()))
+        };
+        self.planned.as_ref().ok_or_else(missing)
+    }
+
+    /// Any of its programs, and what each of its states is.
+    pub fn states(&self) -> Result<(&Program, &[StatePart])> {
+        let parts = self.planned()?.state_parts();
+        self.executor.halted().cloned().map_or(Ok(()), Err)?;
+        Ok((self.executor.plan().expect("it has been planned").whole(), parts))
+    }
+
     /// The agent in a slot that is taken, and its location.
     pub fn occupant(&self, source: Source, slot: u32) -> (Entity, AgentLocation) {
         let occupant = self.executor.pool(source).occupant(slot);
@@ -77,6 +129,7 @@ impl NetworkState {
         if descent.parents().is_empty() && !self.has_founder(world, descent.id) {
             self.founders.remove(&descent.id);
         }
+        self.freed_rows.extend(self.has_ancestry.then_some(location.row));
         self.executor.remove_agent(location.source, location.slot);
     }
 
@@ -96,12 +149,21 @@ pub fn is_alive(world: &World, (agent, location): (Entity, AgentLocation)) -> bo
 
 /// Holds the executors, except while they are lent out. Taking a box costs less than taking a resource.
 #[derive(Resource)]
-struct ExecutorsResource(Option<Box<Executors>>);
+pub struct ExecutorsResource(pub Option<Box<Executors>>);
+
+/// How many agents the networks of `world` have, and how many have been born there.
+pub fn agents_and_births(world: &World) -> (usize, u64) {
+    let executors = world.get_resource::<ExecutorsResource>().and_then(|resource| resource.0.as_ref());
+    executors.map_or((0, 0), |all| {
+        (all.networks.iter().flatten().map(|network| network.executor.agents()).sum(), all.births)
+    })
+}
 
 pub struct Executors {
     pub devices: Devices,
     /// How many ticks have had their births. A new network counts on from it.
     pub tick: u64,
+    pub births: u64,
     pub networks: Vec<Option<NetworkState>>,
     pub by_entity: EntityHashMap<u32>,
     free_indices: Vec<u32>,
@@ -111,7 +173,7 @@ impl Executors {
     /// A world that has executors keeps them.
     pub fn install(world: &mut World, devices: &Devices) {
         let (tick, networks, by_entity, free_indices) = Default::default();
-        let executors = Self { devices: devices.clone(), tick, networks, by_entity, free_indices };
+        let executors = Self { devices: devices.clone(), tick, births: 0, networks, by_entity, free_indices };
         world.get_resource_or_insert_with(|| ExecutorsResource(Some(Box::new(executors))));
     }
 
@@ -175,6 +237,12 @@ impl Executors {
                 loss: None,
                 seen: None,
                 siblings: SiblingCounts::default(),
+                planned: None,
+                tapped: None,
+                genome_reads: GenomeReads::default(),
+                traits: None,
+                has_ancestry: false,
+                freed_rows: Vec::new(),
                 #[cfg(feature = "gpu")]
                 has_buffers: false,
             });

@@ -8,8 +8,8 @@ use neurula_tensor::{Error, Place, Result};
 
 use crate::network::Network;
 
-/// Why a network or an agent did not run.
-#[derive(Clone, Debug)]
+/// Why a network or an agent did not run. Observers get it as an event, in the first tick that lists its entity.
+#[derive(EntityEvent, Clone, Debug)]
 #[non_exhaustive]
 pub struct Fault {
     /// The network or the agent.
@@ -46,13 +46,19 @@ impl Faults {
     }
 
     pub(crate) fn report(world: &mut World, entity: Entity, error: Error) {
-        let error = error.at(place(world, entity));
-        let mut faults = world.resource_mut::<Self>();
-        if !faults.previous.contains(&entity) {
-            tracing::error!("{error}");
+        let fault = Fault { entity, error: error.at(place(world, entity)) };
+        if !world.resource::<Self>().previous.contains(&entity) {
+            tracing::error!("{}", fault.error);
+            // The executors may be lent out, so observers wait for the end of the system.
+            world.commands().trigger(fault.clone());
         }
-        faults.current.push(Fault { entity, error });
+        world.resource_mut::<Self>().current.push(fault);
     }
+}
+
+/// Lists a fault of `entity` in this tick.
+pub fn report_fault(world: &mut World, entity: Entity, error: Error) {
+    Faults::report(world, entity, error);
 }
 
 /// A network or an agent by its `Name`, or else by its entity.

@@ -5,18 +5,30 @@
 
 use std::sync::Arc;
 
+use bevy_ecs::{lifecycle::HookContext, prelude::*, world::DeferredWorld};
 use neurula_runtime::Devices;
 use neurula_tensor::Result;
 use rayon::ThreadPool;
 
 use super::profiler::Profiler;
+use crate::dispatch::device_change;
 
 /// What neurula may run on.
 ///
 /// The default uses rayon's global pool, and opens the best GPU the first time one is worth having.
 /// Every default `Hardware` of a process shares that GPU. If it is lost, one that is made afterwards opens it again.
-#[derive(Clone, Debug, Default)]
+///
+/// A world has its own as a resource. Insert another, and its networks move there with their agents. `Agents` components keep
+/// theirs.
+#[derive(Resource, Clone, Debug, Default)]
+#[component(immutable, on_insert = move_world)]
 pub struct Hardware(Devices);
+
+fn move_world(mut world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+    if let Some(Hardware(devices)) = world.get::<Hardware>(entity).cloned() {
+        world.commands().queue(|world: &mut World| device_change::move_to(world, devices));
+    }
+}
 
 impl Hardware {
     /// Runs the CPU kernels on a pool of their own, with this many threads.

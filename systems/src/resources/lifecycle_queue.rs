@@ -3,9 +3,13 @@
 //! Hooks add to the queue as brains come and go, in the order of their commands, and the `lifecycle` system empties it. A
 //! dead agent keeps its slot until then, so it can still be a parent.
 
-use bevy_ecs::{component::Mutable, entity::EntityHashMap, prelude::*, world::DeferredWorld};
+use std::collections::HashMap;
+
+use bevy_ecs::{
+    component::Mutable, entity::EntityHashMap, lifecycle::HookContext, prelude::*, world::DeferredWorld,
+};
 use neurula_runtime::Descent;
-use neurula_tensor::Source;
+use neurula_tensor::{Error, Source};
 
 /// Where an agent's genome and state are.
 #[derive(Clone, Copy, Debug)]
@@ -22,12 +26,22 @@ pub struct AgentLocation {
 /// A child's mother and father, as far as they have been born.
 pub type Parents = [Option<AgentLocation>; 2];
 
+/// Traits by name.
+pub type TraitValues = Vec<(String, f32)>;
+
+/// The agents that cannot be born and the networks that have no room for them, with the causes.
+pub type Refusals = Vec<(Entity, Error)>;
+
 #[derive(Resource, Default)]
 pub struct LifecycleQueue {
     /// Those that may have no executor yet.
     pub networks: Vec<Entity>,
     /// The lineages that the user has inserted, and that no executor has heard of.
     pub given_lineages: EntityHashMap<Descent>,
+    /// The same for traits.
+    pub given_traits: EntityHashMap<TraitValues>,
+    /// The networks that have gained or lost their genes, their speciation or their family tree.
+    pub ancestries: Vec<Entity>,
     /// The agents whose lineages neurula itself is inserting, the next last.
     pub announced: Vec<Entity>,
     pub births: Vec<Entity>,
@@ -40,6 +54,23 @@ pub struct LifecycleQueue {
 }
 
 impl LifecycleQueue {
+    /// Whether the births have nothing to do.
+    pub fn is_idle(&self) -> bool {
+        self.births.is_empty()
+            && self.given_lineages.is_empty()
+            && self.given_traits.is_empty()
+            && self.ancestries.is_empty()
+    }
+
+    /// Gives the dead and the parents their new slots, which `moved` has by network and row.
+    pub fn follow(&mut self, moved: &HashMap<(u32, u32), AgentLocation>) {
+        let follow = |location: &mut AgentLocation| {
+            *location = *moved.get(&(location.network, location.row)).unwrap_or(location)
+        };
+        self.deaths_mut().iter_mut().for_each(|(_, dead)| follow(dead));
+        self.deferred.values_mut().flatten().flatten().for_each(follow);
+    }
+
     pub fn deaths(&self) -> &[(Entity, AgentLocation)] {
         &self.deaths
     }
@@ -83,6 +114,11 @@ impl LifecycleQueue {
         self.deaths_mut().retain(|(_, location)| !is_gone(location));
         self.deferred.retain(|_, parents| !parents.iter().flatten().any(&is_gone));
     }
+}
+
+/// The hook of the components that [`LifecycleQueue::ancestries`] is about.
+pub fn queue_ancestry(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+    with_resource(world, move |queue: &mut LifecycleQueue| queue.ancestries.push(entity));
 }
 
 /// Changes a resource from a hook, even one that runs before neurula is installed.

@@ -4,6 +4,7 @@
 
 pub mod executors;
 pub mod faults;
+pub mod genome_reads;
 pub mod hardware;
 pub mod lifecycle_queue;
 pub mod profiler;

@@ -6,8 +6,8 @@ use bevy_ecs::prelude::*;
 use neurula_layers::{Description, ExecConfig, Fill, Registry, RegistryInternals};
 use neurula_runtime::{Devices, Occupant, Plan, StoredAgent};
 use neurula_tensor::{
-    AgentState, Backend, DTypeInternals, Error, GraphInternals, InputKind, PERTURBATION_LENGTH, Perturbation,
-    PerturbationInternals, Program, Result, Source, Tensor, TensorInternals, ensure,
+    Backend, DTypeInternals, Error, GraphInternals, InputKind, PERTURBATION_LENGTH, Perturbation,
+    PerturbationInternals, Program, Result, Source, StateValues, Tensor, TensorInternals, ensure,
 };
 use serde_bytes::Bytes;
 
@@ -148,7 +148,7 @@ pub fn decode_genome(whole: &Program, source: Source, record: &AgentRecord<'_>) 
     Ok(genome)
 }
 
-fn decode_state(whole: &Program, record: &AgentRecord<'_>) -> Result<AgentState> {
+fn decode_state(whole: &Program, record: &AgentRecord<'_>) -> Result<StateValues> {
     let expected = whole.states.iter().map(|state| 4 * state.length(record.steps as usize));
     let fits = record.steps <= i32::MAX as u32 && expected.eq(record.states.iter().map(|state| state.len()));
     ensure!(fits, Format, "an agent's state does not fit its network");

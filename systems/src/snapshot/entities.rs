@@ -3,10 +3,7 @@
 //! Saving bears no one. A brain that waits, or that cannot be born, is stored as the recipe that it is, and meets the same
 //! fate in the restored world as in the saved one.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, atomic::Ordering::Relaxed},
-};
+use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 
 use bevy_ecs::{
     entity::{EntityHashMap, EntityHashSet},
@@ -16,17 +13,20 @@ use bevy_ecs::{
 use neurula_tensor::{Perturbation, PerturbationInternals, Result};
 use serde_bytes::Bytes;
 
-use super::records::{BrainRecord, EntityRecord, OriginRecord, RecordWriter, Role};
+use super::records::{BrainRecord, EntityRecord, HeredityRecord, OriginRecord, RecordWriter, Role};
 use crate::{
     components::{
-        brain::{Brain, Origin},
+        brain::{Brain, Given, Origin},
         lineage::Lineage,
-        seat::{Seat, location_of},
+        seat::{Egg, Seat, location_of},
+        traits::Traits,
     },
+    dna::creature::Creature,
     forward::{
         held_outputs::HeldOutputs,
-        restored_ports::{RestoredPorts, insert_known, known_types},
+        restored_ports::{RestoredPorts, insert_known, ports_of},
     },
+    lifecycle::ancestry::Ancestry,
     resources::{
         executors::{Executors, is_alive},
         lifecycle_queue::{AgentLocation, LifecycleQueue},
@@ -37,15 +37,18 @@ fn bytes(numbers: &[f32]) -> &Bytes {
     Bytes::new(bytemuck::cast_slice(numbers))
 }
 
-pub fn save(world: &World, executors: &Executors, records: &mut impl RecordWriter) -> Result<()> {
-    let (mut roles, mut seen, held) = (Vec::new(), EntityHashSet::new(), &world.resource::<HeldOutputs>().0);
-    for &agent in
-        world.resource::<LifecycleQueue>().births.iter().filter(|&&agent| location_of(world, agent).is_none())
-    {
-        if let Some(brain) = world.get::<Brain>(agent).filter(|_| seen.insert(agent)) {
-            roles.push((agent, Role::Unborn(Box::new(describe(world, executors, agent, brain)))));
-        }
-    }
+/// The agents that wait to be born, in the order of their births.
+pub fn unborn(world: &World, executors: &Executors) -> Vec<(Entity, BrainRecord)> {
+    let (mut seen, births) = (EntityHashSet::new(), &world.resource::<LifecycleQueue>().births);
+    let waiting = births.iter().filter(|&&agent| location_of(world, agent).is_none() && seen.insert(agent));
+    waiting.filter_map(|&agent| Some((agent, describe(world, executors, agent, world.get(agent)?)))).collect()
+}
+
+/// Writes the records of the entities, and returns the last record of a snapshot.
+pub fn save(world: &World, executors: &Executors, records: &mut impl RecordWriter) -> Result<HeredityRecord> {
+    let unborn =
+        unborn(world, executors).into_iter().map(|(agent, record)| (agent, Role::Unborn(Box::new(record))));
+    let (mut roles, held) = (Vec::from_iter(unborn), &world.resource::<HeldOutputs>().0);
     for network in executors.networks.iter().flatten() {
         roles.push((network.entity, Role::Network { tick: network.tick }));
         for (agent, _) in network.occupants().filter(|&occupant| is_alive(world, occupant)) {
@@ -57,22 +60,45 @@ pub fn save(world: &World, executors: &Executors, records: &mut impl RecordWrite
             ));
         }
     }
-    let (types, mut waiting) = (known_types(), EntityHashMap::<Vec<_>>::new());
-    for (agent, kind, values) in &world.resource::<RestoredPorts>().0 {
-        waiting.entry(*agent).or_default().push((*kind, bytes(values)));
-    }
+    let entities = Vec::from_iter(roles.iter().map(|&(entity, _)| entity));
     records.put(&roles.len())?;
-    roles.into_iter().try_for_each(|(entity, role)| {
-        let own =
-            types.iter().filter_map(|port| Some((port.kind, bytes((port.read)(world.entity(entity))?))));
-        let ports = own.chain(waiting.remove(&entity).into_iter().flatten()).collect();
+    for ((entity, role), ports) in roles.into_iter().zip(&ports_of(world, &entities)) {
+        let ports = ports.iter().map(|(kind, values)| (*kind, bytes(values))).collect();
         records.put(&EntityRecord {
             entity,
             is_disabled: world.get::<Disabled>(entity).is_some(),
             ports,
             role,
-        })
+        })?;
+    }
+    let given = &world.resource::<LifecycleQueue>().given_traits;
+    Ok(HeredityRecord {
+        ancestries: executors.networks.iter().flatten().map(|network| Ancestry::of(world, network)).collect(),
+        eggs: entities.iter().copied().filter(|&entity| world.get::<Egg>(entity).is_some()).collect(),
+        given_traits: entities
+            .iter()
+            .filter_map(|&entity| Some((entity, given.get(&entity)?.clone())))
+            .collect(),
     })
+}
+
+/// Gives the restored `networks` and agents what `record` says. `entities` has the new one for each saved agent.
+pub fn restore_heredity(
+    world: &mut World,
+    record: HeredityRecord,
+    networks: &[Entity],
+    entities: &EntityHashMap<Entity>,
+) -> Result<()> {
+    for (&network, ancestry) in networks.iter().zip(record.ancestries) {
+        ancestry.restore(world, network)?;
+    }
+    world.try_insert_batch(record.eggs.iter().filter_map(|egg| Some((*entities.get(egg)?, Egg)))).ok();
+    let given = record
+        .given_traits
+        .into_iter()
+        .filter_map(|(agent, values)| Some((*entities.get(&agent)?, Traits::new(values))));
+    world.try_insert_batch(given).ok();
+    Ok(())
 }
 
 fn describe(world: &World, executors: &Executors, agent: Entity, brain: &Brain) -> BrainRecord {
@@ -87,7 +113,12 @@ fn describe(world: &World, executors: &Executors, agent: Entity, brain: &Brain) 
             Origin::Perturbed(perturbation) => OriginRecord::Perturbed(perturbation.to_numbers()),
             Origin::Template => OriginRecord::Template,
             Origin::Random(key) => OriginRecord::Random(key),
-            Origin::Given(_) => OriginRecord::Given(brain.given().and_then(|genome| genome.clone())),
+            Origin::Given(_) => match brain.given().and_then(|given| given.clone()) {
+                Some(Given { genome, life: Some(life) }) => {
+                    OriginRecord::Creature(Box::new(Creature { genome, life }))
+                }
+                given => OriginRecord::Given(given.map(|given| given.genome)),
+            },
             Origin::Child(parents, crossover) => OriginRecord::Child(parents, crossover),
         },
         key: brain.key,
@@ -137,7 +168,14 @@ pub fn restore(
                     .map(|at| (at, bytemuck::pod_collect_to_vec(held_output)));
                 world.resource_mut::<HeldOutputs>().0.extend(held.map(|held| (entity, held)));
             }
-            Role::Unborn(record) => conceive(world, entity, *record, entities, locations),
+            // What was gone when the world was saved is gone here too.
+            Role::Unborn(record) => conceive(
+                world,
+                entity,
+                *record,
+                &|old| entities.get(&old).copied().unwrap_or(Entity::PLACEHOLDER),
+                locations,
+            ),
         }
         if let Some(mut entity) = world.get_entity_mut(entity).ok().filter(|_| is_disabled) {
             entity.insert(Disabled);
@@ -146,21 +184,23 @@ pub fn restore(
     insert_known(world);
 }
 
-fn conceive(
+/// Gives `agent` the brain of `record`. `new` has today's entity for each that it names.
+pub fn conceive(
     world: &mut World,
     agent: Entity,
     record: BrainRecord,
-    entities: &EntityHashMap<Entity>,
+    new: &dyn Fn(Entity) -> Entity,
     locations: &HashMap<(Entity, u32), AgentLocation>,
 ) {
-    // What was gone when the world was saved is gone here too.
-    let new = |old: Entity| entities.get(&old).copied().unwrap_or(Entity::PLACEHOLDER);
     let origin = match record.origin {
         OriginRecord::Shared => Origin::Shared,
         OriginRecord::Perturbed(numbers) => Origin::Perturbed(Perturbation::from_numbers(&numbers)),
         OriginRecord::Template => Origin::Template,
         OriginRecord::Random(key) => Origin::Random(key),
-        OriginRecord::Given(genome) => Origin::Given(Box::new(Mutex::new(genome))),
+        OriginRecord::Given(genome) => Origin::given(genome.map(|genome| Given { genome, life: None })),
+        OriginRecord::Creature(creature) => {
+            Origin::given(Some(Given { genome: creature.genome, life: Some(creature.life) }))
+        }
         OriginRecord::Child(parents, crossover) => Origin::Child(parents.map(new), crossover),
     };
     let mut brain = Brain::new(record.network.map(new), origin);
@@ -168,11 +208,13 @@ fn conceive(
         (record.key, record.mutations.into(), record.original.map(new));
     (brain.spent, brain.lost) = (record.is_spent.into(), record.is_lost.into());
     let parents = record.parents.map(|parent| locations.get(&parent?).copied());
-    if parents.iter().any(Option::is_some) {
-        world.resource_mut::<LifecycleQueue>().deferred.insert(agent, parents);
-    }
-    let mut agent = world.entity_mut(agent);
+    let Ok(mut agent) = world.get_entity_mut(agent) else { return };
     record.interval.into_iter().for_each(|interval| _ = agent.insert(interval));
     record.lineage.into_iter().for_each(|lineage| _ = agent.insert(lineage));
-    agent.insert(brain);
+    // Replacing an unborn brain drops its notes, so they come after.
+    let agent = agent.insert(brain).id();
+    world
+        .resource_mut::<LifecycleQueue>()
+        .deferred
+        .extend(parents.iter().any(Option::is_some).then_some((agent, parents)));
 }

@@ -10,12 +10,14 @@ use serde_bytes::Bytes;
 
 use crate::{
     components::{lineage::Lineage, seat::ThinkEvery},
-    dna::genome::Genome,
+    dna::{creature::Creature, genome::Genome},
     forward::port_types::PortKind,
+    lifecycle::ancestry::Ancestry,
+    resources::lifecycle_queue::TraitValues,
 };
 
-/// Version 1 has no records of entities, and version 2 none of populations.
-pub const VERSION: u32 = 3;
+/// Version 1 has no records of entities, version 2 none of populations, and version 3 no [`HeredityRecord`].
+pub const VERSION: u32 = 4;
 
 /// Takes records.
 pub trait RecordWriter {
@@ -140,7 +142,7 @@ pub enum Role<'a> {
 }
 
 /// A brain that has not been born, or cannot be.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct BrainRecord {
     pub network: Option<Entity>,
     pub origin: OriginRecord,
@@ -155,7 +157,7 @@ pub struct BrainRecord {
     pub interval: Option<ThinkEvery>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum OriginRecord {
     Shared,
     Perturbed([f32; 4]),
@@ -163,6 +165,17 @@ pub enum OriginRecord {
     Random(u64),
     Given(Option<Genome>),
     Child([Entity; 2], Option<Crossover>),
+    Creature(Box<Creature>),
+}
+
+/// Comes last.
+#[derive(Default, Serialize, Deserialize)]
+pub struct HeredityRecord {
+    /// One for each network, in their order.
+    pub ancestries: Vec<Ancestry>,
+    pub eggs: Vec<Entity>,
+    /// Those that the user has inserted since the last births.
+    pub given_traits: Vec<(Entity, TraitValues)>,
 }
 
 /// Passes over the records of a snapshot of version 1.

@@ -11,7 +11,7 @@ use neurula_tensor::{Context, Error, Perturbation, PerturbationInternals, Result
 use super::{
     encoding::{decode_agent, decode_blueprint, decode_genome},
     entities, populations,
-    records::{AgentRecord, NetworkRecord, RecordReader, WorldRecord},
+    records::{AgentRecord, HeredityRecord, NetworkRecord, RecordReader, WorldRecord},
 };
 use crate::{
     components::{
@@ -53,11 +53,18 @@ pub fn restore<'a>(
         let records = (0..count).map(|_| reader.get()).collect::<Result<Vec<_>>>()?;
         let count: usize = if version > 2 { reader.get()? } else { 0 };
         let populations = (0..count).map(|_| populations::read(reader, &restorer.devices, registry, config));
-        Ok((tick, records, populations.collect::<Result<Vec<_>>>()?))
+        let populations = populations.collect::<Result<Vec<_>>>()?;
+        let heredity: HeredityRecord = if version > 3 { reader.get()? } else { HeredityRecord::default() };
+        for (ancestry, &network) in heredity.ancestries.iter().zip(&restorer.networks) {
+            ancestry.require_length(Executors::scope(restorer.world, |_, executors| {
+                executors.of_entity(network).layout.len()
+            })?)?;
+        }
+        Ok((tick, records, populations, heredity))
     };
     let read = read();
     let Restorer { world, mut entities, networks, agents, .. } = restorer;
-    let (tick, records, populations) = read.inspect_err(|_| {
+    let (tick, records, populations, heredity) = read.inspect_err(|_| {
         for entity in networks.iter().chain(entities.values()) {
             world.try_despawn(*entity).ok();
         }
@@ -91,6 +98,7 @@ pub fn restore<'a>(
         world.resource_mut::<LifecycleQueue>().add_death(entity, seat);
     }
     entities::restore(world, records, &mut entities, &locations);
+    entities::restore_heredity(world, heredity, &networks, &entities)?;
     populations.into_iter().for_each(|population| population.insert(world, &mut entities));
     entities.remove(&Entity::PLACEHOLDER);
     Ok(entities)

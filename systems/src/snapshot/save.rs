@@ -13,10 +13,8 @@ use super::{
 };
 use crate::{
     components::ports::OneTickLate,
-    dispatch,
-    lifecycle::adopt_lineages,
+    lifecycle::settle,
     network::{blueprint::Blueprint, tree},
-    plan,
     resources::{
         executors::{Executors, NetworkState, is_alive},
         faults,
@@ -26,10 +24,8 @@ use crate::{
 
 /// Gives `records` every network and agent.
 pub fn save(world: &mut World, records: &mut impl RecordWriter) -> Result<()> {
-    dispatch::place_all(world)?;
-    Executors::scope(world, |world, executors| {
-        plan::replan_changed(world, executors.iter_mut());
-        adopt_lineages(world, executors);
+    settle(world)?;
+    let heredity = Executors::scope(world, |world, executors| {
         for network in executors.iter_mut() {
             // What went with a GPU that the user chose must be reported before a good file is replaced.
             let loss =
@@ -44,7 +40,8 @@ pub fn save(world: &mut World, records: &mut impl RecordWriter) -> Result<()> {
         }
         entities::save(world, executors, records)
     })??;
-    populations::save(world, records)
+    populations::save(world, records)?;
+    records.put(&heredity)
 }
 
 fn save_network(world: &World, state: &NetworkState, records: &mut impl RecordWriter) -> Result<()> {

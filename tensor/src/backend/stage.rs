@@ -47,7 +47,7 @@ pub trait Forward {
 }
 
 /// One agent's states on their way between stages, indexed like [`Program::states`](crate::Program::states).
-pub type AgentState = Vec<Vec<f32>>;
+pub type StateValues = Vec<Vec<f32>>;
 
 /// The shared weights, the slots, and the state in them.
 pub trait Storage {
@@ -58,7 +58,7 @@ pub trait Storage {
     fn reserve(&mut self, slots: usize) -> Result<()>;
 
     /// Stores the state of agents that come from another stage.
-    fn write_states(&mut self, slots: &[u32], states: &[AgentState]) -> Result<()>;
+    fn write_states(&mut self, slots: &[u32], states: &[StateValues]) -> Result<()>;
 
     /// Reads the state at `index`, end to end, of agents that have taken `positions` steps, each at least one.
     fn read_state(

@@ -5,6 +5,7 @@
 //! whether a sequence can run in pieces.
 
 mod compile;
+pub mod states;
 
 use std::sync::Arc;
 

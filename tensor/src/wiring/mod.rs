@@ -6,6 +6,7 @@
 
 mod distance;
 mod functions;
+mod migration;
 mod rules;
 mod table;
 mod variation;

@@ -9,8 +9,8 @@ mod resident;
 use std::{ops::Range, sync::Arc};
 
 use neurula_tensor::{
-    AgentState, Batch, Birth, Device, Forward, GeneLayout, GenePool, Generations, Genomes, Limit, LimitTest,
-    Operation, Pending, Program, Recorder, Result, Rollout, Rollouts, Sampling, Source, Stage, Storage,
+    Batch, Birth, Device, Forward, GeneLayout, GenePool, Generations, Genomes, Limit, LimitTest, Operation,
+    Pending, Program, Recorder, Result, Rollout, Rollouts, Sampling, Source, Stage, StateValues, Storage,
     Tensor, TokenSampling, Wiring, ensure,
 };
 
@@ -233,7 +233,7 @@ impl GpuStage {
         self.uploads.send(&self.gpu, &mut encoder, bytemuck::cast_slice(input), &host[0])?;
         let encoder = self.command_cache.start(&self.gpu, encoder, &dispatches)?;
         if !has_output {
-            self.gpu.queue()?.submit([encoder.finish()]);
+            self.gpu.submit_commands([encoder.finish()])?;
             return Ok(None);
         }
         let readback = Readback::start(&self.gpu, encoder, &[result], self.spares.take())?;
@@ -370,7 +370,7 @@ impl GpuStage {
             upload(&mut self.pool)?;
             if self.unsent > SMALL_WRITE {
                 self.unsent = 0;
-                self.gpu.queue()?.submit([]);
+                self.gpu.submit_commands([])?;
             }
             Ok(())
         })
@@ -386,7 +386,7 @@ impl Storage for GpuStage {
         self.gpu.checked(|| self.pool.reserve(slots))
     }
 
-    fn write_states(&mut self, slots: &[u32], states: &[AgentState]) -> Result<()> {
+    fn write_states(&mut self, slots: &[u32], states: &[StateValues]) -> Result<()> {
         let bytes = states.iter().flatten().map(|state| size_of_val(&state[..]).max(MIN_STAGING_BYTES)).sum();
         self.upload(bytes, |pool| pool.write_states(slots, states))
     }
