@@ -161,6 +161,7 @@ impl Operation {
     }
 
     /// Whether the CPU rounds its input to 8 bits, given its own parameters among `all`.
+    #[inline]
     pub fn rounds_its_input(&self, own: &[ParameterId], all: &[Parameter]) -> bool {
         matches!(self, Self::Linear | Self::Gated(_) | Self::Experts)
             && own.iter().take(2).any(|id| all[id.index()].dtype.is_quantized())

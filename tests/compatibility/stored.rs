@@ -1,4 +1,4 @@
-//! A file of each format, in each version. Those of later versions are in `2/` and `3/`. The networks have every kind of layer, with options that are not the defaults.
+//! A file of each format, in each version. Those of later versions are in `2/`, `3/` and `4/`. The networks have every kind of layer, with options that are not the defaults.
 //! `outputs.json` has what plain f64 loops gave for them when they were written.
 
 use std::{collections::HashMap, fs, path::PathBuf};
@@ -116,6 +116,43 @@ fn a_population_of_version_3_goes_on_as_it_did() -> Result<()> {
     let counts = agents.counts()?;
     assert_eq!((counts.living, counts.births, counts.deaths), (4, 2, 1));
     Ok(())
+}
+
+/// The snapshot has a network with genes, species and a family tree, an egg, and a creature that waits to be born. Its data has
+/// each agent's id, size and species, and its output after the egg has hatched and two more ticks have run, and then the tree.
+#[test]
+fn a_world_of_version_4_and_a_creature_go_on_as_they_did() -> Result<()> {
+    type Data = (Vec<(Entity, u64, f32, u32, [f32; 2])>, String);
+    let (mut world, mut schedule) = (World::new(), Schedule::default());
+    neurula::install(&mut world, &mut schedule, Hardware::default());
+    let restored = Snapshot::open(path("4/world.snapshot"))?.restore::<Data>(&mut world)?;
+    let (agents, tree) = &restored.data;
+    let eggs =
+        agents.iter().filter_map(|(old, ..)| world.entity_mut(restored.entities[old]).take::<neurula::Egg>());
+    assert_eq!((eggs.count(), agents.len()), (1, 4));
+    (0..2).for_each(|_| schedule.run(&mut world));
+    for (old, id, size, species, expected) in agents {
+        let own =
+            world
+                .entity(restored.entities[old])
+                .components::<(&Lineage, &neurula::Traits, &neurula::Species, &Output<2>)>();
+        assert_eq!((own.0.id(), own.1["size"], own.2.0), (*id, *size, *species));
+        assert_near(&own.3.0, expected, 1e-5);
+    }
+    let (network, found) = world.query::<(Entity, &neurula::FamilyTree)>().single(&world).unwrap();
+    assert_eq!(&found.to_newick(), tree);
+
+    // It is the one that waited.
+    let creature = serde_json::from_slice(&fs::read(path("4/creature.json"))?).unwrap();
+    let guest = world
+        .spawn((Brain::from_creature(network, creature), Input([0.5, -1.0, 0.25]), Output([0.0; 2])))
+        .id();
+    (0..2).for_each(|_| schedule.run(&mut world));
+    let (_, id, size, _, expected) = agents[3];
+    let own = world.entity(guest).components::<(&Lineage, &neurula::Traits, &Output<2>)>();
+    assert_eq!((own.0.id(), own.1["size"]), (id, size));
+    assert_near(&own.2.0, &expected, 1e-5);
+    world.resource::<Faults>().check()
 }
 
 /// Resumes a copy of a `stored` run until it has these `generations`, and returns its checkpoint and its metrics.

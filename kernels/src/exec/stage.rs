@@ -223,7 +223,7 @@ impl Genomes for CpuStage {
             }),
             None => {
                 self.store.wirings.write_genomes(&self.program, slots, genomes)?;
-                self.store.write_genomes(&self.program, slots, genomes);
+                self.store.write_genomes(self.level, &self.program, slots, genomes);
             }
         }
         Ok(())
@@ -236,7 +236,7 @@ impl Genomes for CpuStage {
             }),
             None => {
                 self.store.wirings.read_genomes(&self.program, slots, genomes);
-                self.store.read_genomes(&self.program, slots, genomes);
+                self.store.read_genomes(self.level, &self.program, slots, genomes);
             }
         }
         Ok(Pending::DONE)

@@ -6,4 +6,5 @@
 pub mod dispatch;
 pub mod math;
 pub mod noise;
+pub mod transpose;
 pub mod vector;

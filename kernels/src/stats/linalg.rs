@@ -1,9 +1,15 @@
-//! Small dense linear algebra on one thread, by nalgebra.
+//! Dense linear algebra, by nalgebra and ndarray.
 //!
 //! CMA-ES and the search for low-rank changes use these. They are here so that a debug build has them optimised, like the
-//! kernels. None depends on the instruction set, so each gives the same bits on every machine.
+//! kernels. No result depends on the number of threads.
 
-use nalgebra::{Cholesky, DMatrix};
+use nalgebra::{Cholesky, DMatrix, DVectorViewMut};
+use ndarray::{ArrayViewMut2, Axis, linalg::general_mat_mul, s};
+use rayon::prelude::*;
+
+/// The columns of a Cholesky factor that are found together. The rest of the work is then matrix products, which for thousands
+/// of rows take a tenth of the time.
+const PANEL: usize = 64;
 
 /// The eigenvalues of a symmetric matrix with `size` rows, from the largest down.
 pub fn eigenvalues(matrix: Vec<f64>, size: usize) -> Vec<f64> {
@@ -20,23 +26,44 @@ pub fn orthonormalize(rows: Vec<f32>, length: usize) -> Vec<f32> {
 
 /// Makes `factor` the Cholesky factor of `matrix`. Both are lower triangles of squares with `size` rows, row by row.
 /// Where rounding has left no variance, a little is put back.
-pub fn cholesky(matrix: &[f64], factor: &mut Vec<f64>, size: usize) {
+pub fn cholesky(matrix: &[f64], factor: &mut [f64], size: usize) {
     let deviations = Vec::from_iter(
         matrix.iter().step_by(size + 1).map(|variance| variance.max(f64::MIN_POSITIVE).sqrt()),
     );
     // As correlations all pivots have one scale, so one substitute serves for them all.
-    let mut square = DMatrix::from_vec(size, size, std::mem::take(factor));
-    for (row, values) in matrix.chunks(size).enumerate() {
+    for (row, (correlations, values)) in factor.chunks_mut(size).zip(matrix.chunks(size)).enumerate() {
+        correlations[row + 1..].fill(0.0);
         (0..=row)
-            .for_each(|column| square[(row, column)] = values[column] / deviations[row] / deviations[column]);
+            .for_each(|column| correlations[column] = values[column] / deviations[row] / deviations[column]);
     }
-    let mut lower =
-        Cholesky::new_with_substitute(square, f64::EPSILON).expect("the substitute is positive").unpack();
-    lower.transpose_mut();
-    *factor = lower.data.into();
+    let mut square = ArrayViewMut2::from_shape((size, size), factor).expect("it is a square");
+    (0..size)
+        .step_by(PANEL)
+        .for_each(|first| factorize_panel(square.slice_mut(s![first.., ..size.min(first + PANEL)]), first));
     for (values, deviation) in factor.chunks_mut(size).zip(deviations) {
         values.iter_mut().for_each(|value| *value *= deviation);
     }
+}
+
+/// Factorises the columns of `rows` from `first` on, given the factor's in those before. The first rows are the diagonal's.
+fn factorize_panel(rows: ArrayViewMut2<'_, f64>, first: usize) {
+    let width = rows.ncols() - first;
+    let (top, mut below) = rows.split_at(Axis(0), width);
+    let (beside, mut corner) = top.split_at(Axis(1), first);
+    general_mat_mul(-1.0, &beside, &beside.t(), 1.0, &mut corner);
+    let square = DMatrix::from_fn(width, width, |row, column| corner[[row, column]]);
+    let lower =
+        Cholesky::new_with_substitute(square, f64::EPSILON).expect("the substitute is positive").unpack();
+    corner.indexed_iter_mut().for_each(|(place, value)| *value = lower[place]);
+    Vec::from_iter(below.axis_chunks_iter_mut(Axis(0), 4 * PANEL)).into_par_iter().for_each(|band| {
+        let (known, mut own) = band.split_at(Axis(1), first);
+        general_mat_mul(-1.0, &known, &beside.t(), 1.0, &mut own);
+        for row in own.rows_mut() {
+            lower.solve_lower_triangular_unchecked_mut(&mut DVectorViewMut::from(
+                row.into_slice().expect("rows are contiguous"),
+            ));
+        }
+    });
 }
 
 #[cfg(test)]
@@ -46,7 +73,7 @@ mod tests {
     /// The matrix of `min(i, j)` has the eigenvalues `1 / (4 sin²((2k - 1)π / (4n + 2)))`, and a factor of ones.
     #[test]
     fn they_match_a_known_spectrum_and_factor() {
-        for size in [1, 2, 9, 70] {
+        for size in [1, 2, 9, 70, 150] {
             let matrix =
                 Vec::from_iter((0..size * size).map(|at| (1 + usize::min(at / size, at % size)) as f64));
             for (k, found) in eigenvalues(matrix.clone(), size).into_iter().enumerate() {

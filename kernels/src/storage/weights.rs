@@ -12,7 +12,7 @@
 
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use fearless_simd::Simd;
+use fearless_simd::{Level, Simd};
 use neurula_tensor::{
     DType, DTypeInternals, Operation, Parameter, ParameterIdInternals, Program, Result, Source, Tensor,
     TensorInternals, blocks::PANEL, platform::memory,
@@ -20,7 +20,11 @@ use neurula_tensor::{
 use rayon::prelude::*;
 
 use super::{aligned::Aligned, wirings::WiringStore};
-use crate::simd::vector::{LANES, LINE, Lines, Vector, prefetch, widen};
+use crate::simd::{
+    dispatch::dispatch,
+    transpose::transpose,
+    vector::{LANES, LINE, Lines, Vector, prefetch, widen},
+};
 
 /// About how large a page of the pool is.
 const PAGE_BYTES: usize = 32 << 20;
@@ -363,29 +367,35 @@ impl Store {
         (0..slots as u32).for_each(|slot| self.bytes_mut(index, slot).copy_from_slice(&packed));
     }
 
-    pub fn write_genomes(&mut self, program: &Program, slots: &[u32], genomes: &[f32]) {
+    pub fn write_genomes(&mut self, level: Level, program: &Program, slots: &[u32], genomes: &[f32]) {
         for (index, parameter) in paged(program) {
             let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
             let mut encoded = vec![0; dtype.bytes(rows * columns)];
             for (&slot, genome) in slots.iter().zip(genomes.chunks(program.genome_length())) {
-                dtype.encode(&genome[parameter.genes.clone()], &mut encoded);
+                let genes = &genome[parameter.genes.clone()];
+                if dtype == DType::F32 {
+                    let packed = bytemuck::cast_slice_mut(self.bytes_mut(index, slot));
+                    dispatch!(level, simd => transpose(simd, genes, packed, [rows, columns]));
+                    continue;
+                }
+                dtype.encode(genes, &mut encoded);
                 dtype.transpose(&encoded, self.bytes_mut(index, slot), [rows, columns], [columns, rows]);
             }
         }
     }
 
-    pub fn read_genomes(&self, program: &Program, slots: &[u32], genomes: &mut [f32]) {
+    pub fn read_genomes(&self, level: Level, program: &Program, slots: &[u32], genomes: &mut [f32]) {
         for (index, parameter) in paged(program) {
             let ([rows, columns], dtype) = (parameter.matrix(), parameter.dtype);
             let mut encoded = vec![0; dtype.bytes(rows * columns)];
             for (&slot, genome) in slots.iter().zip(genomes.chunks_mut(program.genome_length())) {
-                dtype.transpose(
-                    self.matrix(index, slot).bytes,
-                    &mut encoded,
-                    [columns, rows],
-                    [rows, columns],
-                );
-                dtype.decode(&encoded, &mut genome[parameter.genes.clone()]);
+                let (packed, genes) = (self.matrix(index, slot).bytes, &mut genome[parameter.genes.clone()]);
+                if dtype == DType::F32 {
+                    dispatch!(level, simd => transpose(simd, bytemuck::cast_slice(packed), genes, [columns, rows]));
+                    continue;
+                }
+                dtype.transpose(packed, &mut encoded, [columns, rows], [rows, columns]);
+                dtype.decode(&encoded, genes);
             }
         }
     }

@@ -292,10 +292,13 @@ impl Batches {
     }
 
     /// Waits for the outputs.
+    #[inline]
     pub(crate) fn finish(&mut self) -> Result<()> {
         let mut finished = Ok(());
         for group in &mut self.groups[..self.active] {
-            if let Err(error) = std::mem::take(&mut group.pending).wait(&mut group.output) {
+            if !group.pending.is_done()
+                && let Err(error) = std::mem::take(&mut group.pending).wait(&mut group.output)
+            {
                 (group.length, finished) = (0, Err(error));
             }
         }

@@ -38,10 +38,10 @@ pub fn hold(world: &mut World, executors: &mut Executors) {
 
 /// Delivers those of the agents that have woken, and drops those of the dead.
 pub fn release(world: &mut World) {
-    let Some(mut held) = world.get_resource_mut::<HeldOutputs>().filter(|held| !held.0.is_empty()) else {
+    if world.get_resource::<HeldOutputs>().is_none_or(|held| held.0.is_empty()) {
         return;
-    };
-    let (mut held, types) = (std::mem::take(&mut held.0), known_types());
+    }
+    let (mut held, types) = (std::mem::take(&mut world.resource_mut::<HeldOutputs>().0), known_types());
     held.retain(|&agent, (location, values)| {
         if !is_alive(world, (agent, *location)) {
             return false;

@@ -14,7 +14,7 @@ pub mod transfer;
 use bevy_ecs::prelude::*;
 use neurula_tensor::{Error, Source};
 
-use self::transfer::Ports;
+use self::transfer::Transfers;
 use crate::{
     components::{ports::OneTickLate, probe::Probe},
     resources::{executors::Executors, faults::Faults},
@@ -22,33 +22,32 @@ use crate::{
 
 pub fn forward(
     world: &mut World,
+    mut transfers: Local<'_, Transfers>,
     mut probed: Local<'_, probes::Probed>,
     #[cfg(feature = "gpu")] mut staggered: Local<'_, resident::Staggered>,
 ) -> Result {
-    restored_ports::insert_known(world);
+    let are_ports_waiting = restored_ports::insert_known(world);
     held_outputs::release(world);
     Ok(Executors::scope(world, |world, executors| {
         let (mut has_host_work, mut faults) = (false, Vec::new());
-        restored_ports::report_unknown(world, &mut faults);
+        if are_ports_waiting {
+            restored_ports::report_unknown(world, &mut faults);
+        }
         for network in executors.iter_mut() {
             network.executor.begin_tick(world.get::<OneTickLate>(network.entity).is_some());
             has_host_work |= network.executor.has_host_work();
         }
-        let mut hosted = has_host_work.then(|| {
-            (std::mem::take(&mut *world.resource_mut::<Ports>()), executors.devices.recorder.clone())
-        });
-        if let Some((ports, recorder)) = &mut hosted {
-            recorder.time("inputs", || ports.collect(world, executors, &mut faults));
+        if has_host_work {
+            executors.time("inputs", |executors| transfers.collect(world, executors, &mut faults));
         }
         if world.component_id::<Probe>().is_some() {
             probes::run(world, executors, &mut probed, &mut faults);
         }
         #[cfg(feature = "gpu")]
         resident::run(world, executors, &mut staggered, &mut faults);
-        if let Some((mut ports, recorder)) = hosted {
+        if has_host_work {
             run_networks(executors, &mut faults);
-            recorder.time("outputs", || ports.deliver(world, executors, &mut faults));
-            *world.resource_mut() = ports;
+            executors.time("outputs", |executors| transfers.deliver(world, executors, &mut faults));
             held_outputs::hold(world, executors);
             report_unsound(executors, &mut faults);
         }

@@ -93,13 +93,12 @@ pub fn rearrange(world: &mut World, agents: &[Entity], sides: [(&Axis, usize); 2
 }
 
 /// Inserts those whose types are known by now, unless the game has inserted one itself that is more than a default.
-pub fn insert_known(world: &mut World) {
-    let Some(mut restored) =
-        world.get_resource_mut::<RestoredPorts>().filter(|restored| !restored.0.is_empty())
-    else {
-        return;
-    };
-    let (mut waiting, types) = (std::mem::take(&mut restored.0), known_types());
+/// Returns whether any may still wait.
+pub fn insert_known(world: &mut World) -> bool {
+    if world.get_resource::<RestoredPorts>().is_none_or(|restored| restored.0.is_empty()) {
+        return false;
+    }
+    let (mut waiting, types) = (std::mem::take(&mut world.resource_mut::<RestoredPorts>().0), known_types());
     waiting.retain(|(agent, kind, values)| {
         let Ok(mut agent) = world.get_entity_mut(*agent) else { return false };
         let Some(port) = types.iter().find(|port| port.takes(*kind, values)) else { return true };
@@ -109,6 +108,7 @@ pub fn insert_known(world: &mut World) {
         false
     });
     world.resource_mut::<RestoredPorts>().0.extend(waiting);
+    true
 }
 
 pub fn report_unknown(world: &World, faults: &mut Vec<(Entity, Error)>) {

@@ -33,23 +33,55 @@ pub trait OutputPort: Component<Mutability = Mutable> {
     fn receive(&mut self, values: &[f32]);
 }
 
-/// A transfer for each type of input and output component in the world. Their widths are type parameters, so
-/// each type signs up when its first value is added.
+/// Each type of input and output component in the world, with the function that adds its transfers. Their widths are type
+/// parameters, so each type signs up when its first value is added.
 #[derive(Resource, Default)]
-pub(crate) struct Ports {
-    known: Vec<TypeId>,
+pub(crate) struct Ports(Vec<(TypeId, AddTransfers)>);
+
+type AddTransfers = fn(&mut Transfers);
+
+impl Ports {
+    fn has<C: 'static>(&self) -> bool {
+        self.0.iter().any(|(known, _)| *known == TypeId::of::<C>())
+    }
+
+    fn sign_up<C: 'static>(world: DeferredWorld<'_>, add: AddTransfers) {
+        with_resource(world, move |ports: &mut Self| {
+            ports.0.extend((!ports.has::<C>()).then_some((TypeId::of::<C>(), add)))
+        });
+    }
+}
+
+pub fn register_input<C: InputPort>(world: DeferredWorld<'_>, _: HookContext) {
+    Ports::sign_up::<C>(world, |transfers| transfers.inputs.push(collect::<C>()));
+}
+
+pub fn register_output<C: OutputPort>(world: DeferredWorld<'_>, _: HookContext) {
+    Ports::sign_up::<C>(world, |transfers| {
+        transfers.screens.extend(C::WIDTH.map(bar_misfits::<C>));
+        transfers.outputs.push(deliver::<C>());
+    });
+}
+
+/// Those of one forward system.
+#[derive(Default)]
+pub struct Transfers {
+    /// How many of the [`Ports`] they are for.
+    ports: usize,
     screens: Vec<Transfer>,
     inputs: Vec<Transfer>,
     outputs: Vec<Transfer>,
 }
 
-impl Ports {
+impl Transfers {
     pub fn collect(
         &mut self,
         world: &mut World,
         executors: &mut Executors,
         faults: &mut Vec<(Entity, Error)>,
     ) {
+        let ports = &world.resource::<Ports>().0;
+        ports.iter().skip(std::mem::replace(&mut self.ports, ports.len())).for_each(|(_, add)| add(self));
         self.screens
             .iter_mut()
             .chain(&mut self.inputs)
@@ -64,29 +96,6 @@ impl Ports {
     ) {
         self.outputs.iter_mut().for_each(|transfer| transfer(world, executors, faults));
     }
-
-    fn is_new<C: 'static>(&mut self) -> bool {
-        let new = !self.known.contains(&TypeId::of::<C>());
-        self.known.extend(new.then(TypeId::of::<C>));
-        new
-    }
-}
-
-pub fn register_input<C: InputPort>(world: DeferredWorld<'_>, _: HookContext) {
-    with_resource(world, |ports: &mut Ports| {
-        if ports.is_new::<C>() {
-            ports.inputs.push(collect::<C>());
-        }
-    });
-}
-
-pub fn register_output<C: OutputPort>(world: DeferredWorld<'_>, _: HookContext) {
-    with_resource(world, |ports: &mut Ports| {
-        if ports.is_new::<C>() {
-            ports.screens.extend(C::WIDTH.map(bar_misfits::<C>));
-            ports.outputs.push(deliver::<C>());
-        }
-    });
 }
 
 /// Adds a type of port to the world's registry of types, if it has one.
@@ -94,7 +103,7 @@ pub fn register_output<C: OutputPort>(world: DeferredWorld<'_>, _: HookContext) 
 pub fn register_type<C: bevy_reflect::GetTypeRegistration>(
     mut world: DeferredWorld<'_>,
 ) -> DeferredWorld<'_> {
-    if !world.get_resource::<Ports>().is_some_and(|ports| ports.known.contains(&TypeId::of::<C>())) {
+    if !world.get_resource::<Ports>().is_some_and(Ports::has::<C>) {
         // Whoever inserts the port may hold the registry's lock.
         world.commands().queue(|world: &mut World| {
             world

@@ -61,6 +61,19 @@ impl Labels {
         }
     }
 
+    /// Has the `newborns` lose what their entities' earlier brains have left.
+    pub fn renew(&mut self, world: &World, newborns: impl Iterator<Item = Entity>) {
+        if world.component_id::<Traits>().or(world.component_id::<Species>()).is_none() {
+            return;
+        }
+        let given = &world.resource::<LifecycleQueue>().given_traits;
+        for agent in newborns.map(|agent| world.entity(agent)) {
+            let lost =
+                [agent.contains::<Traits>() && !given.contains_key(&agent.id()), agent.contains::<Species>()];
+            self.lost.extend(lost.contains(&true).then_some((agent.id(), lost)));
+        }
+    }
+
     pub fn insert(self, world: &mut World) {
         for (agent, [traits, species]) in self.lost {
             world

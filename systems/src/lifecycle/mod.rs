@@ -32,11 +32,11 @@ use crate::{
 };
 
 pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
-    let recorder = Executors::of(world).and_then(|executors| executors.devices.recorder.if_on().cloned());
-    let mut faults = match recorder {
-        Some(recorder) => recorder.time("births", || resolve_births(world)),
-        None => resolve_births(world),
-    }?;
+    let mut faults = Vec::new();
+    if !world.get_resource::<LifecycleQueue>().is_some_and(LifecycleQueue::is_idle) {
+        let recorder = Executors::scope(world, |_, executors| executors.devices.recorder.clone())?;
+        faults = recorder.time("births", || resolve_births(world))?;
+    }
     Executors::scope(world, |world, executors| {
         deaths::free_slots(world, executors);
         compaction::release_memory(world, executors);
@@ -133,9 +133,6 @@ fn adopt_lineages(world: &mut World, executors: &mut Executors) {
 
 /// Agents that cannot be born stay in the queue, as do those of a network that is halted or not planned yet.
 fn resolve_births(world: &mut World) -> Result<Refusals> {
-    if world.get_resource::<LifecycleQueue>().is_some_and(LifecycleQueue::is_idle) {
-        return Ok(Vec::new());
-    }
     let (mut labels, mut refused) = (Labels::default(), Vec::new());
     let born = Executors::scope(world, |world, executors| {
         adopt_lineages(world, executors);
@@ -143,6 +140,7 @@ fn resolve_births(world: &mut World) -> Result<Refusals> {
         let resolver = BirthResolver::run(world, executors, false);
         refused.extend(resolver.refused);
         ancestry::follow(world, executors, resolver.arrivals, &mut labels, &mut refused);
+        labels.renew(world, resolver.born.iter().map(|&(agent, _)| agent));
         executors.births += resolver.born.len() as u64;
         resolver.born
     })?;

@@ -197,6 +197,15 @@ impl Executors {
         Ok(result.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
+    /// Does `work`, and tells the profiler its time if that is on.
+    #[inline]
+    pub fn time(&mut self, operation: &'static str, work: impl FnOnce(&mut Self)) {
+        match self.devices.recorder.if_on().cloned() {
+            Some(recorder) => recorder.time(operation, || work(self)),
+            None => work(self),
+        }
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut NetworkState> {
         self.networks.iter_mut().flatten()
     }

@@ -34,6 +34,12 @@ impl Pending {
         Self(Some(Box::new(download)))
     }
 
+    /// Whether the values have been written.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Writes `values` if they have arrived, and returns whether they are there now. It does not wait.
     pub fn poll(&mut self, values: &mut [f32]) -> Result<bool> {
         if !self.0.as_ref().map_or(Ok(true), |download| download.is_ready())? {

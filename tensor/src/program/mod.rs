@@ -244,6 +244,7 @@ impl Program {
     }
 
     /// Whether a time step needs the whole program's result for the step before it.
+    #[inline]
     pub fn is_recurrent(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.operation, Operation::ReadState))
     }

@@ -110,6 +110,10 @@ fn genes_come_and_go_while_agents_live() {
             [("size", 7.0), ("armour", 3.0)]
         );
     }
+    let plain = sim.network(small(), Backend::Cpu);
+    sim.world.entity_mut(child).insert(Brain::shared(plain));
+    sim.tick();
+    assert!(sim.world.get::<Traits>(child).is_none());
     sim.world.entity_mut(network).remove::<BodyGenes>();
     sim.tick();
     assert!(sim.world.get::<Traits>(agent).is_none());

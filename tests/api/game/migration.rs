@@ -24,8 +24,10 @@ fn network(inputs: usize, layers: Vec<Block>) -> NetworkBuilder {
     layers.into_iter().fold(Network::builder(inputs), NetworkBuilder::layer)
 }
 
-/// Pairs of an old network, with three inputs and two outputs, and a new one that can behave as it did.
-fn cases() -> Vec<(&'static str, Vec<Block>, Vec<Block>, [Places; 2])> {
+/// A name, an old network with three inputs and two outputs, a new one that can behave as it did, and the way between them.
+type Case = (&'static str, Vec<Block>, Vec<Block>, [Places; 2]);
+
+fn cases() -> Vec<Case> {
     let hidden = |width| Block::from(Linear::new(width).activation(Relu));
     let (last, around) =
         (|width| Block::from(Linear::new(width)), |layer: Block| Residual::new().layer(layer));
