@@ -72,12 +72,6 @@ impl Plugin for NeuralPlugin {
         render::share_device(app);
     }
 
-    /// The renderer's plugin may have been added after this one.
-    #[cfg(feature = "render")]
-    fn cleanup(&self, app: &mut App) {
-        render::follow_device(app.world_mut());
-    }
-
     fn is_unique(&self) -> bool {
         false
     }

@@ -3,7 +3,7 @@
 //! The renderer opens its device when its plugin finishes, and another when it recovers from a loss. Each becomes the world's
 //! [`Hardware`]. The renderer has a thread of its own, which holds our submissions back whenever it may configure a surface.
 
-use bevy_app::{App, First};
+use bevy_app::App;
 use bevy_ecs::prelude::*;
 use bevy_render::{
     Render, RenderApp, RenderSystems,
@@ -15,21 +15,16 @@ use neurula_systems::HardwareInternals;
 
 use crate::Hardware;
 
-/// A world has it if neurula follows the renderer.
+/// It serves every device that the renderer opens.
 #[derive(Resource, Default)]
-struct SharedDevice {
-    gate: SubmissionGate,
-    device: Option<wgpu::Device>,
-}
+struct SharedGate(SubmissionGate);
 
-/// Does nothing without a renderer, or if the user has chosen the GPU or none.
+/// Has the world follow the renderer's device, unless the user has chosen another GPU or none.
 pub fn share_device(app: &mut App) {
-    let is_free =
-        app.world().get_resource::<Hardware>().is_some_and(|hardware| hardware.devices().finds_its_gpu());
-    let (is_first, shared) = (!app.world().contains_resource::<SharedDevice>(), SharedDevice::default());
-    let Some(renderer) = app.get_sub_app_mut(RenderApp).filter(|_| is_free && is_first) else { return };
+    let (is_first, gate) = (!app.world().contains_resource::<SharedGate>(), SubmissionGate::default());
+    let Some(renderer) = app.get_sub_app_mut(RenderApp).filter(|_| is_first) else { return };
     let set_shut = |is_shut: bool| {
-        let gate = shared.gate.clone();
+        let gate = gate.clone();
         move || gate.set_shut(is_shut)
     };
     // It configures a surface that turns out to be outdated.
@@ -42,28 +37,27 @@ pub fn share_device(app: &mut App) {
         let shut = set_shut(true).run_if(need_surface_configuration).after(RenderSystems::ExtractCommands);
         renderer.add_systems(Render, shut.before(create_surfaces));
     }
-    app.insert_resource(shared).add_systems(First, follow_device);
+    // The queue is inserted after its device. Comparing devices would not do: those of two instances can be equal.
+    app.insert_resource(SharedGate(gate));
+    app.add_observer(|_: On<'_, '_, Insert<RenderQueue>>, mut commands: Commands<'_, '_>| {
+        commands.queue(follow_device)
+    });
     follow_device(app.world_mut());
 }
 
-/// Moves the world to the renderer's device, if that is new.
-pub fn follow_device(world: &mut World) {
-    let (Some(shared), Some(device), Some(queue), Some(hardware)) = (
-        world.get_resource::<SharedDevice>(),
-        world.get_resource::<RenderDevice>().map(RenderDevice::wgpu_device),
+/// Moves the world to the renderer's device, if that has one by now.
+fn follow_device(world: &mut World) {
+    let (Some(device), Some(queue), Some(hardware)) = (
+        world.get_resource::<RenderDevice>(),
         world.get_resource::<RenderQueue>(),
-        world.get_resource::<Hardware>(),
+        world.get_resource::<Hardware>().filter(|hardware| hardware.devices().follows_a_renderer()),
     ) else {
         return;
     };
-    if shared.device.as_ref() == Some(device) {
-        return;
-    }
-    let (device, queue) = (device.clone(), wgpu::Queue::clone(queue));
-    match hardware.devices().clone().with_renderer(device.clone(), queue, shared.gate.clone()) {
+    let (device, queue, gate) =
+        (device.wgpu_device().clone(), wgpu::Queue::clone(queue), world.resource::<SharedGate>().0.clone());
+    match hardware.devices().clone().with_renderer(device, queue, gate) {
         Ok(devices) => world.insert_resource(Hardware::of(devices)),
         Err(error) => tracing::error!("neurula cannot use the renderer's device: {error}"),
     }
-    world.resource_mut::<SharedDevice>().device = Some(device);
-    world.flush();
 }

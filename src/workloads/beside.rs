@@ -11,15 +11,16 @@ const ROLLED_BACK: usize = 10;
 pub enum Extra {
     /// The tick keeps up the swarm's species.
     Species,
-    /// In place of the tick, a frame is taken, and restored after some ticks that are not timed. No other frame is held, so
-    /// every genome is read.
-    Frame,
+    /// In place of the tick, a frame is taken, and restored after some ticks that are not timed. If it `is_first`,
+    /// every genome is read. Otherwise the last call's frame is still held, as in a game.
+    Frame { is_first: bool },
 }
 
 pub struct Beside {
     extra: Extra,
     swarm: Workload,
     plain: Workload,
+    last_frame: Option<Frame>,
 }
 
 impl Beside {
@@ -29,11 +30,11 @@ impl Beside {
             swarm.world.entity_mut(swarm.network).insert(Speciation::default());
             swarm.tick()?;
         }
-        Ok(Self { extra, swarm, plain })
+        Ok(Self { extra, swarm, plain, last_frame: None })
     }
 
     /// Returns the seconds that taking and restoring took.
-    fn roll_back(&mut self) -> Result<f64> {
+    fn roll_back(&mut self, is_first: bool) -> Result<f64> {
         let (agents, clock) = (self.swarm.agents.clone(), neurula_tensor::platform::Instant::now);
         let start = clock();
         let frame = Frame::take(&mut self.swarm.world)?;
@@ -41,7 +42,7 @@ impl Beside {
         self.swarm.time(ROLLED_BACK as u64)?;
         let start = clock();
         let successors = frame.restore(&mut self.swarm.world)?;
-        drop(frame);
+        self.last_frame = (!is_first).then_some(frame);
         self.swarm.wait()?;
         let restoring = start.elapsed();
         self.swarm.agents = agents.iter().map(|agent| successors[agent]).collect();
@@ -57,7 +58,9 @@ impl Trial for Beside {
     fn time(&mut self, calls: u64) -> Result<f64> {
         match self.extra {
             Extra::Species => self.swarm.time(calls),
-            Extra::Frame => (0..calls).map(|_| Ok(self.roll_back()? / calls as f64)).sum(),
+            Extra::Frame { is_first } => {
+                (0..calls).map(|_| Ok(self.roll_back(is_first)? / calls as f64)).sum()
+            }
         }
     }
 

@@ -15,10 +15,11 @@ use bevy::{
     input::common_conditions::input_just_pressed,
     prelude::*,
     render::{
-        Render, RenderApp, RenderSystems,
+        Render, RenderApp, RenderStartup, RenderSystems,
         error_handler::{ErrorType, RenderErrorHandler, RenderErrorPolicy},
         render_resource::PollType,
         renderer::RenderDevice,
+        view::SurfaceData,
     },
     time::common_conditions::on_timer,
 };
@@ -40,7 +41,7 @@ fn main() -> AppExit {
         NeuralPlugin::new(FixedUpdate),
         NeuralDiagnosticsPlugin::new(FixedUpdate),
     ));
-    app.sub_app_mut(RenderApp).add_systems(Render, lose_device.in_set(RenderSystems::PostCleanup));
+    app.sub_app_mut(RenderApp).add_systems(RenderStartup, drop_surfaces).add_systems(Render, lose_device.in_set(RenderSystems::PostCleanup));
     app.insert_resource(Time::<Fixed>::from_hz(30.0))
         .insert_resource(RenderErrorHandler(|error, world, _| {
             if error.ty == ErrorType::DeviceLost {
@@ -107,6 +108,11 @@ fn add_sense(world: &mut World) -> Result {
         remember(world);
     }
     Ok(())
+}
+
+/// When Bevy has a new device, it still has the old one's surfaces, and makes new ones only once those are gone.
+fn drop_surfaces(mut commands: Commands, windows: Query<Entity, With<SurfaceData>>) {
+    windows.iter().for_each(|window| _ = commands.entity(window).remove::<SurfaceData>());
 }
 
 /// It runs between two frames. Bevy's gizmos panic if the device goes while they are being prepared.

@@ -207,9 +207,10 @@ impl Devices {
         })
     }
 
-    /// Whether it was left to find a GPU by itself.
-    pub fn finds_its_gpu(&self) -> bool {
-        matches!(self.gpu, GpuChoice::Best(..))
+    /// Whether it was left to find a GPU by itself, or has a renderer's.
+    pub fn follows_a_renderer(&self) -> bool {
+        matches!(&self.gpu, GpuChoice::Best(..))
+            || matches!(&self.gpu, GpuChoice::Given(gpu) if gpu.has_gate())
     }
 
     /// For tests: measures nothing, and takes the GPU to be `speedup` times as fast as the processor. If `trusts_software`,

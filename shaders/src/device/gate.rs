@@ -40,6 +40,11 @@ impl Gpu {
         Self { gate: Some(gate), ..self }
     }
 
+    /// Whether it has been given one.
+    pub fn has_gate(&self) -> bool {
+        self.gate.is_some()
+    }
+
     /// Submits `commands`, ahead of the dispatch queue.
     pub(super) fn send(
         &self,

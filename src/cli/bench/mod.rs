@@ -109,7 +109,7 @@ enum Name {
     Life,
     /// The tick of `swarm` with births, and with its species kept up, beside the same tick without
     Species,
-    /// Taking a frame of that swarm, and restoring it ten ticks later, beside one tick
+    /// Taking a frame of that swarm, and restoring it ten ticks later, beside one tick. A line each for the first frame and for the next
     Frame,
     /// A Mamba layer over a batch of sequences
     Mamba,
@@ -246,7 +246,12 @@ impl Bench {
             Name::PlasticSwarm => swarm(Shape::Plastic),
             Name::Life => (Task::Life(agents, self.churn.unwrap_or(0.01)), "agents", agents.into()),
             Name::Species => beside(Extra::Species, 0.01),
-            Name::Frame => beside(Extra::Frame, 0.0),
+            Name::Frame => {
+                let frame = |(is_first, name): (bool, &str)| {
+                    (beside(Extra::Frame { is_first }, 0.0).0, "frame", name.into())
+                };
+                return [(true, "first"), (false, "next")].map(frame).into();
+            }
             Name::Mamba => layer(Task::Mamba(profile)),
             Name::Linear => layer(Task::Linear(profile)),
             Name::Attention => layer(Task::Attention(profile)),

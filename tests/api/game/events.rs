@@ -90,6 +90,7 @@ fn a_world_moves_to_a_new_device_and_goes_on_there_after_a_loss() {
     sim.assert_matches(agents[0], &input, &outputs[0]);
     assert_steps(&sim, 3);
 
+    let frame = neurula::Frame::take(&mut sim.world).unwrap();
     second.destroy();
     sim.world.insert_resource(last);
     let faults = sim.try_tick();
@@ -97,10 +98,13 @@ fn a_world_moves_to_a_new_device_and_goes_on_there_after_a_loss() {
         faults.iter().any(|fault| fault.0 == agents[0] && fault.1.contains("lost with the GPU")),
         "{faults:?}"
     );
-    sim.world.entity_mut(agents[0]).insert(Brain::random(hosted, 2));
-    sim.world.entity_mut(agents[1]).reborrow_scope(reset_state);
-    sim.feed(&agents, &input, &mut []);
-    agents.into_iter().for_each(|agent| sim.assert_matches(agent, &input, &sim.output(agent)));
-    assert_steps(&sim, 2);
+    assert_steps(&sim, 1);
+    frame.restore(&mut sim.world).unwrap();
+    sim.feed(&agents, &input, &mut outputs);
+    agents
+        .into_iter()
+        .zip(outputs)
+        .for_each(|(agent, outputs)| sim.assert_matches(agent, &input.repeat(2), &outputs));
+    assert_steps(&sim, 4);
     assert_eq!(sim.placement("memory").backend, Backend::Gpu);
 }
