@@ -77,6 +77,14 @@ fn a_world_goes_on_as_it_did() -> Result<()> {
     world.resource::<Faults>().check()
 }
 
+/// A world whose program uses the stored worlds' ports, as a game's queries would tell it.
+fn world_with_ports() -> (World, Schedule) {
+    let (mut world, mut schedule) = (World::new(), Schedule::default());
+    neurula::install(&mut world, &mut schedule, Hardware::default());
+    world.register_bundle::<(Input<3>, Output<2>)>();
+    (world, schedule)
+}
+
 /// The snapshot has an agent with inline ports that takes turns, one that rests, and a child that is not born yet. Its data
 /// has each one's output after it has been woken and three more ticks have run.
 #[test]
@@ -85,8 +93,7 @@ fn a_world_of_version_2_goes_on_as_it_did() -> Result<()> {
     struct Data {
         outputs: Vec<(Entity, Vec<f32>)>,
     }
-    let (mut world, mut schedule) = (World::new(), Schedule::default());
-    neurula::install(&mut world, &mut schedule, Hardware::default());
+    let (mut world, mut schedule) = world_with_ports();
     let restored = Snapshot::open(path("2/world.snapshot"))?.restore::<Data>(&mut world)?;
     let agents = Vec::from_iter(restored.data.outputs.iter().map(|(old, _)| restored.entities[old]));
     assert!(agents.len() == 3 && world.entity_mut(agents[1]).take::<Disabled>().is_some());
@@ -123,8 +130,7 @@ fn a_population_of_version_3_goes_on_as_it_did() -> Result<()> {
 #[test]
 fn a_world_of_version_4_and_a_creature_go_on_as_they_did() -> Result<()> {
     type Data = (Vec<(Entity, u64, f32, u32, [f32; 2])>, String);
-    let (mut world, mut schedule) = (World::new(), Schedule::default());
-    neurula::install(&mut world, &mut schedule, Hardware::default());
+    let (mut world, mut schedule) = world_with_ports();
     let restored = Snapshot::open(path("4/world.snapshot"))?.restore::<Data>(&mut world)?;
     let (agents, tree) = &restored.data;
     let eggs =

@@ -18,6 +18,11 @@ impl Axis {
         Self((0..length).map(|index| (index + old).checked_sub(length)).collect())
     }
 
+    /// The middle unit stays in the middle.
+    pub(super) fn centred(length: usize, old: usize) -> Self {
+        Self((0..length).map(|index| (index + old / 2).checked_sub(length / 2)).collect())
+    }
+
     /// Several axes end to end, each with its old length.
     pub(super) fn joined<'a>(parts: impl IntoIterator<Item = (&'a Self, usize)>) -> Self {
         let (mut all, mut start) = (Vec::new(), 0);

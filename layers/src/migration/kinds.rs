@@ -4,7 +4,7 @@
 //! which gives mutation something to build on, unless their units are seen without passing through such a column. A kind that is
 //! not listed here keeps the leading corner of each tensor.
 
-use neurula_tensor::{Init, Result, WiringInternals, ensure};
+use neurula_tensor::{Init, Noise, Result, Wiring, WiringInternals, ensure};
 
 use super::{
     NewLayer, OldTensors,
@@ -14,23 +14,25 @@ use super::{
 
 /// Whether a layer of this kind gives units of its own, in place of those that it reads.
 pub fn makes_units(kind: &str) -> bool {
-    ["linear", "gru", "lstm", "plastic", "topology", "embedding"].contains(&kind)
+    ["linear", "gru", "lstm", "plastic", "topology", "embedding", "conv2d"].contains(&kind)
 }
 
 /// Whether a new unit that reaches a layer of this kind can be kept from changing the others.
 pub fn isolates_units(kind: &str) -> bool {
     makes_units(kind)
-        || [
-            "residual",
-            "normalizer",
-            "soft_cap",
-            "position_embedding",
-            "conv2d",
-            "mamba",
-            "attention",
-            "feed_forward",
-        ]
-        .contains(&kind)
+        || ["residual", "normalizer", "soft_cap", "position_embedding", "mamba", "attention", "feed_forward"]
+            .contains(&kind)
+}
+
+/// How many numbers the old layer with this `name` read, if its first tensor tells.
+pub fn old_inputs(layer: &NewLayer<'_>, name: &str, old: &OldTensors<'_>) -> Option<usize> {
+    let (start, shape) = old.find(name, layer.tensors.first()?.0)?;
+    match layer.kind {
+        "topology" => Some(Wiring::from_table(&old.sample[start..][..shape.iter().product()]).ok()?.inputs()),
+        "linear" if layer.weights.transposed => shape.first().copied(),
+        "linear" | "gru" | "lstm" | "normalizer" | "rms_norm" | "layer_norm" => shape.last().copied(),
+        _ => None,
+    }
 }
 
 /// One layer that continues an old one.
@@ -125,8 +127,19 @@ impl Continuation<'_> {
                     Unsupported,
                     "the inputs of a layer of the kind `{kind}` cannot be rearranged"
                 );
-                let start = if kind == "conv2d" { self.start } else { Start::Drawn };
-                self.layer.tensors.iter().for_each(|&(name, _)| self.named(name, None, &[(0, start)]));
+                if kind == "conv2d" {
+                    let [outputs, inputs] =
+                        [0, 1].map(|dimension| Axis::prefix(self.size("weight", dimension)[0]));
+                    let [taps, old] = self.size("weight", 2);
+                    let kernel = Axis::centred(taps, old);
+                    self.tensor("weight", &[&outputs, &inputs, &kernel, &kernel], &[(0, self.start)]);
+                    self.tensor("bias", &[&outputs], &[(0, self.start)]);
+                } else {
+                    self.layer
+                        .tensors
+                        .iter()
+                        .for_each(|&(name, _)| self.named(name, None, &[(0, Start::Drawn)]));
+                }
                 Axis::prefix(self.layer.width)
             }
         };
@@ -257,8 +270,8 @@ impl Continuation<'_> {
         let (parameter, (start, shape)) =
             (&self.layer.parameters[index], self.old.find(self.old_name, name).expect("it has matched"));
         let table = start..start + shape.iter().product::<usize>();
-        let outputs = neurula_tensor::Wiring::from_table(&self.old.sample[table.clone()])
-            .map_or(0, |wiring| wiring.outputs());
+        let outputs =
+            Wiring::from_table(&self.old.sample[table.clone()]).map_or(0, |wiring| wiring.outputs());
         self.genes.wirings.push(WiringMove {
             name: parameter.name.clone(),
             rules: parameter.wiring().expect("a topology layer has a wiring").clone(),
@@ -306,7 +319,7 @@ pub fn silence(layer: &NewLayer<'_>, genes: &mut GeneMoves) {
         let values = &mut genes.fresh[parameter.genes.clone()];
         match parameter.wiring() {
             Some(rules) => {
-                let mut wiring = rules.founder(neurula_tensor::Noise::new(0));
+                let mut wiring = rules.founder(Noise::new(0));
                 wiring.edit_values(|_, _| 0.0);
                 wiring.write_table(values);
             }

@@ -1,8 +1,8 @@
 //! Which old layer each new layer continues.
 //!
 //! Of the old network there are only its tensors' names and shapes, since a stored genome has no more. Layers that the user
-//! has named match by their names. The others are called by their positions, which shift when a layer is added or removed, so
-//! they are aligned in order, by how alike their shapes are.
+//! has named match by their names. The others have been renamed, or are called by their positions, which shift when a layer is
+//! added or removed. So they are aligned in order, by how alike their shapes are.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,12 +17,17 @@ fn is_position(part: &str) -> bool {
     part.parse::<usize>().is_ok()
 }
 
-/// The layer of a tensor, if that is called by its position: `2.0` for `2.0.in_proj.weight`.
-fn positional_layer(tensor: &str) -> Option<&str> {
+fn is_named(layer: &str) -> bool {
+    !layer.rsplit('.').next().is_some_and(is_position)
+}
+
+/// The layer of a tensor, if that is called by its position or by one word: `2.0` for `2.0.in_proj.weight`.
+fn layer_of(tensor: &str) -> &str {
     let parts = Vec::from_iter(tensor.split('.'));
-    let first = parts.iter().position(|part| is_position(part))?;
-    let end = first + parts[first..].iter().take_while(|part| is_position(part)).count();
-    Some(&tensor[..parts[..end].iter().map(|part| part.len() + 1).sum::<usize>() - 1])
+    let first = parts.iter().position(|part| is_position(part));
+    let end =
+        first.map_or(1, |first| first + parts[first..].iter().take_while(|part| is_position(part)).count());
+    &tensor[..parts[..end].iter().map(|part| part.len() + 1).sum::<usize>() - 1]
 }
 
 /// How alike `layer` and the old layer called `name` are, unless they are of different kinds.
@@ -32,7 +37,8 @@ fn likeness(layer: &NewLayer<'_>, name: &str, old: &OldTensors<'_>) -> Option<u3
     // A GRU and an LSTM differ only in their number of gates.
     let gates = |shape: &[usize]| Some(shape.first()? / shape.get(1)?.max(&1));
     let recurrent = layer.tensors.iter().find(|(short, _)| *short == "weight_hh").and_then(shapes);
-    if recurrent.is_some_and(|(was, is)| gates(was) != gates(is)) {
+    let has_other_depth = !is_named(name) && name != layer.name && name.contains('.') != layer.is_nested;
+    if has_other_depth || recurrent.is_some_and(|(was, is)| gates(was) != gates(is)) {
         return None;
     }
     Some(
@@ -44,9 +50,8 @@ fn likeness(layer: &NewLayer<'_>, name: &str, old: &OldTensors<'_>) -> Option<u3
 
 /// For each of `layers`, the name of the old one.
 pub fn matches(layers: &[NewLayer<'_>], old: &OldTensors<'_>) -> Result<Vec<Option<String>>> {
-    let is_named = |layer: &NewLayer<'_>| !layer.name.rsplit('.').next().is_some_and(is_position);
     let by_name = |layer: &NewLayer<'_>| {
-        (is_named(layer) && likeness(layer, layer.name, old).is_some()).then(|| layer.name.to_owned())
+        (is_named(layer.name) && likeness(layer, layer.name, old).is_some()).then(|| layer.name.to_owned())
     };
     let mut matches = Vec::from_iter(layers.iter().map(by_name));
 
@@ -54,9 +59,8 @@ pub fn matches(layers: &[NewLayer<'_>], old: &OldTensors<'_>) -> Result<Vec<Opti
     let claimed: HashSet<_> = claimed
         .flat_map(|(layer, _)| layer.tensors.iter().map(|(short, _)| format!("{}.{short}", layer.name)))
         .collect();
-    let mut before = Vec::from_iter(
-        old.names.iter().filter(|name| !claimed.contains(**name)).filter_map(|name| positional_layer(name)),
-    );
+    let mut before =
+        Vec::from_iter(old.names.iter().filter(|name| !claimed.contains(**name)).map(|name| layer_of(name)));
     before.dedup();
     let after = Vec::from_iter(
         (0..layers.len()).filter(|&index| matches[index].is_none() && !layers[index].tensors.is_empty()),
@@ -72,7 +76,7 @@ pub fn matches(layers: &[NewLayer<'_>], old: &OldTensors<'_>) -> Result<Vec<Opti
         ensure!(
             before.len().saturating_mul(after.len()) <= MAX_PAIRS,
             Unsupported,
-            "{} layers without names are too many to match with {}; name them",
+            "{} old layers are too many to match with {} new ones; give them the same names",
             before.len(),
             after.len()
         );

@@ -13,7 +13,7 @@ mod state;
 use std::{collections::HashMap, ops::Range};
 
 use neurula_tensor::{
-    Context, GraphInternals, Lowered, Parameter, Place, Result, State, StatePart, Tensor, ensure,
+    Context, Error, GraphInternals, Lowered, Parameter, Place, Result, State, StatePart, Tensor, ensure,
 };
 
 pub use self::{axis::Axis, state::OldState};
@@ -60,22 +60,32 @@ struct NewLayer<'a> {
     parameters: &'a [Parameter],
     /// The layers that are nested in it, however deep, which follow it in the list.
     nested: usize,
+    is_nested: bool,
 }
 
 impl<'a> NewLayer<'a> {
     fn list(blocks: &'a [Block], lowered: &'a Lowered) -> Vec<Self> {
-        fn add<'a>(blocks: &'a [Block], lowered: &'a Lowered, all: &mut Vec<NewLayer<'a>>) {
+        fn add<'a>(blocks: &'a [Block], lowered: &'a Lowered, is_nested: bool, all: &mut Vec<NewLayer<'a>>) {
             for block in blocks {
                 let (index, parameters) = (all.len(), lowered.graph.parameters());
                 let (name, kind, weights, width) =
                     (block.name(), block.kind(), block.weights(), lowered.results[index].width());
-                all.push(NewLayer { name, kind, weights, width, tensors: Vec::new(), parameters, nested: 0 });
-                add(block.layers(), lowered, all);
+                all.push(NewLayer {
+                    name,
+                    kind,
+                    weights,
+                    width,
+                    tensors: Vec::new(),
+                    parameters,
+                    nested: 0,
+                    is_nested,
+                });
+                add(block.layers(), lowered, true, all);
                 all[index].nested = all.len() - index - 1;
             }
         }
         let mut all = Vec::new();
-        add(blocks, lowered, &mut all);
+        add(blocks, lowered, false, &mut all);
         for (index, (parameter, &holder)) in
             lowered.graph.parameters().iter().zip(&lowered.holders).enumerate()
         {
@@ -102,6 +112,8 @@ pub struct Moves {
     /// By the name of a plastic layer: its weights at birth.
     innate: HashMap<String, Range<usize>>,
     states: Vec<State>,
+    /// Whether a table of positions is kept, so that an agent must keep its count of steps.
+    has_positions: bool,
     /// Those of the new network's state.
     pub parts: Vec<StatePart>,
     /// Where the new network's inputs were.
@@ -127,6 +139,17 @@ impl Moves {
             "no layer of the new network continues one of the old, whose first tensor is `{}`; give them the old names",
             old.names[0]
         );
+        let first = layers.iter().zip(&matches).find(|(layer, _)| !layer.tensors.is_empty());
+        let count = first
+            .and_then(|(layer, name)| kinds::old_inputs(layer, name.as_ref()?, old))
+            .unwrap_or(usize::MAX);
+        if let Some(input) =
+            inputs.iter().flat_map(|axis| axis.0.iter().flatten()).find(|&&input| input >= count)
+        {
+            return Err(Error::Invalid(format!(
+                "the migration lists the input {input}, but the old network has only {count}, which count from 0"
+            )));
+        }
         let is_chosen = outputs.is_some();
         let inputs = inputs.unwrap_or_else(|| Axis::prefix(lowered.graph.input().width()));
         let outputs = outputs.unwrap_or_else(|| Axis::prefix(lowered.output.width()));
@@ -135,18 +158,26 @@ impl Moves {
         let mut walk =
             Walk { layers: &layers, matches: &matches, old, last_mixing, genes, continued: HashMap::new() };
         let given = walk.chain(0..layers.len(), inputs.clone(), &outputs)?;
-        let follows = given.0.iter().zip(&outputs.0).all(|(given, asked)| given.is_none() || given == asked);
-        ensure!(
-            follows || !is_chosen,
-            Unsupported,
-            "the new network's last layers cannot rearrange its outputs"
-        );
+        let unmet = given
+            .0
+            .iter()
+            .zip(&outputs.0)
+            .find_map(|(given, asked)| asked.filter(|_| is_chosen && given != asked));
+        if let Some(output) = unmet {
+            return Err(Error::Invalid(format!(
+                "the migration lists the output {output}, which the old network lacks or the new one's last layers cannot move"
+            )));
+        }
 
         let plastic = layers.iter().filter(|layer| layer.kind == "plastic");
         let innate = plastic.filter_map(|layer| {
             Some((layer.name.to_owned(), layer.find(&layer.weights.renamed("innate"))?.genes.clone()))
         });
         Ok(Self {
+            has_positions: layers
+                .iter()
+                .zip(&matches)
+                .any(|(layer, old)| layer.kind == "position_embedding" && old.is_some()),
             genes: walk.genes,
             continued: walk.continued,
             innate: innate.collect(),
@@ -177,11 +208,10 @@ impl Walk<'_> {
     /// Visits a `range` of layers that follow each other, with those nested in them, which should end in the `wanted` units.
     /// Returns those that they end in.
     fn chain(&mut self, range: Range<usize>, mut units: Axis, wanted: &Axis) -> Result<Axis> {
-        let next = |&index: &usize| Some(index + 1 + self.layers.get(index)?.nested);
-        let outermost = Vec::from_iter(
-            std::iter::successors(Some(range.start), next).take_while(|&index| index < range.end),
-        );
-        let last = outermost.iter().copied().rfind(|&index| kinds::makes_units(self.layers[index].kind));
+        let outermost = self.outermost(range);
+        let as_wide =
+            outermost.iter().copied().rev().take_while(|&index| self.layers[index].width == wanted.0.len());
+        let last = as_wide.into_iter().find(|&index| kinds::makes_units(self.layers[index].kind));
         for index in outermost {
             let name = self.layers[index].name;
             units = self
@@ -191,11 +221,27 @@ impl Walk<'_> {
         Ok(units)
     }
 
+    /// Those in a `range` of layers that are nested in no other there.
+    fn outermost(&self, range: Range<usize>) -> Vec<usize> {
+        let next = |&index: &usize| Some(index + 1 + self.layers.get(index)?.nested);
+        std::iter::successors(Some(range.start), next).take_while(|&index| index < range.end).collect()
+    }
+
+    /// Has a new branch, which is this `range` of layers, give zeros. A residual block in it passes on what comes before.
+    fn silence(&mut self, range: Range<usize>) {
+        for index in self.outermost(range).into_iter().rev() {
+            let layer = &self.layers[index];
+            if !layer.tensors.is_empty() {
+                return kinds::silence(layer, &mut self.genes);
+            }
+            self.silence(index + 1..index + 1 + layer.nested);
+        }
+    }
+
     fn layer(&mut self, index: usize, input: Axis, wanted: Option<&Axis>) -> Result<Axis> {
         let (layer, nested) = (&self.layers[index], index + 1..index + 1 + self.layers[index].nested);
         if layer.kind == "residual" && self.matches[nested.clone()].iter().all(Option::is_none) {
-            let last = self.layers[nested].iter().rfind(|layer| !layer.tensors.is_empty());
-            last.into_iter().for_each(|layer| kinds::silence(layer, &mut self.genes));
+            self.silence(nested);
             return Ok(input);
         }
         if !nested.is_empty() {
@@ -203,10 +249,12 @@ impl Walk<'_> {
         }
         let is_seen = wanted.is_some() || self.last_mixing.is_some_and(|last| last > index);
         let start = if is_seen { Start::Zero } else { Start::Drawn };
-        let wanted = wanted.map(|wanted| wanted.resized(layer.width));
+        let wanted = wanted.cloned();
         let Some(old_name) = &self.matches[index] else {
-            let is_tied = layer.tensors.is_empty() && kinds::makes_units(layer.kind);
-            let output = if is_tied {
+            // One that has no tensors is as it was, and may be tied to another's.
+            let has_own_units =
+                layer.tensors.is_empty() && (kinds::makes_units(layer.kind) || layer.width != input.0.len());
+            let output = if has_own_units {
                 Axis::prefix(layer.width)
             } else {
                 wanted.unwrap_or_else(|| input.resized(layer.width))
@@ -214,7 +262,7 @@ impl Walk<'_> {
             if layer.tensors.is_empty() {
                 self.continued.insert(layer.name.to_owned(), (layer.name.to_owned(), StateAxes::default()));
             }
-            let passes_on = layer.kind == "linear" && !is_tied;
+            let passes_on = layer.kind == "linear" && !has_own_units;
             return Ok(if passes_on {
                 kinds::pass_on(layer, &mut self.genes, [&input, &output], start)
             } else {

@@ -22,7 +22,7 @@ impl Moves {
         let is_cache = |part: &StatePart| part.kind == StateKind::Cache;
         // A first cache would otherwise start with an entry for each step of the agent's life.
         let starts_caching = self.parts.iter().any(is_cache) && !old.parts.iter().any(is_cache);
-        let steps = if starts_caching { 1 } else { old.steps };
+        let steps = if starts_caching && !self.has_positions { 1 } else { old.steps };
         let (mut is_taken, mut all) = (vec![false; old.parts.len()], Vec::new());
         for (part, &state) in self.parts.iter().zip(&self.states) {
             let mut values = self.clean(part, state.length(steps as usize), genomes[1]);

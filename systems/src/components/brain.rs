@@ -156,7 +156,7 @@ impl Brain {
     }
 
     /// An agent that goes on where `creature` left off, with its genome, state, lineage and traits. The network must have the
-    /// tensors and the state of the one that it came from.
+    /// tensors and the state of the one that it came from. Of its traits, those count for which the network has genes.
     ///
     /// It keeps its id, also if it is brought in twice. For a new individual, use [`Brain::from_genome`].
     pub fn from_creature(network: Entity, Creature { genome, life }: Creature) -> Self {

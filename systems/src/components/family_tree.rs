@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::resources::lifecycle_queue::queue_ancestry;
 
 /// On a network: keeps its living agents' mothers, their mothers and so on, from the next births on. Branches that have died
-/// out are forgotten.
+/// out are forgotten. A clone of the network has none.
 #[derive(Component, Debug, Default)]
 #[component(on_insert = restart, on_discard = queue_ancestry, clone_behavior = Ignore)]
 #[cfg_attr(

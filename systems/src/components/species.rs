@@ -50,6 +50,7 @@ neurula_tensor::debug_fields!(TypeGenome);
 ///
 /// A child is of its mother's species, unless it has drifted beyond a threshold from that species' first member. It then joins
 /// the nearest species within the threshold, or founds one. Distances are those of [`Genome::distance`](crate::dna::Genome::distance).
+/// A founder whose genome holds NaN gets none. Inserting another sorts everyone anew, and a clone of the network has none.
 #[derive(Component, Debug)]
 #[component(on_insert = restart, on_discard = queue_ancestry, clone_behavior = Ignore)]
 #[cfg_attr(
@@ -114,7 +115,7 @@ pub struct Census {
     /// Whether it has taken in the agents that lived before it.
     pub is_started: bool,
     threshold: f32,
-    founded: u32,
+    pub founded: u32,
     living: BTreeMap<Species, LivingSpecies>,
     /// By row.
     members: Vec<Option<Member>>,
@@ -212,6 +213,10 @@ impl Census {
 
     /// Settles the species of the newborn in `row`, which has this `genome`.
     pub fn classify(&mut self, row: u32, genome: &[f32], tick: u64, measure: Measure<'_>) -> Result<()> {
+        // It is no distance from anything, and must not become a type.
+        if !genome.iter().fold(true, |all, gene| all & gene.is_finite()) {
+            return Ok(());
+        }
         let parent = self.species(row);
         let distance = |living: &LivingSpecies| Ok((living.species, measure(genome, &living.type_genome.0)?));
         let own = parent.and_then(|parent| self.living.get(&parent)).map(distance).transpose()?;
@@ -249,11 +254,11 @@ impl Census {
 
     /// Whether a newborn that is this far from the nearest type founds a species. An automatic threshold learns from it.
     fn founds_at(&mut self, distance: f32) -> bool {
-        if distance <= self.threshold || !distance.is_finite() {
+        if distance <= self.threshold {
             return false;
         }
         let Rule::About(count) = self.rule else { return self.living.len() < MAX_SPECIES };
-        if self.threshold == 0.0 {
+        if self.threshold == 0.0 && distance.is_finite() {
             self.threshold = 0.9 * distance;
         }
         if self.living.len() < count {

@@ -128,21 +128,19 @@ impl TryFrom<Vec<Gene>> for BodyGenes {
 
 /// An agent's values of its network's [`BodyGenes`], as in `traits["speed"]`. It is inserted at birth.
 ///
-/// Those that you insert yourself become the agent's at the next births, clamped to their ranges. It keeps the others.
+/// One that you insert yourself, such as another agent's, becomes the agent's at the next births.
 #[derive(Component, Clone, Debug, PartialEq)]
 #[component(immutable, on_insert = queue_traits)]
 pub struct Traits {
-    /// Only their names count.
     genes: BodyGenes,
     values: SmallVec<[f32; 4]>,
-    /// The agent for which neurula made it.
-    owner: Entity,
 }
 
-fn queue_traits(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
-    if let Some(given) =
-        world.get::<Traits>(entity).filter(|traits| traits.owner != entity).map(Traits::to_values)
-    {
+fn queue_traits(mut world: DeferredWorld<'_>, HookContext { entity, .. }: HookContext) {
+    let is_announced =
+        |mut queue: Mut<'_, LifecycleQueue>| queue.announced.pop_if(|&mut next| next == entity).is_some();
+    if !world.get_resource_mut().is_some_and(is_announced) {
+        let given = world.get::<Traits>(entity).map(Traits::to_values).unwrap_or_default();
         with_resource(world, move |queue: &mut LifecycleQueue| {
             queue.given_traits.entry(entity).or_default().extend(given)
         });
@@ -150,11 +148,22 @@ fn queue_traits(world: DeferredWorld<'_>, HookContext { entity, .. }: HookContex
 }
 
 impl Traits {
-    /// Some values by name, to give to an agent.
-    pub fn new(values: impl IntoIterator<Item = (impl Into<String>, f32)>) -> Self {
-        let (genes, values): (Vec<_>, _) =
-            values.into_iter().map(|(name, value)| (Gene::new(name, 0.0, 0.0..=1.0), value)).unzip();
-        Self { genes: BodyGenes(genes.into()), values, owner: Entity::PLACEHOLDER }
+    /// A command that gives an agent some values, clamped to their ranges, at the next births. It keeps the others.
+    ///
+    /// From a system: `commands.entity(agent).queue(Traits::set([("speed", 2.0)]))`.
+    pub fn set<N: Into<String>, V: IntoIterator<Item = (N, f32)>>(
+        values: V,
+    ) -> impl FnOnce(EntityWorldMut<'_>) + Send + use<N, V> {
+        let values = TraitValues::from_iter(values.into_iter().map(|(name, value)| (name.into(), value)));
+        move |agent| {
+            let (agent, world) = (agent.id(), agent.into_world_mut());
+            world
+                .get_resource_or_init::<LifecycleQueue>()
+                .given_traits
+                .entry(agent)
+                .or_default()
+                .extend(values);
+        }
     }
 
     /// The value of the gene with this name.
@@ -195,7 +204,7 @@ impl TraitTable {
         for (old, row) in old.iter().flat_map(|old| {
             (0..old.values.len() / old.genes.0.len().max(1)).map(move |row| (old, row as u32))
         }) {
-            table.set(row, old.traits(row, Entity::PLACEHOLDER).iter());
+            table.set(row, old.traits(row).iter());
         }
         table
     }
@@ -216,8 +225,8 @@ impl TraitTable {
     }
 
     /// The component of the agent in `row`.
-    pub fn traits(&self, row: u32, owner: Entity) -> Traits {
-        Traits { genes: self.genes.clone(), values: self.row(row), owner }
+    pub fn traits(&self, row: u32) -> Traits {
+        Traits { genes: self.genes.clone(), values: self.row(row) }
     }
 
     /// Fails unless each of `values` is a number, and of one of its genes.

@@ -35,7 +35,7 @@ use crate::{
 
 /// The way to a new version of a network, for living agents and for stored ones.
 ///
-/// A new layer continues the old one with its name. Layers without names are matched in order, by their kinds and shapes.
+/// A new layer continues the old one with its name. The others are matched in order, by their kinds and shapes.
 /// Inputs, outputs and units keep their places, so new ones are the last, unless [`Migration::inputs`] or
 /// [`Migration::outputs`] say otherwise. What matches is kept, and what is new starts without effect where it can.
 ///
@@ -194,6 +194,11 @@ impl Migration {
         Executors::scope(world, |world, executors| {
             plan::replan_changed(world, [executors.of_entity(entity)])
         })?;
+        if let Some(mut speciation) = world.get_mut::<Speciation>(entity).filter(|_| !detached.is_empty()) {
+            // The next births give these a species.
+            speciation.0.is_started = false;
+            world.resource_mut::<LifecycleQueue>().ancestries.push(entity);
+        }
         world.try_insert_batch(detached).ok();
         let mut held = world.resource_mut::<HeldOutputs>();
         for agent in &agents {

@@ -72,11 +72,8 @@ impl Creature {
                 world.resource::<LifecycleQueue>(),
                 world.resource::<crate::forward::held_outputs::HeldOutputs>(),
             );
-            let mut table = network
-                .traits
-                .as_ref()
-                .map(|table| table.traits(at.row, agent).to_values())
-                .unwrap_or_default();
+            let mut table =
+                network.traits.as_ref().map(|table| table.traits(at.row).to_values()).unwrap_or_default();
             for (name, value) in queue.given_traits.get(&agent).into_iter().flatten() {
                 table.iter_mut().filter(|(own, _)| own == name).for_each(|(_, own)| *own = *value);
             }

@@ -44,16 +44,12 @@ pub struct Labels {
 impl Labels {
     /// Adds what differs for each living agent of `network`.
     pub fn compare(&mut self, world: &World, network: &NetworkState) {
-        let (census, given) =
-            (world.get::<Speciation>(network.entity), &world.resource::<LifecycleQueue>().given_traits);
+        let census = world.get::<Speciation>(network.entity);
         for (agent, at) in network.occupants().filter(|&occupant| is_alive(world, occupant)) {
-            let traits = network.traits.as_ref().map(|table| table.traits(at.row, agent));
+            let traits = network.traits.as_ref().map(|table| table.traits(at.row));
             let (species, old) =
                 (census.and_then(|census| census.0.species(at.row)), (world.get(agent), world.get(agent)));
-            let lost = [
-                traits.is_none() && old.0.is_some() && !given.contains_key(&agent),
-                species.is_none() && old.1.is_some(),
-            ];
+            let lost = [traits.is_none() && old.0.is_some(), species.is_none() && old.1.is_some()];
             self.lost.extend(lost.contains(&true).then_some((agent, lost)));
             self.traits.extend(traits.filter(|traits| old.0 != Some(traits)).map(|traits| (agent, traits)));
             self.species
@@ -66,10 +62,8 @@ impl Labels {
         if world.component_id::<Traits>().or(world.component_id::<Species>()).is_none() {
             return;
         }
-        let given = &world.resource::<LifecycleQueue>().given_traits;
         for agent in newborns.map(|agent| world.entity(agent)) {
-            let lost =
-                [agent.contains::<Traits>() && !given.contains_key(&agent.id()), agent.contains::<Species>()];
+            let lost = [agent.contains::<Traits>(), agent.contains::<Species>()];
             self.lost.extend(lost.contains(&true).then_some((agent.id(), lost)));
         }
     }
@@ -88,7 +82,10 @@ impl Labels {
                 .for_each(|mut agent| _ = agent.remove::<Species>());
         }
         if !self.traits.is_empty() {
+            world.resource_mut::<LifecycleQueue>().announced =
+                self.traits.iter().rev().map(|&(agent, _)| agent).collect();
             world.try_insert_batch(self.traits).ok();
+            world.resource_mut::<LifecycleQueue>().announced = Vec::new();
         }
         if !self.species.is_empty() {
             world.try_insert_batch(self.species).ok();
@@ -115,10 +112,10 @@ pub fn adopt(world: &mut World, executors: &mut Executors, labels: &mut Labels, 
     queue.ancestries = changed;
     let mut given = std::mem::take(&mut queue.given_traits);
     given.retain(|&agent, values| {
-        let Some(at) = location_of(world, agent) else { return world.get::<Traits>(agent).is_some() };
+        let Some(at) = location_of(world, agent) else { return world.get::<Brain>(agent).is_some() };
         let network = executors.network(at.network);
         refused.extend(give(network, at.row, values).err().map(|error| (agent, error)));
-        labels.traits.extend(network.traits.as_ref().map(|table| (agent, table.traits(at.row, agent))));
+        labels.traits.extend(network.traits.as_ref().map(|table| (agent, table.traits(at.row))));
         false
     });
     world.resource_mut::<LifecycleQueue>().given_traits = given;
@@ -127,7 +124,7 @@ pub fn adopt(world: &mut World, executors: &mut Executors, labels: &mut Labels, 
 /// Gives the agent in `row` those of the user's `values` that it can have, and fails if that is not all.
 fn give(network: &mut NetworkState, row: u32, values: &TraitValues) -> Result<()> {
     let missing =
-        || neurula_tensor::Error::Missing("it was given `Traits`, but its network has no `BodyGenes`".into());
+        || neurula_tensor::Error::Missing("it was given traits, but its network has no `BodyGenes`".into());
     let table = network.traits.as_mut().ok_or_else(missing)?;
     table.set(row, values.iter().map(|(name, value)| (&**name, *value)));
     table.require(values)
@@ -153,7 +150,9 @@ fn start(world: &mut World, network: &mut NetworkState) -> Result<()> {
         return Ok(());
     };
     speciation.0.check()?;
-    let own = Vec::from_iter(agents.into_iter().map(|(at, _)| at).filter(|at| at.source == Source::Own));
+    speciation.0.founded = speciation.0.founded.max(network.species_founded);
+    let is_unsorted = |at: &AgentLocation| at.source == Source::Own && speciation.0.species(at.row).is_none();
+    let own = Vec::from_iter(agents.into_iter().map(|(at, _)| at).filter(is_unsorted));
     classify(network, &mut speciation.0, &own).map(|()| speciation.0.is_started = true)
 }
 
@@ -230,7 +229,7 @@ fn inherit_traits(
                 .and_then(|values| give(network, row, &values).err())
                 .map(|error| (agent, error)),
         );
-        labels.traits.extend(network.traits.as_ref().map(|table| (agent, table.traits(row, agent))));
+        labels.traits.extend(network.traits.as_ref().map(|table| (agent, table.traits(row))));
     }
     world.resource_mut::<LifecycleQueue>().given_traits = given;
 }
@@ -279,6 +278,7 @@ fn classify(network: &mut NetworkState, census: &mut Census, agents: &[AgentLoca
                 network.tick,
                 &|a, b| layout.distance(a, b),
             )?;
+            network.species_founded = census.founded;
         }
     }
     Ok(())
@@ -313,6 +313,7 @@ impl Ancestry {
 
     /// Gives it to a network that has the agents which it had then, and labels those.
     pub fn restore(self, world: &mut World, entity: Entity) -> Result<()> {
+        let founded = self.census.as_ref().map_or(0, |census| census.founded);
         let Ok(mut holder) = world.get_entity_mut(entity) else { return Ok(()) };
         match self.genes {
             Some(genes) if holder.get() != Some(&genes) => _ = holder.insert(genes),
@@ -331,7 +332,8 @@ impl Ancestry {
         let mut labels = Labels::default();
         Executors::scope(world, |world, executors| {
             let network = executors.of_entity(entity);
-            (network.traits, network.freed_rows) = (self.traits, self.freed_rows);
+            (network.traits, network.freed_rows, network.species_founded) =
+                (self.traits, self.freed_rows, founded);
             network.has_ancestry = has_ancestry(world, network);
             labels.compare(world, network);
             // It may have been taken before its network had seen a change.

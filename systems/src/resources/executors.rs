@@ -73,7 +73,9 @@ pub struct NetworkState {
     pub tapped: Option<Box<(Executor, Taps)>>,
     pub genome_reads: GenomeReads,
     pub traits: Option<TraitTable>,
-    /// Whether it has those, species or a family tree.
+    /// The id of its next species, which outlasts a `Speciation`.
+    pub species_founded: u32,
+    /// Whether it has traits, species or a family tree.
     pub has_ancestry: bool,
     /// The rows of the dead that these have not heard of.
     pub freed_rows: Vec<u32>,
@@ -250,6 +252,7 @@ impl Executors {
                 tapped: None,
                 genome_reads: GenomeReads::default(),
                 traits: None,
+                species_founded: 0,
                 has_ancestry: false,
                 freed_rows: Vec::new(),
                 #[cfg(feature = "gpu")]

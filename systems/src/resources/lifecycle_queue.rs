@@ -42,7 +42,7 @@ pub struct LifecycleQueue {
     pub given_traits: EntityHashMap<TraitValues>,
     /// The networks that have gained or lost their genes, their speciation or their family tree.
     pub ancestries: Vec<Entity>,
-    /// The agents whose lineages neurula itself is inserting, the next last.
+    /// The agents whose lineages or traits neurula itself is inserting, the next last.
     pub announced: Vec<Entity>,
     pub births: Vec<Entity>,
     deaths: Vec<(Entity, AgentLocation)>,

@@ -95,7 +95,7 @@ struct NetworkFrame {
 type Column = Box<dyn Fn(&mut World, &[Entity], &mut EntityHashMap<Entity>) + Send + Sync>;
 
 impl Frame {
-    /// Call it between ticks. It changes nothing, and waits for the GPU.
+    /// Call it between ticks. It changes nothing, and waits for the GPU. A halted network is an error, as for a snapshot.
     pub fn take(world: &mut World) -> Result<Self> {
         settle(world)?;
         let frame = Executors::scope(world, |world, executors| -> Result<_> {

@@ -78,16 +78,11 @@ impl Frame {
         let (locations, rewound) =
             Executors::scope(world, |world, executors| self.rewind(world, executors, &successors))?;
 
-        for agent in present.into_iter().filter(|&agent| claimed.insert(agent)) {
-            let now = world.read_change_tick();
-            match world.get_entity_mut(agent) {
-                Ok(agent) if agent.spawn_tick().is_newer_than(self.taken, now) => agent.despawn(),
-                Ok(mut agent) => _ = agent.remove::<(Brain, Lineage, Species, Traits)>(),
-                Err(_) => {}
-            }
-        }
+        // These come first, since a relationship of the user's may tie a survivor to an agent that is about to be despawned.
         let agents = Vec::from_iter(self.agents.iter().map(|agent| successors[agent]));
         self.components.iter().for_each(|column| column(world, &agents, &mut successors));
+        present.retain(|agent| !claimed.contains(agent));
+        present.into_iter().for_each(|agent| self.undo(world, agent, &claimed));
         set_ports(world, &agents, &self.ports);
         for network in &self.networks {
             network.seat(world, &successors, &survivors, &locations);
@@ -97,6 +92,33 @@ impl Frame {
             network.ancestry.clone().restore(world, network.entity)?;
         }
         rewound.map(|()| successors)
+    }
+
+    /// Despawns an agent that is not in the frame, or only takes its brain if its entity is older. Those of its `Children`
+    /// that are older, or are among the frame's `agents`, stay.
+    fn undo(&self, world: &mut World, agent: Entity, agents: &EntityHashSet) {
+        let is_newer = |world: &World, entity: Entity| {
+            world
+                .get_entity(entity)
+                .is_ok_and(|entity| entity.spawn_tick().is_newer_than(self.taken, world.read_change_tick()))
+        };
+        if !is_newer(world, agent) {
+            return world
+                .get_entity_mut(agent)
+                .into_iter()
+                .for_each(|mut agent| _ = agent.remove::<(Brain, Lineage, Species, Traits)>());
+        }
+        let mut holders = vec![agent];
+        while let Some(holder) = holders.pop() {
+            for child in Vec::from_iter(world.get::<Children>(holder).into_iter().flatten().copied()) {
+                if is_newer(world, child) && !agents.contains(&child) {
+                    holders.push(child);
+                } else {
+                    world.entity_mut(child).remove::<ChildOf>();
+                }
+            }
+        }
+        world.try_despawn(agent).ok();
     }
 
     /// Has the executors go back, and leaves their agents without seats. Returns each one's location by its network and row,

@@ -19,7 +19,6 @@ use crate::{
         brain::{Brain, Given, Origin},
         lineage::Lineage,
         seat::{Egg, Seat, location_of},
-        traits::Traits,
     },
     dna::creature::Creature,
     forward::{
@@ -93,11 +92,9 @@ pub fn restore_heredity(
         ancestry.restore(world, network)?;
     }
     world.try_insert_batch(record.eggs.iter().filter_map(|egg| Some((*entities.get(egg)?, Egg)))).ok();
-    let given = record
-        .given_traits
-        .into_iter()
-        .filter_map(|(agent, values)| Some((*entities.get(&agent)?, Traits::new(values))));
-    world.try_insert_batch(given).ok();
+    let given =
+        record.given_traits.into_iter().filter_map(|(agent, values)| Some((*entities.get(&agent)?, values)));
+    world.resource_mut::<LifecycleQueue>().given_traits.extend(given);
     Ok(())
 }
 

@@ -28,8 +28,9 @@ fn traits_are_crossed_and_mutated_with_the_brain() {
         ];
         sim.world.entity_mut(network).insert(BodyGenes::new(genes).unwrap());
         let mother = sim.agent(Brain::random(network, 1));
-        let father =
-            sim.world.spawn((Brain::random(network, 2), Traits::new([("size", 70.0), ("rate", 5.0)]))).id();
+        let father = sim.agent(Brain::random(network, 2));
+        sim.world.commands().entity(father).queue(Traits::set([("size", 70.0), ("rate", 5.0)]));
+        sim.world.flush();
         sim.tick();
         assert_eq!(
             Vec::from_iter(sim.world.get::<Traits>(father).unwrap().iter()),
@@ -95,11 +96,18 @@ fn genes_come_and_go_while_agents_live() {
     let (agent, gene) =
         (sim.agent(Brain::random(network, 1)), |name, start| Gene::new(name, start, 0.0..=10.0));
     sim.tick();
-    sim.world.entity_mut(agent).insert(Traits::new([("size", 2.0)]));
+    Traits::set([("size", 2.0)])(sim.world.entity_mut(agent));
     assert_mentions(&sim.try_tick()[0].1, &["no `BodyGenes`"]);
     sim.world.entity_mut(network).insert(BodyGenes::new([gene("speed", 1.0), gene("size", 2.0)]).unwrap());
     sim.tick();
-    sim.world.entity_mut(agent).insert(Traits::new([("size", 7.0), ("sise", 1.0)]));
+    let earlier = sim.world.get::<Traits>(agent).unwrap().clone();
+    Traits::set([("speed", 9.0)])(sim.world.entity_mut(agent));
+    sim.tick();
+    sim.world.entity_mut(agent).insert(earlier);
+    let heir = sim.agent(Brain::child_of(agent));
+    sim.tick();
+    assert_eq!(value(&sim, heir, "speed"), 1.0);
+    Traits::set([("size", 7.0), ("sise", 1.0)])(sim.world.entity_mut(agent));
     assert_mentions(&sim.try_tick()[0].1, &["`sise`", "speed, size"]);
     sim.world.entity_mut(network).insert(BodyGenes::new([gene("size", 2.0), gene("armour", 3.0)]).unwrap());
     let child = sim.agent(Brain::child_of(agent));
@@ -242,6 +250,21 @@ fn an_automatic_threshold_keeps_several_species_whose_ids_last() {
     sim.world.entity_mut(network).remove::<Speciation>();
     sim.tick();
     assert_eq!(sim.world.query::<&Species>().iter(&sim.world).count(), 0);
+}
+
+#[test]
+fn no_species_comes_of_nan_and_no_id_comes_twice() {
+    let mut sim = Simulation::new();
+    let network = sim.network(small(), Backend::Cpu);
+    let mut genome = dna::flatten(&mut sim.world, network).unwrap();
+    genome.values_mut()[0] = f32::NAN;
+    sim.world.spawn(Brain::from_genome(network, genome).key(0));
+    (1..4).for_each(|key| _ = sim.agent(Brain::random(network, key)));
+    for first in [0, 3] {
+        sim.world.entity_mut(network).insert(Speciation::fixed(0.1));
+        sim.tick();
+        assert!(sizes(&mut sim, network).into_iter().eq((first..first + 3).map(|id| (Species(id), 1))));
+    }
 }
 
 #[test]

@@ -39,10 +39,24 @@ fn cases() -> Vec<Case> {
         Block::from(Attention::new(heads).head_size(2).bias(true).rope(Rope::new(9.0)).window(window))
     };
     let mamba = |state, taps| Block::from(Mamba::new().state(state).convolution(taps).bias(true));
+    let image = |kernel, padding| Block::from(Conv2d::new([1, 2, 2], 2, kernel).padding(padding));
     let norm = || Block::from(RmsNorm::new().epsilon(1e-12));
     let (same, shuffled) = ([SAME_3, SAME_2], [SHUFFLED_3, SHUFFLED_2]);
     vec![
         ("wider", vec![hidden(4), last(2)], vec![hidden(7), last(3)], shuffled),
+        (
+            "renamed",
+            vec![hidden(4).named("a"), last(2).named("b")],
+            vec![hidden(5), last(2).named("c")],
+            same,
+        ),
+        (
+            "a branch like its neighbours",
+            vec![hidden(4), hidden(4), last(2)],
+            vec![hidden(4), around(hidden(4)).layer(around(hidden(4))), hidden(4), last(2)],
+            same,
+        ),
+        ("an image", vec![hidden(4), image(1, 0), last(2)], vec![hidden(4), image(3, 1), last(2)], same),
         ("deeper", vec![hidden(4), last(2)], vec![hidden(4), hidden(6), last(2)], same),
         (
             "named at last",
@@ -148,6 +162,50 @@ fn living_agents_and_stored_ones_go_on_in_a_new_network_as_they_would_have() {
 }
 
 #[test]
+fn a_network_of_any_kinds_of_layer_migrates_to_itself_unchanged() {
+    let stored = |name| {
+        Model::load([env!("CARGO_MANIFEST_DIR"), "tests/compatibility/stored", name].join("/"))
+            .unwrap()
+            .blueprint()
+            .clone()
+    };
+    let narrowing =
+        network(3, vec![Linear::new(16).into(), Conv2d::new([1, 4, 4], 2, 3).into()]).build().unwrap();
+    for old in ["numbers.safetensors", "tokens.safetensors", "converted.safetensors", "3/brains.safetensors"]
+        .map(stored)
+        .into_iter()
+        .chain([narrowing])
+    {
+        let new = old
+            .layers()
+            .iter()
+            .map(without_tensors)
+            .fold(NetworkBuilder::new(old.input()), NetworkBuilder::layer)
+            .seed(77)
+            .build()
+            .unwrap();
+        assert!(
+            new.genome() != old.genome() && Migration::to(new).genome(&old.genome()).unwrap() == old.genome(),
+            "{:?}",
+            old.layers()
+        );
+    }
+}
+
+#[test]
+fn an_agent_keeps_its_position_when_it_gains_attention() {
+    let layers = || Network::builder(2).layer(neurula::layers::PositionEmbedding::new(9));
+    let mut sim = Simulation::new();
+    let entity = sim.network(layers(), Backend::Cpu);
+    let (agent, input, mut outputs) = (sim.agent(Brain::shared(entity)), random(1, 12), [Vec::new()]);
+    sim.feed(&[agent], &input[..8], &mut outputs);
+    let new = layers().layer(Residual::new().layer(Attention::new(1))).build().unwrap();
+    Migration::to(new).apply(&mut sim.world, entity).unwrap();
+    sim.feed(&[agent], &input[8..], &mut outputs);
+    assert_close(&layers().build().unwrap().reference(&input), &outputs[0], "all six steps");
+}
+
+#[test]
 fn what_is_left_of_a_network_that_shrinks_is_kept() {
     let old = network(3, vec![Linear::new(4).into(), Gru::new(4).into(), Linear::new(2).into()])
         .build()
@@ -237,6 +295,12 @@ fn a_migration_that_cannot_be_made_changes_nothing() {
         sim.tick();
         assert_eq!(sim.genome(agent), genome);
     }
+    let stored = dna::flatten(&mut sim.world, agent).unwrap();
+    assert_mentions(
+        same().inputs([Some(0), Some(1), Some(7)]).genome(&stored).unwrap_err(),
+        &["input 7", "only 3"],
+    );
+    assert_mentions(same().outputs([Some(0), Some(7)]).genome(&stored).unwrap_err(), &["output 7", "lacks"]);
     assert_mentions(same().apply(&mut sim.world, agent).unwrap_err(), &["not a network"]);
 }
 

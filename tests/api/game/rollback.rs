@@ -58,7 +58,7 @@ fn live(sim: &mut Simulation, tick: u64) {
             }
             (2, true) => _ = sim.world.entity_mut(agent).insert(Brain::child_of(agent).mutated(0.1)),
             (3, _) => sim.world.entity_mut(agent).reborrow_scope(reset_state),
-            (4 | 5, _) => _ = sim.world.entity_mut(agent).insert(Traits::new([("size", noise.uniform(3))])),
+            (4 | 5, _) => Traits::set([("size", noise.uniform(3))])(sim.world.entity_mut(agent)),
             (6 | 7, _) => _ = sim.world.despawn(agent),
             _ => _ = sim.world.entity_mut(agent).remove::<Egg>(),
         }
@@ -134,6 +134,7 @@ fn survivors_keep_their_entities_and_the_rest_is_as_it_was() {
         let (newcomer, edited) =
             (sim.agent(Brain::child_of(victim)), dna::flatten(&mut sim.world, sleeper).unwrap());
         [survivor, network].into_iter().for_each(|own| dna::restore(&mut sim.world, own, &edited).unwrap());
+        sim.world.entity_mut(survivor).insert(ChildOf(newcomer));
         sim.world.despawn(victim);
         sim.world.entity_mut(rock).insert(Brain::random(network, 4));
         sim.world.entity_mut(sleeper).remove::<Disabled>().insert(Friend(rock));
