@@ -16,7 +16,7 @@ use crate::{
     resources::lifecycle_queue::TraitValues,
 };
 
-/// Version 1 has no records of entities, version 2 none of populations, and version 3 no [`HeredityRecord`].
+/// Version 1 has no records of entities, version 2 none of populations, and version 3 no `HeredityRecord`.
 pub const VERSION: u32 = 4;
 
 /// Takes records.
