@@ -35,7 +35,11 @@ fn it_counts_each_operation_of_each_layer_only_while_it_is_on() {
             .network(Network::builder(200).layer(RmsNorm::new().named("norm")).layer(block), backend);
         let (agent, profiler) =
             (simulation.agent(Brain::shared(network)), simulation.world.resource::<Profiler>().clone());
-        let mut ticks = |count| (0..count).for_each(|_| simulation.feed(&[agent], &random(1, 400), &mut []));
+        // An agent is born in the first of them.
+        let mut ticks = |count| {
+            simulation.agent(Brain::shared(network));
+            (0..count).for_each(|_| simulation.feed(&[agent], &random(1, 400), &mut []));
+        };
         ticks(1);
         assert_eq!(profiler.take().unwrap().timings(), []);
 
@@ -53,7 +57,8 @@ fn it_counts_each_operation_of_each_layer_only_while_it_is_on() {
                 .map(|timing| (&*timing.layer, timing.operation, timing.backend, timing.runs)),
         );
         counted.sort_by_key(|&(layer, operation, ..)| (layer, operation));
-        let host = ["births", "inputs", "outputs"].map(|operation| ("", operation, Backend::Cpu, 3));
+        let host = [("births", 1), ("inputs", 3), ("outputs", 3)]
+            .map(|(operation, runs)| ("", operation, Backend::Cpu, runs));
         assert_eq!(
             counted,
             [

@@ -119,7 +119,7 @@ fn a_damaged_or_newer_file_is_refused_by_name() {
     };
     let changed = |at: usize| [&sound[..at], &[sound[at] ^ 2], &sound[at + 1..]].concat();
     refused(b"", "not a neurula snapshot");
-    refused(&[&sound[..12], &[4], &sound[13..]].concat(), "format version 4, and this neurula reads up to 3");
+    refused(&[&sound[..12], &[5], &sound[13..]].concat(), "format version 5, and this neurula reads up to 4");
     for at in [16, 100, sound.len() / 2, sound.len() - 1] {
         refused(&changed(at), "damaged");
         refused(&sound[..at], "cut short");
