@@ -41,7 +41,9 @@ fn main() -> AppExit {
         NeuralPlugin::new(FixedUpdate),
         NeuralDiagnosticsPlugin::new(FixedUpdate),
     ));
-    app.sub_app_mut(RenderApp).add_systems(RenderStartup, drop_surfaces).add_systems(Render, lose_device.in_set(RenderSystems::PostCleanup));
+    app.sub_app_mut(RenderApp)
+        .add_systems(RenderStartup, drop_surfaces)
+        .add_systems(Render, lose_device.in_set(RenderSystems::PostCleanup));
     app.insert_resource(Time::<Fixed>::from_hz(30.0))
         .insert_resource(RenderErrorHandler(|error, world, _| {
             if error.ty == ErrorType::DeviceLost {
