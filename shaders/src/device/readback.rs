@@ -58,7 +58,9 @@ impl Readback {
         };
         let submission = submit(&|encoder| {
             let mut end = 0;
-            for &(buffer, offset, length) in ranges {
+            // A copy costs the host about a microsecond, however short it is.
+            for run in ranges.chunk_by(|a, b| a.0 == b.0 && a.1 + a.2 == b.1) {
+                let ((buffer, offset, _), length) = (run[0], run.iter().map(|range| range.2).sum::<u64>());
                 encoder.copy_buffer_to_buffer(buffer, offset, &staging, end, length);
                 end += length;
             }
