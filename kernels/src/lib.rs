@@ -27,7 +27,7 @@ use crate::{
 pub use crate::{
     stats::{
         compare::{Leeway, Run, Sums},
-        linalg::{cholesky, eigenvalues, orthonormalize},
+        linalg::{add_outer_products, cholesky, correlate, eigenvalues, orthonormalize},
     },
     variation::gene_pool::CpuGenePool,
 };

@@ -4,7 +4,7 @@
 //! kernels. No result depends on the number of threads.
 
 use nalgebra::{Cholesky, DMatrix, DVectorViewMut};
-use ndarray::{ArrayViewMut2, Axis, linalg::general_mat_mul, s};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, linalg::general_mat_mul, s};
 use rayon::prelude::*;
 
 /// The columns of a Cholesky factor that are found together. The rest of the work is then matrix products, which for thousands
@@ -22,6 +22,49 @@ pub fn eigenvalues(matrix: Vec<f64>, size: usize) -> Vec<f64> {
 pub fn orthonormalize(rows: Vec<f32>, length: usize) -> Vec<f32> {
     // nalgebra stores by columns.
     DMatrix::from_vec(length, rows.len() / length, rows).qr().q().data.into()
+}
+
+/// Each of `rows`, multiplied by `factor`, which is the lower triangle of a square with `size` rows.
+pub fn correlate(factor: &[f64], rows: &[f64], size: usize, multi_core: bool) -> Vec<f64> {
+    let factor = ArrayView2::from_shape((size, size), factor).expect("it is a square");
+    let rows = ArrayView2::from_shape((rows.len() / size, size), rows).expect("the rows are whole");
+    let mut products = Array2::zeros(rows.dim());
+    let multiply = |(band, mut own): (usize, ArrayViewMut2<'_, f64>)| {
+        let (first, end) = (band * PANEL, band * PANEL + own.ncols());
+        general_mat_mul(
+            1.0,
+            &rows.slice(s![.., ..end]),
+            &factor.slice(s![first..end, ..end]).t(),
+            0.0,
+            &mut own,
+        );
+    };
+    for_each_band(products.axis_chunks_iter_mut(Axis(1), PANEL).collect(), multi_core, multiply);
+    products.into_raw_vec_and_offset().0
+}
+
+/// Multiplies the lower triangle of a square `matrix` by `kept`, and adds each of `rows` times its transpose and its share.
+/// Some of the upper triangle changes too.
+pub fn add_outer_products(matrix: &mut [f64], kept: f64, shares: &[f64], rows: &[f64]) {
+    let size = rows.len() / shares.len();
+    let mut matrix = ArrayViewMut2::from_shape((size, size), matrix).expect("it is a square");
+    let rows = ArrayView2::from_shape((shares.len(), size), rows).expect("the rows are whole");
+    let scaled = Array2::from_shape_fn(rows.dim(), |place| shares[place.0] * rows[place]);
+    let add = |(band, mut own): (usize, ArrayViewMut2<'_, f64>)| {
+        let (first, end) = (band * PANEL, band * PANEL + own.nrows());
+        let (left, right) = (scaled.slice(s![.., first..end]), rows.slice(s![.., ..end]));
+        general_mat_mul(1.0, &left.t(), &right, kept, &mut own.slice_mut(s![.., ..end]));
+    };
+    for_each_band(matrix.axis_chunks_iter_mut(Axis(0), PANEL).collect(), true, add);
+}
+
+/// A few bands take less time than waking a thread.
+fn for_each_band<T: Send>(bands: Vec<T>, multi_core: bool, work: impl Fn((usize, T)) + Send + Sync) {
+    if multi_core && bands.len() > 2 {
+        bands.into_par_iter().enumerate().with_max_len(1).for_each(work);
+    } else {
+        bands.into_iter().enumerate().for_each(work);
+    }
 }
 
 /// Makes `factor` the Cholesky factor of `matrix`. Both are lower triangles of squares with `size` rows, row by row.
@@ -84,6 +127,27 @@ mod tests {
             cholesky(&matrix, &mut factor, size);
             for (at, value) in factor.into_iter().enumerate() {
                 assert!((value - f64::from(at % size <= at / size)).abs() < 1e-9, "{at} of {size}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_products_in_bands_are_those_of_plain_loops() {
+        for size in [1, 5, 64, 200] {
+            let value = |at: usize| (at * 37 % 11) as f64 - 5.0;
+            let lower =
+                Vec::from_iter((0..size * size).map(|at| value(at) * f64::from(at % size <= at / size)));
+            let (rows, shares) = (Vec::from_iter((7..7 + 3 * size).map(value)), [2.0, -1.0, 0.5]);
+            for (at, found) in correlate(&lower, &rows, size, true).into_iter().enumerate() {
+                let terms = (0..size).map(|k| lower[at % size * size + k] * rows[at / size * size + k]);
+                assert_eq!(found, terms.sum::<f64>());
+            }
+            let mut matrix = lower.clone();
+            add_outer_products(&mut matrix, 0.25, &shares, &rows);
+            for at in (0..size * size).filter(|at| at % size <= at / size) {
+                let terms =
+                    rows.chunks(size).zip(shares).map(|(row, share)| share * row[at / size] * row[at % size]);
+                assert_eq!(matrix[at], 0.25 * lower[at] + terms.sum::<f64>());
             }
         }
     }
