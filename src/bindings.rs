@@ -11,11 +11,13 @@ use crate::{
     files::Tensors,
 };
 pub use crate::{
-    cli::{Gymnasium, diff_table, run as run_command},
+    cli::{Gymnasium, StudyFile, diff_table, run as run_command},
     evolution::{
         budget::GivenBudget,
-        external::{External, Job, Record, holder_of},
-        run::numbering::numbered_folder,
+        external::{External, Job, Record, USUAL_TRIALS, holder_of},
+        run::{checkpoint::LATER_PARTS, numbering::numbered_folder},
+        study::Assignment,
+        task::Actions,
     },
 };
 

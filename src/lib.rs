@@ -41,7 +41,7 @@
 //! | evolve | [`evolution`] |
 //! | define a kind of layer | [`layers::Layer`], [`graph`] |
 //!
-//! The features `gpu`, `hub`, `text` and `cli` are on by default. Without them only the CPU runtime is built.
+//! The features `gpu`, `hub`, `text`, `csv` and `cli` are on by default. Without them only the CPU runtime is built.
 //! The feature `mpi` spreads experiments over many machines. `reflect`, `diagnostic`, `asset` and `render` add the parts of
 //! Bevy with those names.
 
@@ -141,7 +141,7 @@ pub mod prelude {
 
 /// Runs the examples of the manual as tests.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/brains.md"), include_str!("../docs/diff.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/populations.md"), include_str!("../docs/simulation.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/brains.md"), include_str!("../docs/diff.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/populations.md"), include_str!("../docs/searches.md"), include_str!("../docs/simulation.md"), include_str!("../docs/studies.md"))]
 struct Manual;
 
 #[cfg(all(doctest, feature = "asset", feature = "diagnostic", feature = "reflect"))]

@@ -1,12 +1,13 @@
 """Populations of neural networks, evolution and checkpoint diffs, on SIMD threads and the GPU.
 
 `Network` builds or loads a network, and `Agents` runs many of it, each with its own weights. `Strategy` searches any
-vector with ask and tell, and `evolve` runs a whole experiment on an environment or a fitness function. `diff` says what
-changed between two sets of weights.
+vector with ask and tell, and `evolve` runs a whole experiment on an environment or a fitness function. `study` compares many
+of those, and `evaluate` measures a champion. `diff` says what changed between two sets of weights.
 """
 
 from ._agents import Agents, Children, Counts
 from ._diff import Distance, Report, diff
+from ._evaluate import Evaluation, PolicyDiff, compare, evaluate, predict
 from ._evolve import Generation, Result, evolve
 from ._layers import (
     Attention,
@@ -35,7 +36,9 @@ from ._layers import (
 from ._native import VERSION
 from ._network import Link, Network, Node, Wiring, load
 from ._policy import Policy
-from ._strategy import Strategy
+from ._strategy import Elites, Strategy
+from ._study import FailedRun, StudyResult, Summary, study
+from ._tasks import Dataset
 
 __version__ = VERSION
 
@@ -45,10 +48,14 @@ __all__ = [
     "Children",
     "Conv2d",
     "Counts",
+    "Dataset",
     "Decoder",
     "Distance",
+    "Elites",
     "Embedding",
+    "Evaluation",
     "Experts",
+    "FailedRun",
     "FeedForward",
     "Generation",
     "Gru",
@@ -64,6 +71,7 @@ __all__ = [
     "Normalizer",
     "Plastic",
     "Policy",
+    "PolicyDiff",
     "PositionEmbedding",
     "Report",
     "Residual",
@@ -73,11 +81,17 @@ __all__ = [
     "SoftCap",
     "Softmax",
     "Strategy",
+    "StudyResult",
+    "Summary",
     "Topology",
     "Wiring",
+    "compare",
     "diff",
+    "evaluate",
     "evolve",
     "load",
+    "predict",
+    "study",
 ]
 
 # Pickles and tracebacks then name the package, and never one of its private modules.

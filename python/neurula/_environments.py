@@ -1,6 +1,7 @@
 """Whole episodes in Gymnasium's environments.
 
-An episode follows from its genome and its seed alone, so it does not matter which process or sub-environment plays it.
+An episode follows from its genome and its seed alone, so it does not matter which process or sub-environment plays it. A reward
+that is a vector has a number for each objective, of which the first is the return.
 """
 
 import math
@@ -14,7 +15,7 @@ from gymnasium.vector.utils import iterate
 
 from . import _native
 from ._arguments import Floats
-from ._job import Episode, Job, Records
+from ._job import Episode, Job, Record, Records
 from ._network import Network, unwrap
 from ._spaces import codecs
 
@@ -22,7 +23,6 @@ from ._spaces import codecs
 TRAINING = "is_training"
 #: Gymnasium's wrappers with running statistics have this one.
 ADAPTING = "update_running_mean"
-NO_DESCRIPTORS = (math.nan, math.nan)
 
 
 class Rules(NamedTuple):
@@ -32,22 +32,24 @@ class Rules(NamedTuple):
     describe: Callable[[Any], Any] | None
 
 
-def _record(rules: Rules, job: Job, ending: tuple[float, int, bool, Any], seen: list[Floats] | Floats) -> list[float]:
-    """`ending` has the return, the steps, whether the episode was terminated, and its last observation."""
-    total, steps, terminated, observation = ending
+def _record(rules: Rules, job: Job, ending: tuple[float, Any, int, bool, Any], seen: list[Floats]) -> Record:
+    """`ending` has the return, the further objectives, the steps, whether it was terminated, and the last observation."""
+    total, further, steps, terminated, observation = ending
     if job.is_training:
         # The step that terminates an episode has not earned the bonus, and the one that truncates it has.
         total -= rules.alive_bonus * (steps - terminated)
-    descriptors = np.asarray(rules.describe(observation) if rules.describe else NO_DESCRIPTORS, np.float64)
-    if descriptors.shape != (2,):
-        raise ValueError(f"`describe` must give two numbers, not the shape {descriptors.shape}")
-    record = [total, steps, *descriptors]
+    descriptors = np.asarray(rules.describe(observation) if rules.describe else (), np.float64)
+    if descriptors.ndim != 1:
+        raise ValueError(f"`describe` must give a list of numbers, not the shape {descriptors.shape}")
+    observed = []
     if job.is_watched:
         rows = np.array(seen, np.float64)
         rows = rows[np.isfinite(rows).all(axis=1)]
         means = rows.sum(axis=0) / max(len(rows), 1)
-        record += [len(rows), *means, *np.square(rows - means).sum(axis=0)]
-    return record
+        observed = [len(rows), *means, *np.square(rows - means).sum(axis=0)]
+    observations = np.array(seen, np.float32).ravel() if job.is_recorded else None
+    objectives = further.tolist() if np.ndim(further) else []
+    return Record(float(total), int(steps), descriptors.tolist(), objectives, observed, observations)
 
 
 def _layers(env: Any) -> Iterator[Any]:
@@ -87,9 +89,12 @@ class _Environment:
         _require_no_statistics(env)
         self.env, self.rules, self._is_own = env, rules, is_own
         self.encoder, self.decoder = codecs(env)
+        self.is_choice = isinstance(getattr(env, "single_action_space", env.action_space), gymnasium.spaces.Discrete)
         self._agents: _native.Agents | None = None
 
     def _announce(self, job: Job) -> None:
+        if job.is_recorded:
+            self._agents = None
         for layer in _holders(self.env, TRAINING):
             if isinstance(layer, AsyncVectorEnv):
                 layer.set_attr(TRAINING, job.is_training)
@@ -114,26 +119,30 @@ class SinglePlayer(_Environment):
 
     def play(self, network: Network, job: Job) -> Records:
         self._announce(job)
-        return np.array([self._episode(network, job, episode) for episode in job.episodes])
+        return [self._episode(network, job, episode) for episode in job.episodes]
 
-    def _episode(self, network: Network, job: Job, episode: Episode) -> list[float]:
+    def _episode(self, network: Network, job: Job, episode: Episode) -> Record:
         (width, decode, bounds), encode, step = self.decoder, self.encoder.encode, self.env.step
         low, high = bounds or ([-math.inf] * width, [math.inf] * width)
         act = _native.Actor(self._seat(network, [episode.genome]), low, high).act
         observation, _ = self.env.reset(seed=episode.seed)
         seen, total, steps, terminated, truncated = [], 0.0, 0, False, False
+        further: Any = 0.0
+        keeps = job.is_watched or job.is_recorded
         while not (terminated or truncated or math.isnan(total)):
             inputs = encode(observation, ())
-            if job.is_watched:
+            if keeps:
                 seen.append(inputs)
             outputs = act(inputs)
             if outputs is None:
                 total = math.nan
                 break
             observation, reward, terminated, truncated, _ = step(outputs if bounds else decode(outputs))
+            if isinstance(reward, np.ndarray) and reward.size > 1:
+                reward, further = reward[0], further + reward[1:].astype(np.float64)
             total += float(reward)
             steps += 1
-        return _record(self.rules, job, (total, steps, bool(terminated), observation), seen)
+        return _record(self.rules, job, (total, further, steps, bool(terminated), observation), seen)
 
 
 class VectorPlayer(_Environment):
@@ -143,9 +152,9 @@ class VectorPlayer(_Environment):
         self._announce(job)
         size = self.env.num_envs
         waves = [job.episodes[first : first + size] for first in range(0, len(job.episodes), size)]
-        return np.array([record for wave in waves for record in self._wave(network, job, wave)])
+        return [record for wave in waves for record in self._wave(network, job, wave)]
 
-    def _wave(self, network: Network, job: Job, episodes: list[Episode]) -> list[list[float]]:
+    def _wave(self, network: Network, job: Job, episodes: list[Episode]) -> Records:
         env, size = self.env, self.env.num_envs
         mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         padded = episodes + episodes[-1:] * (size - len(episodes))
@@ -156,19 +165,20 @@ class VectorPlayer(_Environment):
 
         playing, totals, steps = np.arange(size) < len(episodes), np.zeros(size), np.zeros(size, int)
         seen: list[Floats] = []
-        records: dict[int, list[float]] = {}
+        records: dict[int, Record] = {}
+        further: Any = np.zeros(size)
 
         def end(rows: Any, terminated: Any, batch: Any, finals: Any) -> None:
             lasts = list(iterate(env.observation_space, batch)) if self.rules.describe else [None] * size
             for row in np.flatnonzero(rows).tolist():
                 last = lasts[row] if finals is None or finals[row] is None else finals[row]
-                ending = (totals[row], steps[row], bool(terminated[row]), last)
+                ending = (totals[row], further[row], steps[row], bool(terminated[row]), last)
                 records[row] = _record(self.rules, job, ending, [inputs[row] for inputs in seen])
                 playing[row] = False
 
         while playing.any():
             inputs = self.encoder.encode(observations, (size,))
-            if job.is_watched:
+            if job.is_watched or job.is_recorded:
                 seen.append(inputs)
             outputs = agents.step(inputs)
             broken = np.isnan(outputs).any(axis=1)
@@ -176,6 +186,8 @@ class VectorPlayer(_Environment):
                 outputs[broken], totals[broken] = 0.0, math.nan
                 end(playing & broken, np.zeros(size, bool), observations, None)
             observations, rewards, terminated, truncated, infos = env.step(self.decoder.decode(outputs))
+            if np.ndim(rewards) == 2:
+                rewards, further = rewards[:, 0], further.reshape(size, -1) + rewards[:, 1:]
             totals[playing] += np.asarray(rewards)[playing]
             steps += 1
             over = np.logical_or(terminated, truncated)

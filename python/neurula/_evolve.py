@@ -2,28 +2,28 @@
 
 import atexit
 import os
-import sys
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, field
-from inspect import Parameter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from . import _arguments, _native
 from ._arguments import Floats
-from ._functions import parameters
 from ._network import Network, unwrap, wrap
-from ._simulator import of_environment, of_function
+from ._progress import Progress
 from ._strategy import Method, reason_name, require_name
+from ._tasks import Dataset, GivenTask
 
 atexit.register(_native.leave_cluster)
 
+Row = tuple[int, float, float, float, float, int, int, int, int, float | None, float | None, float | None]
+
 
 class Generation(NamedTuple):
-    """A row of a run's metrics.csv. `best` and `mean` are of its members, and `steps` counts all training so far."""
+    """A row of a run's metrics.csv. `best` and `mean` are of its members, and the counts are of all generations so far."""
 
     number: int
     best: float
@@ -32,6 +32,11 @@ class Generation(NamedTuple):
     diversity: float
     failures: int
     steps: int
+    evaluations: int
+    trial_steps: int
+    contender: float | None
+    qd_score: float | None
+    coverage: float | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,9 @@ class Result:
         folder: Where the champion, the checkpoint, metrics.csv and report.html are.
         stop_reason: As `Strategy.stop_reason`.
         history: Every generation, also those from before the run was resumed.
+        interval: The 95% bootstrap interval of `score`, if that is the mean of several returns.
+        returns: Those of its episodes.
+        accuracy: The share of a dataset's samples that the champion gives their class.
     """
 
     champion: Network
@@ -53,6 +61,9 @@ class Result:
     folder: Path
     stop_reason: str | None
     history: list[Generation] = field(repr=False)
+    interval: tuple[float, float] | None
+    returns: NDArray[np.float64] = field(repr=False, compare=False)
+    accuracy: float | None
 
     @property
     def best(self) -> Floats:
@@ -78,40 +89,6 @@ class Plan(NamedTuple):
     resume: bool
 
 
-class Progress:
-    """A bar that appears with the first generation."""
-
-    def __init__(self, is_shown: bool) -> None:
-        self._is_shown = is_shown
-        self._bar: Any = None
-
-    def update(self, row: tuple[int, float, float, float, float, int, int], budget: tuple[int, int | None]) -> None:
-        if not self._is_shown:
-            return
-        last, (generations, steps) = Generation(*row), budget
-        done = min(last.steps, steps) if steps else last.number
-        if self._bar is None:
-            from tqdm.auto import tqdm
-
-            unit = " steps" if steps else " generations"
-            self._bar = tqdm(total=steps or generations, initial=done, unit=unit, unit_scale=bool(steps))
-        self._bar.set_postfix_str(f"mean {last.mean:.4g}, champion {last.champion:.4g}", refresh=False)
-        self._bar.update(done - self._bar.n)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-
-def _is_fitness_function(task: object, has_network: bool) -> bool:
-    """Unlike a function that makes an environment, it needs an argument. With a network, `*args` counts as one."""
-    if not callable(task) or hasattr(task, "step"):
-        return False
-    kinds = {own.kind for own in parameters(task) if own.default is own.empty}
-    is_needy = bool(kinds & {Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD})
-    return is_needy or (has_network and Parameter.VAR_POSITIONAL in kinds)
-
-
 def evolve(
     task: Any,
     *,
@@ -120,6 +97,7 @@ def evolve(
     strategy: Method | None = None,
     steps: int | None = None,
     generations: int | None = None,
+    evaluations: int | None = None,
     target: float | None = None,
     episodes: int | None = None,
     trials: int | None = None,
@@ -127,12 +105,13 @@ def evolve(
     checkpoint_seconds: int | None = None,
     alive_bonus: float = 0.0,
     describe: Callable[[Any], ArrayLike] | None = None,
+    callback: Callable[[Generation, Network], object] | None = None,
     workers: int | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     progress: bool | None = None,
-    **options: float | None,
+    **options: Any,
 ) -> Result:
     """Evolves a champion, and keeps it in a run folder with a checkpoint, metrics.csv and report.html.
 
@@ -142,13 +121,14 @@ def evolve(
 
     Args:
         task: A Gymnasium id, an environment, a vector environment, or a function with no arguments that makes one. Or
-            else a fitness function, which takes a `Network` or an array, and for which higher is better.
+            else a fitness function, which takes a `Network` or an array, and for which higher is better. Or a `Dataset`.
         network: What to evolve. An environment's default is linear for `ars`, and otherwise has 16 hidden units.
         start: The first numbers, for a fitness function that takes an array.
-        strategy: The default is `ars` for an environment, and `cma` for a function.
+        strategy: The default is `ars` for an environment, `cma` for a function, and `open-es` for a dataset.
         steps: The run ends with the generation in which training has taken this many steps in all.
         generations: The run ends after this many in all. With neither, a function gets 100. An environment gets a million
             steps, and stops sooner at its `reward_threshold`.
+        evaluations: The run ends with the generation in which this many members have been measured in all.
         target: The run ends sooner when its champion scores this.
         episodes: Those of each member in a generation: 1.
         trials: The episodes that choose the champion, and those of its last score: 16, or 1 for a function.
@@ -156,7 +136,8 @@ def evolve(
             training does.
         checkpoint_seconds: The time from one checkpoint to the next: 30.
         alive_bonus: The reward for staying alive through a step, which is taken off in training alone.
-        describe: For `map-elites`, makes two numbers from 0 to 1 of an episode's last observation.
+        describe: For `map-elites` and `cma-mae`, makes the descriptors of an episode's last observation.
+        callback: Gets each `Generation` and the champion so far. If it returns something true, the run ends.
         workers: The processes that play episodes: one for each core for an id, and otherwise just this one.
         seed: Of the default network, the strategy and the episodes.
         out: The run's folder. The default is a new one under `runs/`.
@@ -175,28 +156,34 @@ def evolve(
     inner = None if network is None else unwrap(network)
     if start is not None:
         inner = _native.Network.holding(_arguments.floats(start, "the start", 1))
-    counts = {"steps": steps, "generations": generations, "episodes": episodes, "trials": trials}
+    counts = {
+        "steps": steps,
+        "generations": generations,
+        "evaluations": evaluations,
+        "episodes": episodes,
+        "trials": trials,
+    }
     counts |= {"trial_interval": trial_interval, "checkpoint_seconds": checkpoint_seconds}
     given = {name: _arguments.count(value, f"`{name}`") for name, value in counts.items() if value is not None}
     budget, settings = _arguments.options(given | {"target": target}), _arguments.options(options)
-    seed, (rank, ranks) = _arguments.count(seed, "seed"), _native.ranks()
-    if workers is None and ranks > 1:
-        workers = 1
+    seed, given_task = _arguments.count(seed, "seed"), GivenTask(task, workers, alive_bonus, describe)
+    is_function = start is not None or given_task.is_function(network is not None)
+    method = strategy or ("open-es" if isinstance(task, Dataset) else "cma" if is_function else "ars")
+    if method in ("map-elites", "cma-mae") and describe is None and not is_function:
+        raise ValueError(f"`{method}` needs `describe`, which makes descriptors of an episode's last observation")
 
-    if start is not None or _is_fitness_function(task, network is not None):
-        if not callable(task):
-            raise TypeError(f"a `start` is for a fitness function, and the task is a {type(task).__name__}")
-        if alive_bonus or describe:
-            raise ValueError("`alive_bonus` and `describe` are for environments, and the task is a fitness function")
-        simulator, method = of_function(task, start is None, workers), strategy or "cma"
-    else:
-        if strategy == "map-elites" and describe is None:
-            raise ValueError("`map-elites` needs `describe`, which makes two numbers of an episode's last observation")
-        simulator, method = of_environment(task, {}, alive_bonus, describe, workers), strategy or "ars"
+    def show(row: Row, counts: tuple[str, int, int]) -> None:
+        bar.update(*counts, "mean {0.mean:.4g}, champion {0.champion:.4g}".format(Generation(*row)))
 
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    bar = Progress(rank == 0 and (is_watched if progress is None else progress))
-    with closing(simulator), closing(bar):
-        plan = Plan(inner, method, settings, budget, seed, out, simulator.title, resume)
-        champion, score, baseline, rows, folder, reason = _native.evolve(simulator, plan, bar.update)
-    return Result(wrap(champion), score, baseline, folder, reason_name(reason), [Generation(*row) for row in rows])
+    def call_back(row: Row, champion: _native.Network) -> object:
+        return callback and callback(Generation(*row), wrap(champion))
+
+    with (
+        given_task.opened(is_function, start is None, method == "nsga2") as (subject, title),
+        Progress(progress) as bar,
+    ):
+        plan = Plan(inner, method, settings, budget, seed, out, title, resume)
+        champion, verdict, baseline, rows, folder, reason = _native.evolve(subject, plan, show, callback and call_back)
+    score, interval, returns, accuracy = verdict
+    history, reason = [Generation(*row) for row in rows], reason_name(reason)
+    return Result(wrap(champion), score, baseline, folder, reason, history, interval, np.array(returns), accuracy)

@@ -1,15 +1,26 @@
 """What an experiment asks of whatever measures its members."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ._arguments import Floats
 from ._network import Network
 
-#: A row for each episode: its return, its steps, two descriptors and, if it is watched, the moments of its observations.
-Records = NDArray[np.float64]
+
+class Record(NamedTuple):
+    """How one episode went."""
+
+    reward: float
+    steps: int = 0
+    descriptors: Sequence[float] = ()
+    further_objectives: Sequence[float] = ()
+    #: If it is watched: the moments of its observations.
+    observed: Sequence[float] = ()
+    #: If it is recorded: all of them, end to end.
+    observations: Floats | None = None
+
+
+Records = list[Record]
 
 
 class Episode(NamedTuple):
@@ -25,10 +36,11 @@ class Job(NamedTuple):
     episodes: list[Episode]
     is_training: bool
     is_watched: bool
+    is_recorded: bool
 
 
 class Player(Protocol):
-    """Plays jobs. All of them have the same network."""
+    """Plays jobs. Only a recorded one may have another network than the one before."""
 
     def play(self, network: Network, job: Job) -> Records: ...
 

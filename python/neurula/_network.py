@@ -79,6 +79,12 @@ class Network:
         """The length of its genome."""
         return sum(end - start for _, start, end in self._inner.layout())
 
+    @property
+    def provenance(self) -> dict[str, Any] | None:
+        """A champion's `task` and `seed`. That of a `Dataset` also has `columns`, with `features`, `target` and `classes`."""
+        provenance: dict[str, Any] | None = json.loads(self._inner.provenance())
+        return provenance and {key: value for key, value in provenance.items() if key != "version"}
+
     def layout(self) -> dict[str, slice]:
         """Where each tensor lies in the genome."""
         return {name: slice(start, end) for name, start, end in self._inner.layout()}
@@ -157,9 +163,12 @@ def unwrap(network: Network) -> _native.Network:
     return network._inner
 
 
-def load(source: str | os.PathLike[str]) -> Network:
+def load(source: str | os.PathLike[str], *, elite: int | None = None) -> Network:
     """Loads a file that neurula saved, a run's champion from its folder, a GGUF, a Hugging Face folder or a hub id.
 
-    The JSON of neat-python's `export_network_json` loads too.
+    The JSON of neat-python's `export_network_json` loads too. With a run's folder, `elite` chooses a member of its
+    archive.csv or front.csv by its number.
     """
+    if elite is not None:
+        return wrap(_native.Network.load_elite(source, _arguments.count(elite, "`elite`")))
     return wrap(_native.Network.load(source))

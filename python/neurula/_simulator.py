@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -31,12 +32,15 @@ class Simulator:
     #: The score at which it counts as solved.
     mark: float | None
     player: Player
+    #: Whether an action is the index of the largest output, or else the finite range of each, if that is all.
+    is_choice: bool = False
+    bounds: list[tuple[float, float]] | None = None
 
     def play(
-        self, network: _native.Network, genomes: Floats, seeds: list[int], is_training: bool, is_watched: bool
+        self, network: _native.Network, genomes: Floats, seeds: list[int], purposes: tuple[bool, bool, bool]
     ) -> Records:
         episodes = [Episode(genome, seed) for genome in genomes for seed in seeds]
-        return self.player.play(wrap(network), Job(episodes, is_training, is_watched))
+        return self.player.play(wrap(network), Job(episodes, *purposes))
 
     def close(self) -> None:
         self.player.close()
@@ -52,10 +56,12 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def of_function(function: Callable[..., Any], takes_network: bool, workers: int | None) -> Simulator:
+def of_function(
+    function: Callable[..., Any], takes_network: bool, has_objectives: bool, workers: int | None
+) -> Simulator:
     """A fitness function, which runs in this process unless there are to be several `workers`."""
     make, title = (
-        partial(FunctionPlayer, function, takes_network),
+        partial(FunctionPlayer, function, takes_network, has_objectives),
         getattr(function, "__name__", type(function).__name__),
     )
     count = 1 if workers is None else _arguments.count(workers, "workers", least=1)
@@ -63,7 +69,11 @@ def of_function(function: Callable[..., Any], takes_network: bool, workers: int 
 
 
 def of_environment(
-    task: Any, arguments: dict[str, Any], alive_bonus: float, describe: Callable[[Any], Any] | None, workers: int | None
+    task: Any,
+    arguments: dict[str, Any],
+    workers: int | None,
+    alive_bonus: float = 0.0,
+    describe: Callable[[Any], Any] | None = None,
 ) -> Simulator:
     """An id with the `arguments` for making it, a factory or an environment. Only an id gets all cores unasked."""
     try:
@@ -89,12 +99,25 @@ def of_environment(
     given = {key: value for key, value in details.items() if value is not None and key not in NEUTRAL_ARGUMENTS}
     name = f"{title} {json.dumps(given, sort_keys=True, default=_plain)}" if given else title
     widths, mark = (local.encoder.width, local.decoder.width), spec and spec.reward_threshold
+    bounds = list(zip(*local.decoder.bounds or ((), ()), strict=True))
+    is_bounded = bounds and all(0 < high - low < math.inf for low, high in bounds)
+    simulator = Simulator(title, name, widths, mark, local, local.is_choice, bounds if is_bounded else None)
     if count == 1:
-        return Simulator(title, name, widths, mark, local)
+        return simulator
     local.close()
     # A spec also makes an environment that only this process has registered.
     make = partial(_environments.make, spec, {}) if is_id else task
-    return Simulator(title, name, widths, mark, _in_workers(partial(_environments.new_player, make, rules), count))
+    simulator.player = _in_workers(partial(_environments.new_player, make, rules), count)
+    return simulator
+
+
+class FileSimulators(ExitStack):
+    """Makes those that experiment files name. Each is closed when the next is made."""
+
+    def make(self, table: str, workers: int | None) -> Simulator:
+        self.close()
+        task = json.loads(table)
+        return self.enter_context(closing(of_environment(task["id"], task["arguments"], workers, task["alive_bonus"])))
 
 
 def _plain(value: Any) -> Any:

@@ -1,8 +1,7 @@
 """Search by ask and tell."""
 
-import math
 import re
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,10 +10,12 @@ from . import _arguments, _native
 from ._arguments import Floats
 from ._network import Network, unwrap, wrap
 
-Method = Literal["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars", "neat"]
+Method = Literal[
+    "genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars", "neat", "cma-mae", "nsga2"
+]
 
 #: Of a pickled strategy.
-VERSION = 1
+VERSION = 2
 
 
 def require_name(method: object) -> None:
@@ -28,6 +29,27 @@ def reason_name(reason: str | None) -> str | None:
     return reason and re.sub("(?<=.)(?=[A-Z])", "-", reason).lower()
 
 
+class Elites(NamedTuple):
+    """The members of an archive or a front, with a row for each.
+
+    Attributes:
+        numbers: Each one's cell, or its place on the front from the fittest down.
+        objectives: Its fitness, which on a front is followed by its further objectives.
+        descriptors: How it behaved.
+        values: The numbers that are searched, which `Strategy.network` makes into a network.
+    """
+
+    numbers: NDArray[np.int64]
+    objectives: NDArray[np.float64]
+    descriptors: Floats
+    values: Floats
+
+    @property
+    def fitness(self) -> NDArray[np.float64]:
+        """The first column of `objectives`."""
+        return self.objectives[:, :1].ravel()
+
+
 class Strategy:
     """A search for the vector with the highest fitness. A pickled copy goes on exactly as it would.
 
@@ -38,7 +60,7 @@ class Strategy:
         options: Such as `sigma` and `population`. Each method has those of an experiment file's `[strategy]` table.
     """
 
-    def __init__(self, method: Method, start: ArrayLike | Network, *, seed: int = 0, **options: float | None) -> None:
+    def __init__(self, method: Method, start: ArrayLike | Network, *, seed: int = 0, **options: Any) -> None:
         require_name(method)
         if isinstance(start, Network):
             self._start = wrap(unwrap(start))
@@ -59,19 +81,24 @@ class Strategy:
         """Moves on to the next generation. After an error nothing has changed.
 
         Args:
-            fitness: One number for each member. Higher is better, and NaN ranks last.
-            descriptors: For `map-elites`, two numbers from 0 to 1 for each member.
+            fitness: One number for each member. Higher is better, and NaN ranks last. For `nsga2`, a row of objectives.
+            descriptors: For `map-elites` and `cma-mae`, a row for each member: two numbers from 0 to 1, or one for each of
+                the `ranges`.
         """
-        scores, places = _arguments.doubles(fitness, "the fitness", 1), np.empty((0, 2), np.float32)
+        places = np.empty((0, 0), np.float32)
+        if self._recipe[0].lower() == "nsga2":
+            scores = _arguments.doubles(fitness, "the objectives", 2)
+        else:
+            scores = _arguments.doubles(fitness, "the fitness", 1)[:, None]
         if descriptors is not None:
             places = _arguments.floats(descriptors, "the descriptors", 2)
-            if places.shape != (self.population, 2):
-                raise ValueError(f"the descriptors must have the shape {(self.population, 2)}, not {places.shape}")
+            if len(places) != self.population:
+                raise ValueError(f"the descriptors must have {self.population} rows, and have the shape {places.shape}")
         self._inner.tell(scores, places)
 
     @property
     def population(self) -> int:
-        """The members of a generation."""
+        """The members of this generation. Only `restarts` change their number."""
         return self._inner.size()
 
     @property
@@ -91,9 +118,27 @@ class Strategy:
 
     @property
     def archive(self) -> NDArray[np.float64] | None:
-        """For `map-elites`, the fitness in each cell, with NaN where there is none."""
+        """The fitness in each cell of its archive, with NaN where there is none. A grid's last axis is the first descriptor."""
         cells = self._inner.archive()
-        return None if cells is None else np.reshape(cells, (math.isqrt(len(cells)), -1))
+        return None if cells is None else np.reshape(cells, (self._inner.sides() or [-1])[::-1])
+
+    @property
+    def qd_score(self) -> float | None:
+        """The sum over its archive of how far each elite is above the `floor`."""
+        return self._inner.qd_score()
+
+    @property
+    def coverage(self) -> float | None:
+        """The share of its archive's cells that are filled."""
+        archive = self.archive
+        return None if archive is None else float(np.mean(~np.isnan(archive)))
+
+    @property
+    def elites(self) -> Elites:
+        """A copy of the members of its archive or its front. Other strategies have none."""
+        numbers, objectives, descriptors, values = self._inner.elites()
+        shape = (len(numbers), -1 if len(numbers) else 0)
+        return Elites(numbers, objectives.reshape(shape), descriptors.reshape(shape), values.reshape(shape))
 
     def network(self, values: ArrayLike) -> Network:
         """The network that the search started from, with the `values` of a member or of `best`."""
@@ -109,7 +154,7 @@ class Strategy:
             )
         self._recipe, self._start = stored["recipe"], stored["start"]
         self._build()
-        self._inner.restore(stored["state"])
+        self._inner.restore(stored["state"], stored["version"])
 
     def __repr__(self) -> str:
         return f"<Strategy {self._recipe[0]}: {self.population} members of {len(self.best)} numbers>"

@@ -16,7 +16,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import cloudpickle
-import numpy as np
 
 from ._job import Job, Player, Records
 from ._network import Network
@@ -58,7 +57,7 @@ class Workers:
         ]
         try:
             replies = [self._threads.submit(self._send, network, part) for part in parts]
-            return np.concatenate([_awaited(reply) for reply in replies])
+            return [record for reply in replies for record in _awaited(reply)]
         except BaseException:
             with self._lock:
                 self._is_broken = True
@@ -82,9 +81,10 @@ class Workers:
             return process
 
     def _send(self, network: Network, job: Job) -> Records:
-        messages: list[object] = [job]
-        if not hasattr(self._own, "process"):
-            self._own.process, messages = self._start(), [(self._make, network), job]
+        is_new = not hasattr(self._own, "process")
+        messages: list[object] = [(network if is_new or job.is_recorded else None, job)]
+        if is_new:
+            self._own.process, messages = self._start(), [self._make, *messages]
         process = self._own.process
         try:
             for message in messages:
@@ -93,7 +93,7 @@ class Workers:
             reply = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise ChildProcessError(f"a worker has ended with the status {process.wait()}") from None
-        if isinstance(reply, np.ndarray):
+        if isinstance(reply, list):
             return reply
         pickled, text = reply
         # Many exceptions cannot be made again from their arguments.
@@ -120,9 +120,11 @@ def serve() -> None:
     os.dup2(2, 1)
     player = None
     with contextlib.suppress(EOFError, BrokenPipeError), requests, replies:
-        make, network = pickle.load(requests)
+        make = pickle.load(requests)
         while True:
-            job = pickle.load(requests)
+            sent, job = pickle.load(requests)
+            if sent is not None:
+                network = sent
             try:
                 player = player or pickle.loads(make)()
                 reply = player.play(network, job)

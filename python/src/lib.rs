@@ -7,11 +7,14 @@
 mod agents;
 mod diff;
 mod errors;
+mod evaluate;
 mod evolve;
 mod machine;
 mod network;
 mod simulator;
 mod strategy;
+mod study;
+mod tasks;
 
 #[pyo3::pymodule]
 mod _native {
@@ -21,9 +24,12 @@ mod _native {
     use crate::{
         agents::{Actor, Agents},
         diff::Comparison,
+        evaluate::{compare, evaluate, predict},
         evolve::{command, evolve, leave_cluster, ranks},
         network::{Model, Network},
         strategy::Strategy,
+        study::{study, study_file},
+        tasks::Dataset,
     };
 
     #[pymodule_init]

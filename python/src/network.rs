@@ -100,6 +100,16 @@ impl Network {
     }
 
     #[staticmethod]
+    fn load_elite(py: Python<'_>, folder: PathBuf, number: usize) -> PyResult<Self> {
+        pooled(py, || neurula::evolution::load_elite(folder, number).map(Self))
+    }
+
+    /// As JSON.
+    fn provenance(&self) -> String {
+        serde_json::json!(neurula::evolution::Provenance::of(&self.0)).to_string()
+    }
+
+    #[staticmethod]
     fn from_bytes(py: Python<'_>, data: &[u8]) -> PyResult<Self> {
         pooled(py, || Checkpoint::from_bytes(data.to_vec())?.blueprint(&Registry::default()).map(Self))
     }

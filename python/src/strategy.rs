@@ -2,6 +2,7 @@
 
 use neurula::{
     Error, Result,
+    bindings::LATER_PARTS,
     evolution::{Numbers, Scores, Settings, Space},
     ndarray::Array2,
     rayon::prelude::*,
@@ -16,11 +17,14 @@ use crate::{
 };
 
 type Search = Box<dyn neurula::evolution::Strategy>;
+type Array<'py, T> = Bound<'py, PyArray1<T>>;
+type Elites<'py> = (Array<'py, i64>, Array<'py, f64>, Array<'py, f32>, Array<'py, f32>);
 
 #[pyclass(frozen, module = "neurula._native")]
 pub struct Strategy {
     search: Shared<Search>,
     space: Space,
+    sides: Option<Vec<usize>>,
 }
 
 /// From a `method`'s name and the JSON of its `options`.
@@ -65,8 +69,9 @@ impl Strategy {
     #[new]
     fn new(py: Python<'_>, method: &str, options: &str, network: &Network, seed: u64) -> PyResult<Self> {
         pooled(py, || {
-            let space = Space::of(&network.0)?;
-            Ok(Self { search: Shared::new(settings(method, options)?.build(&space, seed)?), space })
+            let (space, settings) = (Space::of(&network.0)?, settings(method, options)?);
+            let search = Shared::new(settings.build(&space, seed)?);
+            Ok(Self { search, sides: settings.grid(&space)?, space })
         })
     }
 
@@ -92,11 +97,12 @@ impl Strategy {
     fn tell(
         &self,
         py: Python<'_>,
-        fitness: PyReadonlyArray1<'_, f64>,
+        objectives: PyReadonlyArray2<'_, f64>,
         descriptors: PyReadonlyArray2<'_, f32>,
     ) -> PyResult<()> {
-        let scores = Scores::new(fitness.as_slice()?.iter().copied());
-        let scores = scores.described(descriptors.as_slice()?.as_chunks().0.iter().copied());
+        let mut scores =
+            Scores::of_objectives(objectives.as_slice()?.chunks(objectives.as_array().ncols().max(1)));
+        scores.descriptors = descriptors.as_array().to_owned();
         self.with(py, |search| search.tell(&scores))
     }
 
@@ -116,6 +122,26 @@ impl Strategy {
         self.with(py, |search| Ok(search.archive().map(<[f64]>::to_vec)))
     }
 
+    /// The cells along each descriptor, if its archive is a grid.
+    fn sides(&self) -> Option<Vec<usize>> {
+        self.sides.clone()
+    }
+
+    fn qd_score(&self, py: Python<'_>) -> PyResult<Option<f64>> {
+        self.with(py, |search| Ok(search.qd_score()))
+    }
+
+    /// Their numbers, and then their objectives, descriptors and values, each end to end.
+    fn elites<'py>(&self, py: Python<'py>) -> PyResult<Elites<'py>> {
+        let elites = self.with(py, |search| Ok(search.elites()))?;
+        Ok((
+            PyArray1::from_iter(py, elites.iter().map(|own| own.number as i64)),
+            PyArray1::from_iter(py, elites.iter().flat_map(|own| &own.objectives).copied()),
+            PyArray1::from_iter(py, elites.iter().flat_map(|own| &own.descriptors).copied()),
+            PyArray1::from_iter(py, elites.iter().flat_map(|own| &own.values).copied()),
+        ))
+    }
+
     fn network(
         &self,
         py: Python<'_>,
@@ -132,9 +158,11 @@ impl Strategy {
         })
     }
 
-    fn restore(&self, py: Python<'_>, state: Vec<(String, Vec<u8>)>) -> PyResult<()> {
+    fn restore(&self, py: Python<'_>, state: Vec<(String, Vec<u8>)>, version: u32) -> PyResult<()> {
         self.with(py, |search| {
-            for (name, part) in search.state() {
+            for (name, part) in
+                search.state().into_iter().filter(|(name, _)| version > 1 || !LATER_PARTS.contains(name))
+            {
                 let own = bytes(part);
                 let stored = state.iter().find(|(stored, bytes)| stored == name && bytes.len() == own.len());
                 let damaged = || Error::Format(format!("the strategy's state is damaged: it lacks `{name}`"));

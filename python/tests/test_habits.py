@@ -50,7 +50,12 @@ def test_the_stubs_are_the_module_and_everything_public_has_a_docstring(python):
 
 def test_the_examples_of_the_manual_run(python):
     """A million steps of MuJoCo would take minutes, so each budget in steps is cut."""
-    text = (ROOT / "docs/python.md").read_text() + (ROOT / "docs/brains.md").read_text()
+    text = "".join(
+        (ROOT / f"docs/{page}.md").read_text() for page in ("python", "brains", "searches", "studies", "tables")
+    )
+    table = "size,species\n" + "".join(f"{size},{'ab'[size > 9]}\n" for size in range(20))
+    for name in ("flowers.csv", "new.csv"):
+        Path(name).write_text(table)
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert len(blocks) > 5
     Path("manual.py").write_text(re.sub(r"steps=[\d_]+", "steps=2000", "\n".join(blocks)))

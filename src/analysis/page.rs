@@ -20,6 +20,7 @@ pub struct Page<'a> {
     report: &'a Report,
     names: [&'a str; 2],
     behaviour: Option<&'a Behaviour>,
+    notes: Vec<String>,
 }
 
 neurula_tensor::debug_fields!(Page<'_>);
@@ -27,7 +28,7 @@ neurula_tensor::debug_fields!(Page<'_>);
 impl<'a> Page<'a> {
     /// `a` and `b` say what was compared.
     pub fn new(report: &'a Report, a: &'a str, b: &'a str) -> Self {
-        Self { report, names: [a, b], behaviour: None }
+        Self { report, names: [a, b], behaviour: None, notes: Vec::new() }
     }
 
     /// Also shows how the two behave.
@@ -35,12 +36,21 @@ impl<'a> Page<'a> {
         Self { behaviour: behaviour.into(), ..self }
     }
 
+    /// Puts the lines of these texts before the findings.
+    #[cfg(feature = "cli")]
+    pub(crate) fn notes(self, texts: impl Iterator<Item = String>) -> Self {
+        Self {
+            notes: texts.flat_map(|text| Vec::from_iter(text.lines().map(String::from))).collect(),
+            ..self
+        }
+    }
+
     /// The page's text.
     pub fn html(&self) -> String {
-        let Self { report, names, behaviour } = *self;
+        let Self { report, names, behaviour, ref notes } = *self;
         let extra = |tensor: &TensorDiff| json!({ "size": tensor.distance.size(), "picture": tensor.picture.as_ref().map(brief) });
         let size = |group: &Group| group.distance.size();
-        let options = report.options.iter().map(ToString::to_string);
+        let options = notes.iter().cloned().chain(report.options.iter().map(ToString::to_string));
         let data = json!({
             "names": names,
             "verdict": report.to_string(),

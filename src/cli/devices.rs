@@ -5,6 +5,7 @@
 
 use std::io::Write;
 
+use neurula_tensor::platform::processor;
 use serde::Serialize;
 
 use crate::{
@@ -61,12 +62,6 @@ pub fn name(hardware: &Hardware, backend: Backend) -> String {
         Backend::Gpu => gpus().into_iter().next().map_or_else(String::new, |gpu| gpu.name),
         _ => format!("{} ({}, {} threads)", processor(), hardware.instruction_set(), hardware.thread_count()),
     }
-}
-
-fn processor() -> String {
-    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
-    model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
 }
 
 #[cfg(feature = "gpu")]

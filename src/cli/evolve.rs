@@ -1,12 +1,13 @@
 //! `neurula evolve`
 //!
-//! It reads an experiment file, lets the flags override its seed, strategy and length, and runs it as an
+//! It reads an experiment file, lets the flags override any of its values, and runs it as an
 //! `Experiment` with a progress bar. Without `--out`, each run gets the next numbered folder under `runs/`. Under MPI
 //! only rank 0 shows progress and the result.
 
 use std::{
     fs,
     io::{ErrorKind, Write},
+    path::Path,
     path::PathBuf,
 };
 
@@ -18,26 +19,48 @@ use crate::{
     Backend, Error, Result,
     cli::{
         Compute, Status, devices,
-        experiment_file::{ExperimentFile, Simulators},
+        experiment_file::{Edit, ExperimentFile, Simulators},
         table::printable,
     },
     evolution::{
-        Cluster, Experiment, Generation, Method, Outcome, run::numbering::numbered_folder, stop_signal,
+        Cluster, Generation, Method, Outcome,
+        run::{elites, numbering::numbered_folder},
+        stop_signal,
     },
 };
 
-const INTERRUPTED: &str = "It was interrupted. Repeat the command with --resume to go on.";
-const SIGTERM: u8 = 15;
+pub const INTERRUPTED: &str = "It was interrupted. Repeat the command with --resume to go on.";
+
+/// The status of a command that has been told to stop. The signal may have gone to another rank.
+pub fn interrupted_status() -> Status {
+    const SIGTERM: u8 = 15;
+    128 + signals::last().unwrap_or(SIGTERM)
+}
+
+/// The folder that the user gave as `out`, or else a numbered one for the experiment or the study at `source`.
+pub fn folder(out: Option<&Path>, source: &Path, resumes: bool, cluster: &Cluster) -> Result<PathBuf> {
+    let name = source.file_stem().unwrap_or_default().to_string_lossy();
+    out.map_or_else(|| numbered_folder(&name, resumes, cluster), |out| Ok(out.into()))
+}
+
+/// One that only rank 0 shows.
+pub fn progress_bar(cluster: &Cluster, unit: &str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{unit} {{pos}}/{{len}} {{wide_bar}} {{msg}}"));
+    let bar = if cluster.rank() == 0 { ProgressBar::new(length) } else { ProgressBar::hidden() };
+    bar.with_style(style.expect("the template is sound"))
+}
 
 /// Evolve a champion for a task
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   neurula evolve cartpole
   neurula evolve pendulum --strategy cma --out swing
-  neurula evolve pendulum --strategy cma --out swing --resume --generations 1500")]
+  neurula evolve pendulum --strategy cma --out swing --resume --generations 1500
+  neurula evolve pendulum --set strategy.sigma=0.2 --set network.layers.1.outputs=32
+  neurula evolve flowers.csv --set task.target=species")]
 pub struct Evolve {
     /// cartpole, cartpole-blind, acrobot, mountain-car, pendulum, xor, double-pole, double-pole-blind, t-maze, an
-    /// experiment's .toml file, or with the Python package a Gymnasium id
+    /// experiment's .toml file, a .csv file, or with the Python package a Gymnasium id
     task: PathBuf,
     /// The folder for the champion, the checkpoint and the report [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
@@ -54,6 +77,9 @@ pub struct Evolve {
     /// Use this strategy, with its default options, in place of the experiment's
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = methods())]
     strategy: Option<Method>,
+    /// Give a value in place of the experiment's, such as strategy.sigma=0.2. It can be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<Edit>,
     /// Go on with the run in --out if there is one, or else with the latest under runs/
     #[arg(long)]
     resume: bool,
@@ -66,22 +92,26 @@ pub fn methods() -> impl TypedValueParser<Value = Method> {
 }
 
 impl Evolve {
-    pub fn run(self, out: &mut dyn Write, status: &mut Status, simulators: Simulators<'_>) -> Result<()> {
-        let (started, mut file) = (Instant::now(), ExperimentFile::open(&self.task)?);
-        if let Some(method) = self.strategy {
-            file.set_method(method);
-        }
-        file.budget = file.budget.ending_at(self.generations, self.steps);
-        let (seed, hardware) = (self.seed.unwrap_or(file.seed), self.compute.hardware()?);
-        let (task, network, budget) = file.build(seed, &|task| simulators(task, self.compute.threads))?;
-        let (name, cluster) = (self.task.file_stem().unwrap_or_default().to_string_lossy(), Cluster::join()?);
-        let folder = self.out.clone().map_or_else(|| numbered_folder(&name, self.resume, &cluster), Ok)?;
+    fn edits(&self) -> Vec<Edit> {
+        let strategy = self.strategy.into_iter().flat_map(|method| {
+            [Edit::new("strategy", toml::Table::new()), Edit::new("strategy.method", method.name())]
+        });
+        let count = |key, count: Option<u64>| Some(Edit::new(key, i64::try_from(count?).unwrap_or(i64::MAX)));
+        let ends = count("budget.generations", self.generations)
+            .into_iter()
+            .chain(count("budget.steps", self.steps));
+        strategy.chain(ends).chain(self.set.iter().cloned()).collect()
+    }
 
-        let (unit, length) = budget.steps.map_or(("generation", budget.generations), |steps| ("step", steps));
-        let style = ProgressStyle::with_template(&format!("{unit} {{pos}}/{{len}} {{wide_bar}} {{msg}}"));
-        let bar = if cluster.rank() == 0 { ProgressBar::new(length) } else { ProgressBar::hidden() };
-        bar.set_style(style.expect("the template is sound"));
-        let counts_steps = budget.steps.is_some();
+    pub fn run(self, out: &mut dyn Write, status: &mut Status, simulators: Simulators<'_>) -> Result<()> {
+        let (started, file) = (Instant::now(), ExperimentFile::open(&self.task, &self.edits())?);
+        let (seed, hardware) = (self.seed.unwrap_or(file.seed), self.compute.hardware()?);
+        let (built, cluster) =
+            (file.build(seed, &|task| simulators(task, self.compute.threads))?, Cluster::join()?);
+        let folder = folder(self.out.as_deref(), &self.task, self.resume, &cluster)?;
+
+        let (unit, _, length) = built.budget.progress(&Generation::default());
+        let (bar, counts_steps) = (progress_bar(&cluster, unit, length), built.budget.steps.is_some());
         let announce = |backend| {
             if (self.compute.config().backend, backend, cluster.rank()) == (Backend::Auto, Backend::Gpu, 0) {
                 let name = devices::name(&hardware, backend);
@@ -93,19 +123,17 @@ impl Evolve {
                 .ok();
             }
         };
-        let outcome = Experiment::new(network, &*task)
-            .strategy(file.strategy)
-            .budget(budget)
-            .seed(seed)
+        let outcome = file
+            .experiment(&built)
             .backend(self.compute.config().backend)
             .hardware(hardware.clone())
             .resume(self.resume)
             .cluster(&cluster)
             .stop_when(stop_signal()?)
             .on_start(announce)
-            .on_generation(|Generation { number, mean, champion, steps, .. }| {
-                bar.set_message(format!("mean {mean:.3}, champion {champion:.3}"));
-                bar.set_position(if counts_steps { *steps } else { *number });
+            .on_generation(|last| {
+                bar.set_message(format!("mean {:.3}, champion {:.3}", last.mean, last.champion));
+                bar.set_position(built.budget.progress(last).1);
             })
             .run(&folder);
         bar.finish_and_clear();
@@ -120,11 +148,11 @@ impl Evolve {
             *status = 128 + signal;
             return Ok(writeln!(out, "{INTERRUPTED}")?);
         }
-        let Outcome { score, baseline, history, backend, is_interrupted, failure, stop_reason, .. } =
-            outcome?;
+        let Outcome {
+            score, accuracy, baseline, history, backend, is_interrupted, failure, stop_reason, ..
+        } = outcome?;
         if is_interrupted {
-            // The signal may have gone to another rank.
-            *status = 128 + signals::last().unwrap_or(SIGTERM);
+            *status = interrupted_status();
         }
         if cluster.rank() > 0 {
             return Ok(());
@@ -142,6 +170,16 @@ impl Evolve {
             out,
             "The champion averages {score:.3} on fresh episodes, and the first network {baseline:.3}."
         )?;
+        if let Some(accuracy) = accuracy {
+            writeln!(out, "It gives the right class to {:.1}% of those samples.", 100.0 * accuracy)?;
+        }
+        if let Some(&Generation { qd_score: Some(score), coverage: Some(coverage), .. }) = history.last() {
+            writeln!(
+                out,
+                "The archive has a QD-score of {score:.1}, and {:.1}% of its cells are filled.",
+                100.0 * coverage
+            )?;
+        }
         if failures > 0 {
             let cause =
                 failure.map(|cause| format!(", one because {}", printable(&cause))).unwrap_or_default();
@@ -152,7 +190,13 @@ impl Evolve {
                 if reason.is_final() { "The search cannot go on" } else { "More generations may not help" };
             writeln!(out, "{lead}: {reason}.")?;
         }
-        writeln!(out, "Wrote best.safetensors, metrics.csv and report.html in {}.", folder.display())?;
+        let tables = elites::TABLES.into_iter().filter(|name| folder.join(name).exists());
+        let tables = String::from_iter(tables.map(|name| format!("{name}, ")));
+        writeln!(
+            out,
+            "Wrote best.safetensors, {tables}metrics.csv and report.html in {}.",
+            folder.display()
+        )?;
         if is_interrupted {
             writeln!(out, "{INTERRUPTED}")?;
         }

@@ -2,7 +2,7 @@
 //!
 //! It runs a batch of sequences from one tensor file, and writes the outputs of every position to another. With
 //! `--step` the positions go through the caches one at a time, as in generation, so the two ways of running a model can
-//! be compared.
+//! be compared. A champion that was evolved on a table also takes one, and gives a table of predictions.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,8 @@ use neurula_tensor::ensure;
 
 use crate::{
     Checkpoint, Error, Model, Result, Sequences, Tensor,
-    cli::{Compute, inputs::Inputs},
+    cli::{Compute, decimal_mark, experiment_file::names_table, inputs::Inputs},
+    evolution::{DecimalMark, predict_csv},
     files::require_replaceable,
     ndarray::{Array, Array3, ArrayD, ArrayView, Axis, Dimension, Slice, concatenate},
     save_tensors,
@@ -22,25 +23,38 @@ const OUTPUT: &str = "output";
 /// Run a model on a file of inputs
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  neurula forward swing/best.safetensors --input in.safetensors --output out.safetensors")]
+  neurula forward swing/best.safetensors --input in.safetensors --output out.safetensors
+  neurula forward runs/flowers-1 --input new.csv --output predictions.csv")]
 pub struct Forward {
     /// A Hugging Face folder, a hub id, a .gguf file, or a .safetensors file that neurula wrote
     model: PathBuf,
-    /// Holds `input_ids` (I64, [batch, seq]) or `input` ([batch, seq, features] or [samples, features])
+    /// Holds `input_ids` (I64, [batch, seq]) or `input` ([batch, seq, features] or [samples, features]), or is a .csv file
     #[arg(long, value_name = "IN.safetensors")]
     input: PathBuf,
-    /// Will hold `output` (F32, [batch, seq, outputs] or [samples, outputs])
+    /// Will hold `output` (F32, [batch, seq, outputs] or [samples, outputs]), or the predictions for a .csv file
     #[arg(long, value_name = "OUT.safetensors")]
     output: PathBuf,
     /// Feed one position at a time through the caches
     #[arg(long)]
     step: bool,
+    /// The decimal mark of a .csv file whose numbers do not show it
+    #[arg(long, value_name = "MARK", value_parser = decimal_mark)]
+    decimal: Option<DecimalMark>,
     #[command(flatten)]
     compute: Compute,
 }
 
 impl Forward {
     pub fn run(self) -> Result<()> {
+        ensure!(
+            names_table(&self.input) == names_table(&self.output),
+            Invalid,
+            "a .csv file gives a .csv file, and a file of tensors gives tensors; name the output as the input"
+        );
+        if names_table(&self.input) {
+            let mut model = self.compute.model(&Checkpoint::open(&self.model)?)?;
+            return predict_csv(&mut model, &self.input, &self.output, self.decimal);
+        }
         require_replaceable(&self.output, "an earlier output of `forward`", |_| is_output(&self.output))?;
         let (inputs, checkpoint) = (Checkpoint::open_file(&self.input)?, Checkpoint::open(&self.model)?);
         let mut model = self.compute.model(&checkpoint)?;

@@ -25,16 +25,22 @@ pub fn find(text: &str, start: usize, word: &str) -> Option<usize> {
     })
 }
 
-/// `message` is about the part of `text` that begins at `start`. If it quotes words, the first is the culprit, and
-/// any others are what was expected.
+/// If a `message` quotes words, the first is the culprit, and any others are what was expected.
+fn culprit(message: &str) -> Option<&str> {
+    let first = message.split('`').nth(1);
+    first.filter(|word| word.starts_with(char::is_alphanumeric) && !message.starts_with("missing"))
+}
+
+/// `message` on one line, with what an unknown word may have meant.
+pub fn hinted(message: &str) -> String {
+    let expected = message.split('`').skip(3).step_by(2);
+    let hint = culprit(message).filter(|_| message.starts_with("unknown")).map(|word| hint(word, expected));
+    format!("{}{}", message.trim().replace('\n', "; "), hint.unwrap_or_default())
+}
+
+/// `message` is about the part of `text` that begins at `start`.
 pub fn located(text: &str, start: usize, message: &str) -> Error {
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let culprit = quoted
-        .next()
-        .filter(|word| word.starts_with(char::is_alphanumeric) && !message.starts_with("missing"));
-    let at = culprit.and_then(|word| find(text, start, word)).unwrap_or(start);
-    let hint =
-        culprit.filter(|_| message.starts_with("unknown")).map(|word| hint(word, quoted)).unwrap_or_default();
+    let at = culprit(message).and_then(|word| find(text, start, word)).unwrap_or(start);
     let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
-    Error::Format(format!("line {line}: {}{hint}", message.trim().replace('\n', "; ")))
+    Error::Format(format!("line {line}: {}", hinted(message)))
 }

@@ -8,6 +8,8 @@ mod bench;
 mod convert;
 mod devices;
 mod diff;
+mod elite;
+mod evaluate;
 mod evolve;
 mod experiment_file;
 mod forward;
@@ -16,6 +18,7 @@ mod inputs;
 mod inspect;
 mod misspelling;
 mod profile;
+mod study;
 mod table;
 
 use std::{
@@ -28,8 +31,11 @@ use clap::{Args, Parser, ValueEnum};
 use neurula_tensor::platform::signals;
 
 use self::experiment_file::Simulators;
-pub use self::{diff::diff_table, experiment_file::Gymnasium};
-use crate::{Backend, Checkpoint, Error, ExecConfig, Hardware, Model, Result, files, layers::Registry};
+pub use self::{diff::diff_table, experiment_file::Gymnasium, study::file::StudyFile};
+use crate::{
+    Backend, Blueprint, Checkpoint, Error, ExecConfig, Hardware, Model, Result, evolution::DecimalMark,
+    files, layers::Registry,
+};
 
 /// A neural runtime for populations of agents, on SIMD threads and the GPU.
 ///
@@ -40,6 +46,9 @@ use crate::{Backend, Checkpoint, Error, ExecConfig, Hardware, Model, Result, fil
 #[command(name = "neurula", version, after_help = EXAMPLES)]
 enum Command {
     Evolve(evolve::Evolve),
+    Study(study::Study),
+    Evaluate(evaluate::Evaluate),
+    Elite(elite::Elite),
     Forward(forward::Forward),
     Generate(generate::Generate),
     Diff(diff::Diff),
@@ -87,12 +96,18 @@ impl Compute {
         self.threads.map_or(Ok(Hardware::default()), |threads| Hardware::default().threads(threads))
     }
 
-    fn model(&self, checkpoint: &Checkpoint) -> Result<Model> {
-        Ok(Model::with_hardware(
-            checkpoint.blueprint(&Registry::default())?.config(self.config()),
-            self.hardware()?,
-        ))
+    fn network(&self, checkpoint: &Checkpoint) -> Result<Blueprint> {
+        Ok(checkpoint.blueprint(&Registry::default())?.config(self.config()))
     }
+
+    fn model(&self, checkpoint: &Checkpoint) -> Result<Model> {
+        Ok(Model::with_hardware(self.network(checkpoint)?, self.hardware()?))
+    }
+}
+
+/// Reads the flag `--decimal`.
+fn decimal_mark(mark: &str) -> Result<DecimalMark, &'static str> {
+    serde_json::from_value(mark.into()).map_err(|_| "it must be . or ,")
 }
 
 fn print_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
@@ -115,9 +130,12 @@ pub fn run(arguments: Vec<OsString>, simulators: Simulators<'_>) -> u8 {
         signals::tidy_before_ending(files::remove_unfinished).and_then(|()| {
             match Command::parse_from(arguments) {
                 Command::Evolve(command) => command.run(out, &mut status, simulators),
+                Command::Study(command) => command.run(out, &mut status, simulators),
+                Command::Evaluate(command) => command.run(out, simulators),
+                Command::Elite(command) => command.run(out),
                 Command::Forward(command) => command.run(),
                 Command::Generate(command) => command.run(out),
-                Command::Diff(command) => command.run(out, &mut status),
+                Command::Diff(command) => command.run(out, &mut status, simulators),
                 Command::Inspect(command) => command.run(out),
                 Command::Convert(command) => command.run(out),
                 Command::Bench(command) => command.run(out),

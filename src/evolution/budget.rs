@@ -3,17 +3,18 @@
 //! A `GivenBudget` is the `[budget]` table of an experiment file. What that leaves out depends on the task.
 
 use neurula_tensor::ensure;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::Generation;
 use crate::Result;
 
 const MAX_EPISODES: u64 = 1 << 20;
-const MAX_GENERATIONS: u64 = u32::MAX as u64;
+pub const MAX_GENERATIONS: u64 = u32::MAX as u64;
 /// A checkpoint counts them in an f64.
 const MAX_STEPS: u64 = 1 << 53;
 
 /// How much an experiment measures, and when it ends.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Budget {
@@ -21,6 +22,8 @@ pub struct Budget {
     pub generations: u64,
     /// The run ends sooner, with the generation in which its members have taken this many steps of training in all.
     pub steps: Option<u64>,
+    /// The same for the number of members that have been measured.
+    pub evaluations: Option<u64>,
     /// The run ends sooner if its champion scores this.
     pub target: Option<f64>,
     /// The episodes of each member in a generation: 4.
@@ -45,6 +48,7 @@ impl Budget {
         Self {
             generations,
             steps: None,
+            evaluations: None,
             target: None,
             episodes: 4,
             trials: 100,
@@ -56,6 +60,28 @@ impl Budget {
     /// As many generations as it takes to reach this many [`steps`](field@Self::steps) of a simulator.
     pub fn of_steps(steps: u64) -> Self {
         Self { steps: Some(steps), ..Self::new(MAX_GENERATIONS) }
+    }
+
+    /// As many generations as it takes to measure this many members.
+    pub fn of_evaluations(evaluations: u64) -> Self {
+        Self { evaluations: Some(evaluations), ..Self::new(MAX_GENERATIONS) }
+    }
+
+    /// Whether a run is over after its `last` generation, whatever its champion scores.
+    pub(super) fn is_spent(&self, last: &Generation) -> bool {
+        last.number >= self.generations
+            || self.steps.is_some_and(|steps| last.steps >= steps)
+            || self.evaluations.is_some_and(|evaluations| last.evaluations >= evaluations)
+    }
+
+    /// For a progress bar: a unit, how many of those a run has taken with its `last` generation, and how many it will.
+    #[doc(hidden)]
+    pub fn progress(&self, last: &Generation) -> (&'static str, u64, u64) {
+        match (self.steps, self.evaluations) {
+            (Some(steps), _) => ("step", last.steps.min(steps), steps),
+            (_, Some(evaluations)) => ("evaluation", last.evaluations.min(evaluations), evaluations),
+            _ => ("generation", last.number, self.generations),
+        }
     }
 
     /// Sets [`target`](field@Self::target).
@@ -88,6 +114,7 @@ impl Budget {
         for (name, value, most) in [
             ("generations", self.generations, MAX_GENERATIONS),
             ("steps", self.steps.unwrap_or(1), MAX_STEPS),
+            ("evaluations", self.evaluations.unwrap_or(1), MAX_STEPS),
             ("episodes", self.episodes as u64, MAX_EPISODES),
             ("trials", self.trials as u64, MAX_EPISODES),
             ("trial_interval", self.trial_interval, u32::MAX.into()),
@@ -106,6 +133,7 @@ impl Budget {
 pub struct GivenBudget {
     generations: Option<u64>,
     steps: Option<u64>,
+    evaluations: Option<u64>,
     target: Option<f64>,
     episodes: Option<usize>,
     trials: Option<usize>,
@@ -115,16 +143,13 @@ pub struct GivenBudget {
 
 #[cfg(feature = "cli")]
 impl GivenBudget {
-    /// The same with no other end than these `generations` and `steps`, if one of them is given.
-    pub(crate) fn ending_at(self, generations: Option<u64>, steps: Option<u64>) -> Self {
-        if generations.or(steps).is_some() { Self { generations, steps, target: None, ..self } } else { self }
-    }
-
     /// With the `usual` values for the rest. A given length replaces every usual end.
-    pub(crate) fn over(&self, usual: Budget) -> Budget {
-        let ends = match (self.generations, self.steps) {
-            (None, None) => usual.clone(),
-            (generations, steps) => Budget { steps, ..Budget::new(generations.unwrap_or(MAX_GENERATIONS)) },
+    pub fn over(&self, usual: Budget) -> Budget {
+        let ends = match (self.generations, self.steps, self.evaluations) {
+            (None, None, None) => usual.clone(),
+            (generations, steps, evaluations) => {
+                Budget { steps, evaluations, ..Budget::new(generations.unwrap_or(MAX_GENERATIONS)) }
+            }
         };
         Budget {
             target: self.target.or(ends.target),

@@ -78,6 +78,14 @@ impl Cluster {
         Ok(Self { rank, others: size - 1, local_rank, universe: Some(universe) })
     }
 
+    /// This process alone, in the place among its machine's processes that `local_rank` gives it.
+    #[cfg(feature = "csv")]
+    pub(super) fn alone(local_rank: usize) -> Self {
+        let mut alone = Self::default();
+        alone.local_rank = local_rank;
+        alone
+    }
+
     /// This process's number. Rank 0 writes the files.
     pub fn rank(&self) -> usize {
         self.rank
@@ -116,6 +124,20 @@ impl Cluster {
             return all;
         }
         own
+    }
+
+    /// Every rank's text, in order.
+    #[cfg(feature = "csv")]
+    pub(super) fn gather_text(&self, own: &str) -> Vec<String> {
+        let lengths = self.gather(vec![own.len() as f64]);
+        let (mut bytes, longest) =
+            (Vec::from_iter(own.bytes().map(f64::from)), lengths.iter().copied().fold(1.0, f64::max));
+        bytes.resize(longest as usize, 0.0);
+        let text = |(bytes, length): (&[f64], f64)| {
+            String::from_utf8_lossy(&Vec::from_iter(bytes[..length as usize].iter().map(|&byte| byte as u8)))
+                .into_owned()
+        };
+        self.gather(bytes).chunks(longest as usize).zip(lengths).map(text).collect()
     }
 
     /// Whether it holds on every rank.

@@ -11,7 +11,7 @@ use neurula_tensor::ensure;
 use super::{
     Episodes, Frame, Members, Purpose, Scores, Task,
     rollout::{act, lock},
-    task::{Pace, require_widths},
+    task::{Outline, Pace, require_widths},
 };
 use crate::{Blueprint, Noise, Result};
 
@@ -97,9 +97,26 @@ pub trait Environment: Sync {
     /// Takes one step with the network's outputs.
     fn act(&self, state: &mut Self::State, outputs: &[f32]) -> Result<Step>;
 
-    /// For MAP-Elites: two numbers from 0 to 1 that describe an episode which has ended.
+    /// For an archive: two numbers that describe an episode which has ended, as a shader's `describe` does. They lie from 0 to 1,
+    /// unless the strategy has other [ranges](super::Settings::ranges).
     fn describe(&self, _state: &Self::State) -> [f32; 2] {
         [f32::NAN; 2]
+    }
+
+    /// The same with any number of descriptors. A member has their means over its episodes.
+    fn descriptors(&self, state: &Self::State) -> Vec<f32> {
+        self.describe(state).into()
+    }
+
+    /// For NSGA-II: what counts in an episode that has ended, besides its return. Higher is better.
+    fn further_objectives(&self, _state: &Self::State) -> Vec<f64> {
+        Vec::new()
+    }
+
+    /// What reports and comparisons can say about it.
+    #[doc(hidden)]
+    fn outline(&self) -> Outline {
+        Outline::default()
     }
 
     /// For the replay in the report.
@@ -131,6 +148,10 @@ impl<E: Environment> Task for E {
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
         members.play(self, episodes)
+    }
+
+    fn outline(&self) -> Outline {
+        Environment::outline(self)
     }
 
     fn pace(&self) -> Pace {

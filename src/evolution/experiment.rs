@@ -5,6 +5,7 @@
 //! generation does is in `run.rs`.
 
 use std::{
+    ops::ControlFlow,
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
     sync::{
@@ -20,12 +21,18 @@ use serde_json::{Value, json};
 
 use super::{
     Budget, Cluster, Generation, Outcome, Settings, Space, Strategy, Task, backend,
-    run::{Run, checkpoint::Stored, exchange, folder::Folder, setup::Setup},
+    run::{
+        Run,
+        checkpoint::Stored,
+        folder::{Folder, Recipe},
+        setup::Setup,
+    },
     search::Search,
 };
 use crate::{Backend, Blueprint, Error, Hardware, Result};
 
 type Build<'a> = Box<dyn Fn(&Space, u64) -> Result<Box<dyn Strategy>> + 'a>;
+type Callback<'a> = Box<dyn Fn(&Generation, &Blueprint) -> ControlFlow<()> + 'a>;
 
 /// The strategy of an experiment, before it is made.
 enum Choice<'a> {
@@ -41,13 +48,19 @@ impl Choice<'_> {
         let (space, plays) = (&setup.space, setup.task().pace().plays());
         given.check()?;
         let stored = stored.and_then(|stored| Settings::deserialize(&stored.identity["strategy"]).ok());
+        let fresh = || {
+            let floors = setup.task().outline().floor.into_iter();
+            given
+                .for_experiment(space, plays)
+                .or(&floors.fold(Settings::new(given.method()), Settings::floor))
+        };
         Ok(Some(match stored.filter(|stored| stored.method() == given.method()) {
             Some(stored) => {
                 let kept = given.or(&stored.completed(space));
                 // Options that each fit may not fit together, as `parents` and a smaller `population`.
-                if kept.check().is_ok() { kept } else { given.for_experiment(space, plays) }
+                if kept.check().is_ok() { kept } else { fresh() }
             }
-            None => given.for_experiment(space, plays),
+            None => fresh(),
         }))
     }
 
@@ -80,6 +93,8 @@ pub struct Experiment<'a> {
     cluster: Option<&'a Cluster>,
     on_start: Box<dyn Fn(Backend) + 'a>,
     on_generation: Box<dyn Fn(&Generation) + 'a>,
+    callback: Option<Callback<'a>>,
+    recipe: Option<Recipe<'a>>,
 }
 
 neurula_tensor::debug_fields!(Experiment<'_>: budget, seed, backend);
@@ -102,6 +117,8 @@ impl<'a> Experiment<'a> {
             cluster: None,
             on_start: Box::new(|_| ()),
             on_generation: Box::new(|_| ()),
+            callback: None,
+            recipe: None,
         }
     }
 
@@ -167,17 +184,34 @@ impl<'a> Experiment<'a> {
         Self { on_generation: Box::new(observer), ..self }
     }
 
-    /// Runs it, and keeps checkpoint.safetensors, best.safetensors, metrics.csv and report.html in `folder`. If it fails or its
+    /// Calls `callback` after each generation, with the champion so far. If it breaks on any rank, the run ends as an
+    /// interrupted one does. Making that network takes some time, which [`Experiment::on_generation`] spares.
+    pub fn callback(self, callback: impl Fn(&Generation, &Blueprint) -> ControlFlow<()> + 'a) -> Self {
+        Self { callback: Some(Box::new(callback)), ..self }
+    }
+
+    /// Has the folder keep an experiment file, which `recipe` makes.
+    #[cfg(feature = "cli")]
+    pub(crate) fn recipe(self, recipe: Recipe<'a>) -> Self {
+        Self { recipe: Some(recipe), ..self }
+    }
+
+    /// Runs it, and keeps the checkpoint, the champion, metrics.csv, report.html and run.json in `folder`. If it fails or its
     /// task panics, they have every generation that was completed.
     pub fn run(&self, folder: impl AsRef<Path>) -> Result<Outcome> {
         let alone = Cluster::default();
-        let (cluster, mut folder) = (self.cluster.unwrap_or(&alone), Folder::new(folder.as_ref()));
+        let (cluster, mut folder) =
+            (self.cluster.unwrap_or(&alone), Folder::new(folder.as_ref(), self.recipe.as_ref()));
         let opened = self.budget.check().and_then(|()| folder.checkpoint(self.resumes));
         let mut run = self.start(cluster, opened)?;
         let is_writer = cluster.rank() == 0;
         let ran = self.take_generations(&mut run, cluster, &mut folder).and_then(|()| {
             let saved = if is_writer { folder.save(&mut run).and_then(|written| written) } else { Ok(()) };
-            cluster.agree(saved.and_then(|()| run.outcome()))
+            let ended = saved.and_then(|()| run.outcome());
+            let record = |outcome| {
+                if is_writer { folder.record(&run, Some(&outcome)).map(|()| outcome) } else { Ok(outcome) }
+            };
+            cluster.agree(ended.and_then(record))
         });
         if ran.is_err() {
             // What the run has achieved is kept if it can be, and the first failure is the one to report.
@@ -196,28 +230,34 @@ impl<'a> Experiment<'a> {
     }
 
     /// Until the run is finished or told to stop. All ranks fail together.
-    fn take_generations(&self, run: &mut Run<'_>, cluster: &Cluster, folder: &mut Folder) -> Result<()> {
+    fn take_generations(&self, run: &mut Run<'_>, cluster: &Cluster, folder: &mut Folder<'_>) -> Result<()> {
         // A file that another program holds open is tried again with the next checkpoint.
         let mut save =
             |run: &mut Run<'_>| if cluster.rank() == 0 { folder.save(run).map(drop) } else { Ok(()) };
-        run.compare_ranks(cluster)?;
+        run.compare_ranks(cluster, false)?;
         cluster.agree(save(run))?;
         (self.on_start)(run.backend);
 
         let (mut saved, mut is_stopped) = (Instant::now(), false);
         while !run.is_finished() && !is_stopped {
-            let step = run.step(cluster, || self.stop.load(Relaxed)).and_then(|stops| {
+            let step = run.step(cluster).and_then(|()| {
                 if saved.elapsed().as_secs() >= self.budget.checkpoint_seconds {
                     save(run)?;
                     saved = Instant::now();
                 }
-                Ok(stops)
+                Ok(self.tell_observers(run)? || self.stop.load(Relaxed))
             });
-            is_stopped = cluster.agree(step)?;
-            run.compare_ranks(cluster)?;
-            run.progress.history.last().into_iter().for_each(&self.on_generation);
+            is_stopped = run.compare_ranks(cluster, cluster.agree(step)?)?;
         }
         Ok(())
+    }
+
+    /// Returns whether the callback ends the run.
+    fn tell_observers(&self, run: &Run<'_>) -> Result<bool> {
+        let last = run.progress.history.last().expect("a generation has ended");
+        (self.on_generation)(last);
+        let Some(callback) = &self.callback else { return Ok(false) };
+        Ok(callback(last, &run.network(&run.recorded_champion()?)?).is_break())
     }
 
     /// The run before its next generation. It goes on from the checkpoint, if one has been `opened`.
@@ -235,7 +275,7 @@ impl<'a> Experiment<'a> {
             let strategy = self.strategy.build(settings.as_ref(), &setup.space, self.seed)?;
             let (size, ranks) = (strategy.0.size(), cluster.size());
             ensure!(size >= ranks, Invalid, "a population of {size} is too small for {ranks} ranks");
-            exchange::require_size(size, cluster).map(|()| (stored, setup, settings, strategy))
+            Ok((stored, setup, settings, strategy))
         };
         let (stored, setup, settings, strategy) = cluster.agree(opened.and_then(prepare))?;
         let hardware = Hardware::of(self.hardware.devices().clone().with_nth_gpu(cluster.local_rank));

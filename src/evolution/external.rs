@@ -12,7 +12,8 @@ use super::{
     budget::GivenBudget,
     preparation::normalizing::Moments,
     rollout::lock,
-    task::{Pace, require_widths},
+    strategies::scores::padded,
+    task::{Actions, Outline, Pace, require_widths},
 };
 use crate::{
     Activation::Tanh,
@@ -24,7 +25,10 @@ use crate::{
 
 /// The steps of a run whose budget says nothing, which also ends at the simulator's mark.
 const USUAL_STEPS: u64 = 1_000_000;
-const USUAL_TRIALS: usize = 16;
+/// The episodes of a trial, and of a last score.
+pub const USUAL_TRIALS: usize = 16;
+/// The episodes of a strategy whose generations all play the same.
+const LASTING_EPISODES: usize = 4;
 /// The episodes of training for each one of a trial.
 const TRAINING_PER_TRIAL: usize = 8;
 
@@ -40,6 +44,8 @@ pub struct Job<'a> {
     pub is_training: bool,
     /// Whether the records must have [`Record::observed`].
     pub is_watched: bool,
+    /// Whether they must have [`Record::observations`].
+    pub is_recorded: bool,
 }
 
 /// One episode.
@@ -48,10 +54,14 @@ pub struct Record {
     pub reward: f64,
     /// How many steps it took.
     pub steps: u64,
-    /// For MAP-Elites.
-    pub descriptors: [f32; 2],
+    /// For an archive.
+    pub descriptors: Vec<f32>,
+    /// For a front.
+    pub further_objectives: Vec<f64>,
     /// The number of its observations, each feature's mean, and each one's sum of squared distances from that.
     pub observed: Vec<f64>,
+    /// All of them, end to end.
+    pub observations: Vec<f32>,
 }
 
 /// Gives the records of a job as `[member, episode]`.
@@ -65,6 +75,8 @@ pub struct External {
     pub widths: Option<[usize; 2]>,
     /// The score at which it counts as solved.
     pub mark: Option<f64>,
+    /// What it makes of a network's outputs.
+    pub actions: Actions,
     /// What measures the members.
     pub play: Play,
 }
@@ -99,8 +111,10 @@ impl External {
             return Ok(given.over(Budget::default().episodes(1).trials(1)));
         }
         settings.check()?;
+        let episodes = if settings.method().keeps_its_episodes() { LASTING_EPISODES } else { 1 };
+        let target = self.mark.filter(|_| !settings.method().keeps_its_episodes());
         let usual =
-            Budget { target: self.mark, ..Budget::of_steps(USUAL_STEPS).episodes(1).trials(USUAL_TRIALS) };
+            Budget { target, ..Budget::of_steps(USUAL_STEPS).episodes(episodes).trials(USUAL_TRIALS) };
         let Budget { trials, episodes, .. } = given.over(usual.clone());
         let training = settings.for_experiment(&Space::of(network)?, true).size().saturating_mul(episodes);
         let interval = TRAINING_PER_TRIAL.saturating_mul(trials).div_ceil(training.max(1));
@@ -121,6 +135,10 @@ impl Task for External {
         Pace::External { plays: self.widths.is_some() }
     }
 
+    fn outline(&self) -> Outline {
+        Outline { actions: self.actions.clone(), ..Outline::default() }
+    }
+
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
         let (genomes, count) = (members.genomes()?, episodes.count);
         let records = (self.play)(Job {
@@ -129,6 +147,7 @@ impl Task for External {
             seeds: (0..count as u64).map(|episode| (episodes.noise.bits(episode) >> 33) as u32).collect(),
             is_training: episodes.purpose == Purpose::Training,
             is_watched: !members.observed.is_empty() && self.widths.is_some(),
+            is_recorded: members.recorded.is_some(),
             genomes,
         })?;
         let (found, due) = (records.len(), members.count() * count);
@@ -139,6 +158,7 @@ impl Task for External {
                 *all = all.clone().merged(&Moments::from_numbers(&record.observed));
             }
         }
+        records.iter().for_each(|record| members.record(&record.observations));
         // The episodes of a single network stay apart, so that its failed ones can be set aside.
         let each = if members.is_one() { 1 } else { count };
         let mean = |records: &[Record], of: &dyn Fn(&Record) -> f64| {
@@ -146,13 +166,30 @@ impl Task for External {
                 .filter(|mean| mean.is_finite())
                 .unwrap_or(f64::NAN)
         };
-        let descriptors =
-            |records| [0, 1].map(|axis| mean(records, &|record| record.descriptors[axis].into()) as f32);
+        let widths = |record: &Record| [record.descriptors.len(), record.further_objectives.len()];
+        let mut sound = records.iter().filter(|record| record.reward.is_finite()).map(widths);
+        let [descriptors, objectives] = sound.next().unwrap_or_default();
+        ensure!(
+            sound.all(|own| own == [descriptors, objectives]),
+            Invalid,
+            "the task does not always give equally many descriptors and objectives"
+        );
+        let descriptors = records.chunks(each).map(|records| {
+            let value =
+                |record: &Record, at: usize| record.descriptors.get(at).map_or(f64::NAN, |&own| own.into());
+            Vec::from_iter((0..descriptors).map(|at| mean(records, &|record| value(record, at)) as f32))
+        });
+        let objectives = records.chunks(each).map(|records| {
+            let value =
+                |record: &Record, at: usize| record.further_objectives.get(at).copied().unwrap_or(f64::NAN);
+            Vec::from_iter((0..objectives).map(|at| mean(records, &|record| value(record, at))))
+        });
         let scores = Scores {
             steps: records.iter().map(|record| record.steps).sum(),
+            further_objectives: padded(objectives),
             failure: records.iter().any(|record| !record.reward.is_finite()).then(|| FAILURE.into()),
             ..Scores::new(records.chunks(each).map(|records| mean(records, &|record| record.reward)))
-                .described(records.chunks(each).map(descriptors))
+                .described(descriptors)
         };
         Ok(if members.is_one() { members.mean_of_sound(scores) } else { scores })
     }

@@ -4,7 +4,7 @@
 //! have genomes of their own or are perturbations of shared weights, and a single network that is being judged takes
 //! the same form. They live in a `MemberPool`, not in an ECS world.
 
-use std::{ops::Range, sync::Mutex};
+use std::{collections::HashMap, ops::Range, sync::Mutex};
 
 use ndarray::Array2;
 use neurula_runtime::{MemberPool, Plan};
@@ -19,6 +19,7 @@ use super::{
     Environment, Episodes, Scores, Space, Strategy, Task,
     preparation::{normalizing::Moments, target_scale::TargetScale},
     rollout::{EpisodeRunner, lock},
+    strategies::Needs,
 };
 use crate::{Backend, Blueprint, Error, Hardware, InputKind, Result, Tensor, dna::Parameters};
 
@@ -37,6 +38,11 @@ pub struct Members {
     count: usize,
     /// What each has observed, if a normaliser is being fitted or follows the run.
     pub(super) observed: Vec<Mutex<Moments>>,
+    /// Each sequence that a single network is shown, if that is being compared with another.
+    pub(super) recorded: Option<Vec<Vec<f32>>>,
+    /// Those of a single network's episodes, samples or windows.
+    pub(super) returns: Vec<f64>,
+    pub(super) needs: Needs,
     /// What becomes of the outputs of [`Members::forward`].
     pub(super) target_scale: Option<TargetScale>,
     pub(super) mishaps: Mishaps,
@@ -89,7 +95,8 @@ impl Members {
         hardware: &Hardware,
     ) -> Result<Self> {
         let source = if strategy.perturbation(0).is_some() { Source::Perturbed } else { Source::Own };
-        Self::empty(network, source, batch_size(network), backend, hardware)
+        let members = Self::empty(network, source, batch_size(network), backend, hardware)?;
+        Ok(Self { needs: strategy.needs(), ..members })
     }
 
     pub(super) fn empty(
@@ -99,13 +106,16 @@ impl Members {
         backend: Backend,
         hardware: &Hardware,
     ) -> Result<Self> {
-        let (observed, target_scale, mishaps, spent, asked) = Default::default();
+        let (observed, recorded, returns, needs, target_scale, mishaps, spent, asked) = Default::default();
         Ok(Self {
             pool: MemberPool::new(hardware.devices(), plan(network, backend)?, source, max_parents)?,
             network: network.clone(),
             source,
             count: 0,
             observed,
+            recorded,
+            returns,
+            needs,
             target_scale,
             mishaps,
             spent,
@@ -205,7 +215,7 @@ impl Members {
         self.count
     }
 
-    /// Each member's mean return and mean descriptors. The return of one that fails is NaN, but a
+    /// Each member's mean return, descriptors and further objectives. The return of one that fails is NaN, but a
     /// [single network](Members::one) leaves failed episodes out of its means, unless those are most.
     pub fn play<E: Environment>(&mut self, environment: &E, episodes: Episodes) -> Result<Scores> {
         Task::check(environment, &self.network)?;
@@ -213,6 +223,8 @@ impl Members {
         // One network plays its episodes side by side, as that many agents.
         let is_one = self.is_one();
         let [agents, each] = if is_one { [episodes.count, 1] } else { [self.count, episodes.count] };
+        let recorded =
+            Vec::from_iter((0..if self.recorded.is_some() { agents } else { 0 }).map(|_| Mutex::default()));
         let runner = EpisodeRunner {
             environment,
             agents,
@@ -222,9 +234,12 @@ impl Members {
             has_own_starts: is_one,
             redraws: &self.mishaps.redraws,
             observed: &self.observed,
+            recorded: &recorded,
+            suits_a_shader: !self.needs.objectives && self.needs.descriptors.is_none_or(|count| count == 2),
         };
         let mut scores = std::mem::take(&mut self.spent);
         self.mishaps.hopeless = runner.play(&mut self.pool, &mut scores)?;
+        recorded.iter().for_each(|sequence| self.record(&lock(sequence)));
         Ok(if is_one { self.mean_of_sound(scores) } else { scores })
     }
 
@@ -233,17 +248,37 @@ impl Members {
         self.source == Source::Shared
     }
 
+    /// Keeps a `sequence` of observations, if they are being recorded.
+    pub(super) fn record(&mut self, sequence: &[f32]) {
+        self.recorded.iter_mut().for_each(|all| all.push(sequence.to_vec()));
+    }
+
+    /// Keeps the first member's score on a sample or a window, if it is a single network.
+    pub(super) fn note_return(&mut self, score: f64) {
+        self.returns.extend(self.is_one().then_some(score));
+    }
+
     /// The score of a single network, from those of its episodes.
     pub(super) fn mean_of_sound(&mut self, scores: Scores) -> Scores {
         let agents = scores.fitness.len();
-        let sound = scores.fitness.iter().zip(&scores.descriptors).filter(|(fitness, _)| !fitness.is_nan());
-        let count = sound.clone().count();
-        self.mishaps.set_aside += agents - count;
-        let sums = sound.fold([0.0; 3], |[reward, x, y], (more, place)| {
-            [reward + more, x + f64::from(place[0]), y + f64::from(place[1])]
-        });
-        let [reward, x, y] = sums.map(|sum| if 2 * count >= agents { sum / count as f64 } else { f64::NAN });
-        Scores { fitness: vec![reward], descriptors: vec![[x as f32, y as f32]], ..scores }
+        let sound = Vec::from_iter((0..agents).filter(|&episode| !scores.fitness[episode].is_nan()));
+        self.mishaps.set_aside += agents - sound.len();
+        let mean = |value: &dyn Fn(usize) -> f64| {
+            let sum: f64 = sound.iter().map(|&episode| value(episode)).sum();
+            if 2 * sound.len() >= agents { sum / sound.len() as f64 } else { f64::NAN }
+        };
+        let Scores { fitness, descriptors, further_objectives: objectives, .. } = &scores;
+        self.returns.extend(fitness);
+        Scores {
+            fitness: vec![mean(&|episode| fitness[episode])],
+            descriptors: Array2::from_shape_fn((1, descriptors.ncols()), |(_, column)| {
+                mean(&|episode| descriptors[[episode, column]].into()) as f32
+            }),
+            further_objectives: Array2::from_shape_fn((1, objectives.ncols()), |(_, column)| {
+                mean(&|episode| objectives[[episode, column]])
+            }),
+            ..scores
+        }
     }
 
     /// Their whole genomes, as `[member, gene]`.
@@ -263,6 +298,7 @@ impl Members {
             "{length} numbers are not steps of {input}"
         );
         self.observed.first().into_iter().for_each(|observed| lock(observed).watch(sequence));
+        self.record(sequence);
         let mut outputs = self.pool.run(self.count, sequence)?;
         self.target_scale.iter().for_each(|scale| scale.apply(&mut outputs));
         Ok(outputs)
@@ -290,6 +326,9 @@ impl Members {
             "there is token {highest}, but the network knows only {known}"
         );
         let pairs: Vec<_> = tokens.windows(2).flatten().map(|&id| id as f32).collect();
+        if self.recorded.is_some() {
+            self.record(&Vec::from_iter(pairs.iter().copied().step_by(2)));
+        }
         // A chance can round to zero.
         let logarithm = |&chance: &f32| f64::from(chance + f32::MIN_POSITIVE).ln();
         let chances = self.pool.run(self.count, &pairs)?;
@@ -316,6 +355,13 @@ pub fn plan(network: &Blueprint, backend: Backend) -> Result<Plan> {
 /// All of them, in the order of the genome.
 pub fn tensors(network: &Blueprint) -> Vec<Tensor> {
     network.tensors().into_iter().map(|(_, tensor)| tensor).collect()
+}
+
+/// `network` with these `tensors`, which are in that order.
+pub fn with_tensors(network: &Blueprint, tensors: &[Tensor]) -> Result<Blueprint> {
+    let names = network.parameters().iter().map(|parameter| &*parameter.name);
+    let named: HashMap<_, _> = names.zip(tensors).collect();
+    network.clone().with_tensors(|name| named.get(name).copied().cloned())
 }
 
 fn dimensions(network: &Blueprint) -> usize {

@@ -13,6 +13,9 @@
 //! | To | See |
 //! | --- | --- |
 //! | run an experiment, with checkpoints and a report | [`Experiment`], [`Budget`], [`Cluster`] |
+//! | repeat it with many seeds and settings | `Study` |
+//! | measure a champion, or compare two | [`Evaluator`] |
+//! | take a network out of a run's archive or front | [`load_elite`] |
 //! | bring a simulator | [`Environment`] |
 //! | measure networks in another way | [`Task`], [`Members`] |
 //! | optimise anything, in a loop of your own | [`Strategy`], [`Settings`], [`Space`] |
@@ -21,6 +24,7 @@ mod backend;
 pub(crate) mod budget;
 mod cluster;
 mod environment;
+pub(crate) mod evaluation;
 mod experiment;
 #[cfg(feature = "cli")]
 pub(crate) mod external;
@@ -31,24 +35,36 @@ mod rollout;
 pub(crate) mod run;
 mod search;
 mod space;
+pub(crate) mod statistics;
 mod strategies;
-mod task;
+#[cfg(feature = "csv")]
+pub(crate) mod study;
+pub(crate) mod task;
 mod tasks;
 
 pub use neurula_tensor::platform::signals::stop_signal;
 
+#[cfg(feature = "csv")]
+pub use self::study::{Estimate, FailedRun, Study, StudyOutcome, Summary};
+#[cfg(feature = "csv")]
+pub use self::tasks::{CsvOptions, predict_csv};
 pub use self::{
     budget::Budget,
     cluster::Cluster,
     environment::{Environment, Line, Step},
+    evaluation::{Evaluation, Evaluator, PolicyDiff},
     experiment::Experiment,
     members::Members,
     outcome::{Generation, Outcome},
+    run::elites::load_elite,
     space::Space,
-    strategies::{Method, Numbers, Scores, Settings, Stop, Strategy},
+    strategies::{Elite, Method, Numbers, PerAxis, Restarts, Scores, Settings, Stop, Strategy},
     task::{Episodes, Frame, Purpose, Task},
     tasks::{
         Acrobot, BlindCartPole, BlindDoublePole, CartPole, Dataset, DoublePole, MountainCar, Pendulum, TMaze,
         Text, Xor,
     },
 };
+#[cfg(feature = "csv")]
+pub use crate::files::table::DecimalMark;
+pub use crate::files::{Columns, Provenance};

@@ -1,7 +1,7 @@
 //! An experiment's strategy, and how its members get to the device.
 //!
 //! A pooled strategy has the device make its members from parents and noise, so a generation's genomes need not be
-//! uploaded. Full CMA-ES and a user's own strategy are instead asked for each member on the host. `Search` gives a run
+//! uploaded. Full CMA-ES, NSGA-II and a user's own strategy are instead asked for each member on the host. `Search` gives a run
 //! one interface to both.
 
 use std::{borrow::Cow, ops::Range};
@@ -9,7 +9,10 @@ use std::{borrow::Cow, ops::Range};
 use neurula_systems::HardwareInternals;
 use neurula_tensor::{Source, Survey};
 
-use super::{Members, Numbers, Scores, Stop, Strategy, strategies::PooledStrategy};
+use super::{
+    Elite, Members, Numbers, Scores, Stop, Strategy,
+    strategies::{Needs, PooledStrategy},
+};
 use crate::{Backend, Blueprint, Hardware, Result};
 
 pub enum Search {
@@ -44,6 +47,7 @@ impl Search {
             }
             Self::Asked(strategy) => Members::for_asking(&**strategy, network, backend, hardware)?,
         };
+        members.needs = self.needs();
         self.upload(&mut members).map(|()| members)
     }
 
@@ -100,6 +104,28 @@ impl Search {
         match self {
             Self::Pooled(strategy, _) => strategy.archive(),
             Self::Asked(strategy) => strategy.archive(),
+        }
+    }
+
+    pub fn qd_score(&self) -> Option<f64> {
+        match self {
+            Self::Pooled(strategy, _) => strategy.qd_score(),
+            Self::Asked(strategy) => strategy.qd_score(),
+        }
+    }
+
+    /// They must have been [downloaded](Search::download).
+    pub fn elites(&mut self) -> Vec<Elite> {
+        match self {
+            Self::Pooled(strategy, _) => strategy.elites(),
+            Self::Asked(strategy) => strategy.elites(),
+        }
+    }
+
+    pub fn needs(&self) -> Needs {
+        match self {
+            Self::Pooled(strategy, _) => strategy.needs(),
+            Self::Asked(strategy) => strategy.needs(),
         }
     }
 

@@ -7,7 +7,7 @@
 use neurula_tensor::ensure;
 
 use super::{Line, Members, Scores, preparation::normalizing::Moments};
-use crate::{Blueprint, InputKind, Noise, Result};
+use crate::{Blueprint, InputKind, Noise, Result, files::Columns};
 
 /// A way of measuring networks. A simulator implements [`Environment`](super::Environment) instead.
 pub trait Task: Sync {
@@ -33,6 +33,18 @@ pub trait Task: Sync {
         Pace::Sequences(1)
     }
 
+    /// What reports and comparisons can say about it.
+    #[doc(hidden)]
+    fn outline(&self) -> Outline {
+        Outline::default()
+    }
+
+    /// If it has data: where the one member is wrong on the samples of the verdict.
+    #[doc(hidden)]
+    fn errors(&self, _champion: &mut Members) -> Result<Option<Errors>> {
+        Ok(None)
+    }
+
     /// Fails if it may only go on with a stored run.
     #[doc(hidden)]
     fn check_new_run(&self) -> Result<()> {
@@ -49,6 +61,63 @@ pub trait Task: Sync {
     #[doc(hidden)]
     fn as_stored(&self, _name: &str) -> Option<Box<dyn Task>> {
         None
+    }
+}
+
+/// What is known of a task besides its scores.
+#[derive(Clone, Default)]
+pub struct Outline {
+    /// What it makes of a network's outputs.
+    pub actions: Actions,
+    /// A negative fitness that few members are below, from which the QD-scores of all its runs count.
+    pub floor: Option<f64>,
+    /// Those of its data, if that came from a table.
+    pub columns: Option<Columns>,
+}
+
+impl Outline {
+    /// That of a task whose action is the [`choice`] of its outputs.
+    pub fn choosing(floor: Option<f64>) -> Self {
+        Self { actions: Actions::Choice, floor, columns: None }
+    }
+
+    /// That of a task which clips its one output to ±`bound`.
+    pub fn clipping(bound: f32, floor: Option<f64>) -> Self {
+        Self { actions: Actions::Bounded(vec![[-bound, bound]]), floor, columns: None }
+    }
+}
+
+/// What a task makes of a network's outputs.
+#[derive(Clone, Default)]
+pub enum Actions {
+    /// It does not say.
+    #[default]
+    Outputs,
+    /// The index of the largest.
+    Choice,
+    /// Each is clipped to its finite range.
+    Bounded(Vec<[f32; 2]>),
+}
+
+/// The first of the largest outputs.
+#[inline]
+pub fn choice(outputs: &[f32]) -> usize {
+    (1..outputs.len()).fold(0, |best, index| if outputs[index] > outputs[best] { index } else { best })
+}
+
+/// Where a network is wrong on some data.
+pub enum Errors {
+    /// For each sample, its class and the one that the network gives.
+    Classes(Vec<[usize; 2]>),
+    /// For each sample and output, the target and what the network gives.
+    Amounts(Vec<[f32; 2]>),
+}
+
+impl Errors {
+    /// The share of the samples that get their class.
+    pub fn accuracy(&self) -> Option<f64> {
+        let Self::Classes(pairs) = self else { return None };
+        Some(pairs.iter().filter(|[right, given]| right == given).count() as f64 / pairs.len() as f64)
     }
 }
 
@@ -129,4 +198,24 @@ pub struct Frame {
     pub lines: Vec<Line>,
     /// What the network gave.
     pub outputs: Vec<f32>,
+}
+
+/// A run's streams of noise, besides the strategy's.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Episodes(Purpose),
+    Replay,
+    Preparation,
+}
+
+impl Stream {
+    pub fn noise(self, seed: u64) -> Noise {
+        let number = match self {
+            Self::Episodes(purpose) => purpose as u64,
+            Self::Replay => Purpose::Verdict as u64 + 1,
+            Self::Preparation => Purpose::Verdict as u64 + 2,
+        };
+        // Strategies fork the seed by generation, from 0 up.
+        Noise::new(seed).fork(u64::MAX - number)
+    }
 }

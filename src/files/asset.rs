@@ -3,7 +3,10 @@
 //! An asset is the same whether its bytes were read, mapped or handed over in memory, so the parsers need not know
 //! which. They are shared, which lets tensors point into them without a copy.
 
-use std::path::{Path, PathBuf};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
 
 use neurula_tensor::{Context, Error, Result, SharedBytes};
 
@@ -22,14 +25,19 @@ impl Asset {
         (*self.bytes).as_slice()
     }
 
-    /// Reads UTF-8, or what a byte-order mark says. Lines end in `\n`, however they were saved.
+    /// As [`Asset::decoded`], with lines that end in `\n`, however they were saved.
     pub fn text(&self) -> Result<String> {
+        Ok(self.decoded()?.replace("\r\n", "\n"))
+    }
+
+    /// Reads UTF-8, or what a byte-order mark says.
+    pub fn decoded(&self) -> Result<Cow<'_, str>> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(self.bytes());
         // No text holds a zero, but UTF-16 without its mark has many.
         if is_malformed || text.contains('\0') {
             let cause = "it is neither UTF-8 text nor UTF-16 with a byte-order mark; save it as UTF-8";
             return Err(Error::Format(cause.into())).in_file(&self.path);
         }
-        Ok(text.replace("\r\n", "\n"))
+        Ok(text)
     }
 }

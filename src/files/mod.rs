@@ -15,11 +15,14 @@ mod json;
 mod neat_python;
 mod output;
 mod page;
+pub mod provenance;
 pub mod recipe;
 mod safetensors;
 pub mod save;
 mod saved;
 mod snapshot;
+#[cfg(feature = "csv")]
+pub mod table;
 pub mod tensor_file;
 pub mod tokenizer;
 
@@ -37,6 +40,7 @@ pub use self::{
     json::Json,
     output::{TEMPORARY, require_replaceable, write_atomically},
     page::fill_page,
+    provenance::{Columns, Provenance},
     save::save,
     saved::Saved,
     snapshot::{Restored, Snapshot},

@@ -5,11 +5,11 @@
 
 use std::path::Path;
 
-use neurula_systems::{Blueprint, BlueprintInternals};
+use neurula_systems::Blueprint;
 use neurula_tensor::Result;
 
 use super::{
-    Entry, Metadata, Outgoing,
+    Entry, Metadata, Outgoing, Provenance,
     checkpoint::origin::Origin,
     gguf,
     saved::{COMPANIONS_KEY, KEY, Saved},
@@ -25,7 +25,7 @@ use crate::dna::Parameters;
 /// family's, for llama.cpp too, unless its layers have changed or been frozen.
 pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
-    if let Some(origin) = blueprint.origin::<Origin>().filter(|_| tensor_file::names_gguf(path))
+    if let Some(origin) = Origin::of(blueprint).filter(|_| tensor_file::names_gguf(path))
         && origin.save_as_gguf(blueprint, path)?
     {
         return Ok(());
@@ -38,9 +38,10 @@ pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
 pub fn metadata(blueprint: &Blueprint, path: &Path) -> Result<Metadata> {
     let mut metadata = Metadata::default();
     metadata.set(KEY, Saved::of(blueprint)?);
-    if let Some(origin) = blueprint.origin::<Origin>() {
+    if let Some(origin) = Origin::of(blueprint) {
         metadata.set(COMPANIONS_KEY, Saved::with_files(origin.companions()?)?);
     }
+    Provenance::of(blueprint).into_iter().for_each(|provenance| provenance.write(&mut metadata));
     if tensor_file::names_gguf(path) {
         metadata.set(gguf::ARCHITECTURE, Entry::Text(KEY.into()));
     }

@@ -41,10 +41,14 @@ fn entry(description: &impl Serialize) -> Result<Entry> {
 }
 
 impl Saved {
+    pub fn new(blueprint: &Blueprint) -> Result<Self> {
+        let layers = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
+        Ok(Self { version: VERSION, input: blueprint.input(), layers })
+    }
+
     /// The entry that describes the layers.
     pub fn of(blueprint: &Blueprint) -> Result<Entry> {
-        let layers = blueprint.layers().iter().map(Description::of).collect::<Result<_>>()?;
-        entry(&Self { version: VERSION, input: blueprint.input(), layers })
+        entry(&Self::new(blueprint)?)
     }
 
     pub fn with_files(files: BTreeMap<String, String>) -> Result<Entry> {

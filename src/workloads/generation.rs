@@ -58,7 +58,7 @@ impl Generation {
 
 impl Trial for Generation {
     fn call(&mut self) -> Result<()> {
-        self.run.step(&Cluster::default(), || false).map(drop)
+        self.run.step(&Cluster::default())
     }
 
     /// The same strategy follows on the host, through `ask` and `tell`. The error is the larger of that in the members'

@@ -22,7 +22,7 @@ use crate::{
     support::*,
 };
 
-const SMALL: &str = r#"[task]
+pub const SMALL: &str = r#"[task]
 name = "pendulum"
 [network]
 layers = [
@@ -39,13 +39,20 @@ checkpoint_seconds = 0
 population = 10
 "#;
 
-fn folder_with(text: &str) -> TempDir {
+/// Flags that give that experiment a front, an archive, and restarts within bounds.
+pub const SEARCHES: [&str; 3] = [
+    "--set strategy={method='nsga2',population=10}",
+    "--set strategy={method='cma-mae',population=10,emitters=2,centroids=12}",
+    "--set strategy={method='cma',population=4,restarts='bipop',lower=-2,upper=2}",
+];
+
+pub fn folder_with(text: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("small.toml"), text).unwrap();
     folder
 }
 
-fn files(folder: &TempDir, run: &str) -> [Vec<u8>; 4] {
+pub fn files(folder: &TempDir, run: &str) -> [Vec<u8>; 4] {
     ["best.safetensors", "checkpoint.safetensors", "metrics.csv", "report.html"]
         .map(|name| fs::read(folder.path().join(run).join(name)).unwrap())
 }
@@ -303,6 +310,26 @@ mod mpi {
                 assert!(files(&folder, "plain") == files(&folder, other), "{method:?} {other}");
             }
         }
+    }
+
+    #[test]
+    fn so_do_fronts_archives_and_restarts() {
+        for search in SEARCHES {
+            let folder = folder_with(SMALL);
+            run(&folder, &format!("evolve small.toml --out plain {search}")).success();
+            mpirun(&folder, &[(3, &format!("evolve small.toml --out three {search}"))]).success();
+            assert!(files(&folder, "plain") == files(&folder, "three"), "{search}");
+        }
+    }
+
+    #[test]
+    fn ranks_share_the_runs_of_a_study_and_their_failures() {
+        let folder = folder_with(SMALL);
+        let study = "experiment = 'small.toml'\nseeds = 4\nsweep.strategy.population = [4, 1, 6]";
+        fs::write(folder.path().join("study.toml"), study).unwrap();
+        let alone = run(&folder, "study study.toml --out plain --json").stdout;
+        assert_eq!(mpirun(&folder, &[(3, "study study.toml --out three --json")]).stdout, alone);
+        assert_mentions(alone, &["\"runs\":4", "must be from 2"]);
     }
 
     #[test]

@@ -99,7 +99,8 @@ fn assert_plays<E: Environment>(game: E, memory: impl Into<neurula::layers::Bloc
         for (members, networks) in [(&mut members, &networks[..]), (alone, &networks[5..])] {
             let scores = members.play(&game, Episodes::new(2, Noise::new(9))).unwrap();
             for (member, network) in networks.iter().enumerate() {
-                let (expected, [x, y]) = (by_hand(&game, network), scores.descriptors[member]);
+                let (expected, [x, y]) =
+                    (by_hand(&game, network), [0, 1].map(|axis| scores.descriptors[[member, axis]]));
                 let actual = [scores.fitness[member], x.into(), y.into()];
                 let is_close =
                     expected.iter().zip(actual).all(|(a, b)| (a - b).abs() < 1e-3 * a.abs().max(1.0));

@@ -44,6 +44,7 @@ mod properties;
 mod quantized;
 mod random_search;
 mod readers;
+mod research;
 #[cfg(feature = "gpu")]
 mod resident;
 mod rows;

@@ -9,7 +9,7 @@ use crate::support::*;
 
 pub const METHODS: [Method; 8] = [Genetic, OpenEs, Pgpe, Cma, CmaDiagonal, MapElites, LowRank, Ars];
 
-fn members(strategy: &dyn Strategy) -> Vec<Vec<f64>> {
+pub fn members(strategy: &dyn Strategy) -> Vec<Vec<f64>> {
     let length = strategy.best().len();
     let member = |member| {
         let mut values = vec![0.0; length];
@@ -135,7 +135,7 @@ fn the_archive_keeps_the_best_of_each_cell() {
     let before = members(&*strategy);
     assert_mentions(strategy.tell(&Scores::new([1.0; 4])).unwrap_err(), &["descriptors"]);
     let astray = Scores::new([1.0; 4]).described([[0.1, 0.1], [0.4, -3.0], [0.1, 1.0], [0.9, 0.9]]);
-    assert_mentions(strategy.tell(&astray).unwrap_err(), &["second descriptor", "-3"]);
+    assert_mentions(strategy.tell(&astray).unwrap_err(), &["descriptor 2", "-3"]);
     let places = [[0.1, 0.1], [0.4, 0.0], [0.1, 1.0], [0.9, 0.9]];
     strategy.tell(&Scores::new([1.0, 3.0, 2.0, f64::NAN]).described(places)).unwrap();
     strategy.tell(&Scores::new([0.0, 0.0, 2.5, f64::NAN]).described(places)).unwrap();

@@ -190,6 +190,52 @@ fn resume(
     Ok((neurula::Checkpoint::from_bytes(fs::read(checkpoint)?)?, metrics))
 }
 
+/// The study has two generations of an archive, a front and a search with restarts, each in a whole folder.
+#[cfg(feature = "cli")]
+#[test]
+fn a_study_and_its_runs_of_version_4_go_on() -> Result<()> {
+    use crate::command_line::run;
+    let folder = tempfile::tempdir()?;
+    let variants = Vec::from_iter(path("4/study/variants").read_dir()?.flatten());
+    for variant in &variants {
+        let copy = folder.path().join("study/variants").join(variant.file_name()).join("seed-4");
+        fs::create_dir_all(&copy)?;
+        for file in variant.path().join("seed-4").read_dir()?.flatten() {
+            fs::copy(file.path(), copy.join(file.file_name()))?;
+        }
+    }
+    fs::copy(path("small.toml"), folder.path().join("small.toml"))?;
+    let study = fs::read_to_string(path("4/study.toml"))?.replace("../", "");
+    fs::write(folder.path().join("study.toml"), study.replace("generations = 2", "generations = 3"))?;
+    run(&folder, "study study.toml --out study --resume --backend cpu").success();
+    assert_eq!(variants.len(), 4);
+    for variant in variants {
+        let (stored, resumed) =
+            (variant.path(), folder.path().join("study/variants").join(variant.file_name()));
+        let [before, after] =
+            [&stored, &resumed].map(|run| fs::read_to_string(run.join("seed-4/timing.csv")).unwrap());
+        assert!(after.starts_with(&before) && after.lines().count() == 4, "{after}");
+        if let Ok(file) = neurula::Checkpoint::open(stored.join("seed-4/elites.safetensors")) {
+            let elite = neurula::evolution::load_elite(
+                stored.join("seed-4"),
+                file.tensor("numbers").unwrap().to_vec()[0] as usize,
+            )?;
+            assert_near(&elite.genome().values()[6..], &file.tensor("values").unwrap().to_vec()[..4], 0.0);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_champion_of_a_table_names_its_columns() -> Result<()> {
+    let model = Model::load(path("4/trees.safetensors"))?;
+    let provenance = neurula::evolution::Provenance::of(model.blueprint()).unwrap();
+    let columns = provenance.columns.as_ref().unwrap();
+    assert_eq!((provenance.seed, &*columns.target), (4, "kind"));
+    assert_eq!([&columns.features, &columns.classes], [&["size", "mass"], &["elm", "oak"]]);
+    Ok(())
+}
+
 /// Each run has two generations.
 #[cfg(feature = "cli")]
 #[test]

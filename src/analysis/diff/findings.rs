@@ -2,9 +2,9 @@
 //!
 //! A finding is a recognised pattern in a difference, such as a rescaled tensor, a change of low rank or an embedding
 //! that gained rows. Most follow from the sums that the comparison already has; the tests that read the values again
-//! are in `rank.rs`, `rounding.rs` and `moves.rs`.
+//! are in `rank.rs`, `rounding.rs`, `moves.rs` and `permutations.rs`.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use neurula_kernels::Sums;
 use serde::Serialize;
@@ -45,6 +45,14 @@ pub enum Finding {
         to: String,
         /// Between those two.
         distance: Distance,
+    },
+    /// Some hidden units have changed places, in what gives them their values and in what reads them, and are otherwise the same.
+    #[non_exhaustive]
+    Permuted {
+        /// The tensors that they run through, with one that gives them their values first.
+        tensors: Vec<String>,
+        /// For each unit of `b`, its place in `a`.
+        order: Vec<usize>,
     },
     /// A tensor, such as an embedding, gained or lost rows at its end.
     #[non_exhaustive]
@@ -136,6 +144,12 @@ pub fn of_tensor(diff: &TensorDiff, pair: &Pair<'_>) -> Vec<Finding> {
 
 /// Adds the findings that concern many tensors, and puts all in the order of the enum.
 pub fn arrange(mut findings: Vec<Finding>, tensors: &[TensorDiff]) -> Vec<Finding> {
+    // Swapping a few rows is also a change of low rank.
+    let permuted = findings
+        .iter()
+        .filter_map(|own| if let Finding::Permuted { tensors, .. } = own { Some(tensors) } else { None });
+    let permuted = HashSet::<String>::from_iter(permuted.flatten().cloned());
+    findings.retain(|own| !matches!(own, Finding::LowRank { tensor, .. } if permuted.contains(tensor)));
     let (same, changed): (Vec<_>, Vec<_>) = tensors.iter().partition(|tensor| tensor.distance.changed == 0);
     let names = |tensors: &[&TensorDiff]| Vec::from_iter(tensors.iter().map(|tensor| tensor.name.clone()));
     let (rounded, altered): (Vec<_>, Vec<_>) = changed.into_iter().partition(|tensor| tensor.is_rounded);
@@ -147,11 +161,12 @@ pub fn arrange(mut findings: Vec<Finding>, tensors: &[TensorDiff]) -> Vec<Findin
     findings.sort_by_key(|finding| match finding {
         Finding::NonFinite { .. } | Finding::Damaged { .. } => 0,
         Finding::Moved { .. } => 1,
-        Finding::Resized { .. } => 2,
-        Finding::Rewired { .. } => 3,
-        Finding::LowRank { .. } => 4,
-        Finding::Rescaled { .. } => 5,
-        Finding::Rounded { .. } | Finding::Frozen { .. } => 6,
+        Finding::Permuted { .. } => 2,
+        Finding::Resized { .. } => 3,
+        Finding::Rewired { .. } => 4,
+        Finding::LowRank { .. } => 5,
+        Finding::Rescaled { .. } => 6,
+        Finding::Rounded { .. } | Finding::Frozen { .. } => 7,
     });
     findings
 }
@@ -171,6 +186,11 @@ impl fmt::Display for Finding {
                 write!(f, "{tensor} has NaN or Inf: {a} in a, {b} in b")
             }
             Self::Moved { from, to, distance } => write!(f, "{from} moved to {to}, {}", apart(distance)),
+            Self::Permuted { tensors, order } => {
+                let moved = order.iter().enumerate().filter(|(place, origin)| place != *origin).count();
+                let (units, tensors) = (order.len(), tensors.join(", "));
+                write!(f, "hidden units are only permuted: {moved} of {units} changed places in {tensors}")
+            }
             Self::Resized { tensor, rows: [a, b], distance } => {
                 let verb = if b > a { "grew" } else { "shrank" };
                 write!(f, "{tensor} {verb} from {a} to {b} rows; the common ones are {}", apart(distance))

@@ -9,6 +9,7 @@ mod moves;
 pub(super) mod names;
 mod neighbours;
 mod pair;
+mod permutations;
 mod picture;
 mod rank;
 mod report;
@@ -170,6 +171,7 @@ impl Comparison {
             .map(|(tensor, _)| tensor)
             .collect();
         findings.extend(moves::find([a, b], &tensors));
+        findings.extend(permutations::find([a, b], &tensors));
         Report {
             layers: Group::all(&tensors, |name| names::split(name).0.to_owned()),
             kinds: Group::all(&tensors, |name| names::split(name).1),

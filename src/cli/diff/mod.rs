@@ -1,6 +1,6 @@
 //! `neurula diff`
 //!
-//! Two models are compared tensor by tensor and, if a text or a file of inputs is given, also run side by side. More
+//! Two models are compared tensor by tensor and, if a text, a file of inputs or a task is given, also run side by side. More
 //! than two are compared as a population. The comparing is done in `analysis`; this has the flags, the inputs and the
 //! exit status.
 
@@ -15,11 +15,10 @@ use neurula_tensor::{Context, ensure};
 use self::screen::{Rows, Screen};
 use crate::{
     Checkpoint, Error, Hardware, Result,
-    cli::{Compute, Status, inputs::Inputs, print_json},
+    cli::{Compute, Status, evaluate::Episodes, experiment_file::Simulators, inputs::Inputs, print_json},
     dna,
     dna::{Behaviour, Comparison, Page, Report},
     files::read_text,
-    layers::Registry,
     ndarray::ArrayView2,
     text::Tokenizer,
 };
@@ -33,6 +32,7 @@ const WINDOW: usize = 1024;
   neurula diff HuggingFaceTB/SmolLM2-135M HuggingFaceTB/SmolLM2-135M-Instruct --html diff.html
   neurula diff model/ model.gguf --text 'The capital of France is Paris.'
   neurula diff old.safetensors new.safetensors --except embed --tolerance 0.01
+  neurula diff runs/pendulum-1 runs/pendulum-2 --task pendulum
   neurula diff runs/*/best.safetensors")]
 pub struct Diff {
     /// Each a .safetensors or .gguf file, a Hugging Face folder or a hub id. Two are called a and b
@@ -62,6 +62,11 @@ pub struct Diff {
     /// The same for a file of inputs, as `forward` takes it
     #[arg(long, value_name = "IN.safetensors", group = "inputs")]
     input: Option<PathBuf>,
+    /// Also let both play this task or experiment, and compare their actions on all that either observes
+    #[arg(long, value_name = "TASK", group = "inputs")]
+    task: Option<PathBuf>,
+    #[command(flatten)]
+    episodes: Episodes,
     /// With more than two models: the longest step within a species [default: found from the distances]
     #[arg(long, value_name = "DISTANCE", allow_negative_numbers = true)]
     species: Option<f32>,
@@ -85,7 +90,7 @@ pub fn diff_table(report: &Report, names: [String; 2], by: &str, is_whole: bool)
 }
 
 impl Diff {
-    pub fn run(self, out: &mut dyn Write, status: &mut Status) -> Result<()> {
+    pub fn run(self, out: &mut dyn Write, status: &mut Status, simulators: Simulators<'_>) -> Result<()> {
         self.html.iter().try_for_each(|path| Page::require_replaceable(path))?;
         self.check_flags()?;
         let (hardware, models) =
@@ -98,20 +103,32 @@ impl Diff {
         };
 
         let report = hardware.enter(|| comparison.run(a, b))?;
-        let behaviour = self.behaviour([a, b], &hardware)?;
+        let play = |task: &PathBuf| {
+            let (a, b) = (self.compute.network(a)?, self.compute.network(b)?);
+            self.episodes
+                .with_evaluator(task, &a, &self.compute, simulators, |evaluator| evaluator.compare(&a, &b))
+        };
+        let policies = self.task.as_ref().map(play).transpose()?;
+        let behaviour =
+            self.behaviour([a, b], &hardware)?.or(policies.as_ref().map(|own| own.behaviour.clone()));
         *status = Status::from(!self.tolerance.map_or(report.is_identical(), |most| report.is_within(most)));
         let names = [0, 1].map(|side| self.models[side].display().to_string());
         if let Some(path) = &self.html {
-            Page::new(&report, &names[0], &names[1]).behaviour(&behaviour).save(path)?;
+            Page::new(&report, &names[0], &names[1])
+                .behaviour(&behaviour)
+                .notes(policies.iter().map(ToString::to_string))
+                .save(path)?;
         }
         if self.json {
             let mut all = serde_json::json!(report);
             (all["verdict"], all["behaviour"]) = (report.to_string().into(), serde_json::json!(behaviour));
+            policies.iter().for_each(|policies| all["task"] = serde_json::json!(policies));
             return print_json(out, &all);
         }
         let screen =
             Screen { report: &report, names, rows: self.by.unwrap_or(Rows::Tensor), is_whole: self.all };
-        screen.print(out, self.tolerance, behaviour.as_ref())
+        screen.print(out, self.tolerance, behaviour.as_ref())?;
+        Ok(policies.iter().try_for_each(|policies| writeln!(out, "\n{policies}"))?)
     }
 
     fn check_flags(&self) -> Result<()> {
@@ -123,6 +140,11 @@ impl Diff {
                 "{flag} must be a number from 0 up, not {value}"
             );
         }
+        ensure!(
+            self.task.is_some() || !self.episodes.are_given(),
+            Invalid,
+            "--episodes, --seed and --decimal are for --task"
+        );
         let is_pair = self.models.len() == 2;
         ensure!(!is_pair || self.species.is_none(), Invalid, "--species is for more than two models");
         for (flag, is_given) in [
@@ -131,6 +153,7 @@ impl Diff {
             ("--text", self.text.is_some()),
             ("--text-file", self.text_file.is_some()),
             ("--input", self.input.is_some()),
+            ("--task", self.task.is_some()),
             ("--html", self.html.is_some()),
         ] {
             ensure!(is_pair || !is_given, Invalid, "{flag} is for two models, not {}", self.models.len());
@@ -143,9 +166,7 @@ impl Diff {
         if text.is_none() && self.input.is_none() {
             return Ok(None);
         }
-        let [a, b] = models.map(|model| {
-            model.blueprint(&Registry::default()).map(|network| network.config(self.compute.config()))
-        });
+        let [a, b] = models.map(|model| self.compute.network(model));
         let (a, b) = (a?, b?);
         if let Some(path) = &self.input {
             let behaviour = match Inputs::read(&Checkpoint::open_file(path)?, a.input()).in_file(path)? {

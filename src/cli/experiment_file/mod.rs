@@ -4,40 +4,47 @@
 //! files, compiled in. The text is kept after parsing, so that an error found only when the network or the task is
 //! built still names a line.
 
+mod edits;
+mod layers;
+mod tasks;
+
 use std::path::{Path, PathBuf};
 
 use neurula_tensor::Context;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+pub use self::{
+    edits::{Edit, flatten},
+    tasks::{Gymnasium, Simulators, is_gymnasium_id, names_table, without_python},
+};
+use self::{layers::LayerTable, tasks::TaskTable};
 use crate::{
-    Activation, Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result,
+    Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result,
     cli::misspelling,
-    evolution,
     evolution::{
-        Budget, Dataset, Environment, Method, Settings, Task, Text, budget::GivenBudget, external::External,
+        Budget, Dataset, Experiment, Method, Settings, Task,
+        budget::GivenBudget,
+        external::{External, USUAL_TRIALS},
     },
     files::{is_hub_id, read_text},
-    layers,
-    layers::{Block, Registry},
-    text::Tokenizer,
-    wiring::{NodeActivation, Rewiring},
+    layers::Registry,
 };
 
 const VERSION: i64 = 1;
-/// The tokens of a text that is read without a tokenizer.
-const BYTES: usize = 256;
+/// The episodes of a strategy whose generations all play the same.
+const LASTING_EPISODES: usize = 16;
 
 /// The experiments that have a name.
 pub const BUILT_IN: &[(&str, &str)] = &[
-    ("cartpole", include_str!("../../examples/experiments/cartpole.toml")),
-    ("cartpole-blind", include_str!("../../examples/experiments/cartpole-blind.toml")),
-    ("acrobot", include_str!("../../examples/experiments/acrobot.toml")),
-    ("mountain-car", include_str!("../../examples/experiments/mountain-car.toml")),
-    ("pendulum", include_str!("../../examples/experiments/pendulum.toml")),
-    ("xor", include_str!("../../examples/experiments/xor.toml")),
-    ("double-pole", include_str!("../../examples/experiments/double-pole.toml")),
-    ("double-pole-blind", include_str!("../../examples/experiments/double-pole-blind.toml")),
-    ("t-maze", include_str!("../../examples/experiments/t-maze.toml")),
+    ("cartpole", include_str!("../../../examples/experiments/cartpole.toml")),
+    ("cartpole-blind", include_str!("../../../examples/experiments/cartpole-blind.toml")),
+    ("acrobot", include_str!("../../../examples/experiments/acrobot.toml")),
+    ("mountain-car", include_str!("../../../examples/experiments/mountain-car.toml")),
+    ("pendulum", include_str!("../../../examples/experiments/pendulum.toml")),
+    ("xor", include_str!("../../../examples/experiments/xor.toml")),
+    ("double-pole", include_str!("../../../examples/experiments/double-pole.toml")),
+    ("double-pole-blind", include_str!("../../../examples/experiments/double-pole-blind.toml")),
+    ("t-maze", include_str!("../../../examples/experiments/t-maze.toml")),
 ];
 
 #[derive(Deserialize)]
@@ -51,75 +58,25 @@ pub struct ExperimentFile {
     #[serde(default)]
     network: NetworkTable,
     #[serde(default)]
-    pub strategy: Settings,
+    strategy: Settings,
     #[serde(default)]
-    pub budget: GivenBudget,
-    #[serde(skip)]
-    is_built_in: bool,
+    budget: GivenBudget,
     #[serde(skip)]
     source: (PathBuf, String),
+    /// All of it, with any edits.
+    #[serde(skip)]
+    table: toml::Table,
+    /// Where each layer is in the text, unless those have been edited.
+    #[serde(skip)]
+    layer_starts: Vec<usize>,
 }
 
-#[derive(Deserialize)]
-#[serde(tag = "name", rename_all = "kebab-case", deny_unknown_fields)]
-enum TaskTable {
-    Cartpole {},
-    CartpoleBlind {},
-    Acrobot {},
-    MountainCar {},
-    Pendulum {},
-    Xor {},
-    DoublePole {},
-    DoublePoleBlind {},
-    TMaze {},
-    Dataset { file: PathBuf, held_out: Option<f64> },
-    Text { file: PathBuf, held_out: Option<f64>, window: Option<usize>, bytes: Option<bool> },
-    Gymnasium(Gymnasium),
-}
-
-impl TaskTable {
-    /// For a built-in experiment that is given a strategy which cannot evolve its network: a graph in the place of fixed
-    /// layers, or the reverse.
-    fn other_layers(&self) -> &'static str {
-        match self {
-            Self::Xor {} => {
-                "{ kind = 'linear', outputs = 4, activation = 'tanh' }, { kind = 'linear', activation = 'sigmoid' }"
-            }
-            Self::DoublePole {} => "{ kind = 'linear', bias = false }",
-            Self::DoublePoleBlind {} => "{ kind = 'gru', hidden = 3 }, { kind = 'linear', bias = false }",
-            Self::CartpoleBlind {} => "{ kind = 'normalizer' }, { kind = 'topology', recurrent = true }",
-            Self::TMaze {} => "{ kind = 'topology', recurrent = true }",
-            _ => {
-                "{ kind = 'normalizer' }, { kind = 'topology', activations = ['identity', 'tanh'], rewiring.change_activation = 0.1 }"
-            }
-        }
-    }
-}
-
-/// The `[task]` table of an environment that only Python can make.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Gymnasium {
-    id: String,
-    /// Those of `gymnasium.make`.
-    #[serde(default)]
-    arguments: serde_json::Map<String, serde_json::Value>,
-    #[serde(default)]
-    alive_bonus: f64,
-}
-
-/// Makes such an environment, for up to this many worker processes if the user has given a number.
-pub type Simulators<'a> = &'a dyn Fn(&Gymnasium, Option<usize>) -> Result<External>;
-
-pub fn without_python(Gymnasium { id, .. }: &Gymnasium, _: Option<usize>) -> Result<External> {
-    Err(Error::Unsupported(format!(
-        "only the command of the Python package can run Gymnasium's {id}; install that with `pip install`"
-    )))
-}
-
-/// Such as `Hopper-v5`.
-fn is_gymnasium_id(name: &str) -> bool {
-    name.rsplit_once("-v").is_some_and(|(_, version)| version.parse::<u32>().is_ok())
+/// What a run with one seed needs besides its strategy.
+pub struct Built {
+    task: Box<dyn Task>,
+    network: Blueprint,
+    pub budget: Budget,
+    seed: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -127,118 +84,31 @@ fn is_gymnasium_id(name: &str) -> bool {
 struct NetworkTable {
     model: Option<PathBuf>,
     /// They are read one by one, so that an error has the layer's own line.
-    layers: Vec<toml::Spanned<toml::Value>>,
+    layers: Vec<toml::Value>,
     frozen: Vec<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-enum LayerTable {
-    Normalizer {},
-    Linear {
-        outputs: Option<usize>,
-        activation: Option<Activation>,
-        bias: Option<bool>,
-    },
-    Mamba {
-        state: Option<usize>,
-        expand: Option<usize>,
-        convolution: Option<usize>,
-    },
-    Gru {
-        hidden: usize,
-    },
-    Lstm {
-        hidden: usize,
-    },
-    Attention {
-        heads: usize,
-        window: Option<usize>,
-    },
-    Embedding {
-        width: usize,
-    },
-    Plastic {
-        outputs: Option<usize>,
-        activation: Option<Activation>,
-        bias: Option<bool>,
-        gate: Option<usize>,
-        limit: Option<f32>,
-    },
-    Topology {
-        outputs: Option<usize>,
-        #[serde(default)]
-        recurrent: bool,
-        max_nodes: Option<usize>,
-        max_links: Option<usize>,
-        activations: Option<Vec<NodeActivation>>,
-        #[serde(default)]
-        rewiring: Rewiring,
-    },
-    RmsNorm {},
-    LayerNorm {},
-    Residual {
-        layers: Vec<LayerTable>,
-    },
-}
-
-impl LayerTable {
-    /// `needed` is the number of outputs that the task takes.
-    fn block(&self, needed: usize) -> Block {
-        use layers::*;
-        match *self {
-            Self::Normalizer {} => Normalizer::new().into(),
-            Self::Linear { outputs, activation, bias } => Linear::new(outputs.unwrap_or(needed))
-                .activation(activation.unwrap_or_default())
-                .bias(bias.unwrap_or(true))
-                .into(),
-            Self::Mamba { state, expand, convolution } => {
-                let mamba = state.into_iter().fold(Mamba::new(), Mamba::state);
-                convolution
-                    .into_iter()
-                    .fold(expand.into_iter().fold(mamba, Mamba::expand), Mamba::convolution)
-                    .into()
-            }
-            Self::Gru { hidden } => Gru::new(hidden).into(),
-            Self::Lstm { hidden } => Lstm::new(hidden).into(),
-            Self::Attention { heads, window } => {
-                window.into_iter().fold(Attention::new(heads).rope(Rope::new(1e4)), Attention::window).into()
-            }
-            Self::Embedding { width } => Embedding::new(BYTES, width).into(),
-            Self::Plastic { outputs, activation, bias, gate, limit } => {
-                let layer = Plastic::new(outputs.unwrap_or(needed)).bias(bias.unwrap_or(true));
-                let layer = gate
-                    .into_iter()
-                    .fold(activation.into_iter().fold(layer, Plastic::activation), Plastic::gate);
-                limit.into_iter().fold(layer, Plastic::limit).into()
-            }
-            Self::Topology { outputs, recurrent, max_nodes, max_links, ref activations, rewiring } => {
-                let layer = Topology::new(outputs.unwrap_or(needed)).recurrent(recurrent).rewiring(rewiring);
-                let layer = max_links
-                    .into_iter()
-                    .fold(max_nodes.into_iter().fold(layer, Topology::max_nodes), Topology::max_links);
-                activations.iter().cloned().fold(layer, Topology::activations).into()
-            }
-            Self::RmsNorm {} => RmsNorm::new().into(),
-            Self::LayerNorm {} => LayerNorm::new().into(),
-            Self::Residual { ref layers } => {
-                layers.iter().fold(Residual::new().into(), |all: Block, layer| all.layer(layer.block(needed)))
-            }
-        }
+/// The table in a `text` of TOML, and what that describes. Another `version` is refused before anything else.
+pub fn parse_versioned<T: serde::de::DeserializeOwned>(text: &str, version: i64) -> Result<(toml::Table, T)> {
+    let refusal = |error: toml::de::Error| {
+        misspelling::located(text, error.span().map_or(0, |span| span.start), error.message())
+    };
+    let table: toml::Table = text.parse().map_err(refusal)?;
+    if let Some(found) =
+        table.get("version").and_then(toml::Value::as_integer).filter(|&found| found != version)
+    {
+        return Err(misspelling::located(
+            text,
+            0,
+            &format!("`version` is {found}, and this neurula reads {version}"),
+        ));
     }
-}
-
-/// A task, and the input and the outputs of a network for it.
-type Shaped = (Box<dyn Task>, InputKind, usize);
-
-fn shaped(environment: impl Environment + 'static) -> Shaped {
-    let (input, outputs) = (InputKind::Features(environment.observations()), environment.actions());
-    (Box::new(environment), input, outputs)
+    Ok((table, toml::from_str(text).map_err(refusal)?))
 }
 
 impl ExperimentFile {
-    /// The built-in experiment of that name, a file, or the usual experiment on a Gymnasium id.
-    pub fn open(source: &Path) -> Result<Self> {
+    /// The built-in experiment of that name, a file, or the usual experiment on a Gymnasium id or a table, with these `edits`.
+    pub fn open(source: &Path, edits: &[Edit]) -> Result<Self> {
         let name = source.to_string_lossy();
         let built_in = BUILT_IN.iter().find(|entry| entry.0.eq_ignore_ascii_case(&name));
         let text = match built_in {
@@ -247,6 +117,13 @@ impl ExperimentFile {
                 format!(
                     "task = {{ name = 'gymnasium', id = {} }}\nstrategy.method = 'ars'",
                     serde_json::json!(name)
+                )
+            }
+            None if names_table(source) => {
+                let file = source.file_name().unwrap_or_default().to_string_lossy();
+                format!(
+                    "task = {{ name = 'dataset', file = {} }}\nstrategy.method = 'open-es'",
+                    serde_json::json!(file)
                 )
             }
             None if source.exists() || source.extension().is_some() => read_text(source)?,
@@ -258,37 +135,56 @@ impl ExperimentFile {
                 )));
             }
         };
-        Ok(Self { is_built_in: built_in.is_some(), ..Self::parse(source, text).in_file(source)? })
-    }
-
-    /// Takes `method`, with its default options. A built-in experiment gets a network that this can evolve.
-    pub fn set_method(&mut self, method: Method) {
-        if self.is_built_in && (method == Method::Neat) != (self.strategy.method() == Method::Neat) {
-            self.network = toml::from_str(&format!("layers = [{}]", self.task.other_layers()))
-                .expect("the text is sound");
-        }
-        self.strategy = Settings::new(method);
+        let file = Self::parse(source, text).in_file(source)?;
+        if edits.is_empty() { Ok(file) } else { file.edited(edits, built_in.is_some()) }
     }
 
     fn parse(path: &Path, text: String) -> Result<Self> {
-        let refusal = |error: toml::de::Error| {
-            misspelling::located(&text, error.span().map_or(0, |span| span.start), error.message())
-        };
-        let table: toml::Table = text.parse().map_err(refusal)?;
-        if let Some(version) =
-            table.get("version").and_then(toml::Value::as_integer).filter(|&version| version != VERSION)
-        {
-            return Err(misspelling::located(
-                &text,
-                0,
-                &format!("`version` is {version}, and this neurula reads {VERSION}"),
-            ));
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Places {
+            network: Option<Box<Places>>,
+            layers: Vec<toml::Spanned<toml::Value>>,
         }
-        let file: Self = toml::from_str(&text).map_err(refusal)?;
-        let file = Self { source: (path.to_owned(), text), ..file };
+        let (table, file): (_, Self) = parse_versioned(&text, VERSION)?;
+        let layers = toml::from_str::<Places>(&text).unwrap_or_default().network.unwrap_or_default().layers;
+        let layer_starts = layers.iter().map(|layer| layer.span().start).collect();
+        let file = Self { source: (path.to_owned(), text), table, layer_starts, ..file };
         file.within("strategy", file.strategy.check())?;
         file.within("budget", file.budget.over(Budget::default()).check())?;
         Ok(file)
+    }
+
+    /// A built-in experiment that gets another method also gets a network which that can evolve.
+    fn edited(self, edits: &[Edit], is_built_in: bool) -> Result<Self> {
+        let mut table = self.table.clone();
+        if let Some(method) = edits::method(edits).filter(|_| is_built_in) {
+            if (method == Method::Neat) != (self.strategy.method() == Method::Neat) {
+                let layers = format!("layers = [{}]", self.task.other_layers());
+                table.insert(
+                    "network".into(),
+                    layers.parse::<toml::Table>().expect("the text is sound").into(),
+                );
+            }
+            if let Some(toml::Value::Table(budget)) =
+                table.get_mut("budget").filter(|_| method.keeps_its_episodes())
+            {
+                budget.remove("target");
+            }
+        }
+        let mut attempt = || {
+            edits::apply(edits, &mut table)?;
+            let file: Self = table
+                .clone()
+                .try_into()
+                .map_err(|error| Error::Invalid(misspelling::hinted(error.message())))?;
+            file.strategy.check().and_then(|()| file.budget.over(Budget::default()).check()).map(|()| file)
+        };
+        let given = Vec::from_iter(edits.iter().map(Edit::to_string)).join(", ");
+        let file = attempt().map_err(|error| Error::Invalid(format!("with {given}: {error}")))?;
+        let layer_starts =
+            if table.get("network") == self.table.get("network") { self.layer_starts } else { Vec::new() };
+        Ok(Self { source: self.source, table, layer_starts, ..file })
     }
 
     /// Gives an error the line of the key that it names, or else that of the table.
@@ -304,15 +200,13 @@ impl ExperimentFile {
         self.source.0.with_file_name(path)
     }
 
-    /// `seed` draws the network's first weights.
-    pub fn build(
-        &self,
-        seed: u64,
-        simulator: &dyn Fn(&Gymnasium) -> Result<External>,
-    ) -> Result<(Box<dyn Task>, Blueprint, Budget)> {
-        let external =
-            if let TaskTable::Gymnasium(task) = &self.task { Some(simulator(task)?) } else { None };
-        // A model that is not beside the file may be a hub id, but is never one from the working folder.
+    /// Whether only Python can make its task.
+    pub fn needs_python(&self) -> bool {
+        matches!(self.task, TaskTable::Gymnasium(_))
+    }
+
+    /// A model that is not beside the file may be a hub id, but is never one from the working folder.
+    fn model(&self) -> Result<Option<Checkpoint>> {
         let open = |model: &PathBuf| match self.beside(model) {
             beside if beside.exists() => Checkpoint::open(beside),
             _ if is_hub_id(model) => Checkpoint::open(model),
@@ -321,60 +215,89 @@ impl ExperimentFile {
             ))
             .in_file(beside),
         };
-        let attempt = || -> Result<_> {
-            let model = self.within("model", self.network.model.as_ref().map(open).transpose())?;
-            let network = |task: &dyn Task, input, outputs| {
-                let network = self.network(model.as_ref(), NetworkBuilder::new(input).seed(seed), outputs)?;
-                self.within("network", task.check(&network))?;
-                self.within("frozen", network.freeze(&self.network.frozen))
-            };
-            let Some(task) = external else {
-                let (task, input, outputs) = self.within("task", self.task(model.as_ref()))?;
-                let network = network(&*task, input, outputs)?;
-                return Ok((task, network, self.budget.over(Budget::default())));
-            };
-            let network = match task.widths.filter(|_| model.is_some() || !self.network.layers.is_empty()) {
-                Some([observations, actions]) => network(&task, InputKind::Features(observations), actions)?,
-                None => task.usual_network(self.strategy.method(), seed)?.freeze(&self.network.frozen)?,
-            };
-            let budget = task.budget(&self.budget, &self.strategy, &network)?;
-            Ok((Box::new(task), network, budget))
-        };
-        attempt().in_file(&self.source.0)
+        self.within("model", self.network.model.as_ref().map(open).transpose())
     }
 
-    fn task(&self, model: Option<&Checkpoint>) -> Result<Shaped> {
-        Ok(match &self.task {
-            TaskTable::Cartpole {} => shaped(evolution::CartPole),
-            TaskTable::CartpoleBlind {} => shaped(evolution::BlindCartPole),
-            TaskTable::Acrobot {} => shaped(evolution::Acrobot),
-            TaskTable::MountainCar {} => shaped(evolution::MountainCar),
-            TaskTable::Pendulum {} => shaped(evolution::Pendulum),
-            TaskTable::Xor {} => (Box::new(evolution::Xor), InputKind::Features(2), 1),
-            TaskTable::DoublePole {} => shaped(evolution::DoublePole),
-            TaskTable::DoublePoleBlind {} => {
-                (Box::new(evolution::BlindDoublePole), InputKind::Features(3), 1)
-            }
-            TaskTable::TMaze {} => shaped(evolution::TMaze),
-            TaskTable::Gymnasium(_) => unreachable!("Python makes it"),
-            TaskTable::Dataset { file, held_out } => {
-                let dataset = Dataset::open(self.beside(file), held_out.unwrap_or(0.1))?;
-                let (input, outputs) = (InputKind::Features(dataset.features()), dataset.outputs());
-                (Box::new(dataset), input, outputs)
-            }
-            TaskTable::Text { file, held_out, window, bytes } => {
-                let text = read_text(&self.beside(file))?;
-                let tokens = match model.filter(|_| *bytes != Some(true)) {
-                    Some(model) => Tokenizer::of(model)?.encode(&text)?,
-                    None => text.bytes().map(u32::from).collect(),
+    /// Its task alone, and the number of episodes of a last score.
+    pub fn task(&self, simulator: &dyn Fn(&Gymnasium) -> Result<External>) -> Result<(Box<dyn Task>, usize)> {
+        let trials = |usual| self.budget.over(Budget::default().trials(usual)).trials;
+        if let TaskTable::Gymnasium(task) = &self.task {
+            return Ok((Box::new(simulator(task)?), trials(USUAL_TRIALS)));
+        }
+        let model = matches!(self.task, TaskTable::Text { .. }).then(|| self.model()).transpose();
+        let task = model
+            .and_then(|model| self.within("task", self.task.make(&self.source.0, model.flatten().as_ref())));
+        Ok((task.in_file(&self.source.0)?.0, trials(Budget::default().trials)))
+    }
+
+    /// `seed` draws the network's first weights.
+    pub fn build(&self, seed: u64, simulator: &dyn Fn(&Gymnasium) -> Result<External>) -> Result<Built> {
+        let external =
+            if let TaskTable::Gymnasium(task) = &self.task { Some(simulator(task)?) } else { None };
+        let attempt = || -> Result<_> {
+            let model = self.model()?;
+            let has_network = model.is_some() || !self.network.layers.is_empty();
+            let network = |task: &dyn Task, input, outputs| {
+                let network = self.network(model.as_ref(), NetworkBuilder::new(input).seed(seed), outputs)?;
+                self.within("network", task.check(&network)).map(|()| network)
+            };
+            let frozen = |network: Blueprint| self.within("frozen", network.freeze(&self.network.frozen));
+            if let TaskTable::Dataset(table) = &self.task
+                && table.is_csv()
+            {
+                let task = table.open(&self.source.0)?;
+                let network = match has_network {
+                    true => network(&task, InputKind::Features(task.features()), task.outputs()),
+                    false => task.usual_network(seed),
                 };
-                (
-                    Box::new(Text::new(tokens, window.unwrap_or(32), held_out.unwrap_or(0.1))?),
-                    InputKind::Tokens,
-                    BYTES,
-                )
+                let budget = self.budget.over(Dataset::usual_budget());
+                return Ok(Built { task: Box::new(task), network: frozen(network?)?, budget, seed });
             }
-        })
+            let Some(task) = external else {
+                let (task, input, outputs) =
+                    self.within("task", self.task.make(&self.source.0, model.as_ref()))?;
+                let lasts = self.strategy.method().keeps_its_episodes();
+                let usual =
+                    if lasts { Budget::default().episodes(LASTING_EPISODES) } else { Budget::default() };
+                let network = frozen(network(&*task, input, outputs)?)?;
+                return Ok(Built { task, network, budget: self.budget.over(usual), seed });
+            };
+            let network = frozen(match task.widths.filter(|_| has_network) {
+                Some([observations, actions]) => network(&task, InputKind::Features(observations), actions)?,
+                None => task.usual_network(self.strategy.method(), seed)?,
+            })?;
+            let budget = task.budget(&self.budget, &self.strategy, &network)?;
+            Ok(Built { task: Box::new(task), network, budget, seed })
+        };
+        // A table that stands for an experiment names itself in its errors.
+        if names_table(&self.source.0) { attempt() } else { attempt().in_file(&self.source.0) }
+    }
+
+    /// The experiment of what it has `built`, whose folder gets this file with every default.
+    pub fn experiment<'a>(&'a self, built: &'a Built) -> Experiment<'a> {
+        let experiment = Experiment::new(built.network.clone(), &*built.task).strategy(self.strategy.clone());
+        experiment
+            .budget(built.budget.clone())
+            .seed(built.seed)
+            .recipe(Box::new(|settings| self.resolved(settings)))
+    }
+
+    /// Its text with a run's own `settings`, and with paths that hold from any folder.
+    fn resolved(&self, settings: serde_json::Value) -> Result<String> {
+        let unwritable = |error| Error::Invalid(format!("the experiment cannot be written as TOML: {error}"));
+        let mut table = self.table.clone();
+        table.extend(toml::Table::try_from(settings).map_err(unwritable)?);
+        table.insert("version".into(), VERSION.into());
+        for [part, key] in [["task", "file"], ["network", "model"]] {
+            let Some(toml::Value::String(path)) = table.get_mut(part).and_then(|part| part.get_mut(key))
+            else {
+                continue;
+            };
+            if let Ok(whole) = self.beside(path.as_ref()).canonicalize() {
+                *path = whole.to_string_lossy().into_owned();
+            }
+        }
+        toml::to_string(&table).map_err(unwritable)
     }
 
     fn network(
@@ -394,10 +317,13 @@ impl ExperimentFile {
             return self.within("model", model.blueprint(&Registry::default()));
         }
         let mut network = empty;
-        for layer in layers {
-            let refusal = |cause: &str| misspelling::located(text, layer.span().start, cause);
-            let table =
-                LayerTable::deserialize(layer.get_ref().clone()).map_err(|error| refusal(error.message()))?;
+        let refusal = |position: Option<usize>, cause: &str| {
+            let start = position.and_then(|position| self.layer_starts.get(position).copied());
+            misspelling::located(text, start.or(misspelling::find(text, 0, "layers")).unwrap_or(0), cause)
+        };
+        for (position, layer) in layers.iter().enumerate() {
+            let table = LayerTable::deserialize(layer.clone())
+                .map_err(|error| refusal(Some(position), error.message()))?;
             network = network.layer(table.block(outputs));
         }
         network.build().map_err(|error| {
@@ -408,13 +334,7 @@ impl ExperimentFile {
                 }
                 _ => None,
             };
-            let start =
-                position.and_then(|position: usize| layers.get(position)).map(|layer| layer.span().start);
-            misspelling::located(
-                text,
-                start.or(misspelling::find(text, 0, "layers")).unwrap_or(0),
-                &error.cause().to_string(),
-            )
+            refusal(position, &error.cause().to_string())
         })
     }
 }

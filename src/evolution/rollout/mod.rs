@@ -4,14 +4,18 @@
 //! Otherwise the host steps the simulator for a block of agents in lock step, with one call of their networks for each
 //! step. An agent that fails gets a return of NaN, and the others play on.
 
+mod tally;
+
 use std::{
     ops::Range,
     sync::{Mutex, PoisonError},
 };
 
+use ndarray::Array2;
 use neurula_runtime::MemberPool;
 use neurula_tensor::{Policy, Rollout, ensure};
 
+use self::tally::Tally;
 use super::{Environment, Purpose, Scores, Step, preparation::normalizing::Moments};
 use crate::{Error, Noise, Result};
 
@@ -45,10 +49,11 @@ pub struct EpisodeRunner<'a, E> {
     pub redraws: &'a [u64],
     /// By agent, unless it is empty: what that has observed.
     pub observed: &'a [Mutex<Moments>],
+    /// By agent, unless it is empty: its observations, end to end.
+    pub recorded: &'a [Mutex<Vec<f32>>],
+    /// Whether the two descriptors of a shader are all that is needed besides the returns.
+    pub suits_a_shader: bool,
 }
-
-/// An agent's sums of its rewards, of its two descriptors and of its steps.
-type Sums = [f64; Rollout::RECORD];
 
 impl<E: Environment> EpisodeRunner<'_, E> {
     fn start(&self, agent: usize, episode: usize) -> Result<E::State> {
@@ -64,10 +69,7 @@ impl<E: Environment> EpisodeRunner<'_, E> {
     /// Gives `scores` each agent's means, and why the first agent that failed did so. Returns the episodes in which all
     /// failed.
     pub fn play(&self, pool: &mut MemberPool, scores: &mut Scores) -> Result<Vec<usize>> {
-        let mut write = |records: &[f32]| {
-            self.write(records.as_chunks().0.iter().map(|sums| sums.map(f64::from)), scores);
-        };
-        if !self.on_device(pool, 0..self.episodes, &mut write)? {
+        if !self.on_device(pool, 0..self.episodes, &mut |records| self.write(records, scores))? {
             return self.on_host(pool, scores);
         }
         let have_all_failed = scores.fitness.iter().all(|fitness| fitness.is_nan());
@@ -81,42 +83,53 @@ impl<E: Environment> EpisodeRunner<'_, E> {
         Ok(hopeless)
     }
 
-    fn write(&self, sums: impl Iterator<Item = Sums>, scores: &mut Scores) {
-        let (count, share) = (self.episodes as f64, (self.episodes as f64).recip());
-        let mut means = (std::mem::take(&mut scores.fitness), std::mem::take(&mut scores.descriptors));
-        means.0.clear();
-        means.1.clear();
+    fn fitness(&self, rewards: f64) -> f64 {
+        if rewards.is_finite() { rewards / self.episodes as f64 } else { f64::NAN }
+    }
+
+    /// From a device's `records`. The last scores lend their memory.
+    fn write(&self, records: &[f32], scores: &mut Scores) {
+        let Scores { mut fitness, descriptors, .. } = std::mem::take(scores);
+        let (mut descriptors, share) =
+            (descriptors.into_raw_vec_and_offset().0, (self.episodes as f64).recip());
+        fitness.resize(self.agents, 0.0);
+        descriptors.resize(2 * self.agents, 0.0);
         // A GPU waits for this loop, so it writes each number once, and keeps two sums that need not wait for each other.
         let mut all_steps = [0.0; 2];
-        means.extend(sums.map(|[reward, x, y, steps]| {
+        let means = fitness.iter_mut().zip(descriptors.as_chunks_mut().0);
+        for ((fitness, descriptors), record) in means.zip(records.as_chunks::<{ Rollout::RECORD }>().0) {
+            let [reward, x, y, steps] = record.map(f64::from);
             all_steps = [all_steps[1], all_steps[0] + steps];
-            (
-                if reward.is_finite() { reward / count } else { f64::NAN },
-                [(x * share) as f32, (y * share) as f32],
-            )
-        }));
-        (scores.fitness, scores.descriptors) = means;
-        (scores.failure, scores.steps) = (None, (all_steps[0] + all_steps[1]) as u64);
+            (*fitness, *descriptors) = (self.fitness(reward), [(x * share) as f32, (y * share) as f32]);
+        }
+        let descriptors = Array2::from_shape_vec((self.agents, 2), descriptors).expect("each agent has two");
+        *scores =
+            Scores { fitness, descriptors, steps: (all_steps[0] + all_steps[1]) as u64, ..Scores::default() };
     }
 
     fn on_host(&self, pool: &mut MemberPool, scores: &mut Scores) -> Result<Vec<usize>> {
-        let (all, failure) = (Mutex::new(vec![Sums::default(); self.agents]), Mutex::new(None));
+        let (all, failure) = (Mutex::new(Tally::new(self.agents)), Mutex::new(None));
         let failures = Mutex::new(vec![0; self.episodes]);
         pool.play(self.agents, self.environment.steps(), &|block, policy| {
-            let mut sums = vec![Sums::default(); block.len()];
+            let mut tally = Tally::new(block.len());
             for episode in 0..self.episodes {
                 let fail = |agent: usize, error: Error| {
                     lock(&failures)[episode] += 1;
                     let mut first = lock(&failure);
                     *first = first.take().into_iter().chain([(agent, error.to_string())]).min();
                 };
-                self.episode(episode, block.clone(), &mut sums, policy, &fail)?;
+                self.episode(episode, block.clone(), &mut tally, policy, &fail)?;
             }
-            lock(&all)[block].copy_from_slice(&sums);
-            Ok(())
+            lock(&all).insert(block.start, &tally)
         })?;
-        self.write(lock(&all).iter().copied(), scores);
-        scores.failure = lock(&failure).take().map(|(_, cause)| cause);
+        let (all, share) = (lock(&all), (self.episodes as f64).recip());
+        *scores = Scores {
+            fitness: all.rewards.iter().map(|&rewards| self.fitness(rewards)).collect(),
+            descriptors: all.descriptors.to_array(|sum| (sum * share) as f32),
+            further_objectives: all.objectives.to_array(|sum| sum * share),
+            failure: lock(&failure).take().map(|(_, cause)| cause),
+            steps: all.steps,
+        };
         let failures = lock(&failures);
         Ok((0..self.episodes).filter(|&episode| failures[episode] == self.agents).collect())
     }
@@ -129,7 +142,8 @@ impl<E: Environment> EpisodeRunner<'_, E> {
         read: &mut dyn FnMut(&[f32]),
     ) -> Result<bool> {
         // What a device observes stays there.
-        let can_play = pool.is_on_gpu() && self.observed.is_empty();
+        let can_play =
+            pool.is_on_gpu() && self.suits_a_shader && self.observed.is_empty() && self.recorded.is_empty();
         let Some(source) = self.environment.shader().filter(|_| can_play) else { return Ok(false) };
         let (starters, mut starts) = (if self.has_own_starts { self.agents } else { 1 }, Vec::new());
         for (agent, episode) in
@@ -159,7 +173,7 @@ impl<E: Environment> EpisodeRunner<'_, E> {
         &self,
         episode: usize,
         block: Range<usize>,
-        sums: &mut [Sums],
+        tally: &mut Tally,
         policy: &mut Policy<'_>,
         fail: &dyn Fn(usize, Error),
     ) -> Result<()> {
@@ -174,7 +188,7 @@ impl<E: Environment> EpisodeRunner<'_, E> {
                     states.push(state);
                 }
                 Err(error) => {
-                    sums[agent - first][0] = f64::NAN;
+                    tally.rewards[agent - first] = f64::NAN;
                     fail(agent, error);
                 }
             }
@@ -193,6 +207,11 @@ impl<E: Environment> EpisodeRunner<'_, E> {
                     lock(&self.observed[slot as usize]).watch(seen);
                 }
             }
+            if !self.recorded.is_empty() {
+                for (seen, &slot) in input.chunks_exact(observations).zip(&slots) {
+                    lock(&self.recorded[slot as usize]).extend(seen);
+                }
+            }
             positions.fill(position as u32);
             policy(
                 &slots,
@@ -206,12 +225,14 @@ impl<E: Environment> EpisodeRunner<'_, E> {
                     fail(slot as usize, error);
                     Step::new(f32::NAN, true)
                 });
-                let [reward, descriptors @ .., taken] = &mut sums[slot as usize - first];
-                *reward += f64::from(step.reward);
+                let agent = slot as usize - first;
+                tally.rewards[agent] += f64::from(step.reward);
                 if step.is_over || position + 1 == steps {
-                    let shares = descriptors.iter_mut().zip(environment.describe(state));
-                    shares.for_each(|(sum, share)| *sum += f64::from(share));
-                    *taken += (position + 1) as f64;
+                    if !step.reward.is_nan() {
+                        tally.descriptors.add(agent, &environment.descriptors(state))?;
+                        tally.objectives.add(agent, &environment.further_objectives(state))?;
+                    }
+                    tally.steps += position as u64 + 1;
                     ended.push(index);
                 }
             }

@@ -1,62 +1,50 @@
 //! What the ranks of a run tell each other about their members.
 //!
-//! Each rank measures a contiguous share of the generation, and sends the others its fitnesses and descriptors, and
-//! whether it was told to stop. No genome is sent: every rank has the same strategy, and makes
-//! the same update from the same scores.
+//! Each rank measures a contiguous share of the generation, and sends the others its members' scores. No genome is sent: every
+//! rank has the same strategy, and makes the same update from the same scores.
 
 use std::ops::Range;
+
+use ndarray::{Array2, s};
 
 use crate::{
     Result,
     evolution::{Cluster, Scores},
 };
 
-/// Before its members' rows, a rank sends whether it was told to stop, and the steps that they took.
-const HEADER: usize = 2;
-/// A member's row has its fitness and its descriptors.
-const SCORE: usize = 3;
-
-/// How some members did.
-pub struct Measurement {
-    /// With descriptors for each.
-    pub scores: Scores,
-    /// Whether a rank that measured them has been told to stop.
-    pub stops: bool,
-}
-
 /// The members of `rank`, in a generation of `size`.
 pub fn share(size: usize, rank: usize, cluster: &Cluster) -> Range<usize> {
     size * rank / cluster.size()..size * (rank + 1) / cluster.size()
 }
 
-impl Measurement {
-    /// That of a whole generation of `size`, from each rank's of its share.
-    pub fn gathered(self, size: usize, cluster: &Cluster) -> Self {
-        if cluster.size() == 1 {
-            return self;
-        }
-        let mut message = vec![self.stops.into(), self.scores.steps as f64];
-        for (&fitness, &[x, y]) in self.scores.fitness.iter().zip(&self.scores.descriptors) {
-            message.extend([fitness, x.into(), y.into()]);
-        }
-        let length = HEADER + size.div_ceil(cluster.size()) * SCORE;
-        message.resize(length, 0.0);
-        let all = cluster.gather(message);
-        let messages = all.chunks(length);
-        let rows = (messages.clone().enumerate()).flat_map(|(rank, message)| {
-            message[HEADER..].chunks(SCORE).take(share(size, rank, cluster).len())
-        });
-        let scores = Scores::new(rows.clone().map(|row| row[0]))
-            .described(rows.map(|row| [row[1] as f32, row[2] as f32]));
-        Self {
-            scores: Scores {
-                failure: self.scores.failure,
-                steps: messages.clone().map(|message| message[1] as u64).sum(),
-                ..scores
-            },
-            stops: messages.into_iter().any(|message| message[0] != 0.0),
-        }
+/// Those of a whole generation of `size`, from each rank's `own` of its share.
+pub fn all_scores(own: Scores, size: usize, cluster: &Cluster) -> Result<Scores> {
+    if cluster.size() == 1 {
+        return Ok(own);
     }
+    let Scores { fitness, descriptors, further_objectives, failure, steps } = own;
+    let header = [steps as f64, descriptors.ncols() as f64, further_objectives.ncols() as f64];
+    let headers = cluster.gather(header.into());
+    let column = |at: usize| headers.iter().skip(at).step_by(header.len()).map(|&value| value as usize);
+    // A rank whose members have all failed may not know how many there are.
+    let [first, second] = [1, 2].map(|at| column(at).max().unwrap_or(0));
+    let row = |(member, &fitness): (usize, &f64)| {
+        let (descriptors, objectives) = (&descriptors, &further_objectives);
+        let described =
+            (0..first).map(move |at| descriptors.get((member, at)).map_or(f64::NAN, |&own| own.into()));
+        let further = (0..second).map(move |at| objectives.get((member, at)).copied().unwrap_or(f64::NAN));
+        std::iter::once(fitness).chain(described).chain(further)
+    };
+    let width = 1 + first + second;
+    let rows = all_rows(fitness.iter().enumerate().flat_map(row).collect(), width, size, cluster)?;
+    let rows = Array2::from_shape_vec((size, width), rows).expect("each member has a row");
+    Ok(Scores {
+        fitness: rows.column(0).to_vec(),
+        descriptors: rows.slice(s![.., 1..1 + first]).mapv(|value| value as f32),
+        further_objectives: rows.slice(s![.., 1 + first..]).to_owned(),
+        failure,
+        steps: column(0).sum::<usize>() as u64,
+    })
 }
 
 /// A row of this `width` for each member of a generation of `size`, from this rank's `own` rows.
@@ -92,9 +80,4 @@ pub fn hopeless_for_all(hopeless: &[usize], episodes: usize, cluster: &Cluster) 
     hopeless.iter().filter(|&&episode| episode < episodes).for_each(|&episode| own[episode] = 1.0);
     let all = cluster.gather(own);
     Ok((0..episodes).filter(|&episode| all.chunks(episodes).all(|rank| rank[episode] != 0.0)).collect())
-}
-
-/// Fails if the messages about a generation of `size` would be too long.
-pub fn require_size(size: usize, cluster: &Cluster) -> Result<()> {
-    cluster.require_message(HEADER + size.div_ceil(cluster.size()) * SCORE)
 }

@@ -1,6 +1,6 @@
 //! The files of a run.
 //!
-//! A folder holds the checkpoint, the champion, the metrics and the report. Each is replaced atomically, and the
+//! A folder holds the checkpoint, the champion, the metrics, the report, a record and any elites. Each is replaced atomically, and the
 //! checkpoint first, since the others can be made again from it. A lock keeps a second process out, and a folder that
 //! holds a run is refused unless that run is resumed.
 
@@ -13,20 +13,42 @@ use std::{
 
 use neurula_tensor::Context;
 
-use super::{Run, checkpoint::Stored, report};
+use super::{Run, checkpoint::Stored, elites, metrics, metrics::TIMING, record, record::RECORD, report};
 use crate::{
     Error, Result,
-    evolution::Generation,
+    evolution::Outcome,
     files::{CHAMPION, TEMPORARY, write_atomically},
 };
 
-const CHECKPOINT: &str = "checkpoint.safetensors";
+pub const CHECKPOINT: &str = "checkpoint.safetensors";
 const METRICS: &str = "metrics.csv";
 const REPORT: &str = "report.html";
+const RESOLVED: &str = "resolved.toml";
 const LOCK: &str = ".lock";
 
-pub struct Folder {
+/// Makes the text of an experiment file from a run's `seed`, `strategy` and `budget`.
+pub type Recipe<'a> = Box<dyn Fn(serde_json::Value) -> Result<String> + 'a>;
+
+/// Makes the folder at `path` if need be, and keeps other processes out of it while the result lives.
+pub fn lock(path: &Path) -> Result<File> {
+    fs::create_dir_all(path)?;
+    let lock = File::create(path.join(LOCK))?;
+    // Some network file systems have no locks.
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        return Err(Error::Invalid("another process is running in it".into()));
+    }
+    // A process that was killed may have left half a file.
+    for entry in
+        path.read_dir()?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(TEMPORARY))
+    {
+        fs::remove_file(entry.path())?;
+    }
+    Ok(lock)
+}
+
+pub struct Folder<'a> {
     path: PathBuf,
+    recipe: Option<&'a Recipe<'a>>,
     /// Held from the first write on.
     lock: Option<File>,
     /// The checksum of the checkpoint that the run went on from.
@@ -35,9 +57,9 @@ pub struct Folder {
     saved: Option<usize>,
 }
 
-impl Folder {
-    pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), lock: None, origin: None, saved: None }
+impl<'a> Folder<'a> {
+    pub fn new(path: &Path, recipe: Option<&'a Recipe<'a>>) -> Self {
+        Self { path: path.to_owned(), recipe, lock: None, origin: None, saved: None }
     }
 
     /// The checkpoint to go on from. An earlier run is never overwritten, unless it ended no generation.
@@ -53,33 +75,28 @@ impl Folder {
 
     fn stored(&self) -> Result<Option<Stored>> {
         let has = |name: &&str| self.path.join(name).exists();
+        let mut records = [RECORD, TIMING, RESOLVED].into_iter().chain(elites::FILES);
         if has(&CHECKPOINT) {
-            return Ok(Some(Stored::open(&self.path.join(CHECKPOINT))?).filter(Stored::has_generations));
+            let stored = Stored::open(&self.path.join(CHECKPOINT))?;
+            if let Some(name) = records.find(has).filter(|_| stored.predates_records()) {
+                let refusal =
+                    format!("its {name} is not from its run, which will now write one; move that file");
+                return Err(Error::Invalid(refusal)).in_file(&self.path);
+            }
+            return Ok(Some(stored).filter(Stored::has_generations));
         }
-        let Some(name) = [CHAMPION, METRICS, REPORT].into_iter().find(has) else { return Ok(None) };
+        let Some(name) = [CHAMPION, METRICS, REPORT].into_iter().chain(records).find(has) else {
+            return Ok(None);
+        };
         let refusal =
             format!("it already holds {name}, but no {CHECKPOINT} to resume; choose another folder");
         Err(Error::Invalid(refusal)).in_file(&self.path)
     }
 
     fn claim(&self) -> Result<File> {
-        fs::create_dir_all(&self.path)?;
-        let lock = File::create(self.path.join(LOCK))?;
-        // Some network file systems have no locks.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            return Err(Error::Invalid("another process is running in it".into()));
-        }
+        let lock = lock(&self.path)?;
         if self.stored()?.map(|stored| stored.checksum) != self.origin {
             return Err(Error::Invalid("another process has just run in it".into()));
-        }
-        // A run that was killed may have left half a file.
-        for entry in self
-            .path
-            .read_dir()?
-            .flatten()
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(TEMPORARY))
-        {
-            fs::remove_file(entry.path())?;
         }
         Ok(lock)
     }
@@ -103,21 +120,31 @@ impl Folder {
         }
         let champion = run.champion()?;
         let network = crate::save(&run.network(&champion.tensors)?, self.path.join(CHAMPION));
-        let row = |Generation { number, best, mean, champion, diversity, failures, steps }: &Generation| {
-            format!("{number},{best},{mean},{champion},{diversity},{failures},{},{steps}\n", run.backend)
-        };
-        let rows = String::from_iter(champion.history.iter().map(row));
-        let metrics = write_atomically(&self.path.join(METRICS), |file| {
-            write!(file, "generation,best,mean,champion,diversity,failures,backend,steps\n{rows}")
-        });
-        let page = report::page(run, &champion)?;
-        let report = write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()));
-        let written = network.and(metrics).and(report);
+        let elites = run.progress.search.elites();
+        let page = report::page(run, &champion, &elites)?;
+        let written = [
+            network,
+            metrics::write(&self.path.join(METRICS), &champion.history, run.backend),
+            metrics::write_timing(&self.path.join(TIMING), &run.seconds),
+            elites::write(&self.path, &elites, &run.progress.normalizer),
+            write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes())),
+            self.record(run, None),
+        ];
+        let written: Result<()> = written.into_iter().collect();
         self.saved = generations.filter(|_| written.is_ok());
         Ok(written)
     }
 
-    /// The same, if the run has got the folder.
+    /// Writes what the run is, and how it ended if it has.
+    pub fn record(&self, run: &Run<'_>, outcome: Option<&Outcome>) -> Result<()> {
+        if let Some(recipe) = self.recipe.filter(|_| outcome.is_none()) {
+            let text = recipe(record::settings(run))?;
+            write_atomically(&self.path.join(RESOLVED), |file| file.write_all(text.as_bytes()))?;
+        }
+        record::write(&self.path.join(RECORD), run, outcome)
+    }
+
+    /// Saves the run, if that has got the folder.
     pub fn save_again(&mut self, run: &mut Run<'_>) -> Result<()> {
         if self.lock.is_some() { self.save(run)? } else { Ok(()) }
     }

@@ -1,44 +1,45 @@
 //! An experiment under way, generation by generation.
 //!
 //! In a generation this rank measures its share of the members, the ranks exchange their scores, and the strategy is
-//! told them. At intervals its best guess is tried on fixed episodes, and becomes the champion if it does at least as
-//! well. Training, trials and the final verdict each have their own stream of noise, so the reported score played no
-//! part in the choice.
+//! told them. `trials.rs` chooses the champion.
 
 pub mod checkpoint;
-pub mod exchange;
+pub mod elites;
+mod exchange;
 pub mod folder;
+pub mod metrics;
 #[cfg(feature = "cli")]
 pub mod numbering;
-mod report;
+pub mod record;
+pub mod report;
 pub mod setup;
+mod trials;
 
 use std::{
     any::Any,
-    collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     path::Path,
     sync::Mutex,
 };
 
-use neurula_systems::BlueprintInternals;
-use neurula_tensor::{Context, ensure};
+use neurula_tensor::{Context, ensure, platform::Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::{
     checkpoint::{Progress, Stored},
-    exchange::Measurement,
-    setup::{Setup, Stream},
+    setup::Setup,
+    trials::Trial,
 };
 use super::{
-    Cluster, Episodes, Frame, Generation, Members, Outcome, Purpose, Scores, Settings, members,
+    Budget, Cluster, Episodes, Generation, Members, Purpose, Scores, Settings, members,
     preparation::{normalizing, normalizing::Moments},
     rollout::lock,
     search::Search,
-    task::Pace,
+    strategies::coverage,
+    task::{Pace, Stream},
 };
-use crate::{Backend, Blueprint, Error, Hardware, Result, Tensor};
+use crate::{Backend, Error, Hardware, Result, Tensor};
 
 /// How often a generation is played while all its members fail. A task that still fails then ends the run.
 const MAX_DRAWS: usize = 20;
@@ -51,12 +52,18 @@ pub struct Run<'a> {
     /// What must be the same for a run to be resumed.
     pub identity: Value,
     pub progress: Progress,
+    /// By generation: the run's time up to its end, which is NaN where it is not known.
+    pub seconds: Vec<f64>,
+    /// When the last generation ended, or this process began.
+    clock: Instant,
+    /// The MPI processes that share it.
+    ranks: usize,
     /// This rank's share of a generation.
     members: Members,
     /// One network at a time.
     judged: Members,
-    /// The last contender's values and normaliser, its score and its failed episodes. An elite stays for many generations.
-    last_trial: Option<([Vec<f32>; 2], f64, usize)>,
+    /// The last contender's values and normaliser, and its trial. An elite stays for many generations.
+    last_trial: Option<([Vec<f32>; 2], Trial)>,
     failure: Option<String>,
     /// Whether a device failed while the strategy was being told, which may have left that between two generations.
     is_torn: bool,
@@ -64,13 +71,6 @@ pub struct Run<'a> {
     pub is_task_usable: bool,
     /// That of the task, if it has panicked.
     panic: Option<Box<dyn Any + Send>>,
-}
-
-/// The best network so far, as the search has it.
-pub struct Champion {
-    pub tensors: Vec<Tensor>,
-    /// The run's, with this network's score in its last row.
-    pub history: Vec<Generation>,
 }
 
 impl<'a> Run<'a> {
@@ -81,7 +81,7 @@ impl<'a> Run<'a> {
         (backend, hardware, cluster): (Backend, &Hardware, &Cluster),
         stored: Option<Stored>,
     ) -> Result<Self> {
-        let Setup { start, budget, seed, .. } = &setup;
+        let (Setup { start, budget, seed, .. }, clock) = (&setup, Instant::now());
         let mut identity = json!({
             "task": setup.task().name(), "strategy": strategy, "seed": seed, "backend": backend.to_string(),
             "episodes": budget.episodes, "trials": budget.trials, "trial_interval": budget.trial_interval,
@@ -97,6 +97,9 @@ impl<'a> Run<'a> {
         let mut run = Self {
             progress: Progress::new(search, &setup.space, normalizing::values(start)),
             tensors: members::tensors(start),
+            seconds: Vec::new(),
+            clock,
+            ranks: cluster.size(),
             setup,
             backend,
             identity,
@@ -131,6 +134,8 @@ impl<'a> Run<'a> {
         // That gives each part of the state its length.
         self.progress.search.download(&mut self.members)?;
         self.progress.restore(stored).in_file(&stored.path)?;
+        self.seconds =
+            metrics::read_timing(&stored.path.with_file_name(metrics::TIMING), self.progress.history.len());
         self.progress.search.upload(&mut self.members)
     }
 
@@ -151,19 +156,16 @@ impl<'a> Run<'a> {
         self.progress.save(&self.identity, path)
     }
 
-    /// Fails on all ranks unless they have one state and one budget, and so would all do the same next.
-    pub fn compare_ranks(&mut self, cluster: &Cluster) -> Result<()> {
+    /// Fails on all ranks unless they have one state and one budget, and so would all do the same next. Returns whether
+    /// any `stops`.
+    pub fn compare_ranks(&mut self, cluster: &Cluster, stops: bool) -> Result<bool> {
         if cluster.size() == 1 {
-            return Ok(());
+            return Ok(stops);
         }
-        let digest = self.progress.digest(&json!([
-            self.identity,
-            self.setup.budget.generations,
-            self.setup.budget.steps,
-            self.setup.budget.target
-        ]));
-        let digests = cluster.gather(vec![digest.into()]);
-        let stranger = digests.iter().position(|&other| other != digests[0]);
+        let Budget { generations, steps, evaluations, target, .. } = self.setup.budget;
+        let digest = self.progress.digest(&json!([self.identity, generations, steps, evaluations, target]));
+        let all = cluster.gather(vec![digest.into(), stops.into()]);
+        let stranger = all.iter().step_by(2).position(|&other| other != all[0]);
         ensure!(
             stranger.is_none(),
             Device,
@@ -172,20 +174,20 @@ impl<'a> Run<'a> {
             stranger.unwrap_or(0),
             self.progress.history.len()
         );
-        Ok(())
+        Ok(all.chunks(2).any(|rank| rank[1] != 0.0))
     }
 
     pub fn is_finished(&self) -> bool {
-        self.progress.history.len() as u64 >= self.setup.budget.generations
-            || self.setup.budget.steps.is_some_and(|steps| self.progress.steps() >= steps)
+        self.progress.history.last().is_some_and(|last| self.setup.budget.is_spent(last))
             || self.setup.budget.target.is_some_and(|target| self.progress.record >= target)
             || self.progress.search.stop_reason().is_some_and(|reason| reason.is_final())
     }
 
     /// Those of the current generation.
     pub fn training_episodes(&self) -> Episodes {
-        let noise =
-            self.setup.noise(Stream::Episodes(Purpose::Training)).fork(self.progress.history.len() as u64);
+        let generation =
+            if self.progress.search.needs().same_episodes { 0 } else { self.progress.history.len() };
+        let noise = self.setup.noise(Stream::Episodes(Purpose::Training)).fork(generation as u64);
         Episodes::new(self.setup.budget.episodes, noise)
     }
 
@@ -196,53 +198,9 @@ impl<'a> Run<'a> {
         normalizing::insert(normalizer, &mut tensors).map(|()| tensors)
     }
 
-    /// The strategy's best guess.
-    fn contender(&self) -> Result<Vec<Tensor>> {
-        self.tensors(Some(&self.progress.search.best()), &self.progress.normalizer)
-    }
-
-    fn recorded_champion(&self) -> Result<Vec<Tensor>> {
-        self.tensors(Some(&self.progress.champion), &self.progress.champion_normalizer)
-    }
-
-    /// Between trials there is one more contender. It is not recorded, so that stopping a run does not change it.
-    pub fn champion(&mut self) -> Result<Champion> {
-        let (mut tensors, mut history) = (self.recorded_champion()?, self.progress.history.clone());
-        if let Some(last) = history.last_mut() {
-            last.champion = self.progress.record;
-            if self.is_task_usable && !last.number.is_multiple_of(self.setup.budget.trial_interval) {
-                let contender = self.contender()?;
-                let score = self.judge(&contender, Purpose::Trial)?;
-                if self.progress.is_beaten_by(score) {
-                    (tensors, last.champion) = (contender, score);
-                }
-            }
-        }
-        Ok(Champion { tensors, history })
-    }
-
-    /// The network with these `tensors` of the search, as a user needs it.
-    pub fn network(&self, tensors: &[Tensor]) -> Result<Blueprint> {
-        let names = self.setup.start.parameters().iter().map(|parameter| &*parameter.name);
-        let named: HashMap<_, _> = names.zip(tensors).collect();
-        let network = self.setup.start.clone().with_tensors(|name| named.get(name).copied().cloned())?;
-        self.setup.target_scale.iter().try_fold(network, |network, scale| scale.fold_into(network))
-    }
-
-    fn judge(&mut self, tensors: &[Tensor], purpose: Purpose) -> Result<f64> {
-        self.judged.pool.update(tensors)?;
-        self.judged.mishaps.set_aside = 0;
-        let noise = self.setup.noise(Stream::Episodes(purpose));
-        Ok(self.measure(Episodes { count: self.setup.budget.trials, noise, purpose })?.fitness[0])
-    }
-
-    fn score_champion(&mut self) -> Result<()> {
-        self.judge(&self.recorded_champion()?, Purpose::Trial).map(|score| self.progress.record = score)
-    }
-
-    /// Runs a generation, and returns whether any rank has been told to stop. `stops` says whether this one has.
-    pub fn step(&mut self, cluster: &Cluster, stops: impl Fn() -> bool) -> Result<bool> {
-        let Measurement { scores, stops } = self.measure_generation(cluster, stops)?;
+    /// Runs a generation.
+    pub fn step(&mut self, cluster: &Cluster) -> Result<()> {
+        let scores = self.measure_generation(cluster)?;
         ensure!(
             scores.steps > 0 || self.setup.budget.steps.is_none() || scores.failure.is_some(),
             Invalid,
@@ -256,15 +214,15 @@ impl<'a> Run<'a> {
         let told = self.progress.search.tell(&scores, &mut self.members);
         self.is_torn = matches!(&told, Err(error) if !matches!(error.cause(), Error::Invalid(_)));
 
-        let number = self.progress.history.len() as u64 + 1;
-        let steps = self.progress.steps() + scores.steps;
-        self.progress.history.push(Generation::of(
-            number,
-            &scores.fitness,
-            self.progress.record,
-            told?,
-            steps,
-        ));
+        let Progress { history, search, record, .. } = &mut self.progress;
+        history.push(Generation {
+            champion: *record,
+            diversity: told?,
+            qd_score: search.qd_score(),
+            coverage: search.archive().map(coverage),
+            ..Generation::after(history.last(), &scores)
+        });
+        let number = history.len() as u64;
         if let Some(observed) = observed {
             (self.progress.observed, self.progress.normalizer) =
                 (observed.to_numbers(), observed.normalizer());
@@ -272,7 +230,11 @@ impl<'a> Run<'a> {
         self.progress.due_trials = number.is_multiple_of(self.setup.budget.trial_interval).into();
         // The next generation takes their memory.
         self.members.spent = scores;
-        self.try_contender().map(|()| stops)
+        let tried = self.try_contender();
+        let earlier = self.seconds.iter().rfind(|seconds| !seconds.is_nan()).unwrap_or(&0.0);
+        self.seconds
+            .push(earlier + std::mem::replace(&mut self.clock, Instant::now()).elapsed().as_secs_f64());
+        tried
     }
 
     /// If the normaliser follows the run: what earlier generations observed, and then each member of this one in turn.
@@ -293,18 +255,17 @@ impl<'a> Run<'a> {
     }
 
     /// Members share their episodes, so one that fails for all of them says nothing of any. It is drawn again.
-    fn measure_generation(&mut self, cluster: &Cluster, stops: impl Fn() -> bool) -> Result<Measurement> {
+    fn measure_generation(&mut self, cluster: &Cluster) -> Result<Scores> {
         let (mut episodes, mut made, mut draws) = (self.training_episodes(), self.make_share(cluster), 0);
         let mut steps = 0;
         loop {
             let scores =
                 cluster.agree(std::mem::replace(&mut made, Ok(())).and_then(|()| self.measure(episodes)))?;
-            let mut all =
-                Measurement { scores, stops: stops() }.gathered(self.progress.search.size(), cluster);
-            steps += all.scores.steps;
-            all.scores.steps = steps;
+            let mut all = exchange::all_scores(scores, self.progress.search.size(), cluster)?;
+            steps += all.steps;
+            all.steps = steps;
             draws += 1;
-            if draws == MAX_DRAWS || !all.scores.fitness.iter().all(|fitness| fitness.is_nan()) {
+            if draws == MAX_DRAWS || !all.fitness.iter().all(|fitness| fitness.is_nan()) {
                 return Ok(all);
             }
             let mishaps = &mut self.members.mishaps;
@@ -346,84 +307,8 @@ impl<'a> Run<'a> {
             .fitness
             .iter_mut()
             .for_each(|fitness| *fitness = if fitness.is_finite() { *fitness } else { f64::NAN });
-        scores.descriptors.resize(count, [f32::NAN; 2]);
         self.failure = scores.failure.or(self.failure.take());
         scores.failure = self.failure.clone();
         Ok(scores)
-    }
-
-    /// Gives `values` a trial, which may make them the champion, and returns their score.
-    fn challenge(&mut self, values: Vec<f32>) -> Result<f64> {
-        let tried = [values, self.progress.normalizer.clone()];
-        // Every trial has the same episodes, but another program's function may be noisy.
-        let repeats = !matches!(self.setup.task().pace(), Pace::External { plays: false });
-        let (score, set_aside) = match self.last_trial.take().filter(|(last, ..)| repeats && *last == tried) {
-            Some((_, score, set_aside)) => (score, set_aside),
-            None => (
-                self.judge(&self.tensors(Some(&tried[0]), &tried[1])?, Purpose::Trial)?,
-                self.judged.mishaps.set_aside,
-            ),
-        };
-        self.judged.mishaps.set_aside = set_aside;
-        let ([values, _], ..) = self.last_trial.insert((tried, score, set_aside));
-        if self.progress.is_beaten_by(score) {
-            let Progress { record, champion, champion_normalizer, normalizer, .. } = &mut self.progress;
-            (*record, *champion, *champion_normalizer) = (score, values.clone(), normalizer.clone());
-        }
-        Ok(score)
-    }
-
-    /// A plain function may have many peaks, and a member may be on a higher one than the search ends on.
-    fn try_fittest_member(&mut self, fitness: &[f64], cluster: &Cluster) -> Result<()> {
-        let sound = (0..fitness.len()).filter(|&member| !fitness[member].is_nan());
-        let Some(fittest) = sound.max_by(|&a, &b| fitness[a].total_cmp(&fitness[b])) else { return Ok(()) };
-        if cluster.all(fitness[fittest] <= self.progress.record) {
-            return Ok(());
-        }
-        let (genomes, space) = (cluster.agree(self.members.genomes())?, &self.setup.space);
-        let values = |row| Vec::from_iter(space.values_in(&genomes.row(row).to_vec()));
-        let values = exchange::member_values(fittest, values, [fitness.len(), space.start().len()], cluster)?;
-        cluster.agree(self.challenge(values)).map(drop)
-    }
-
-    /// That of the last generation, if its trial is due.
-    fn try_contender(&mut self) -> Result<()> {
-        if self.progress.due_trials == 0 {
-            return Ok(());
-        }
-        let score = self.challenge(match &self.progress.search {
-            Search::Asked(strategy) if self.setup.budget.trial_interval == 1 => strategy.contender(),
-            search => search.best().into_owned(),
-        })?;
-        if let Some(last) = self.progress.history.last_mut() {
-            last.champion = self.progress.record;
-            last.failures += self.judged.mishaps.set_aside.max(score.is_nan().into());
-        }
-        self.progress.due_trials = 0;
-        Ok(())
-    }
-
-    pub fn replay(&mut self, champion: &[Tensor]) -> Result<Vec<Frame>> {
-        if !self.is_task_usable {
-            return Ok(Vec::new());
-        }
-        self.judged.pool.update(champion)?;
-        let episode =
-            Episodes { count: 1, noise: self.setup.noise(Stream::Replay), purpose: Purpose::Verdict };
-        self.setup.task().replay(&mut self.judged, episode)
-    }
-
-    pub fn outcome(&mut self) -> Result<Outcome> {
-        let Champion { tensors, history } = self.champion()?;
-        Ok(Outcome {
-            score: self.judge(&tensors, Purpose::Verdict)?,
-            baseline: self.judge(&self.tensors(None, &self.progress.normalizer)?, Purpose::Verdict)?,
-            champion: self.network(&tensors)?,
-            history,
-            backend: self.backend,
-            is_interrupted: !self.is_finished(),
-            failure: self.failure.clone(),
-            stop_reason: self.progress.search.stop_reason(),
-        })
     }
 }

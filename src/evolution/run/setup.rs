@@ -14,11 +14,11 @@ use crate::{
     Backend, Blueprint, Hardware, Noise, Result,
     dna::Parameters,
     evolution::{
-        Budget, Episodes, Members, Purpose, Space, Task, members,
+        Budget, Episodes, Members, Space, Task, members,
         preparation::{normalizing, normalizing::Moments, target_scale::TargetScale},
         rollout::lock,
         search::Search,
-        task::Pace,
+        task::{Pace, Stream},
     },
     files::Saved,
 };
@@ -27,14 +27,6 @@ use crate::{
 const WATCHED: [usize; 2] = [8, 64];
 /// The same episodes, if another program plays them.
 const SLOW_EPISODES: usize = 2;
-
-/// A run's streams of noise, besides the strategy's.
-#[derive(Clone, Copy)]
-pub enum Stream {
-    Episodes(Purpose),
-    Replay,
-    Preparation,
-}
 
 pub struct Setup<'a> {
     given_task: &'a dyn Task,
@@ -90,13 +82,7 @@ impl<'a> Setup<'a> {
     }
 
     pub fn noise(&self, stream: Stream) -> Noise {
-        let number = match stream {
-            Stream::Episodes(purpose) => purpose as u64,
-            Stream::Replay => Purpose::Verdict as u64 + 1,
-            Stream::Preparation => Purpose::Verdict as u64 + 2,
-        };
-        // Strategies fork the seed by generation, from 0 up.
-        Noise::new(self.seed).fork(u64::MAX - number)
+        stream.noise(self.seed)
     }
 
     /// Whether the normaliser is fitted anew after each generation.

@@ -6,7 +6,7 @@
 
 use neurula_tensor::{GenePool, Survey, Variation};
 
-use super::{Draws, Numbers, PooledStrategy, Scores, Stop, ranks};
+use super::{Draws, Numbers, PooledStrategy, Scores, Sigma, Stop, ranks};
 use crate::Result;
 
 pub struct Ars {
@@ -14,8 +14,9 @@ pub struct Ars {
     pub size: usize,
     /// The directions that count.
     pub top: usize,
-    pub sigma: f32,
+    pub sigma: Sigma,
     pub learning_rate: f64,
+    pub weight_decay: f64,
     pub center: Vec<f32>,
 }
 
@@ -51,9 +52,10 @@ impl PooledStrategy for Ars {
     }
 
     fn upload(&self, pool: &mut dyn GenePool) -> Result<Survey> {
-        let variation = Variation::around_center(self.draws.noise(), self.sigma);
+        let sigma = self.sigma.at(self.draws);
+        let variation = Variation::around_center(self.draws.noise(), sigma);
         pool.set(&self.center, Variation { is_mirrored: true, ..variation })?;
-        Ok(Survey { best: self.center.clone(), diversity: self.sigma.into() })
+        Ok(Survey { best: self.center.clone(), diversity: sigma.into() })
     }
 
     fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
@@ -62,7 +64,8 @@ impl PooledStrategy for Ars {
             && let Some(weights) = self.weights(fitness)
         {
             let [steps, _] = pool.sum_noise(&weights)?;
-            self.center.iter_mut().zip(steps).for_each(|(value, step)| *value += step);
+            let kept = (1.0 - self.learning_rate * self.weight_decay) as f32;
+            self.center.iter_mut().zip(steps).for_each(|(value, step)| *value = kept * *value + step);
         }
         self.draws = self.draws.next(fitness);
         self.upload(pool)

@@ -89,9 +89,11 @@ impl Climber {
     }
 }
 
+/// Its weight decay is decoupled from the gradient, as in AdamW.
 pub struct Adam {
     rate: f64,
     decay: f64,
+    weight_decay: f32,
     steps: u64,
     means: Vec<f32>,
     squares: Vec<f32>,
@@ -101,8 +103,8 @@ impl Adam {
     const MEMORIES: [f32; 2] = [0.9, 0.999];
     const EPSILON: f32 = 1e-8;
 
-    pub fn new(length: usize, rate: f64, decay: f64) -> Self {
-        Self { rate, decay, steps: 0, means: vec![0.0; length], squares: vec![0.0; length] }
+    pub fn new(length: usize, rate: f64, decay: f64, weight_decay: f32) -> Self {
+        Self { rate, decay, weight_decay, steps: 0, means: vec![0.0; length], squares: vec![0.0; length] }
     }
 
     fn step(&mut self, values: &mut [f32], gradient: &[f32]) {
@@ -110,13 +112,15 @@ impl Adam {
             ((self.rate * self.decay.powf(self.steps as f64)) as f32, Self::MEMORIES);
         self.steps += 1;
         let [mean_share, square_share] = Self::MEMORIES.map(|memory| 1.0 - memory.powf(self.steps as f32));
+        let kept = 1.0 - rate * self.weight_decay;
         let all = (values, gradient, &mut self.means, &mut self.squares)
             .into_par_iter()
             .with_min_len(GeneLayout::TASK_GENES);
         all.for_each(|(value, slope, mean, square)| {
             *mean += (1.0 - first) * (slope - *mean);
             *square += (1.0 - second) * (slope * slope - *square);
-            *value += rate * (*mean / mean_share) / ((*square / square_share).sqrt() + Self::EPSILON);
+            *value = kept * *value
+                + rate * (*mean / mean_share) / ((*square / square_share).sqrt() + Self::EPSILON);
         });
     }
 }
@@ -126,8 +130,16 @@ mod tests {
     /// The expected value comes from `torch.optim.Adam(lr=0.1, maximize=True)`.
     #[test]
     fn adam_takes_pytorchs_steps() {
-        let (mut adam, mut values) = (super::Adam::new(1, 0.1, 1.0), [1.0]);
+        let (mut adam, mut values) = (super::Adam::new(1, 0.1, 1.0, 0.0), [1.0]);
         [0.5, -2.0, 0.25].into_iter().for_each(|slope| adam.step(&mut values, &[slope]));
         assert!((values[0] - 1.008_809).abs() < 1e-5, "{values:?}");
+    }
+
+    /// Without a gradient, only the decay is left.
+    #[test]
+    fn weights_decay_by_the_rate_times_the_decay() {
+        let (mut adam, mut values) = (super::Adam::new(1, 0.1, 1.0, 0.5), [2.0]);
+        (0..2).for_each(|_| adam.step(&mut values, &[0.0]));
+        assert!((values[0] - 2.0 * 0.95 * 0.95).abs() < 1e-6, "{values:?}");
     }
 }

@@ -11,6 +11,11 @@ use crate::{evolution::Space, figures::significant};
 
 const USUAL_MEMBERS: usize = 128;
 const USUAL_CELLS: usize = 16;
+const USUAL_GRID: usize = 4096;
+/// The members of an emitter of CMA-MAE, the number of emitters, and the most dimensions in which they learn correlations.
+const EMITTER_MEMBERS: usize = 36;
+const USUAL_EMITTERS: usize = 5;
+const FULL_EMITTERS: usize = 256;
 const SPECIES_MEMBERS: usize = 15;
 /// With more weights than this, each gets less noise, so that the noise as a whole keeps its length.
 const FEW_WEIGHTS: f64 = 100.0;
@@ -26,6 +31,13 @@ impl Method {
     pub(super) fn usual_members(self) -> usize {
         if self == Self::Neat { 150 } else { USUAL_MEMBERS }
     }
+
+    /// Whether all its generations play the same episodes in an experiment, of which it therefore needs more. Such a
+    /// strategy looks for many members, so one good champion is no reason to end.
+    #[cfg(feature = "cli")]
+    pub(crate) fn keeps_its_episodes(self) -> bool {
+        matches!(self, Self::CmaMae | Self::Nsga2)
+    }
 }
 
 impl Settings {
@@ -34,6 +46,8 @@ impl Settings {
         let is_cma = matches!(self.method, Method::Cma | Method::CmaDiagonal);
         let size = self.population.unwrap_or(if is_cma {
             cma::usual_size(space.start().len())
+        } else if self.method == Method::CmaMae {
+            EMITTER_MEMBERS.saturating_mul(self.emitters.unwrap_or(USUAL_EMITTERS))
         } else {
             self.method.usual_members()
         });
@@ -49,8 +63,14 @@ impl Settings {
                 .stagnation(15));
         }
         let sigma = self.sigma.unwrap_or(0.1);
-        let usual =
-            Self::new(self.method).population(size).sigma(sigma).spread(sigma).cells(USUAL_CELLS).rank(1);
+        let usual = Self::new(self.method).population(size).sigma(sigma).spread(sigma).rank(1);
+        let fits = |side: &usize| side.saturating_pow(self.descriptors() as u32) <= USUAL_GRID;
+        let side = (2..=USUAL_CELLS).rfind(fits).unwrap_or(2);
+        let usual = if self.centroids.is_none() { usual.cells(side) } else { usual };
+        let emitters =
+            (1..=size / EMITTER_MEMBERS).rfind(|&emitters| size.is_multiple_of(emitters)).unwrap_or(1);
+        let usual = usual.emitters(emitters).archive_rate(0.01).diagonal(space.start().len() > FULL_EMITTERS);
+        let usual = usual.line(0.2).sigma_decay(1.0).sigma_min(0.0).weight_decay(0.0);
         let usual = usual.parents(size.div_ceil(8)).elites(2.min(size.saturating_sub(1)));
         let usual = usual.top((size / 4).max(FEW_DIRECTIONS).min(size / 2));
         self.or(&usual.learning_rate(0.02).decay(1.0).mirrored(true).ranked(true).sigma_rate(0.1))
@@ -87,6 +107,9 @@ impl Settings {
             }
             // Half of a generation is measured again, and the other half has a child for each cell.
             Method::MapElites => fitted.population(2 * USUAL_CELLS.pow(2)).sigma(rounded(wide / 8.0)),
+            Method::CmaMae if plays => fitted.sigma(rounded(wide / 4.0)),
+            // Its selection is mild, so it must start far apart.
+            Method::Nsga2 if plays => fitted.sigma(rounded(wide / 8.0)).spread(rounded(wide / 2.0)),
             _ => fitted,
         };
         self.or(&fitted).completed(space)

@@ -5,7 +5,7 @@
 
 use neurula_tensor::{Among, GenePool, Pick, Survey, Variation};
 
-use super::{Draws, Numbers, PooledStrategy, Scores, Stop, ranks::Ranking};
+use super::{Draws, Numbers, PooledStrategy, Scores, Sigma, Stop, ranks::Ranking};
 use crate::{Result, evolution::space::zeros};
 
 pub struct Genetic {
@@ -13,7 +13,7 @@ pub struct Genetic {
     pub size: usize,
     pub parents: usize,
     pub elites: usize,
-    pub sigma: f32,
+    pub sigma: Sigma,
     pub spread: f32,
     /// The best of the generation before, or the start.
     pub best: Vec<f32>,
@@ -50,7 +50,7 @@ impl PooledStrategy for Genetic {
         let variation = Variation {
             copies: self.elites.min(survivors.len()),
             parents: self.parents.min(survivors.len()),
-            ..Variation::around_center(next.noise(), self.sigma)
+            ..Variation::around_center(next.noise(), self.sigma.at(next))
         };
         pool.select(&survivors, variation)?;
         let survey = pool.survey(0, Among::Members(self.size))?;

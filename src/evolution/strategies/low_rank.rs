@@ -9,19 +9,23 @@ use std::sync::Arc;
 use neurula_kernels::CpuGenePool;
 use neurula_tensor::{GeneLayout, GenePool, PerturbationInternals, Segment, Survey, Variation};
 
-use super::{Numbers, PooledStrategy, Scores, Stop, climber::Climber};
+use super::{Numbers, PooledStrategy, Scores, Sigma, Stop, climber::Climber};
 use crate::{Perturbation, Result};
 
 pub struct LowRank {
     pub climber: Climber,
     pub layout: Arc<GeneLayout>,
-    pub sigma: f32,
+    pub sigma: Sigma,
     pub rank: usize,
 }
 
 impl LowRank {
+    fn sigma(&self) -> f32 {
+        self.sigma.at(self.climber.draws)
+    }
+
     fn variation(&self) -> Variation {
-        Variation { rank: Some(self.rank), ..self.climber.variation(self.sigma) }
+        Variation { rank: Some(self.rank), ..self.climber.variation(self.sigma()) }
     }
 }
 
@@ -37,11 +41,11 @@ impl PooledStrategy for LowRank {
 
     fn upload(&self, pool: &mut dyn GenePool) -> Result<Survey> {
         pool.set(&[], self.variation())?;
-        Ok(Survey { best: self.climber.center.clone(), diversity: self.sigma.into() })
+        Ok(Survey { best: self.climber.center.clone(), diversity: self.sigma().into() })
     }
 
     fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
-        self.climber.follow(scores, pool, self.sigma)?;
+        self.climber.follow(scores, pool, self.sigma())?;
         self.upload(pool)
     }
 

@@ -4,26 +4,34 @@
 //! numbers from the seed, the generation and the member's number, so any rank can make any member and a checkpoint
 //! needs no generator's state.
 
-mod archive;
 mod ars;
+mod bounds;
+mod building;
 mod climber;
 mod cma;
 mod defaults;
+mod diversity;
 mod genetic;
 mod low_rank;
-mod map_elites;
 pub(super) mod neat;
+mod nsga;
 mod open_es;
+mod per_axis;
 mod pgpe;
 mod pooled;
-mod ranks;
+pub(super) mod ranks;
+pub(super) mod scores;
 mod settings;
 mod stop;
 
-use neurula_tensor::{Variation, ensure};
+use neurula_tensor::Variation;
 
 pub use self::{
+    cma::Restarts,
+    diversity::coverage,
+    per_axis::PerAxis,
     pooled::PooledStrategy,
+    scores::{Elite, Scores},
     settings::{Method, Settings},
     stop::Stop,
 };
@@ -49,7 +57,7 @@ use crate::{Noise, Perturbation, Result, wiring::Wiring};
 /// # Ok::<(), neurula::Error>(())
 /// ```
 pub trait Strategy: Send + Sync {
-    /// The members of a generation.
+    /// The members of this generation. Only [restarts](Settings::restarts) change their number.
     fn size(&self) -> usize;
 
     /// Writes the values of a member of this generation.
@@ -90,9 +98,25 @@ pub trait Strategy: Send + Sync {
         None
     }
 
-    /// The fitness in each cell of a square archive, row by row, and NaN where it is empty.
+    /// The fitness in each cell of its archive, and NaN where that is empty. In a grid, the first descriptor varies fastest.
     fn archive(&self) -> Option<&[f64]> {
         None
+    }
+
+    /// The sum over its archive of how far each elite is above the [floor](Settings::floor).
+    fn qd_score(&self) -> Option<f64> {
+        self.archive().map(|fitness| diversity::qd_score(fitness, 0.0))
+    }
+
+    /// The members of its archive or its front, by their numbers.
+    fn elites(&mut self) -> Vec<Elite> {
+        Vec::new()
+    }
+
+    /// What it asks of an experiment.
+    #[doc(hidden)]
+    fn needs(&self) -> Needs {
+        Needs::default()
     }
 
     /// Everything that [`Strategy::tell`] changes, by name, for saving and restoring. No length ever changes.
@@ -111,38 +135,29 @@ pub enum Numbers<'a> {
     Count(&'a mut u64),
 }
 
-/// How the members of a generation did.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Scores {
-    /// Higher is better, and NaN is a failure.
-    pub fitness: Vec<f64>,
-    /// For MAP-Elites: two numbers from 0 to 1 that say how each member behaved. It may be empty.
-    pub descriptors: Vec<[f32; 2]>,
-    /// Why one of the members that failed did so.
-    pub failure: Option<String>,
-    /// The steps of a simulator that they took in all, for a [budget in steps](super::Budget::of_steps).
-    pub steps: u64,
+/// What a strategy asks of an experiment besides a fitness.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Needs {
+    /// How many descriptors its archive has.
+    pub descriptors: Option<usize>,
+    /// Whether it weighs further objectives.
+    pub objectives: bool,
+    /// Whether it compares scores of different generations as they are, so that all must come from the same episodes.
+    pub same_episodes: bool,
 }
 
-impl Scores {
-    /// Without descriptors.
-    pub fn new(fitness: impl IntoIterator<Item = f64>) -> Self {
-        Self { fitness: fitness.into_iter().collect(), ..Self::default() }
-    }
+/// The deviation of a strategy that does not learn it: it shrinks by a factor in each generation, down to a least value.
+#[derive(Clone, Copy)]
+pub(super) struct Sigma {
+    first: f64,
+    decay: f64,
+    least: f64,
+}
 
-    /// Sets the descriptors.
-    pub fn described(self, descriptors: impl IntoIterator<Item = [f32; 2]>) -> Self {
-        Self { descriptors: descriptors.into_iter().collect(), ..self }
-    }
-
-    /// The fitnesses, if there are `size` of them and not all are NaN.
-    fn checked(&self, size: usize) -> Result<&[f64]> {
-        let count = self.fitness.len();
-        ensure!(count == size, Invalid, "there are {count} fitnesses for {size} members");
-        let cause = self.failure.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
-        ensure!(!self.fitness.iter().all(|fitness| fitness.is_nan()), Invalid, "every fitness is NaN{cause}");
-        Ok(&self.fitness)
+impl Sigma {
+    fn at(self, draws: Draws) -> f32 {
+        (self.first * self.decay.powf(draws.generation as f64)).max(self.least) as f32
     }
 }
 
@@ -159,7 +174,16 @@ impl Draws {
     const FLAT: u64 = 10;
 
     fn new(seed: u64) -> Self {
-        Self { seed: Noise::new(seed), generation: 0, flat_generations: 0 }
+        Self::of_noise(Noise::new(seed))
+    }
+
+    fn of_noise(seed: Noise) -> Self {
+        Self { seed, generation: 0, flat_generations: 0 }
+    }
+
+    /// A stream that belongs to no generation, and is none of a run's.
+    fn apart(self) -> Noise {
+        self.seed.fork(u64::MAX / 2)
     }
 
     /// The current generation's.

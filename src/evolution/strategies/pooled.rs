@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use neurula_kernels::{Cpu, CpuGenePool};
 use neurula_tensor::{GeneLayout, GenePool, Pick, Survey};
 
-use super::{Numbers, Scores, Stop, Strategy, stop::require_bounded};
+use super::{Elite, Needs, Numbers, Scores, Stop, Strategy, stop::require_bounded};
 use crate::{Perturbation, Result};
 
 /// A [`Strategy`] that works through a gene pool. It must get the same pool in each call after `upload`.
@@ -52,6 +52,19 @@ pub trait PooledStrategy: Send + Sync {
 
     fn archive(&self) -> Option<&[f64]> {
         None
+    }
+
+    fn qd_score(&self) -> Option<f64> {
+        None
+    }
+
+    /// As [`Strategy::elites`], once they have been downloaded.
+    fn elites(&self) -> Vec<Elite> {
+        Vec::new()
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::default()
     }
 }
 
@@ -116,6 +129,21 @@ impl Strategy for OnHost {
 
     fn archive(&self) -> Option<&[f64]> {
         self.strategy.archive()
+    }
+
+    fn qd_score(&self) -> Option<f64> {
+        self.strategy.qd_score()
+    }
+
+    fn elites(&mut self) -> Vec<Elite> {
+        if self.archive().is_some() {
+            self.state();
+        }
+        self.strategy.elites()
+    }
+
+    fn needs(&self) -> Needs {
+        self.strategy.needs()
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {

@@ -139,6 +139,18 @@ impl Ranking {
     }
 }
 
+/// The first of the fittest, unless all are NaN.
+pub fn fittest(fitness: &[f64]) -> Option<usize> {
+    let sound = (0..fitness.len()).filter(|&member| !fitness[member].is_nan());
+    sound.reduce(|best, next| if fitness[next] > fitness[best] { next } else { best })
+}
+
+/// From the lowest finite fitness to the highest. It is negative if there is none.
+pub fn range(fitness: &[f64]) -> f64 {
+    let finite = fitness.iter().copied().filter(|fitness| fitness.is_finite());
+    finite.clone().fold(f64::NEG_INFINITY, f64::max) - finite.fold(f64::INFINITY, f64::min)
+}
+
 pub fn are_all_equal(fitness: &[f64]) -> bool {
     fitness.iter().all(|&other| other == fitness[0])
 }

@@ -1,36 +1,19 @@
 //! The built-in strategies and their options.
 //!
 //! One `Settings` serves every method, and is also the `[strategy]` table of an experiment file; an option that the
-//! method lacks is refused, not ignored. A strategy's memory is estimated before it is built, so that too large a
-//! population is an error at the start. `defaults.rs` has the values of options that are left out.
+//! method lacks is refused, not ignored. `defaults.rs` has the values of options that are left out, and
+//! `building.rs` makes the strategy.
 
-use neurula_tensor::{MAX_RANK, Parameter, ensure, platform::memory};
+use neurula_tensor::{MAX_RANK, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Draws, Strategy,
-    archive::Archive,
-    ars::Ars,
-    climber::{Adam, Climber},
-    cma,
-    cma::{DiagonalCma, FullCma},
-    genetic::Genetic,
-    low_rank::LowRank,
-    map_elites::MapElites,
-    neat,
-    neat::{Neat, species::MAX_SPECIES},
-    open_es::OpenEs,
-    pgpe::Pgpe,
-    pooled::OnHost,
-};
-use crate::{
-    Error, Result,
-    evolution::{Space, search::Search},
-};
+use super::{PerAxis, Restarts, cma::MAX_DOUBLINGS, neat::species::MAX_SPECIES, nsga};
+use crate::{Error, Result};
 
 const MAX_MEMBERS: usize = 1 << 24;
-const MAX_CELLS: usize = 128;
-const COMPLETED: &str = "the settings have been completed for their method";
+const MAX_CELLS: usize = 1 << 20;
+const MAX_CENTROIDS: usize = 1 << 17;
+const MAX_DESCRIPTORS: usize = 256;
 
 /// A built-in strategy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -56,6 +39,10 @@ pub enum Method {
     Ars,
     /// NEAT, which grows the graph of a topology layer
     Neat,
+    /// An archive that several searches by CMA-ES fill
+    CmaMae,
+    /// NSGA-II, for a front of several objectives
+    Nsga2,
 }
 
 impl Method {
@@ -70,12 +57,25 @@ impl Method {
         Self::LowRank,
         Self::Ars,
         Self::Neat,
+        Self::CmaMae,
+        Self::Nsga2,
     ];
 
     /// As experiment files spell it.
     pub fn name(self) -> &'static str {
-        ["genetic", "open-es", "pgpe", "cma", "cma-diagonal", "map-elites", "low-rank", "ars", "neat"]
-            [self as usize]
+        [
+            "genetic",
+            "open-es",
+            "pgpe",
+            "cma",
+            "cma-diagonal",
+            "map-elites",
+            "low-rank",
+            "ars",
+            "neat",
+            "cma-mae",
+            "nsga2",
+        ][self as usize]
     }
 }
 
@@ -91,8 +91,24 @@ impl std::str::FromStr for Method {
     }
 }
 
+/// What an option's setter takes, and how that becomes its value.
+macro_rules! argument {
+    (type $type:ty) => {
+        $type
+    };
+    (type $type:ty, $given:ty) => {
+        $given
+    };
+    ($name:ident) => {
+        $name
+    };
+    ($name:ident, $given:ty) => {
+        $name.into()
+    };
+}
+
 macro_rules! settings {
-    ($($(#[$doc:meta])+ $name:ident: $type:ty, for $methods:pat,)+) => {
+    ($($(#[$doc:meta])+ $name:ident: $type:ty $(as $given:ty)?, for $methods:pat,)+) => {
         /// A [`Method`] and its options. One that the method does not have is refused.
         ///
         /// The defaults here are those of [`Settings::build`]. An experiment fits some of them to its network, as
@@ -105,15 +121,18 @@ macro_rules! settings {
         }
 
         impl Settings {
-            $($(#[$doc])+ pub fn $name(self, $name: $type) -> Self {
-                Self { $name: Some($name), ..self }
+            $($(#[$doc])+ pub fn $name(self, $name: argument!(type $type $(, $given)?)) -> Self {
+                Self { $name: Some(argument!($name $(, $given)?)), ..self }
             })+
 
             /// With those of `other` for the options of its method that it lacks.
             pub(in crate::evolution) fn or(&self, other: &Self) -> Self {
                 use Method::*;
                 let method = self.method;
-                Self { method, $($name: self.$name.or(other.$name.filter(|_| matches!(method, $methods))),)+ }
+                Self {
+                    method,
+                    $($name: self.$name.as_ref().or(other.$name.as_ref().filter(|_| matches!(method, $methods))).cloned(),)+
+                }
             }
 
             fn stray_option(&self) -> Option<&'static str> {
@@ -127,18 +146,30 @@ macro_rules! settings {
 }
 
 settings! {
-    /// The members of a generation: 128, 150 for NEAT, or 4 + 3·ln(dimensions) for CMA-ES.
+    /// The members of a generation: 128, 150 for NEAT, 180 for CMA-MAE, or 4 + 3·ln(dimensions) for CMA-ES.
     population: usize, for _,
     /// The deviation of the noise, or its first value where it is learned: 0.1, or 2 for NEAT, of which it is the largest.
     sigma: f64, for _,
+    /// The factor by which `sigma` shrinks in each generation, where it is not learned: 1.
+    sigma_decay: f64, for Genetic | OpenEs | MapElites | LowRank | Ars | Nsga2,
+    /// The value at which it stops shrinking: 0.
+    sigma_min: f64, for Genetic | OpenEs | MapElites | LowRank | Ars | Nsga2,
     /// The deviation of the first generation around the start: `sigma`.
-    spread: f64, for Genetic | MapElites | Neat,
+    spread: f64, for Genetic | MapElites | Neat | Nsga2,
+    /// The least value of every number, or of each: none.
+    lower: PerAxis<f64> as impl Into<PerAxis<f64>>, for Cma | CmaDiagonal | CmaMae | Nsga2,
+    /// The greatest value of every number, or of each: none.
+    upper: PerAxis<f64> as impl Into<PerAxis<f64>>, for Cma | CmaDiagonal | CmaMae | Nsga2,
+    /// How CMA-ES starts anew when its search has ended: it does not.
+    restarts: Restarts, for Cma | CmaDiagonal,
     /// The best members, which breed: an eighth.
     parents: usize, for Genetic,
     /// The best members, which survive unchanged: 2, or for NEAT 1 of each species.
     elites: usize, for Genetic | Neat,
     /// The step of Adam, or of ARS: 0.02.
     learning_rate: f64, for OpenEs | Pgpe | LowRank | Ars,
+    /// The share of the centre that each step takes away, over the learning rate: 0.
+    weight_decay: f64, for OpenEs | Pgpe | LowRank | Ars,
     /// The best directions, or pairs of members, which count in a step of ARS: half of them, but all of four or fewer.
     top: usize, for Ars,
     /// The factor by which the step shrinks in each generation: 1.
@@ -151,8 +182,23 @@ settings! {
     sigma_rate: f64, for Pgpe,
     /// The rank of each matrix's noise: 1.
     rank: usize, for LowRank,
-    /// The cells along each side of the archive: 16.
-    cells: usize, for MapElites,
+    /// The lowest and the highest value of each descriptor: two descriptors, from 0 to 1.
+    ranges: Vec<[f64; 2]> as impl Into<Vec<[f64; 2]>>, for MapElites | CmaMae,
+    /// The cells of a grid along every descriptor, or along each: 16, or fewer to stay within 4,096 in all.
+    cells: PerAxis<usize> as impl Into<PerAxis<usize>>, for MapElites | CmaMae,
+    /// The cells of a centroidal Voronoi tessellation, in place of a grid.
+    centroids: usize, for MapElites | CmaMae,
+    /// The fitness from which the QD-score counts and CMA-MAE's thresholds rise: 0, or the lowest of the first generation if
+    /// that is negative.
+    floor: f64, for MapElites | CmaMae,
+    /// The deviation of a child along the line between its parents, as a share of their distance: 0.2.
+    line: f64, for MapElites,
+    /// The searches that share the population: one for about every 36 members.
+    emitters: usize, for CmaMae,
+    /// The share of the way by which a cell's threshold rises to a member that passes it: 0.01.
+    archive_rate: f64, for CmaMae,
+    /// Whether the emitters learn only a diagonal covariance: if there are over 256 dimensions.
+    diagonal: bool, for CmaMae,
     /// The number of species that NEAT aims at: one for every fifteen members, up to 32.
     species: usize, for Neat,
     /// The generations without a better member after which a species ends, unless it is one of the best two: 15.
@@ -175,13 +221,19 @@ impl Settings {
         let (stray, method) = (self.stray_option(), serde_json::json!(self.method));
         ensure!(stray.is_none(), Invalid, "`{}` is not an option of {method}", stray.unwrap_or_default());
         let size = self.population.unwrap_or(self.method.usual_members());
+        let max_size = match (self.method, self.restarts) {
+            (Method::Nsga2, _) => nsga::MAX_MEMBERS,
+            (_, Some(_)) => MAX_MEMBERS >> MAX_DOUBLINGS,
+            _ => MAX_MEMBERS,
+        };
         for (name, value, least, most) in [
-            ("population", Some(size), 2, MAX_MEMBERS),
+            ("population", Some(size), 2, max_size),
             ("parents", self.parents, 1, size),
             ("elites", self.elites, 0, size.saturating_sub(1)),
             ("top", self.top, 1, size / 2),
             ("rank", self.rank, 1, MAX_RANK),
-            ("cells", self.cells, 1, MAX_CELLS),
+            ("centroids", self.centroids, 1, MAX_CENTROIDS),
+            ("emitters", self.emitters, 1, self.population.unwrap_or(MAX_MEMBERS / 32) / 2),
             ("species", self.species, 1, MAX_SPECIES / 2),
             ("stagnation", self.stagnation, 1, u32::MAX as usize),
         ] {
@@ -198,6 +250,7 @@ impl Settings {
             ("learning_rate", self.learning_rate, 1e9),
             ("decay", self.decay, 1.0),
             ("sigma_rate", self.sigma_rate, 1.0),
+            ("sigma_decay", self.sigma_decay, 1.0),
         ] {
             let value = value.unwrap_or(most);
             ensure!(
@@ -206,6 +259,30 @@ impl Settings {
                 "`{name}` must be over 0 and at most {most}, not {value}"
             );
         }
+        for (name, value, most) in [
+            ("sigma_min", self.sigma_min, self.sigma.unwrap_or(1e9)),
+            ("weight_decay", self.weight_decay, self.learning_rate.map_or(1e9, f64::recip)),
+            ("line", self.line, 1e9),
+            ("archive_rate", self.archive_rate, 1.0),
+        ] {
+            let value = value.unwrap_or(0.0);
+            ensure!((0.0..=most).contains(&value), Invalid, "`{name}` must be from 0 to {most}, not {value}");
+        }
+        for (name, values) in [
+            ("lower", self.lower.as_ref().map(PerAxis::values)),
+            ("upper", self.upper.as_ref().map(PerAxis::values)),
+            ("ranges", self.ranges.as_deref().map(<[_]>::as_flattened)),
+            ("floor", Some(self.floor.as_slice())),
+        ] {
+            let stray = values.unwrap_or_default().iter().find(|&&value| !(value as f32).is_finite());
+            ensure!(
+                stray.is_none(),
+                Invalid,
+                "`{name}` must be finite in f32, not {:e}",
+                stray.unwrap_or(&0.0)
+            );
+        }
+        self.check_archive()?;
         let has_pairs = matches!(self.method, Method::OpenEs | Method::Pgpe | Method::LowRank | Method::Ars)
             && self.mirrored != Some(false);
         ensure!(
@@ -217,131 +294,49 @@ impl Settings {
         Ok(())
     }
 
-    /// The members of a generation.
-    pub(in crate::evolution) fn size(&self) -> usize {
-        self.population.expect(COMPLETED)
+    /// How many an archive has.
+    pub(super) fn descriptors(&self) -> usize {
+        match (&self.ranges, &self.cells) {
+            (Some(ranges), _) => ranges.len(),
+            (None, Some(PerAxis::Each(sides))) => sides.len(),
+            (None, _) => 2,
+        }
     }
 
-    /// The numbers that the strategy keeps, in f32.
-    fn numbers(&self, space: &Space) -> usize {
-        let (size, dimensions, side) = (self.size(), space.start().len(), self.cells.unwrap_or(0));
-        space.layout.row_length().saturating_mul(match self.method {
-            Method::Genetic | Method::Neat => size + 1,
-            Method::MapElites => 2 * (side * side + Archive::max_challengers(side, size)),
-            // One with too many dimensions is refused with better advice.
-            Method::Cma if dimensions <= cma::MAX_DIMENSIONS => 4 * (size + dimensions) + 10,
-            Method::Cma | Method::CmaDiagonal => 16,
-            Method::OpenEs | Method::Pgpe | Method::LowRank | Method::Ars => 8,
-        })
+    /// The cells along each descriptor, if it has a grid.
+    pub(in crate::evolution) fn sides(&self) -> Result<Option<Vec<usize>>> {
+        self.cells.as_ref().map(|cells| cells.expanded("cells", self.descriptors(), "`ranges`")).transpose()
     }
 
-    /// Fails unless one of `ranks` has the memory for an experiment on `space`, whose members each take `genome`
-    /// numbers of that memory.
-    pub(crate) fn require_memory(&self, space: &Space, genome: usize, ranks: usize) -> Result<()> {
-        /// A member's scores, ranks and messages.
-        const MEMBER_BYTES: usize = 200;
-        let (size, stores) = (self.size(), self.method != Method::LowRank);
-        // A checkpoint copies the strategy's state. The members' genomes leave as much again for their state.
-        let genomes = if stores { size.div_ceil(ranks).saturating_mul(genome) } else { 0 };
-        let numbers = self.numbers(space).saturating_add(genomes);
-        let what = self.members(genome.max(space.start().len()));
-        memory::require(numbers.saturating_mul(8).saturating_add(size * MEMBER_BYTES), what)
-    }
-
-    /// A generation whose members have this many `numbers`, as an error names it.
-    fn members(&self, numbers: usize) -> String {
-        let aside = if matches!(self.method, Method::LowRank | Method::Neat) {
-            ""
-        } else {
-            ", which `low-rank` would not store,"
-        };
-        format!("{} members of {numbers} numbers{aside}", self.size())
-    }
-
-    /// The strategy at its first generation.
-    pub fn build(&self, space: &Space, seed: u64) -> Result<Box<dyn Strategy>> {
-        self.on_host(space, seed, false)
-    }
-
-    pub(crate) fn on_host(&self, space: &Space, seed: u64, is_noisy: bool) -> Result<Box<dyn Strategy>> {
-        self.check()?;
-        Ok(match self.completed(space).search(space, seed, is_noisy)? {
-            Search::Pooled(strategy, _) => Box::new(OnHost::new(strategy, space.layout.clone())),
-            Search::Asked(strategy) => strategy,
-        })
-    }
-
-    /// The same from settings that have been checked and completed. `is_noisy` says that the fitness is known to be.
-    pub(in crate::evolution) fn search(&self, space: &Space, seed: u64, is_noisy: bool) -> Result<Search> {
-        space.require_method(self.method)?;
-        let (start, bytes) = (space.start(), self.numbers(space).saturating_mul(4));
-        memory::require(bytes, format_args!("the strategy's state for {}", self.members(start.len())))?;
-        let (size, sigma, draws) = (self.size(), self.sigma.expect(COMPLETED), Draws::new(seed));
-        let climber = || Climber {
-            draws,
-            size,
-            is_mirrored: self.mirrored != Some(false),
-            is_ranked: self.ranked.expect(COMPLETED),
-            center: start.to_vec(),
-            ranking: Default::default(),
-            weights: Vec::new(),
-            adam: Adam::new(start.len(), self.learning_rate.expect(COMPLETED), self.decay.expect(COMPLETED)),
-        };
-        Ok(Search::pooled(match self.method {
-            Method::Genetic => Box::new(Genetic {
-                draws,
-                size,
-                parents: self.parents.expect(COMPLETED),
-                elites: self.elites.expect(COMPLETED),
-                sigma: sigma as f32,
-                spread: self.spread.expect(COMPLETED) as f32,
-                best: start.to_vec(),
-                members: Vec::new(),
-                ranking: Default::default(),
-            }),
-            Method::OpenEs => Box::new(OpenEs { climber: climber(), sigma: sigma as f32 }),
-            Method::Pgpe => Box::new(Pgpe {
-                climber: climber(),
-                sigmas: vec![sigma as f32; start.len()],
-                rate: self.sigma_rate.expect(COMPLETED) as f32,
-            }),
-            Method::Cma => return Ok(Search::Asked(Box::new(FullCma::new(space, draws, size, sigma)?))),
-            Method::Neat => {
-                let options = neat::Options {
-                    size,
-                    elites: self.elites.expect(COMPLETED),
-                    sigma: sigma as f32,
-                    spread: self.spread.expect(COMPLETED) as f32,
-                    species: self.species.expect(COMPLETED),
-                    stagnation: self.stagnation.expect(COMPLETED) as u64,
-                };
-                let rules = space.wiring().and_then(Parameter::wiring).expect("the method suits the space");
-                return Ok(Search::Asked(Box::new(Neat::new(draws, rules.clone(), start, options)?)));
-            }
-            Method::CmaDiagonal => Box::new(DiagonalCma::new(space, draws, size, sigma)),
-            Method::MapElites => Box::new(MapElites {
-                draws,
-                start: start.to_vec(),
-                size,
-                sigma: sigma as f32,
-                spread: self.spread.expect(COMPLETED) as f32,
-                archive: Archive::new(self.cells.expect(COMPLETED), size, is_noisy),
-                genomes: Default::default(),
-            }),
-            Method::Ars => Box::new(Ars {
-                draws,
-                size,
-                top: self.top.expect(COMPLETED),
-                sigma: sigma as f32,
-                learning_rate: self.learning_rate.expect(COMPLETED),
-                center: start.to_vec(),
-            }),
-            Method::LowRank => Box::new(LowRank {
-                climber: climber(),
-                layout: space.layout.clone(),
-                sigma: sigma as f32,
-                rank: self.rank.expect(COMPLETED),
-            }),
-        }))
+    fn check_archive(&self) -> Result<()> {
+        let count = self.descriptors();
+        ensure!(
+            (1..=MAX_DESCRIPTORS).contains(&count),
+            Invalid,
+            "`ranges` must be for 1 to {MAX_DESCRIPTORS} descriptors, not {count}"
+        );
+        for [low, high] in self.ranges.iter().flatten() {
+            ensure!(low < high, Invalid, "`ranges` must each rise, and one is from {low} to {high}");
+        }
+        ensure!(
+            self.cells.is_none() || self.centroids.is_none(),
+            Invalid,
+            "`centroids` stand in the place of a grid's `cells`; give only one of the two"
+        );
+        let cells = self.sides()?.into_iter().flatten().fold(1, usize::saturating_mul);
+        ensure!(
+            (1..=MAX_CELLS).contains(&cells),
+            Invalid,
+            "`cells` must give from 1 to {MAX_CELLS} in all, not {cells}; many descriptors need `centroids`"
+        );
+        if let (Some(size), Some(emitters)) = (self.population, self.emitters) {
+            ensure!(
+                size.is_multiple_of(emitters),
+                Invalid,
+                "`emitters` must share the `population` equally; try {}",
+                size.next_multiple_of(emitters)
+            );
+        }
+        Ok(())
     }
 }

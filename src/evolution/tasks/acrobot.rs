@@ -6,7 +6,7 @@
 
 use std::f64::consts::PI;
 
-use super::{around_zero, choice, narrowed, share, wrapped};
+use super::{Outline, around_zero, choice, narrowed, share, wrapped};
 use crate::{
     Noise, Result,
     evolution::{Environment, Line, Step},
@@ -78,6 +78,10 @@ impl Environment for Acrobot {
         }
         let is_up = -state[0].cos() - (state[0] + state[1]).cos() > 1.0;
         Ok(Step::new(f32::from(is_up) - 1.0, is_up))
+    }
+
+    fn outline(&self) -> Outline {
+        Outline::choosing(Some(-500.0))
     }
 
     fn describe(&self, state: &[f64; 4]) -> [f32; 2] {

@@ -4,7 +4,7 @@
 //! blind variant has the same physics but hides both speeds, which makes it a test of networks with memory.
 //! cartpole.wgsl simulates both on a GPU.
 
-use super::{around_zero, choice, narrowed, share};
+use super::{Outline, around_zero, choice, narrowed, share};
 use crate::{
     Noise, Result,
     evolution::{Environment, Line, Step},
@@ -62,6 +62,10 @@ macro_rules! cartpole {
 
             fn act(&self, state: &mut [f64; 4], outputs: &[f32]) -> Result<Step> {
                 Ok(push(state, [-FORCE, FORCE][choice(outputs)]))
+            }
+
+            fn outline(&self) -> Outline {
+                Outline::choosing(None)
             }
 
             fn describe(&self, state: &[f64; 4]) -> [f32; 2] {

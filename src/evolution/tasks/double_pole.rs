@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use super::Outline;
 use super::share;
 use crate::{
     Blueprint, Noise, Result,
@@ -138,6 +139,10 @@ impl Environment for DoublePole {
         Ok(Step::new(f32::from(!has_failed), has_failed))
     }
 
+    fn outline(&self) -> Outline {
+        Outline::clipping(1.0, None)
+    }
+
     fn describe(&self, motion: &Motion) -> [f32; 2] {
         describe(motion)
     }
@@ -223,6 +228,10 @@ impl Environment for Blind {
         Ok(Step::new(reward as f32, true))
     }
 
+    fn outline(&self) -> Outline {
+        Outline::clipping(1.0, None)
+    }
+
     fn describe(&self, state: &BlindState) -> [f32; 2] {
         describe(&state.motion)
     }
@@ -260,6 +269,10 @@ impl Task for BlindDoublePole {
 
     fn replay(&self, champion: &mut Members, episode: Episodes) -> Result<Vec<Frame>> {
         Blind::Damping.replay(champion, episode)
+    }
+
+    fn outline(&self) -> Outline {
+        Task::outline(&Blind::Damping)
     }
 
     fn pace(&self) -> Pace {

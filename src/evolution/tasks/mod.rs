@@ -20,6 +20,8 @@ use std::{
 
 use neurula_tensor::ensure;
 
+#[cfg(feature = "csv")]
+pub use self::dataset::{from_csv::CsvOptions, predictions::predict_csv};
 pub use self::{
     acrobot::Acrobot,
     cartpole::{BlindCartPole, CartPole},
@@ -31,6 +33,7 @@ pub use self::{
     text::Text,
     xor::Xor,
 };
+use super::task::{Outline, choice};
 use crate::{Noise, Result};
 
 /// Uniform in ±`bound`.
@@ -47,12 +50,6 @@ fn wrapped(angle: f64) -> f64 {
 /// From 0 to 1, as `value` goes from `-bound` to `bound`. The last step of an episode may go beyond.
 fn share(value: f64, bound: f64) -> f32 {
     (0.5 + 0.5 * value / bound).clamp(0.0, 1.0) as f32
-}
-
-/// The first of the largest outputs.
-#[inline]
-fn choice(outputs: &[f32]) -> usize {
-    (1..outputs.len()).fold(0, |best, index| if outputs[index] > outputs[best] { index } else { best })
 }
 
 fn narrowed(values: &[f64]) -> Vec<f32> {

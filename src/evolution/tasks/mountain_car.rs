@@ -4,7 +4,7 @@
 //! cost and only the goal pays, which makes standing still a local optimum. mountain_car.wgsl is the same simulator for
 //! a GPU.
 
-use super::{around_zero, narrowed, share};
+use super::{Outline, around_zero, narrowed, share};
 use crate::{
     Noise, Result,
     evolution::{Environment, Line, Step},
@@ -66,6 +66,10 @@ impl Environment for MountainCar {
             .map(|value| f64::from(value as f32));
         let has_arrived = position >= GOAL && speed >= 0.0;
         Ok(Step::new(100.0 * f32::from(has_arrived) - 0.1 * force * force, has_arrived))
+    }
+
+    fn outline(&self) -> Outline {
+        Outline::clipping(1.0, Some(-100.0))
     }
 
     fn describe(&self, state: &[f64; 4]) -> [f32; 2] {

@@ -6,7 +6,7 @@
 
 use std::f64::consts::PI;
 
-use super::{around_zero, narrowed, share, wrapped};
+use super::{Outline, around_zero, narrowed, share, wrapped};
 use crate::{
     Noise, Result,
     evolution::{Environment, Line, Step},
@@ -18,7 +18,8 @@ const SECONDS_PER_STEP: f64 = 0.05;
 const STEPS: usize = 200;
 
 /// Gymnasium's Pendulum-v1. It shows the cosine and sine of the angle from upright, and its speed. The output,
-/// clipped to ±2, is the torque. Its descriptors are the last angle and the mean size of the torque.
+/// clipped to ±2, is the torque. Its descriptors are the last angle and the mean size of the torque, and its second
+/// objective is minus that size.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pendulum;
 
@@ -84,6 +85,14 @@ impl Environment for Pendulum {
         let [cos, sin] = turned([cos, sin], spin * SECONDS_PER_STEP);
         *now = [cos, sin, spin, wrapped(angle + spin * SECONDS_PER_STEP), effort + torque.abs()];
         Ok(Step::new(-cost as f32, false))
+    }
+
+    fn further_objectives(&self, state: &[f64; 5]) -> Vec<f64> {
+        vec![-state[4] / STEPS as f64]
+    }
+
+    fn outline(&self) -> Outline {
+        Outline::clipping(MAX_TORQUE, Some(-2000.0))
     }
 
     fn describe(&self, state: &[f64; 5]) -> [f32; 2] {

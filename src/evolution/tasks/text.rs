@@ -74,6 +74,7 @@ impl Task for Text {
         };
         for &first in &firsts {
             let likelihoods = members.log_likelihood(&tokens[first..=first + self.window])?;
+            members.note_return(likelihoods[0]);
             fitness
                 .iter_mut()
                 .zip(likelihoods)

@@ -20,7 +20,7 @@ use neurula_tensor::{Context, Error, Result, SharedBytes, Tensor};
 
 use self::origin::Origin;
 use super::{
-    Asset, Json, Metadata, TensorFile, Tensors,
+    Asset, Json, Metadata, Provenance, TensorFile, Tensors,
     folder::{CHAMPION, Folder},
     gguf, neat_python, saved,
     saved::{COMPANIONS_KEY, Saved},
@@ -225,7 +225,9 @@ impl Checkpoint {
     /// The network, with its tensors still in the mapped files. `registry` lists the kinds of layer that a
     /// saved network may use.
     pub fn blueprint(&self, registry: &Registry) -> Result<Blueprint> {
-        self.build(registry, Head::Compared).map(|network| Origin::attach(self, network))
+        let network = Origin::attach(self, self.build(registry, Head::Compared)?);
+        let provenance = Provenance::read(self.metadata()).in_file(&self.source)?;
+        Ok(provenance.into_iter().fold(network, |network, provenance| provenance.attach(network)))
     }
 
     /// As [`Checkpoint::blueprint`], but it reads no weights, and so takes a stored head for the copy of the

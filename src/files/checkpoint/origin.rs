@@ -3,7 +3,7 @@
 //! A network that was loaded from such files carries their [`Origin`] through every edit, a world and an experiment, and
 //! saving it writes them too.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use neurula_systems::{Blueprint, BlueprintInternals};
 use neurula_tensor::{Context, Result, Tensor, TensorInternals};
@@ -13,8 +13,8 @@ use crate::{
     dna::Parameters,
     families::translation,
     files::{
-        Outgoing, Vocabulary, recipe::Recipe, saved::Saved, tensor_file, tensor_file::in_order,
-        tokenizer::vocabulary,
+        Outgoing, Vocabulary, provenance::Attachments, recipe::Recipe, saved::Saved, tensor_file,
+        tensor_file::in_order, tokenizer::vocabulary,
     },
 };
 
@@ -66,7 +66,11 @@ impl Origin {
             _ if model.folder().is_some() => Self::Files(companions(model)),
             _ => return network,
         };
-        network.with_origin(origin)
+        Attachments::edit(network, |attachments| attachments.origin = Some(Arc::new(origin)))
+    }
+
+    pub fn of(network: &Blueprint) -> Option<&Self> {
+        network.origin::<Attachments>()?.origin.as_ref()?.downcast_ref()
     }
 
     pub fn companions(&self) -> Result<BTreeMap<String, String>> {

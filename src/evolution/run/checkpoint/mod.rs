@@ -19,12 +19,15 @@ use crate::{
 };
 
 const KEY: &str = "neurula.run";
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 const HISTORY: &str = "history";
 const NORMALIZERS: [&str; 2] = ["normalizer", "champion.normalizer"];
 const OBSERVED: &str = "observed";
-/// Before version 3, the history lacks the last.
-const COLUMNS: usize = 6;
+/// The columns of the history in each version.
+const COLUMNS: [usize; VERSION as usize] = [5, 5, 6, 11];
+const LAST_CONTENDER: &str = "last_contender";
+/// The parts of the state of MAP-Elites that came with version 4. An older one starts without them.
+pub const LATER_PARTS: [&str; 3] = ["descriptors", "challenger_descriptors", "floor"];
 /// The entry of the metadata with the CRC-32 of the rest.
 const CHECKSUM: &str = "checksum";
 
@@ -42,6 +45,8 @@ pub struct Progress {
     pub history: Vec<Generation>,
     /// 1 from the end of a generation until its contender has been tried, and otherwise 0.
     pub due_trials: u64,
+    /// A hash of the last network that had a trial, or 0.
+    pub last_contender: u64,
 }
 
 pub struct Stored {
@@ -84,6 +89,43 @@ impl Stored {
         Ok(())
     }
 
+    /// Before version 4, all generations had one `size`, and their evaluations were not stored.
+    pub fn history(&self, size: usize) -> Result<Vec<Generation>> {
+        let values: Vec<f64> = bytemuck::pod_collect_to_vec(self.bytes(HISTORY)?);
+        let generation = |(number, row): (u64, &[f64])| {
+            let optional = |column: usize| row.get(column).copied().filter(|value| !value.is_nan());
+            let count = |column| optional(column).map(|count| count as u64);
+            Generation {
+                number,
+                best: row[0],
+                mean: row[1],
+                champion: row[2],
+                diversity: row[3],
+                failures: row[4] as usize,
+                steps: count(5).unwrap_or(0),
+                evaluations: count(6).unwrap_or(number * size as u64),
+                trial_steps: count(7).unwrap_or(0),
+                contender: optional(8),
+                qd_score: optional(9),
+                coverage: optional(10),
+            }
+        };
+        Ok((1..).zip(values.chunks_exact(COLUMNS[self.version as usize - 1])).map(generation).collect())
+    }
+
+    /// Whether its folder has just the four files of the releases before version 4.
+    pub fn predates_records(&self) -> bool {
+        self.version < 4
+    }
+
+    /// Whether its version had no tensor of this `name`.
+    fn may_lack(&self, name: &str) -> bool {
+        let is_later_part = name.strip_prefix("strategy.").is_some_and(|part| LATER_PARTS.contains(&part));
+        self.is_version_1()
+            || (self.version < 3 && name == OBSERVED)
+            || (self.version < 4 && (name == LAST_CONTENDER || is_later_part))
+    }
+
     fn is_version_1(&self) -> bool {
         self.version == 1
     }
@@ -105,12 +147,8 @@ impl Progress {
             record: f64::NAN,
             history: Vec::new(),
             due_trials: 0,
+            last_contender: 0,
         }
-    }
-
-    /// Those of training so far.
-    pub fn steps(&self) -> u64 {
-        self.history.last().map_or(0, |last| last.steps)
     }
 
     /// A tie goes to the contender, which has had more training.
@@ -127,6 +165,7 @@ impl Progress {
             ("champion.fitness", Numbers::F64(std::slice::from_mut(&mut self.record))),
             ("due_trials", Numbers::Count(&mut self.due_trials)),
             (OBSERVED, Numbers::F64(&mut self.observed)),
+            (LAST_CONTENDER, Numbers::Count(&mut self.last_contender)),
         ];
         let strategy =
             self.search.state().into_iter().map(|(name, numbers)| (format!("strategy.{name}"), numbers));
@@ -162,14 +201,19 @@ impl Progress {
 
     pub fn save(&mut self, identity: &Value, path: &Path) -> Result<()> {
         let row = |at: &Generation| {
-            [at.best, at.mean, at.champion, at.diversity, at.failures as f64, at.steps as f64]
+            let counts =
+                [at.failures as u64, at.steps, at.evaluations, at.trial_steps].map(|count| count as f64);
+            let optional = [at.contender, at.qd_score, at.coverage].map(|value| value.unwrap_or(f64::NAN));
+            [at.best, at.mean, at.champion, at.diversity].into_iter().chain(counts).chain(optional)
         };
         let history: Vec<_> = self.history.iter().flat_map(row).flat_map(f64::to_le_bytes).collect();
         let generations = self.history.len();
         let arrays = self.arrays().into_iter().map(|(.., bytes)| &*bytes);
         let checksum = checksum(identity, generations, arrays.chain([&history[..]]));
-        let mut tensors =
-            vec![(HISTORY.to_owned(), Tensor::from_bytes(&[generations, COLUMNS], DType::F64, history)?)];
+        let mut tensors = vec![(
+            HISTORY.to_owned(),
+            Tensor::from_bytes(&[generations, COLUMNS[VERSION as usize - 1]], DType::F64, history)?,
+        )];
         for (name, dtype, bytes) in self.arrays() {
             tensors.push((name, Tensor::from_bytes(&[bytes.len() / dtype.bytes(1)], dtype, bytes.to_vec())?));
         }
@@ -184,9 +228,7 @@ impl Progress {
             version_1::OWN_TENSORS.into_iter().filter(|_| stored.is_version_1()).map(String::from),
         );
         for (name, _, bytes) in self.arrays() {
-            if (stored.is_version_1() || (stored.version == 2 && name == OBSERVED))
-                && stored.bytes(&name).is_err()
-            {
+            if stored.may_lack(&name) && stored.bytes(&name).is_err() {
                 continue;
             }
             let source = stored.bytes(&name)?;
@@ -196,18 +238,7 @@ impl Progress {
                 covered.push(name);
             }
         }
-        let values: Vec<f64> = bytemuck::pod_collect_to_vec(stored.bytes(HISTORY)?);
-        let generation = |(number, row): (u64, &[f64])| Generation {
-            number,
-            best: row[0],
-            mean: row[1],
-            champion: row[2],
-            diversity: row[3],
-            failures: row[4] as usize,
-            steps: row.get(5).map_or(0, |&steps| steps as u64),
-        };
-        let columns = if stored.version < 3 { COLUMNS - 1 } else { COLUMNS };
-        self.history = (1..).zip(values.chunks_exact(columns)).map(generation).collect();
+        self.history = stored.history(self.search.size())?;
         let tensors = covered.iter().map(|name| &**name).chain([HISTORY]).map(|name| stored.bytes(name));
         let checksum = checksum(&stored.identity, self.history.len(), tensors.collect::<Result<Vec<_>>>()?);
         ensure!(stored.checksum == checksum, Format, "it is damaged: its checksum is wrong");

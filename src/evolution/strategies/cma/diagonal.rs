@@ -1,13 +1,13 @@
 //! CMA-ES with a diagonal covariance, which learns faster by (n + 2)/3 (Ros and Hansen, 2008).
 //!
 //! It keeps one variance for each dimension, so its state is linear in their number and it learns no correlations. A
-//! member is the centre plus noise scaled gene by gene, which a device's gene pool can make and sum; `full.rs` has to
-//! work on the host.
+//! member is the centre plus noise scaled gene by gene, which a device's gene pool can make and sum; `host.rs` has the
+//! rest, and this with bounds or restarts.
 
 use neurula_kernels::CpuGenePool;
 use neurula_tensor::{GenePool, Survey, Variation};
 
-use super::{Distribution, MIN_VARIANCE, Rates};
+use super::{Distribution, MIN_VARIANCE};
 use crate::{
     Result,
     evolution::{
@@ -20,8 +20,8 @@ pub struct DiagonalCma(Distribution);
 
 impl DiagonalCma {
     pub fn new(space: &Space, draws: Draws, size: usize, sigma: f64) -> Self {
-        let n = space.start().len();
-        Self(Distribution::new(space, draws, Rates::new(n as f64, size, false), sigma, vec![1.0; n]))
+        let center = space.start().iter().map(|&value| value.into()).collect();
+        Self(Distribution::new(center, draws, size, sigma, false))
     }
 
     /// Each y is the factor times z, gene by gene, so the pool's sums of z and z² give those of y and y².
@@ -59,7 +59,7 @@ impl PooledStrategy for DiagonalCma {
     }
 
     fn upload(&self, pool: &mut dyn GenePool) -> Result<Survey> {
-        let (cma, best) = (&self.0, self.0.best());
+        let (cma, best) = (&self.0, Vec::from_iter(self.0.center.iter().map(|&value| value as f32)));
         let scales = cma.factor.iter().map(|factor| (cma.sigma * factor) as f32);
         let variation = Variation { has_scales: true, ..Variation::around_center(cma.draws.noise(), 1.0) };
         pool.set(&Vec::from_iter(best.iter().copied().chain(scales)), variation)?;
@@ -80,7 +80,7 @@ impl PooledStrategy for DiagonalCma {
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
-        self.0.state()
+        self.0.state(false)
     }
 
     /// In f64, which an exact objective needs once σ is small.

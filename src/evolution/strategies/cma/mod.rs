@@ -4,14 +4,15 @@
 //! not depend on how the covariance is stored.
 
 mod diagonal;
-mod full;
+mod host;
+mod restarts;
 
 pub use self::{
     diagonal::DiagonalCma,
-    full::{FullCma, MAX_DIMENSIONS},
+    host::{Domain, HostCma, MAX_DIMENSIONS},
+    restarts::{MAX_DOUBLINGS, Restarting, Restarts},
 };
 use super::{Draws, Numbers, Stop, ranks};
-use crate::evolution::Space;
 
 /// The least variance of a dimension. Rounding could leave none, which no update would bring back.
 const MIN_VARIANCE: f64 = 1e-200;
@@ -24,6 +25,8 @@ pub fn usual_size(dimensions: usize) -> usize {
 
 struct Distribution {
     draws: Draws,
+    /// The generation in which it started.
+    birth: u64,
     rates: Rates,
     center: Vec<f64>,
     sigma: f64,
@@ -93,13 +96,15 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 impl Distribution {
-    /// `identity` is the first covariance.
-    fn new(space: &Space, draws: Draws, rates: Rates, sigma: f64, identity: Vec<f64>) -> Self {
-        let center: Vec<_> = space.start().iter().map(|&value| value.into()).collect();
-        let paths = [vec![0.0; center.len()], vec![0.0; center.len()]];
+    fn new(center: Vec<f64>, draws: Draws, size: usize, sigma: f64, is_full: bool) -> Self {
+        let n = center.len();
+        let (paths, rates) = ([vec![0.0; n], vec![0.0; n]], Rates::new(n as f64, size, is_full));
+        let identity: Vec<_> =
+            if is_full { (0..n * n).map(|at| f64::from(at / n == at % n)).collect() } else { vec![1.0; n] };
         let (covariance, record) = (identity.clone(), f64::MIN);
         Self {
             draws,
+            birth: draws.generation,
             rates,
             center,
             sigma,
@@ -109,6 +114,10 @@ impl Distribution {
             record,
             stagnant_generations: 0,
         }
+    }
+
+    fn age(&self) -> u64 {
+        self.draws.generation - self.birth
     }
 
     /// The distance from one element of a diagonal to the next, in the covariance and in its factor.
@@ -186,7 +195,7 @@ impl Distribution {
         }
         let length =
             dot(&self.paths[0], &self.paths[0]).sqrt() / (n.sqrt() * (1.0 - 0.25 / n + 1.0 / (21.0 * n * n)));
-        let warmth = (1.0 - (1.0 - c_sigma).powf(2.0 * (self.draws.generation + 1) as f64)).sqrt();
+        let warmth = (1.0 - (1.0 - c_sigma).powf(2.0 * (self.age() + 1) as f64)).sqrt();
         // σ is too small for p_c to be trusted.
         let is_stalled = length / warmth >= 1.4 + 2.0 / (n + 1.0);
         for ((path, center), y) in self.paths[1].iter_mut().zip(&mut self.center).zip(mean_y) {
@@ -204,17 +213,15 @@ impl Distribution {
         self.draws.generation.is_multiple_of((lag as u64).max(1))
     }
 
-    fn best(&self) -> Vec<f32> {
-        self.center.iter().map(|&value| value as f32).collect()
-    }
-
     fn diversity(&self) -> f64 {
         self.sigma * (dot(&self.factor, &self.factor) / self.center.len() as f64).sqrt()
     }
 
-    fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
+    /// Only one that `restarts` can have been born later than in the first generation.
+    fn state(&mut self, restarts: bool) -> Vec<(&'static str, Numbers<'_>)> {
+        let birth = restarts.then_some(("birth", Numbers::Count(&mut self.birth)));
         let [sigma_path, covariance_path] = &mut self.paths;
-        self.draws.state([
+        let own = [
             ("center", Numbers::F64(&mut self.center)),
             ("sigma", Numbers::F64(std::slice::from_mut(&mut self.sigma))),
             ("sigma_path", Numbers::F64(sigma_path)),
@@ -223,6 +230,7 @@ impl Distribution {
             ("factor", Numbers::F64(&mut self.factor)),
             ("record", Numbers::F64(std::slice::from_mut(&mut self.record))),
             ("stagnant_generations", Numbers::Count(&mut self.stagnant_generations)),
-        ])
+        ];
+        self.draws.state(own.into_iter().chain(birth))
     }
 }

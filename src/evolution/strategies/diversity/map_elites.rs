@@ -1,4 +1,4 @@
-//! MAP-Elites (arXiv 1504.04909), with the variation of Vassiliades and Mouret (arXiv 1804.03906).
+//! MAP-Elites (arXiv 1504.04909), with the iso-line variation of Vassiliades and Mouret (arXiv 1804.03906).
 //!
 //! The pool holds the genomes of the archive's lineup, or the start while the archive is empty. `archive.rs` decides who
 //! holds each cell.
@@ -6,20 +6,28 @@
 use neurula_tensor::{Among, GenePool, Pick, Survey, Variation};
 
 use super::{
-    Draws, Numbers, PooledStrategy, Scores, Stop,
+    Cells,
     archive::{Archive, Lineup, Parent},
+    qd_score,
 };
-use crate::{Result, evolution::space::zeros};
-
-/// The deviation of a child along the line between its parents, as a share of their distance.
-const ALONG_LINE: f32 = 0.2;
+use crate::{
+    Result,
+    evolution::{
+        Elite, Numbers, Scores, Stop,
+        space::zeros,
+        strategies::{Draws, Needs, PooledStrategy, Sigma},
+    },
+};
 
 pub struct MapElites {
     pub draws: Draws,
     pub start: Vec<f32>,
     pub size: usize,
-    pub sigma: f32,
+    pub sigma: Sigma,
+    /// The deviation of a child along the line between its parents, as a share of their distance.
+    pub line: f32,
     pub spread: f32,
+    pub cells: Cells,
     pub archive: Archive,
     /// The challengers by their numbers and the elites by their cells, if they have been downloaded.
     pub genomes: [Vec<f32>; 2],
@@ -32,8 +40,8 @@ impl MapElites {
             (parents, copies) => Variation {
                 parents,
                 copies,
-                line: ALONG_LINE,
-                ..Variation::around_center(draws.noise(), self.sigma)
+                line: self.line,
+                ..Variation::around_center(draws.noise(), self.sigma.at(draws))
             },
         }
     }
@@ -75,7 +83,7 @@ impl PooledStrategy for MapElites {
     fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
         let fitness = scores.checked(self.size)?;
         let mut archive = self.archive.clone();
-        let picks = archive.update(fitness, &self.archive.cells(fitness, &scores.descriptors)?);
+        let picks = archive.update(scores, &self.cells.of(scores)?);
         let (lineup, next) = (archive.lineup(), self.draws.next(fitness));
         pool.select(
             if picks.is_empty() { &[Pick::Parent(0)] } else { &picks },
@@ -104,12 +112,24 @@ impl PooledStrategy for MapElites {
     }
 
     fn archive(&self) -> Option<&[f64]> {
-        Some(&self.archive.fitness)
+        Some(&self.archive.repertoire.fitness)
+    }
+
+    fn qd_score(&self) -> Option<f64> {
+        Some(qd_score(&self.archive.repertoire.fitness, self.archive.repertoire.floor))
+    }
+
+    fn elites(&self) -> Vec<Elite> {
+        self.archive.repertoire.elites(&self.cells, &self.genomes[1])
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { descriptors: Some(self.cells.descriptors()), ..Needs::default() }
     }
 
     fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
         let [challengers, elites] = &mut self.genomes;
         let genomes = [("elites", Numbers::F32(elites)), ("challengers", Numbers::F32(challengers))];
-        self.draws.state(self.archive.state().into_iter().chain(genomes))
+        self.draws.state(self.archive.state().chain(self.cells.state()).chain(genomes))
     }
 }

@@ -4,18 +4,34 @@
 //! cross-entropy if the targets are classes. All members of a generation get the same random samples. Data often comes
 //! sorted, so what is held out is a random part of it, with each class in its share.
 
-use std::{collections::HashMap, ops::Range, path::Path};
+#[cfg(feature = "csv")]
+pub mod from_csv;
+#[cfg(feature = "csv")]
+pub mod predictions;
+
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+    path::Path,
+};
 
 use neurula_tensor::{Context, DType, DTypeInternals, TensorInternals, ensure};
 
 use super::split;
 use crate::{
-    Blueprint, Checkpoint, Error, InputKind, Noise, Result, Tensor,
-    evolution::{Episodes, Members, Purpose, Scores, Task, preparation::normalizing::Moments, task::Pace},
+    Activation, Blueprint, Checkpoint, Error, InputKind, Network, Noise, Result, Tensor,
+    evolution::{
+        Budget, Episodes, Members, Purpose, Scores, Task,
+        preparation::normalizing::Moments,
+        task::{Actions, Errors, Outline, Pace, choice},
+    },
+    files::{Columns, Provenance},
+    layers::{Linear, Normalizer},
 };
 
 /// About how many numbers all members take and give in one call.
 const BATCH_NUMBERS: usize = 1 << 20;
+const USUAL_HIDDEN: usize = 16;
 
 /// Samples with the outputs that they should give. An episode is one sample, and the fitness is minus the loss.
 #[derive(Clone)]
@@ -25,6 +41,8 @@ pub struct Dataset {
     features: usize,
     outputs: usize,
     has_classes: bool,
+    /// If it came from a table.
+    columns: Option<Columns>,
     /// Why only a stored run may use the data, if that is so.
     flaw: Option<Error>,
     /// The samples in the order in which they are split, unless that is their own, as in a run of version 1.
@@ -40,6 +58,18 @@ impl Dataset {
     /// is `[samples, outputs]` for the mean squared error, or `[samples]` with the numbers of classes, as integers, for the
     /// cross-entropy. A random share `held_out`, which is always the same, is kept from training.
     pub fn new(input: &Tensor, target: &Tensor, held_out: f64) -> Result<Self> {
+        Self::named(input, target, held_out, None)
+    }
+
+    fn named(input: &Tensor, target: &Tensor, held_out: f64, columns: Option<Columns>) -> Result<Self> {
+        let whole = Self::whole(input, target, columns)?;
+        let samples = whole.parts[2].end;
+        let order = Some(shuffled(samples, whole.has_classes.then_some(&whole.targets)));
+        Ok(Self { order, parts: split(samples, held_out, 1, "samples")?, ..whole })
+    }
+
+    /// With all its samples in the part of the verdict.
+    fn whole(input: &Tensor, target: &Tensor, columns: Option<Columns>) -> Result<Self> {
         let (&[samples, features] | &[samples, _, features]) = input.shape() else {
             let shape = input.shape();
             return Err(Error::Invalid(format!(
@@ -67,18 +97,28 @@ impl Dataset {
         {
             return Err(ambiguity(samples));
         }
-        let rounding = require_f32_holds(input, &inputs, features, "input")
-            .and_then(|()| require_f32_holds(target, &targets, targets.len() / samples, "target"));
-        let outputs = if has_classes { (largest + 1.0) as usize } else { targets.len() / samples };
+        let names = columns.as_ref().map(|own| [&own.features[..], std::slice::from_ref(&own.target)]);
+        let rounding = require_f32_holds(input, &inputs, features, ("input", names.map(|own| own[0])))
+            .and_then(|()| {
+                require_f32_holds(
+                    target,
+                    &targets,
+                    targets.len() / samples,
+                    ("target", names.map(|own| own[1])),
+                )
+            });
+        let classes = columns.as_ref().map_or((largest + 1.0) as usize, |own| own.classes.len());
+        let outputs = if has_classes { classes } else { targets.len() / samples };
         Ok(Self {
-            order: Some(shuffled(samples, has_classes.then_some(&targets))),
+            order: None,
+            columns,
             inputs,
             targets,
             features,
             outputs,
             has_classes,
             flaw: is_ambiguous.then(|| ambiguity(samples)).or(rounding.err()),
-            parts: split(samples, held_out, 1, "samples")?,
+            parts: [0..0, 0..0, 0..samples],
         })
     }
 
@@ -109,6 +149,47 @@ impl Dataset {
         &self.inputs[sample * length..][..length]
     }
 
+    /// Shows `visit` each member's number, each of the samples at these `places`, and the outputs of its last step.
+    fn run(
+        &self,
+        members: &mut Members,
+        places: Vec<usize>,
+        mut visit: impl FnMut(usize, usize, &[f32]),
+    ) -> Result<()> {
+        let samples = Vec::from_iter(places.into_iter().map(|place| self.sample(place)));
+        let steps = self.input(0).len() / self.features;
+        let numbers = members.count() * steps * (self.features + self.outputs);
+        let batch = if members.are_memoryless() { (BATCH_NUMBERS / numbers.max(1)).max(1) } else { 1 };
+        for batch in samples.chunks(batch) {
+            let outputs =
+                members.forward(&Vec::from_iter(batch.iter().map(|&sample| self.input(sample))).concat())?;
+            for (member, outputs) in outputs.chunks(batch.len() * steps * self.outputs).enumerate() {
+                for (&sample, steps) in batch.iter().zip(outputs.chunks(steps * self.outputs)) {
+                    visit(member, sample, &steps[steps.len() - self.outputs..]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The network for a user who gives none.
+    #[doc(hidden)]
+    pub fn usual_network(&self, seed: u64) -> Result<Blueprint> {
+        let hidden = Linear::new(USUAL_HIDDEN).activation(Activation::Tanh);
+        Network::builder(self.features)
+            .seed(seed)
+            .layer(Normalizer::new())
+            .layer(hidden)
+            .layer(Linear::new(self.outputs))
+            .build()
+    }
+
+    /// The budget of a table, whose episodes are single rows.
+    #[doc(hidden)]
+    pub fn usual_budget() -> Budget {
+        Budget::new(300).episodes(128).trials(2000)
+    }
+
     fn loss(&self, sample: usize, outputs: &[f32]) -> f64 {
         let outputs = outputs.iter().map(|&output| f64::from(output));
         if !self.has_classes {
@@ -130,8 +211,14 @@ fn ambiguity(samples: usize) -> Error {
     ))
 }
 
-/// Fails if a column of `tensor` is so far from zero that its `rounded` values have lost much of its variation.
-fn require_f32_holds(tensor: &Tensor, rounded: &[f32], columns: usize, name: &str) -> Result<()> {
+/// Fails if a column of `tensor` is so far from zero that its `rounded` values have lost much of its variation. The tensor has
+/// a `name`, and its columns may have `names`.
+fn require_f32_holds(
+    tensor: &Tensor,
+    rounded: &[f32],
+    columns: usize,
+    (name, names): (&str, Option<&[String]>),
+) -> Result<()> {
     /// The most that rounding may add, as a share of the variance.
     const MAX_ERROR: f64 = 1e-2;
     if tensor.dtype() == DType::F32 {
@@ -148,7 +235,8 @@ fn require_f32_holds(tensor: &Tensor, rounded: &[f32], columns: usize, name: &st
         ensure!(
             variance == 0.0 || error <= MAX_ERROR * variance,
             Invalid,
-            "column {column} of `{name}` varies too little around {mean:.0} for a network's f32; subtract that from it"
+            "column {} varies too little around {mean:.0} for a network's f32; subtract that from it",
+            names.map_or(format!("{column} of `{name}`"), |names| format!("`{}`", names[column]))
         );
     }
     Ok(())
@@ -187,6 +275,18 @@ impl Task for Dataset {
             Invalid,
             "the dataset has {features} features and {outputs} outputs, but the network takes {input} and has {own} outputs"
         );
+        // A network that has learned on the same columns in another order would take each for another.
+        if let (Some(learned), Some(given)) =
+            (Provenance::of(network).and_then(|own| own.columns.as_ref()), &self.columns)
+            && HashSet::<&String>::from_iter(&learned.features) == HashSet::from_iter(&given.features)
+        {
+            let (learned, given) = (&learned.features, &given.features);
+            ensure!(
+                learned == given,
+                Invalid,
+                "the network takes the columns {learned:?}; give the table that order"
+            );
+        }
         Ok(())
     }
 
@@ -219,27 +319,39 @@ impl Task for Dataset {
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
         let part = &self.parts[episodes.purpose as usize];
         let places = match episodes.purpose {
-            Purpose::Verdict => Vec::from_iter(0..part.len()),
-            Purpose::Trial if episodes.count >= part.len() => Vec::from_iter(0..part.len()),
-            _ => episodes.choose(part.len()).collect(),
+            Purpose::Verdict => Vec::from_iter(part.clone()),
+            Purpose::Trial if episodes.count >= part.len() => Vec::from_iter(part.clone()),
+            _ => episodes.choose(part.len()).map(|place| part.start + place).collect(),
         };
-        let samples = Vec::from_iter(places.into_iter().map(|place| self.sample(part.start + place)));
-        let steps = self.input(0).len() / self.features;
-        let numbers = members.count() * steps * (self.features + self.outputs);
-        let batch = if members.are_memoryless() { (BATCH_NUMBERS / numbers.max(1)).max(1) } else { 1 };
-        let mut fitness = vec![0.0; members.count()];
-        for batch in samples.chunks(batch) {
-            let outputs =
-                members.forward(&Vec::from_iter(batch.iter().map(|&sample| self.input(sample))).concat())?;
-            for (fitness, outputs) in
-                fitness.iter_mut().zip(outputs.chunks(batch.len() * steps * self.outputs))
-            {
-                for (&sample, steps) in batch.iter().zip(outputs.chunks(steps * self.outputs)) {
-                    *fitness -=
-                        self.loss(sample, &steps[steps.len() - self.outputs..]) / samples.len() as f64;
-                }
-            }
-        }
+        let (mut fitness, mut returns, count) = (vec![0.0; members.count()], Vec::new(), places.len() as f64);
+        self.run(members, places, |member, sample, outputs| {
+            let loss = self.loss(sample, outputs);
+            fitness[member] -= loss / count;
+            returns.extend((member == 0).then_some(-loss));
+        })?;
+        returns.into_iter().for_each(|score| members.note_return(score));
         Ok(Scores::new(fitness))
+    }
+
+    fn outline(&self) -> Outline {
+        let actions = if self.has_classes { Actions::Choice } else { Actions::Outputs };
+        Outline { actions, floor: None, columns: self.columns.clone() }
+    }
+
+    fn errors(&self, champion: &mut Members) -> Result<Option<Errors>> {
+        let mut errors =
+            if self.has_classes { Errors::Classes(Vec::new()) } else { Errors::Amounts(Vec::new()) };
+        self.run(champion, self.parts[2].clone().collect(), |_, sample, outputs| match &mut errors {
+            Errors::Classes(pairs) => pairs.push([self.targets[sample] as usize, choice(outputs)]),
+            Errors::Amounts(pairs) => {
+                pairs.extend(
+                    self.targets[sample * self.outputs..]
+                        .iter()
+                        .zip(outputs)
+                        .map(|(&right, &given)| [right, given]),
+                );
+            }
+        })?;
+        Ok(Some(errors))
     }
 }

@@ -1,0 +1,172 @@
+//! How a run chooses its champion, and judges it at the end.
+//!
+//! At intervals the strategy's best guess is tried on fixed episodes, and becomes the champion if it does at least as well.
+//! The verdict has episodes of its own, so the reported score played no part in that choice.
+
+use super::{Run, checkpoint::Progress, exchange};
+use crate::{
+    Blueprint, Result, Tensor,
+    evolution::{
+        Cluster, Episodes, Evaluation, Frame, Generation, Outcome, Purpose, Scores, members,
+        search::Search,
+        task::{Errors, Pace, Stream},
+    },
+    files::Provenance,
+};
+
+/// The best network so far, as the search has it.
+pub struct Champion {
+    pub tensors: Vec<Tensor>,
+    /// The run's, with this network's score in its last row.
+    pub history: Vec<Generation>,
+}
+
+/// How a contender did.
+#[derive(Clone, Copy)]
+pub struct Trial {
+    score: f64,
+    failed_episodes: usize,
+    steps: u64,
+}
+
+impl Run<'_> {
+    /// The strategy's best guess.
+    pub(super) fn contender(&self) -> Result<Vec<Tensor>> {
+        self.tensors(Some(&self.progress.search.best()), &self.progress.normalizer)
+    }
+
+    pub fn recorded_champion(&self) -> Result<Vec<Tensor>> {
+        self.tensors(Some(&self.progress.champion), &self.progress.champion_normalizer)
+    }
+
+    /// Between trials there is one more contender. It is not recorded, so that stopping a run does not change it.
+    pub fn champion(&mut self) -> Result<Champion> {
+        let (mut tensors, mut history) = (self.recorded_champion()?, self.progress.history.clone());
+        if let Some(last) = history.last_mut() {
+            last.champion = self.progress.record;
+            if self.is_task_usable && !last.number.is_multiple_of(self.setup.budget.trial_interval) {
+                let contender = self.contender()?;
+                let score = self.judge(&contender, Purpose::Trial)?.score;
+                if self.progress.is_beaten_by(score) {
+                    (tensors, last.champion) = (contender, score);
+                }
+            }
+        }
+        Ok(Champion { tensors, history })
+    }
+
+    /// The network with these `tensors` of the search, as a user needs it.
+    pub fn network(&self, tensors: &[Tensor]) -> Result<Blueprint> {
+        let network = members::with_tensors(&self.setup.start, tensors)?;
+        let network =
+            self.setup.target_scale.iter().try_fold(network, |network, scale| scale.fold_into(network))?;
+        let task = self.identity["task"].as_str().unwrap_or_default();
+        Ok(Provenance::new(task, self.setup.seed, self.setup.task().outline().columns).attach(network))
+    }
+
+    fn judge(&mut self, tensors: &[Tensor], purpose: Purpose) -> Result<Trial> {
+        self.judged.pool.update(tensors)?;
+        self.judged.mishaps.set_aside = 0;
+        self.judged.returns.clear();
+        let noise = self.setup.noise(Stream::Episodes(purpose));
+        let Scores { fitness, steps, .. } =
+            self.measure(Episodes { count: self.setup.budget.trials, noise, purpose })?;
+        Ok(Trial { score: fitness[0], failed_episodes: self.judged.mishaps.set_aside, steps })
+    }
+
+    pub(super) fn score_champion(&mut self) -> Result<()> {
+        self.judge(&self.recorded_champion()?, Purpose::Trial).map(|trial| self.progress.record = trial.score)
+    }
+
+    /// Gives `values` a trial, which may make them the champion.
+    fn challenge(&mut self, values: Vec<f32>) -> Result<Trial> {
+        let tried = [values, self.progress.normalizer.clone()];
+        // Every trial has the same episodes, but another program's function may be noisy.
+        let repeats = !matches!(self.setup.task().pace(), Pace::External { plays: false });
+        let trial = match self.last_trial.take().filter(|(last, _)| repeats && *last == tried) {
+            Some((_, trial)) => trial,
+            None => self.judge(&self.tensors(Some(&tried[0]), &tried[1])?, Purpose::Trial)?,
+        };
+        // A resumed run plays a repeated trial again, but must count the same steps as an unbroken one.
+        let mut hasher = crc32fast::Hasher::new();
+        tried.iter().for_each(|values| hasher.update(bytemuck::cast_slice(values)));
+        let hash = u64::from(hasher.finalize()) + 1;
+        let is_new = std::mem::replace(&mut self.progress.last_contender, hash) != hash;
+        let ([values, _], _) = self.last_trial.insert((tried, trial));
+        if self.progress.is_beaten_by(trial.score) {
+            let Progress { record, champion, champion_normalizer, normalizer, .. } = &mut self.progress;
+            (*record, *champion, *champion_normalizer) = (trial.score, values.clone(), normalizer.clone());
+        }
+        Ok(Trial { steps: if is_new { trial.steps } else { 0 }, ..trial })
+    }
+
+    /// A plain function may have many peaks, and a member may be on a higher one than the search ends on.
+    pub(super) fn try_fittest_member(&mut self, fitness: &[f64], cluster: &Cluster) -> Result<()> {
+        let sound = (0..fitness.len()).filter(|&member| !fitness[member].is_nan());
+        let Some(fittest) = sound.max_by(|&a, &b| fitness[a].total_cmp(&fitness[b])) else { return Ok(()) };
+        if cluster.all(fitness[fittest] <= self.progress.record) {
+            return Ok(());
+        }
+        let (genomes, space) = (cluster.agree(self.members.genomes())?, &self.setup.space);
+        let values = |row| Vec::from_iter(space.values_in(&genomes.row(row).to_vec()));
+        let values = exchange::member_values(fittest, values, [fitness.len(), space.start().len()], cluster)?;
+        cluster.agree(self.challenge(values)).map(drop)
+    }
+
+    /// That of the last generation, if its trial is due.
+    pub(super) fn try_contender(&mut self) -> Result<()> {
+        if self.progress.due_trials == 0 {
+            return Ok(());
+        }
+        let Trial { score, failed_episodes, steps } = self.challenge(match &self.progress.search {
+            Search::Asked(strategy) if self.setup.budget.trial_interval == 1 => strategy.contender(),
+            search => search.best().into_owned(),
+        })?;
+        if let Some(last) = self.progress.history.last_mut() {
+            (last.champion, last.contender) =
+                (self.progress.record, Some(score).filter(|score| !score.is_nan()));
+            last.failures += failed_episodes.max(score.is_nan().into());
+            last.trial_steps += steps;
+        }
+        self.progress.due_trials = 0;
+        Ok(())
+    }
+
+    pub fn replay(&mut self, champion: &[Tensor]) -> Result<Vec<Frame>> {
+        if !self.is_task_usable {
+            return Ok(Vec::new());
+        }
+        self.judged.pool.update(champion)?;
+        let episode =
+            Episodes { count: 1, noise: self.setup.noise(Stream::Replay), purpose: Purpose::Verdict };
+        self.setup.task().replay(&mut self.judged, episode)
+    }
+
+    pub fn errors(&mut self, champion: &[Tensor]) -> Result<Option<Errors>> {
+        if !self.is_task_usable {
+            return Ok(None);
+        }
+        self.judged.pool.update(champion)?;
+        self.setup.task().errors(&mut self.judged)
+    }
+
+    pub fn outcome(&mut self) -> Result<Outcome> {
+        let Champion { tensors, history } = self.champion()?;
+        let accuracy = self.errors(&tensors)?.and_then(|errors| errors.accuracy());
+        let score = self.judge(&tensors, Purpose::Verdict)?.score;
+        let Evaluation { interval, returns, .. } = Evaluation::of(score, &self.judged, accuracy);
+        Ok(Outcome {
+            score,
+            interval,
+            returns,
+            accuracy,
+            baseline: self.judge(&self.tensors(None, &self.progress.normalizer)?, Purpose::Verdict)?.score,
+            champion: self.network(&tensors)?,
+            history,
+            backend: self.backend,
+            is_interrupted: !self.is_finished(),
+            failure: self.failure.clone(),
+            stop_reason: self.progress.search.stop_reason(),
+        })
+    }
+}
