@@ -125,7 +125,5 @@ def study(
     if result.failures:
         variant, seed, cause = result.failures[0]
         message = f"{len(result.failures)} runs failed. One is {variant} with the seed {seed}: {cause}"
-        if not result.summaries and _native.ranks()[0] == 0:
-            raise ValueError(message)
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return result

@@ -46,7 +46,7 @@ impl GivenTask {
     pub fn usual_network(&self, method: Method, seed: u64) -> Result<Blueprint> {
         match self {
             Self::Simulator(simulator) => simulator.usual_network(method, seed),
-            Self::Dataset(dataset) => dataset.get().0.usual_network(seed),
+            Self::Dataset(dataset) => dataset.get().0.usual_network(method, seed),
         }
     }
 

@@ -88,8 +88,8 @@ def test_restarts_change_the_population_of_a_run_that_resumes_exactly():
         return -np.abs(np.round(3 * x)).sum()
 
     options = {"start": [1.0, 1.0], "restarts": "ipop", "population": 4, "sigma": 0.5, "resume": True}
-    history = nr.evolve(steps, generations=60, out="plain", **options).history
-    for generations in (31, 60):
+    history = nr.evolve(steps, generations=120, out="plain", **options).history
+    for generations in (31, 120):
         nr.evolve(steps, generations=generations, out="parts", **options)
     assert toys.files("plain") == toys.files("parts")
     assert {4, 8, 16} <= set(np.diff([row.evaluations for row in history]))

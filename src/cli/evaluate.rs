@@ -17,8 +17,9 @@ use crate::{
         print_json,
         table::grouped,
     },
-    evolution::{Dataset, DecimalMark, Evaluator},
+    evolution::{Dataset, DecimalMark, Evaluator, run::folder::RESOLVED},
     figures::significant,
+    files::Provenance,
 };
 
 /// Measure a model on a task
@@ -79,8 +80,24 @@ impl Episodes {
                     .hardware(compute.hardware()?),
             );
         }
-        let file = ExperimentFile::open(task, &[])?;
+        let (file, is_of_a_run) = (ExperimentFile::open(task, &[])?, task.ends_with(RESOLVED));
         let (task, trials) = file.task(&|task| simulators(task, compute.threads))?;
+        let is_dataset = |name: &str| name.starts_with("dataset ");
+        if is_dataset(&task.name()) {
+            ensure!(
+                self.episodes.is_none(),
+                Invalid,
+                "--episodes is not for a dataset, which gives all that it holds out"
+            );
+            let learned =
+                Provenance::of(champion).map(|own| &own.task).filter(|own| is_of_a_run && is_dataset(own));
+            ensure!(
+                learned.is_none_or(|learned| *learned == task.name()),
+                Invalid,
+                "the experiment's data or its split is not the one that the network has learned from, so the samples that it \
+                 holds out may have been trained on; to score every row of a table, give the table itself"
+            );
+        }
         let evaluator = Evaluator::new(&*task).episodes(self.episodes.unwrap_or(trials));
         work(evaluator.seed(self.seed.unwrap_or(file.seed)).hardware(compute.hardware()?))
     }

@@ -185,7 +185,7 @@ impl<'a> Experiment<'a> {
     }
 
     /// Calls `callback` after each generation, with the champion so far. If it breaks on any rank, the run ends as an
-    /// interrupted one does. Making that network takes some time, which [`Experiment::on_generation`] spares.
+    /// interrupted one does. A resumed run first shows it the last generation again, and so can stay ended. Making that network takes some time, which [`Experiment::on_generation`] spares.
     pub fn callback(self, callback: impl Fn(&Generation, &Blueprint) -> ControlFlow<()> + 'a) -> Self {
         Self { callback: Some(Box::new(callback)), ..self }
     }
@@ -238,14 +238,16 @@ impl<'a> Experiment<'a> {
         cluster.agree(save(run))?;
         (self.on_start)(run.backend);
 
-        let (mut saved, mut is_stopped) = (Instant::now(), false);
+        let stays_ended = if run.is_finished() { Ok(false) } else { self.ask_callback(run) };
+        let (mut saved, mut is_stopped) = (Instant::now(), !cluster.all(!cluster.agree(stays_ended)?));
         while !run.is_finished() && !is_stopped {
             let step = run.step(cluster).and_then(|()| {
                 if saved.elapsed().as_secs() >= self.budget.checkpoint_seconds {
                     save(run)?;
                     saved = Instant::now();
                 }
-                Ok(self.tell_observers(run)? || self.stop.load(Relaxed))
+                run.progress.history.last().into_iter().for_each(&self.on_generation);
+                Ok(self.ask_callback(run)? || self.stop.load(Relaxed))
             });
             is_stopped = run.compare_ranks(cluster, cluster.agree(step)?)?;
         }
@@ -253,10 +255,10 @@ impl<'a> Experiment<'a> {
     }
 
     /// Returns whether the callback ends the run.
-    fn tell_observers(&self, run: &Run<'_>) -> Result<bool> {
-        let last = run.progress.history.last().expect("a generation has ended");
-        (self.on_generation)(last);
-        let Some(callback) = &self.callback else { return Ok(false) };
+    fn ask_callback(&self, run: &Run<'_>) -> Result<bool> {
+        let (Some(callback), Some(last)) = (&self.callback, run.progress.history.last()) else {
+            return Ok(false);
+        };
         Ok(callback(last, &run.network(&run.recorded_champion()?)?).is_break())
     }
 

@@ -12,15 +12,14 @@ use super::{
     budget::GivenBudget,
     preparation::normalizing::Moments,
     rollout::lock,
-    strategies::scores::padded,
+    strategies::{neat::usual_graph, scores::padded},
     task::{Actions, Outline, Pace, require_widths},
 };
 use crate::{
     Activation::Tanh,
     Blueprint, DType, Network, Result,
     dna::Genome,
-    layers::{Layer, Linear, Normalizer, Topology},
-    wiring::{NodeActivation, Rewiring},
+    layers::{Layer, Linear, Normalizer},
 };
 
 /// The steps of a run whose budget says nothing, which also ends at the simulator's mark.
@@ -89,14 +88,10 @@ impl External {
                 "a fitness function needs a network, or numbers to start from".into(),
             ));
         };
-        let network = Network::builder(observations).seed(seed).layer(Normalizer::new());
         if method == Method::Neat {
-            // An output has the first activation, which must not bound an action.
-            let layer = Topology::new(actions).activations([NodeActivation::Identity, NodeActivation::Tanh]);
-            return network
-                .layer(layer.rewiring(Rewiring { change_activation: 0.1, ..Rewiring::default() }))
-                .build();
+            return usual_graph(observations, actions, seed);
         }
+        let network = Network::builder(observations).seed(seed).layer(Normalizer::new());
         if method != Method::Ars {
             return network.layer(Linear::new(16).activation(Tanh)).layer(Linear::new(actions)).build();
         }

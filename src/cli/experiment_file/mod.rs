@@ -174,10 +174,12 @@ impl ExperimentFile {
         }
         let mut attempt = || {
             edits::apply(edits, &mut table)?;
-            let file: Self = table
-                .clone()
-                .try_into()
-                .map_err(|error| Error::Invalid(misspelling::hinted(error.message())))?;
+            let file: Self = table.clone().try_into().map_err(|error| {
+                let is_mistyped = error.message().starts_with("invalid type");
+                let advice =
+                    if is_mistyped { "; values are TOML, as in \"2024\", 0.2 and [\"id\"]" } else { "" };
+                Error::Invalid(misspelling::hinted(error.message()) + advice)
+            })?;
             file.strategy.check().and_then(|()| file.budget.over(Budget::default()).check()).map(|()| file)
         };
         let given = Vec::from_iter(edits.iter().map(Edit::to_string)).join(", ");
@@ -248,7 +250,7 @@ impl ExperimentFile {
                 let task = table.open(&self.source.0)?;
                 let network = match has_network {
                     true => network(&task, InputKind::Features(task.features()), task.outputs()),
-                    false => task.usual_network(seed),
+                    false => task.usual_network(self.strategy.method(), seed),
                 };
                 let budget = self.budget.over(Dataset::usual_budget());
                 return Ok(Built { task: Box::new(task), network: frozen(network?)?, budget, seed });

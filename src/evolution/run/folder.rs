@@ -23,7 +23,7 @@ use crate::{
 pub const CHECKPOINT: &str = "checkpoint.safetensors";
 const METRICS: &str = "metrics.csv";
 const REPORT: &str = "report.html";
-const RESOLVED: &str = "resolved.toml";
+pub const RESOLVED: &str = "resolved.toml";
 const LOCK: &str = ".lock";
 
 /// Makes the text of an experiment file from a run's `seed`, `strategy` and `budget`.

@@ -184,7 +184,7 @@ settings! {
     rank: usize, for LowRank,
     /// The lowest and the highest value of each descriptor: two descriptors, from 0 to 1.
     ranges: Vec<[f64; 2]> as impl Into<Vec<[f64; 2]>>, for MapElites | CmaMae,
-    /// The cells of a grid along every descriptor, or along each: 16, or fewer to stay within 4,096 in all.
+    /// The cells of a grid along every descriptor, or along each: 16, or fewer to stay within 4,096 in all, but at least 2.
     cells: PerAxis<usize> as impl Into<PerAxis<usize>>, for MapElites | CmaMae,
     /// The cells of a centroidal Voronoi tessellation, in place of a grid.
     centroids: usize, for MapElites | CmaMae,

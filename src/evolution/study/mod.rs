@@ -159,7 +159,7 @@ impl<'a> Study<'a> {
     }
 
     /// Runs it, and keeps results.csv, summary.csv, study.html and the runs' own folders in `folder`. A run that fails or panics is
-    /// listed in the outcome, and the others go on. Only rank 0 gets the summaries.
+    /// listed in the outcome, and the others go on. It is an error if all fail. Only rank 0 gets the summaries.
     pub fn run(&self, folder: impl AsRef<Path>) -> Result<StudyOutcome> {
         let (alone, folder) = (Cluster::default(), folder.as_ref());
         let cluster = self.cluster.unwrap_or(&alone);
@@ -176,7 +176,12 @@ impl<'a> Study<'a> {
                 .for_each(|(run, ending)| endings[run] = ending);
         }
         cluster.agree(match cluster.rank() {
-            0 => self.plan.report(folder, &endings),
+            0 => self.plan.report(folder, &mut endings).inspect_err(|_| {
+                // This removes only an empty one, so that a study which never began does not block its folder.
+                if !folder.join(results::RESULTS).exists() {
+                    std::fs::remove_dir(folder.join(results::RUNS)).ok();
+                }
+            }),
             _ => Ok(self.plan.outcome(&endings)),
         })
     }
@@ -241,7 +246,7 @@ impl<'a> Study<'a> {
                         stop.store(true, Relaxed);
                         Ending::Unfinished
                     }
-                    Ok(Ok(())) if stop.load(Relaxed) => Ending::Unfinished,
+                    Ok(Ok(())) if stop.load(Relaxed) => Ending::Stopped,
                     Ok(Ok(())) => Ending::Finished,
                     Ok(Err(error)) => Ending::Failed(error.to_string()),
                     Err(_) => Ending::Failed("it panicked".into()),

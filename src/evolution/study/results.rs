@@ -16,6 +16,8 @@ use super::{curves, curves::History};
 use crate::{
     Error, Result,
     evolution::{
+        Budget,
+        budget::GivenBudget,
         run::{checkpoint::Stored, folder::CHECKPOINT, metrics, record::RECORD, report::CHARTS},
         statistics,
     },
@@ -23,7 +25,7 @@ use crate::{
 };
 
 pub const RUNS: &str = "variants";
-const RESULTS: &str = "results.csv";
+pub const RESULTS: &str = "results.csv";
 const SUMMARY: &str = "summary.csv";
 const PAGE: &str = "study.html";
 pub const FILES: [&str; 3] = [RESULTS, SUMMARY, PAGE];
@@ -82,8 +84,10 @@ pub struct StudyOutcome {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
-    /// As far as this attempt knows.
+    /// This attempt has no result of it. One in its folder may be that of another budget.
     Unfinished,
+    /// It was told to stop, perhaps in its last generation.
+    Stopped,
     Finished,
     Failed(String),
 }
@@ -107,18 +111,32 @@ struct FinishedRun {
 const MEASURES: [&str; 4] = ["score", "accuracy", "qd_score", "coverage"];
 
 impl FinishedRun {
-    /// There is none if its record lacks a score. One that this attempt did not reach may have been finished by an earlier one.
-    fn read(folder: &Path, seed: u64, ending: &Ending) -> Result<Option<Self>> {
-        let path = folder.join(RECORD);
-        if matches!(ending, Ending::Failed(_)) || (*ending == Ending::Unfinished && !path.exists()) {
+    /// One that has ended without a result gets a failure as its `ending`.
+    fn read(folder: &Path, seed: u64, ending: &mut Ending) -> Result<Option<Self>> {
+        if matches!(ending, Ending::Failed(_) | Ending::Unfinished) {
             return Ok(None);
         }
+        let path = folder.join(RECORD);
         let damaged = |error| Error::Format(format!("it is damaged: {error}"));
         let record: Value =
             serde_json::from_slice(&fs::read(&path).in_file(&path)?).map_err(damaged).in_file(&path)?;
-        let has_ended = *ending == Ending::Finished || record["finished"] == true;
-        let Some(score) = record["score"]["mean"].as_f64().filter(|_| has_ended) else { return Ok(None) };
+        if *ending == Ending::Stopped && record["finished"] != true {
+            return Ok(None);
+        }
         let generations = Stored::open(&folder.join(CHECKPOINT))?.history(0)?;
+        let budget =
+            GivenBudget::deserialize(&record["experiment"]["budget"]).map_err(damaged).in_file(&path)?;
+        let is_past =
+            generations.iter().nth_back(1).is_some_and(|own| budget.over(Budget::default()).is_spent(own));
+        let Some(score) = record["score"]["mean"].as_f64().filter(|_| !is_past) else {
+            *ending = Ending::Failed(match is_past {
+                true => {
+                    format!("it has had {} generations, which is more than this budget", generations.len())
+                }
+                false => "its champion fails in most episodes".into(),
+            });
+            return Ok(None);
+        };
         let last = generations.last().copied().unwrap_or_default();
         Ok(Some(Self {
             seed,
@@ -198,19 +216,21 @@ impl Plan {
                 .enumerate()
                 .filter_map(|(run, ending)| self.failure(run, ending))
                 .collect(),
-            is_interrupted: endings.contains(&Ending::Unfinished),
+            is_interrupted: endings
+                .iter()
+                .any(|ending| matches!(ending, Ending::Unfinished | Ending::Stopped)),
         }
     }
 
-    /// Writes the three files.
-    pub fn report(&self, folder: &Path, endings: &[Ending]) -> Result<StudyOutcome> {
-        let (mut outcome, mut summary_rows, mut variants) = (self.outcome(endings), Vec::new(), Vec::new());
-        write_atomically(&folder.join(RESULTS), |file| -> Result<()> {
+    /// Writes the three files. If every run has failed, that is the error, and any earlier files stay.
+    pub fn report(&self, folder: &Path, endings: &mut [Ending]) -> Result<StudyOutcome> {
+        let (mut all_summaries, mut summary_rows, mut variants) = (Vec::new(), Vec::new(), Vec::new());
+        let mut all_failed = Ok(());
+        let written = write_atomically(&folder.join(RESULTS), |file| -> Result<()> {
             let mut file = std::io::BufWriter::new(file);
             writeln!(file, "{}seed,{},score,seconds", lead(&self.factors), metrics::COLUMNS.join(","))?;
             for (variant, labels) in self.variants.iter().enumerate() {
-                let (runs, lead) =
-                    (self.finished(folder, variant, endings, &mut outcome.failures)?, lead(labels));
+                let (runs, lead) = (self.finished(folder, variant, endings)?, lead(labels));
                 for FinishedRun { seed, backend, history, measures } in &runs {
                     for (generation, seconds) in history.generations.iter().zip(&history.seconds) {
                         let [score, seconds] =
@@ -232,10 +252,13 @@ impl Plan {
                     "summaries": Vec::from_iter(summaries.iter().map(|(summary, values)| json!({ "summary": summary, "values": values }))),
                     "curves": curves::bands(&Vec::from_iter(runs.iter().map(|run| &run.history))),
                 }));
-                outcome.summaries.extend(summaries.into_iter().map(|(summary, _)| summary));
+                all_summaries.extend(summaries.into_iter().map(|(summary, _)| summary));
             }
-            Ok(file.flush()?)
-        })?;
+            all_failed = self.require_result(endings);
+            all_failed.clone().and_then(|()| Ok(file.flush()?))
+        });
+        all_failed.and(written)?;
+        let outcome = StudyOutcome { summaries: all_summaries, ..self.outcome(endings) };
         let header = format!(
             "{}measure,runs,median,median_low,median_high,mean,mean_low,mean_high",
             lead(&self.factors)
@@ -253,22 +276,22 @@ impl Plan {
         Ok(outcome)
     }
 
-    /// A run that has ended without a score is added to the `failures`.
-    fn finished(
-        &self,
-        folder: &Path,
-        variant: usize,
-        endings: &[Ending],
-        failures: &mut Vec<FailedRun>,
-    ) -> Result<Vec<FinishedRun>> {
+    fn require_result(&self, endings: &[Ending]) -> Result<()> {
+        match self
+            .failure(0, &endings[0])
+            .filter(|_| endings.iter().all(|own| matches!(own, Ending::Failed(_))))
+        {
+            Some(FailedRun { variant, seed, cause }) => Err(Error::Invalid(format!(
+                "every run failed. One is {variant} with the seed {seed}: {cause}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn finished(&self, folder: &Path, variant: usize, endings: &mut [Ending]) -> Result<Vec<FinishedRun>> {
         let mut runs = Vec::new();
         for (run, &seed) in (variant * self.seeds.len()..).zip(&self.seeds) {
-            let found = FinishedRun::read(&self.run_folder(folder, run), seed, &endings[run])?;
-            if found.is_none() && endings[run] == Ending::Finished {
-                failures
-                    .extend(self.failure(run, &Ending::Failed("its champion fails in most episodes".into())));
-            }
-            runs.extend(found);
+            runs.extend(FinishedRun::read(&self.run_folder(folder, run), seed, &mut endings[run])?);
         }
         Ok(runs)
     }

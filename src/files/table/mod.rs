@@ -1,11 +1,11 @@
 //! CSV files, as spreadsheets save them and read them.
 //!
-//! The reader knows a column that it is looking for, and the first row that has it is the header. That also settles the delimiter,
+//! The reader knows a column that it is looking for, and the widest row that has it is the header. That also settles the delimiter,
 //! and passes over a title. Empty rows and spaces around a cell do not count. Every error has a line and a column.
 
 mod numbers;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::OnceCell, cmp::Reverse};
 
 use csv::{ReaderBuilder, StringRecord};
 use neurula_tensor::{Error, Result};
@@ -24,6 +24,8 @@ pub struct Table<'a> {
     delimiter: u8,
     /// The header's cells, up to the last that is not empty.
     pub names: Vec<String>,
+    /// The first column with each name, and with each name in lower case.
+    columns: OnceCell<[foldhash::HashMap<String, usize>; 2]>,
     /// Where in the text the header starts, and where the rows do.
     header_start: usize,
     body_start: usize,
@@ -79,6 +81,7 @@ impl<'a> Table<'a> {
                     text,
                     delimiter,
                     names,
+                    columns: OnceCell::new(),
                     header_start,
                     body_start: reader.position().byte() as usize,
                 })
@@ -87,20 +90,20 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// The table under the first row that `is_header`. Otherwise the error says that it `lacks` something, and what it has.
+    /// The table under the widest row that `is_header`. Otherwise the error says that it `lacks` something, and what it has.
     pub fn find(
         text: &'a str,
         is_header: impl Fn(&Self) -> bool,
         lacks: impl FnOnce(&Self) -> String,
     ) -> Result<Self> {
-        let earliest = |table: &Self| (table.header_start, usize::MAX - table.names.len());
-        if let Some(table) = Self::candidates(text).filter(is_header).min_by_key(earliest) {
+        let widest = |table: &Self| (Reverse(table.names.len()), table.header_start);
+        if let Some(table) = Self::candidates(text).filter(is_header).min_by_key(widest) {
             return Ok(table);
         }
         let words =
             |table: &Self| table.names.iter().filter(|name| name.contains(char::is_alphabetic)).count();
         let likeliest =
-            Self::candidates(text).min_by_key(|table| (usize::MAX - words(table), table.header_start));
+            Self::candidates(text).min_by_key(|table| (Reverse(words(table)), table.header_start));
         let likeliest = likeliest.ok_or_else(|| Error::Format("the file is empty".into()))?;
         let mut names = Vec::from_iter(likeliest.names.iter().take(LISTED).map(|name| quoted(name)));
         names.extend((likeliest.names.len() > LISTED).then(|| "…".into()));
@@ -128,8 +131,11 @@ impl<'a> Table<'a> {
 
     /// The column with this `name`, or else with that name in another letter case.
     pub fn column(&self, name: &str) -> Option<usize> {
-        let mut names = self.names.iter();
-        names.clone().position(|own| own == name).or_else(|| names.position(|own| is_same_name(own, name)))
+        let index = |key: fn(&str) -> String| {
+            self.names.iter().enumerate().rev().map(|(column, name)| (key(name), column)).collect()
+        };
+        let [exact, lower] = self.columns.get_or_init(|| [index(str::to_owned), index(str::to_lowercase)]);
+        exact.get(name).or_else(|| lower.get(&name.to_lowercase())).copied()
     }
 
     /// Fails if another column has the name of one of these.
@@ -152,6 +158,7 @@ impl<'a> Table<'a> {
             (reader(&self.text[self.body_start..], self.delimiter), StringRecord::new());
         while let Some(start) = next(&mut reader, &mut record) {
             let row = Row { table: self, record: &record, start: self.body_start + start };
+            row.require_closed_quotes(self.body_start + reader.position().byte() as usize)?;
             if let Some(column) =
                 (self.names.len()..record.len()).find(|&column| !row.cell(column).is_empty())
             {
@@ -204,6 +211,21 @@ impl<'a> Table<'a> {
 }
 
 impl Row<'_> {
+    /// A quote that is not closed makes one cell of all the rows up to the next quote, or up to the `end`.
+    fn require_closed_quotes(&self, end: usize) -> Result<()> {
+        let has_lines = |text: &str| text.contains(['\r', '\n']);
+        if !has_lines(self.record.as_slice()) {
+            return Ok(());
+        }
+        let mut rest = &self.table.text[self.start..end];
+        for (column, cell) in self.record.iter().enumerate().filter(|(_, cell)| has_lines(cell)) {
+            let written = format!("\"{}\"", cell.replace('"', "\"\""));
+            let unclosed = || self.refuse(column, "the quote that opens this cell is not closed");
+            rest = rest.split_once(&written).ok_or_else(unclosed)?.1;
+        }
+        Ok(())
+    }
+
     /// It is empty if the row is too short.
     pub fn cell(&self, column: usize) -> &str {
         self.record.get(column).unwrap_or_default().trim()

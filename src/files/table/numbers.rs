@@ -47,6 +47,12 @@ impl Numerals {
         direct.or_else(|| self.rewritten(cell)).or_else(truth).filter(|number| number.is_finite())
     }
 
+    /// The `cell` with a decimal point, if it is a number of a file with decimal commas.
+    pub fn with_point(&mut self, cell: &str) -> String {
+        let is_marked = self.mark == DecimalMark::Comma && cell.contains([',', '.']);
+        if is_marked && self.rewritten(cell).is_some() { self.plain.clone() } else { cell.into() }
+    }
+
     fn rewritten(&mut self, cell: &str) -> Option<f64> {
         let (sign, digits) = match cell.strip_prefix(['-', '−']) {
             Some(digits) => ("-", digits),

@@ -96,7 +96,7 @@ fn a_callback_sees_each_champion_and_can_end_the_run() -> Result<()> {
         if generation.number == 4 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     let outcome = experiment().callback(callback).run(&folder)?;
-    let seen = seen.into_inner();
+    let seen = seen.take();
     assert!(
         outcome.is_interrupted
             && seen.len() == 4
@@ -110,6 +110,7 @@ fn a_callback_sees_each_champion_and_can_end_the_run() -> Result<()> {
         (evaluation.mean, evaluation.interval, evaluation.returns),
         (outcome.score, outcome.interval, outcome.returns)
     );
+    assert_eq!(experiment().callback(callback).run(&folder)?.history.len(), 4);
     assert_eq!(experiment().run(&folder)?.history, experiment().run(tempfile::tempdir()?)?.history);
     Ok(())
 }

@@ -95,6 +95,13 @@ fn a_study_goes_on_past_failed_runs_and_can_grow() {
     for out in ["grown", "fresh"] {
         run(&folder, &format!("study study.toml --out {out} --resume")).success();
     }
+    for (old, new, words) in
+        [("= 9", "= 8", "more than this budget"), ("= 9", "= 9\nset.strategy.sigma = 0.5", "strategy.sigma")]
+    {
+        fs::write(folder.path().join("study.toml"), more.replace(old, new)).unwrap();
+        let outcome = run(&folder, "study study.toml --out grown --resume");
+        assert_mentions(outcome.stderr, &["every run failed", words]);
+    }
     assert_eq!(tables(&folder, "grown"), tables(&folder, "fresh"));
 }
 

@@ -62,6 +62,10 @@ fn what_is_missing_or_ambiguous_is_refused_with_its_line_and_column() {
         ("40", "1e39", &["line 4, column 2", "too large"]),
         ("40,oak", "40,Oak", &["line 4, column 3", "letter case"]),
         ("40,oak", "40,NA", &["line 4, column 3", "missing value"]),
+        ("40,oak", "40,#DIV/0!", &["line 4, column 3", "missing value"]),
+        ("-3,elm", "-3,\"elm", &["line 3, column 3", "not closed"]),
+        (",elm\n0.5,40,oak", ",\"elm\n0.5,40,\"oak", &["line 3, column 3", "not closed"]),
+        ("size,mass,kind", "Kind,measured in May\nsize,,kind", &["line 3, column 2", "no name"]),
         ("40,oak", "40,7", &["line 4, column 3", "number among words"]),
         ("elm", "oak", &["line 1, column 3", "same class"]),
         ("mass", "size", &["line 1, column 2", "same name"]),
@@ -120,6 +124,11 @@ fn a_champion_keeps_its_classes_and_predicts_them_as_text() {
     );
     assert!(predictions[1]["probability_=cmd()"].parse::<f32>().unwrap() > 0.5);
     run(&folder, "forward run --input new.csv --output trees.csv").assert_fails(&["not an earlier table"]);
+    write("own.csv", "id,predicted_kind,note\n");
+    run(&folder, "forward run --input new.csv --output own.csv").assert_fails(&["not an earlier table"]);
+    write("commas.csv", "x;noise;depth\n0;0,5;-2,5\n");
+    run(&folder, "forward run --input commas.csv --output out.csv").success();
+    assert_eq!(rows(folder.path().join("out.csv"))[0]["depth"], "-2.5");
     run(&folder, "forward run --input out.csv --output other.csv").assert_fails(&["needs a column `x`"]);
 
     write("test.csv", "kind,x,noise\n=cmd(),0,0\n=cmd(),2,0\n");
@@ -130,6 +139,10 @@ fn a_champion_keeps_its_classes_and_predicts_them_as_text() {
         "task = { name = 'dataset', file = 'turned.csv', target = 'kind' }\nnetwork.model = 'run'",
     );
     run(&folder, "evolve warm.toml").assert_fails(&["that order"]);
+    run(&folder, "evolve turned.csv --out graph --strategy neat --generations 1 --set task.target=kind --set task.held_out=0.5").success();
+    run(&folder, "evaluate graph graph/resolved.toml").success();
+    write("turned.csv", &format!("noise,x,kind\n{}", "1,1,a\n2,2,b\n3,3,c\n".repeat(3)));
+    run(&folder, "evaluate graph graph/resolved.toml").assert_fails(&["may have been trained on"]);
     write("test.csv", "kind,x,noise\nfir,0,0\n");
     run(&folder, "evaluate run test.csv").assert_fails(&["line 2, column 1", "class `fir`"]);
 }

@@ -84,6 +84,15 @@ impl Stored {
             .chain(has_other_method.then_some("strategy"))
             .chain(identity.as_object().into_iter().flatten().map(|entry| &**entry.0));
         for (key, then, now) in keys.map(|key| (key, &self.identity[key], &identity[key])) {
+            let options = [then, now].into_iter().filter_map(Value::as_object).flatten().map(|entry| entry.0);
+            for option in options.filter(|_| key == "strategy" && !has_other_method) {
+                let (then, now) = (&then[option], &now[option]);
+                ensure!(
+                    then == now,
+                    Invalid,
+                    "the run has strategy.{option} {then}, and cannot be resumed with {now}"
+                );
+            }
             ensure!(then == now, Invalid, "the run has {key} {then}, and cannot be resumed with {now}");
         }
         Ok(())

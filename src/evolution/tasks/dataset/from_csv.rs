@@ -20,7 +20,7 @@ use crate::{
 
 const MAX_CLASSES: usize = 1000;
 /// What programs write for a value that they do not have.
-const ABSENT: [&str; 8] = ["na", "n/a", "#n/a", "nan", "null", "?", "-", "#value!"];
+const ABSENT: [&str; 8] = ["na", "n/a", "#n/a", "#nv", "nan", "null", "?", "-"];
 const USUAL_HELD_OUT: f64 = 0.2;
 
 /// How to read a CSV file as a [`Dataset`].
@@ -135,7 +135,8 @@ fn is_number(cell: &str) -> bool {
 }
 
 fn is_absent(cell: &str) -> bool {
-    cell.is_empty() || ABSENT.iter().any(|mark| mark.eq_ignore_ascii_case(cell))
+    let is_formula_error = cell.starts_with('#') && cell.ends_with(['!', '?']);
+    cell.is_empty() || is_formula_error || ABSENT.iter().any(|mark| mark.eq_ignore_ascii_case(cell))
 }
 
 /// Those of the `columns` that have the same word in every row, from which nothing could be learned.

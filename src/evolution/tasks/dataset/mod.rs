@@ -21,8 +21,9 @@ use super::split;
 use crate::{
     Activation, Blueprint, Checkpoint, Error, InputKind, Network, Noise, Result, Tensor,
     evolution::{
-        Budget, Episodes, Members, Purpose, Scores, Task,
+        Budget, Episodes, Members, Method, Purpose, Scores, Task,
         preparation::normalizing::Moments,
+        strategies::neat::usual_graph,
         task::{Actions, Errors, Outline, Pace, choice},
     },
     files::{Columns, Provenance},
@@ -174,7 +175,10 @@ impl Dataset {
 
     /// The network for a user who gives none.
     #[doc(hidden)]
-    pub fn usual_network(&self, seed: u64) -> Result<Blueprint> {
+    pub fn usual_network(&self, method: Method, seed: u64) -> Result<Blueprint> {
+        if method == Method::Neat {
+            return usual_graph(self.features, self.outputs, seed);
+        }
         let hidden = Linear::new(USUAL_HIDDEN).activation(Activation::Tanh);
         Network::builder(self.features)
             .seed(seed)

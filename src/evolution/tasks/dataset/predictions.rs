@@ -39,11 +39,14 @@ pub fn predict_csv(
         Invalid,
         "the network no longer has an input for each of its features and an output for each of its classes"
     );
+    let added = Vec::from_iter(
+        [predicted].into_iter().chain(classes.iter().map(|class| format!("probability_{class}"))),
+    );
     let is_output = |bytes: &[u8]| {
         let header = csv::Reader::from_reader(bytes).headers().cloned().unwrap_or_default();
-        header.iter().any(|name| name.starts_with("predicted_"))
+        Vec::from_iter(header.iter().map(String::from)).ends_with(&added)
     };
-    require_replaceable(output, "an earlier table of predictions", is_output)?;
+    require_replaceable(output, "an earlier table of these predictions", is_output)?;
 
     let (table, columns) = find_columns(&text, features.iter()).in_file(&input)?;
     let (mut numerals, mut numbers) = (table.numerals(&columns, decimal).in_file(&input)?, Vec::new());
@@ -71,13 +74,11 @@ pub fn predict_csv(
                 .write_record(cells.map(|cell| inert(cell).into_owned()))
                 .map_err(std::io::Error::from)?)
         };
-        let added = Vec::from_iter(
-            [predicted].into_iter().chain(classes.iter().map(|class| format!("probability_{class}"))),
-        );
         write(&mut copied.iter().map(|&column| &table.names[column]).chain(&added).map(|name| &**name))?;
         table.for_each_row(|row| {
             let added = cells(outputs.next().expect("each row has been run"), &classes);
-            write(&mut copied.iter().map(|&column| row.cell(column)).chain(added.iter().map(|cell| &**cell)))
+            let own = Vec::from_iter(copied.iter().map(|&column| numerals.with_point(row.cell(column))));
+            write(&mut own.iter().chain(&added).map(|cell| &**cell))
         })?;
         Ok(writer.flush()?)
     })
