@@ -23,8 +23,8 @@ pub use neurula_systems::dna::{
 use neurula_tensor::ensure;
 
 pub use crate::analysis::{
-    Behaviour, Comparison, Distance, Distances, Divergence, Diversity, Finding, Genes, Group, OptionDiff,
-    Page, Parameters, Picture, Population, Report, TensorDiff, diff,
+    Behaviour, Comparison, Distance, Distances, Divergence, Diversity, Event, Finding, Genes, Group,
+    OptionDiff, Page, Parameters, Picture, Population, Report, Series, TensorDiff, Trajectory, diff,
 };
 use crate::{Blueprint, Hardware, Result, Sequences};
 

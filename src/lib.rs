@@ -41,7 +41,7 @@
 //! | evolve | [`evolution`] |
 //! | define a kind of layer | [`layers::Layer`], [`graph`] |
 //!
-//! The features `gpu`, `hub`, `text`, `csv` and `cli` are on by default. Without them only the CPU runtime is built.
+//! The features `gpu`, `hub`, `text`, `csv`, `onnx`, `torch` and `cli` are on by default. Without them only the CPU runtime is built.
 //! The feature `mpi` spreads experiments over many machines. `reflect`, `diagnostic`, `asset` and `render` add the parts of
 //! Bevy with those names.
 
@@ -108,9 +108,9 @@ pub use crate::{
 /// The layer components, and what is needed to define more.
 pub mod layers {
     pub use neurula_layers::{
-        Attention, Block, Conv2d, Decoder, DecoderBuilder, Embedding, Experts, FeedForward, Gru, Layer,
-        LayerNorm, LayerOf, Layers, Linear, Lstm, Mamba, Mamba2, Normalizer, Plastic, PositionEmbedding,
-        Registry, Residual, RmsNorm, Rope, SoftCap, Softmax, Topology, Weights,
+        Attention, Block, Conv2d, Decoder, DecoderBuilder, Elementwise, Embedding, Experts, FeedForward, Gru,
+        Layer, LayerNorm, LayerOf, Layers, Linear, Lstm, Mamba, Mamba2, Normalizer, Plastic,
+        PositionEmbedding, Registry, Residual, RmsNorm, Rope, SoftCap, Softmax, Topology, Weights,
     };
 }
 

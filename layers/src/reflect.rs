@@ -7,9 +7,9 @@ use bevy_reflect::{TypeRegistry, impl_reflect_opaque, reflect_remote};
 use neurula_tensor::Backend;
 
 use crate::{
-    Attention, Conv2d, Decoder, Embedding, ExecConfig, Experts, FeedForward, Gru, LayerNorm, LayerOf, Layers,
-    Linear, Lstm, Mamba, Mamba2, Normalizer, Plastic, PositionEmbedding, Residual, RmsNorm, SoftCap, Softmax,
-    Topology,
+    Attention, Conv2d, Decoder, Elementwise, Embedding, ExecConfig, Experts, FeedForward, Gru, LayerNorm,
+    LayerOf, Layers, Linear, Lstm, Mamba, Mamba2, Normalizer, Plastic, PositionEmbedding, Residual, RmsNorm,
+    SoftCap, Softmax, Topology,
 };
 
 /// Reflects a [`Backend`], whose crate knows nothing of Bevy.
@@ -36,6 +36,7 @@ reflect_layers!(
     Attention,
     Conv2d,
     Decoder,
+    Elementwise,
     Embedding,
     Experts,
     FeedForward,

@@ -10,8 +10,9 @@ use neurula_tensor::{Context, Error, Place, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attention, Block, Conv2d, Decoder, Embedding, Experts, FeedForward, Gru, Layer, LayerNorm, Linear, Lstm,
-    Mamba, Mamba2, Normalizer, Plastic, PositionEmbedding, Residual, RmsNorm, SoftCap, Softmax, Topology,
+    Attention, Block, Conv2d, Decoder, Elementwise, Embedding, Experts, FeedForward, Gru, Layer, LayerNorm,
+    Linear, Lstm, Mamba, Mamba2, Normalizer, Plastic, PositionEmbedding, Residual, RmsNorm, SoftCap, Softmax,
+    Topology,
 };
 
 /// A layer as a saved network describes it. Its [`ExecConfig`](crate::ExecConfig) belongs to one machine,
@@ -50,6 +51,7 @@ impl Default for Registry {
             .with::<Attention>()
             .with::<Conv2d>()
             .with::<Decoder>()
+            .with::<Elementwise>()
             .with::<Embedding>()
             .with::<Experts>()
             .with::<FeedForward>()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from ._arguments import count
 
-Activation = Literal["identity", "relu", "tanh", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus"]
+Activation = Literal["identity", "relu", "tanh", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus", "elu"]
 Options = dict[str, Any]
 
 
@@ -310,6 +310,18 @@ class Normalizer(Layer):
     """`(x - mean) * scale`, with statistics that are saved and never mutated. As the first layer, `evolve` fits it."""
 
     _KIND = "normalizer"
+
+
+@dataclass(frozen=True)
+class Elementwise(Layer):
+    """Applies an activation, multiplies negative results by `leak` and all by `scale`, and clips them to `low` and `high`."""
+
+    _KIND = "elementwise"
+    activation: Activation = "identity"
+    leak: float = 1.0
+    scale: float = 1.0
+    low: float | None = None
+    high: float | None = None
 
 
 @dataclass(frozen=True)

@@ -163,12 +163,16 @@ def unwrap(network: Network) -> _native.Network:
     return network._inner
 
 
-def load(source: str | os.PathLike[str], *, elite: int | None = None) -> Network:
+def load(
+    source: str | os.PathLike[str], *, elite: int | None = None, adapter: str | os.PathLike[str] | None = None
+) -> Network:
     """Loads a file that neurula saved, a run's champion from its folder, a GGUF, a Hugging Face folder or a hub id.
 
-    The JSON of neat-python's `export_network_json` loads too. With a run's folder, `elite` chooses a member of its
-    archive.csv or front.csv by its number.
+    An ONNX policy loads too, and so does the JSON of neat-python's `export_network_json`. With a run's folder, `elite`
+    chooses a member of its archive.csv or front.csv by its number. `adapter` is a PEFT adapter to merge into the model.
     """
     if elite is not None:
+        if adapter is not None:
+            raise TypeError("an elite takes no `adapter`")
         return wrap(_native.Network.load_elite(source, _arguments.count(elite, "`elite`")))
-    return wrap(_native.Network.load(source))
+    return wrap(_native.Network.load(source, adapter))

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use neurula::{
-    Checkpoint, Result,
+    Checkpoint, Error, Result,
     bindings::diff_table,
     dna,
     dna::{Page, Parameters, Report},
@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use crate::{
     errors::exception,
     machine::{pooled, released},
-    network::{Network, RawTensor, state_dict},
+    network::{Network, RawTensor, open_model, state_dict},
 };
 
 #[derive(FromPyObject)]
@@ -26,10 +26,26 @@ enum Source<'py> {
 type Side = Box<dyn Parameters + Send + Sync>;
 
 impl Source<'_> {
+    fn open_both(py: Python<'_>, sources: [Self; 2]) -> PyResult<[Side; 2]> {
+        if let [Self::Path(a), Self::Path(b)] = &sources {
+            let (a, b) = (open_model(py, a)?, open_model(py, b)?);
+            return Ok(Checkpoint::paired([&a, &b]).map_err(exception)?.map(|model| Box::new(model) as _));
+        }
+        let [a, b] = sources.map(|source| source.open(py));
+        Ok([a?, b?])
+    }
+
     fn open(self, py: Python<'_>) -> PyResult<Side> {
         Ok(match self {
             Self::Network(network) => Box::new(network.get().0.clone()),
-            Self::Path(path) => Box::new(pooled(py, || Checkpoint::open(path))?),
+            Self::Path(path) => match open_model(py, &path)? {
+                model if model.is_adapter() => {
+                    let cause =
+                        "an adapter is compared with a path; to merge it, give it to `load` with its base";
+                    return Err(exception(Error::Invalid(cause.into())));
+                }
+                model => Box::new(model),
+            },
             Self::Tensors(tensors) => Box::new(state_dict(py, &tensors)?),
         })
     }
@@ -58,8 +74,7 @@ impl Comparison {
         exclude: Vec<String>,
         pictures: bool,
     ) -> PyResult<Self> {
-        let [a, b] = sources.map(|source| source.open(py));
-        let (a, b) = (a?, b?);
+        let [a, b] = Source::open_both(py, sources)?;
         let comparison = only.into_iter().fold(dna::Comparison::new(), dna::Comparison::only);
         let comparison = exclude.into_iter().fold(comparison, dna::Comparison::except).pictures(pictures);
         Ok(Self { report: pooled(py, || comparison.run(&*a, &*b))?, names })

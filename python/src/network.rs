@@ -74,6 +74,16 @@ pub fn state_dict(py: Python<'_>, tensors: &[RawTensor<'_>]) -> PyResult<StateDi
 #[pyclass(frozen, module = "neurula._native")]
 pub struct Network(pub Blueprint);
 
+/// Warns of whatever opening it has left out or changed.
+pub fn open_model(py: Python<'_>, source: &std::path::Path) -> PyResult<Checkpoint> {
+    let model = pooled(py, || Checkpoint::open(source))?;
+    for note in model.notes() {
+        py.import("warnings")?
+            .call_method1("warn", (format!("{}: {note}", source.display()), py.None(), 2))?;
+    }
+    Ok(model)
+}
+
 #[pymethods]
 impl Network {
     #[staticmethod]
@@ -95,8 +105,16 @@ impl Network {
     }
 
     #[staticmethod]
-    fn load(py: Python<'_>, source: PathBuf) -> PyResult<Self> {
-        pooled(py, || Checkpoint::open(source)?.blueprint(&Registry::default()).map(Self))
+    fn load(py: Python<'_>, source: PathBuf, adapter: Option<PathBuf>) -> PyResult<Self> {
+        let (model, adapter) =
+            (open_model(py, &source)?, adapter.map(|path| open_model(py, &path)).transpose()?);
+        pooled(py, || {
+            adapter
+                .iter()
+                .try_fold(model, |model, adapter| model.with_adapter(adapter))?
+                .blueprint(&Registry::default())
+                .map(Self)
+        })
     }
 
     #[staticmethod]

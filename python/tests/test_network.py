@@ -26,6 +26,7 @@ EVERY_KIND = [
     nr.RmsNorm(),
     nr.Linear(3, "relu"),
     nr.SoftCap(2.0),
+    nr.Elementwise("elu", leak=0.5, high=1.0),
     nr.Softmax(),
 ]
 

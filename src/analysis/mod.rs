@@ -9,6 +9,7 @@ mod options;
 mod page;
 mod parameters;
 mod population;
+mod series;
 
 #[cfg(feature = "cli")]
 pub use self::parameters::turned;
@@ -20,4 +21,5 @@ pub use self::{
     page::Page,
     parameters::Parameters,
     population::{Diversity, Population},
+    series::{Event, Series, Trajectory},
 };

@@ -10,11 +10,11 @@ use std::{
 use neurula_tensor::ensure;
 
 use crate::{
-    Blueprint, Checkpoint, Result,
+    Blueprint, Result,
     cli::{
         Compute, decimal_mark,
         experiment_file::{ExperimentFile, Simulators, names_table},
-        print_json,
+        open_model, print_json,
         table::grouped,
     },
     evolution::{Dataset, DecimalMark, Evaluator, run::folder::RESOLVED},
@@ -105,7 +105,7 @@ impl Episodes {
 
 impl Evaluate {
     pub fn run(self, out: &mut dyn Write, simulators: Simulators<'_>) -> Result<()> {
-        let network = self.compute.network(&Checkpoint::open(&self.model)?)?;
+        let network = self.compute.network(&open_model(&self.model)?)?;
         let evaluation =
             self.episodes.with_evaluator(&self.task, &network, &self.compute, simulators, |own| {
                 own.evaluate(&network)

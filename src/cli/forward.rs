@@ -10,7 +10,7 @@ use neurula_tensor::ensure;
 
 use crate::{
     Checkpoint, Error, Model, Result, Sequences, Tensor,
-    cli::{Compute, decimal_mark, experiment_file::names_table, inputs::Inputs},
+    cli::{Compute, decimal_mark, experiment_file::names_table, inputs::Inputs, open_model},
     evolution::{DecimalMark, predict_csv},
     files::require_replaceable,
     ndarray::{Array, Array3, ArrayD, ArrayView, Axis, Dimension, Slice, concatenate},
@@ -52,11 +52,11 @@ impl Forward {
             "a .csv file gives a .csv file, and a file of tensors gives tensors; name the output as the input"
         );
         if names_table(&self.input) {
-            let mut model = self.compute.model(&Checkpoint::open(&self.model)?)?;
+            let mut model = self.compute.model(&open_model(&self.model)?)?;
             return predict_csv(&mut model, &self.input, &self.output, self.decimal);
         }
         require_replaceable(&self.output, "an earlier output of `forward`", |_| is_output(&self.output))?;
-        let (inputs, checkpoint) = (Checkpoint::open_file(&self.input)?, Checkpoint::open(&self.model)?);
+        let (inputs, checkpoint) = (Checkpoint::open_file(&self.input)?, open_model(&self.model)?);
         let mut model = self.compute.model(&checkpoint)?;
         ensure!(
             !self.step || model.blueprint().is_causal(),

@@ -6,8 +6,8 @@
 use std::{io::Write, path::PathBuf};
 
 use crate::{
-    Checkpoint, Result,
-    cli::{Compute, print_json},
+    Result,
+    cli::{Compute, open_model, print_json},
     text::{Sampling, Tokenizer},
 };
 
@@ -49,7 +49,7 @@ pub struct Generate {
 
 impl Generate {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let checkpoint = Checkpoint::open(&self.model)?;
+        let checkpoint = open_model(&self.model)?;
         let (mut model, tokenizer) = (self.compute.model(&checkpoint)?, Tokenizer::of(&checkpoint)?);
         let prompt =
             if self.chat { tokenizer.encode_chat(&self.prompt) } else { tokenizer.encode(&self.prompt) }?;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Blueprint, Checkpoint, DType, Metadata, Result, Tensor,
-    cli::{table, table::grouped},
+    cli::{open_model, table, table::grouped},
     dna::Parameters,
     layers::{Block, Registry},
 };
@@ -20,7 +20,7 @@ use crate::{
   neurula inspect HuggingFaceTB/SmolLM2-135M-Instruct
   neurula inspect smollm2.gguf --stored --json")]
 pub struct Inspect {
-    /// A .safetensors or .gguf file, a Hugging Face folder or a hub id
+    /// A .safetensors, .gguf, .onnx, .pt or .npz file, a Hugging Face folder or a hub id
     model: PathBuf,
     /// List a GGUF's tensors as they are stored, and not under their Hugging Face names
     #[arg(long)]
@@ -49,7 +49,7 @@ struct Row<'a> {
 
 impl Inspect {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let checkpoint = Checkpoint::open(&self.model)?;
+        let checkpoint = open_model(&self.model)?;
         // A mixture of experts has tens of thousands of tensors.
         let (network, listing) =
             rayon::join(|| checkpoint.outline(&Registry::default()), || self.list(&checkpoint));

@@ -105,6 +105,18 @@ impl Compute {
     }
 }
 
+/// Says something beside the command's output. A closed stderr is no reason to fail.
+fn tell(note: &str) {
+    writeln!(std::io::stderr(), "Note: {}.", table::line(note)).ok();
+}
+
+/// Opens a MODEL, and tells what that has left out or changed.
+fn open_model(source: impl AsRef<std::path::Path>) -> Result<Checkpoint> {
+    let model = Checkpoint::open(&source)?;
+    model.notes().iter().for_each(|note| tell(&format!("{}: {note}", source.as_ref().display())));
+    Ok(model)
+}
+
 /// Reads the flag `--decimal`.
 fn decimal_mark(mark: &str) -> Result<DecimalMark, &'static str> {
     serde_json::from_value(mark.into()).map_err(|_| "it must be . or ,")

@@ -16,7 +16,7 @@ use super::{
     saved,
     saved::Saved,
     tensor_file,
-    tensor_file::{in_order, names_gguf},
+    tensor_file::{in_order, names_gguf, names_onnx},
 };
 use crate::{dna::Parameters, families::translation};
 
@@ -68,10 +68,24 @@ impl Conversion {
         Self { registry, ..self }
     }
 
-    /// Writes `model` to a `.gguf` or a `.safetensors` file, atomically, with its architecture and tokenizer.
+    /// Writes `model` to a `.gguf` or a `.safetensors` file, atomically, with its architecture and tokenizer. An `.onnx` file
+    /// gets one step of its network, in f32.
     pub fn write(&self, model: &Checkpoint, path: impl AsRef<Path>) -> Result<Vec<Converted>> {
         let path = path.as_ref();
         self.check(model, path).in_file(path)?;
+        if let Architecture::Refused(_) | Architecture::Adapter(_) = model.architecture {
+            model.config()?;
+        }
+        if names_onnx(path) {
+            let network = model.blueprint(&self.registry)?;
+            let report = |(name, tensor): (_, Tensor)| Converted {
+                name,
+                dtype: DType::F32,
+                size: 4 * tensor.len(),
+                wanted: None,
+            };
+            return super::save(&network, path).map(|()| network.tensors().into_iter().map(report).collect());
+        }
         require_whole_tokenizer(model).in_file(model.source())?;
         let (mut metadata, planned) = match (&model.architecture, names_gguf(path)) {
             (Architecture::Saved(_, Some(_)), true) if self.has_family_layers(model) => {
@@ -98,9 +112,18 @@ impl Conversion {
     fn check(&self, model: &Checkpoint, path: &Path) -> Result<()> {
         let is_safetensors =
             path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("safetensors"));
-        ensure!(is_safetensors || names_gguf(path), Invalid, "its name must end in .gguf or .safetensors");
+        ensure!(
+            is_safetensors || names_gguf(path) || names_onnx(path),
+            Invalid,
+            "its name must end in .gguf, .safetensors or .onnx"
+        );
         if let Some(dtype) = self.dtype {
             dtype.require_weight()?;
+            ensure!(
+                !names_onnx(path) || dtype == DType::F32,
+                Invalid,
+                "an ONNX file is written in f32, not {dtype}"
+            );
             ensure!(!(is_safetensors && dtype.is_quantized()), Invalid, "{dtype} needs a .gguf file");
         }
         model.require_apart(path)

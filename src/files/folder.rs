@@ -14,9 +14,12 @@ use super::{Asset, Json, TensorFile, tensor_file::names_gguf};
 
 /// The model in the folder of a run.
 pub const CHAMPION: &str = "best.safetensors";
-const ADAPTER: &str = "adapter_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+/// The same two for PyTorch's own format, which count only without those.
+const TORCH_WEIGHTS: &str = "pytorch_model.bin";
+const TORCH_INDEX: &str = "pytorch_model.bin.index.json";
+const MODEL_ENDINGS: [&str; 8] = ["safetensors", "gguf", "onnx", "pt", "pth", "ckpt", "bin", "npz"];
 
 #[derive(Clone)]
 pub enum Folder {
@@ -120,31 +123,34 @@ impl Folder {
         }
     }
 
-    /// The tensors of the one file or of all the shards. `source` names the folder in errors.
-    pub fn weights(&self, source: &Path) -> Result<TensorFile> {
+    /// The tensors of the one file or of all the shards, if it has any. `source` names the folder in errors.
+    pub fn weights(&self, source: &Path) -> Result<Option<TensorFile>> {
         let single = if self.has_cached_shards() { None } else { self.find(WEIGHTS).in_file(source)? };
-        let weights = match single {
-            Some(asset) => self.require_one_set(TensorFile::read(&asset)?, source)?,
-            None => self.joined_shards(source)?,
-        };
-        if self.find(ADAPTER).in_file(source)?.is_some() {
-            let cause = format!(
-                "it holds an adapter ({ADAPTER}), which transformers would apply and neurula cannot; merge it, or move it \
-                 out of the folder"
-            );
-            return Err(Error::Unsupported(cause)).in_file(source);
+        if let Some(asset) = single {
+            return self.require_one_set(TensorFile::read(&asset)?, source).map(Some);
         }
+        if let Some(shards) = self.joined_shards(INDEX, source)? {
+            return Ok(Some(shards));
+        }
+        match self.find(TORCH_WEIGHTS).in_file(source)? {
+            Some(asset) => TensorFile::read(&asset).map(Some),
+            None => self.joined_shards(TORCH_INDEX, source),
+        }
+    }
+
+    /// Tells the hub's cache that this is the model's latest revision, once its weights have been read.
+    pub fn make_current(&self) {
         #[cfg(feature = "hub")]
         if let Self::Hub(repository) = self {
             repository.make_current();
         }
-        Ok(weights)
     }
 
     /// Saving a model into a folder again can leave the old weights beside the new.
     fn require_one_set(&self, single: TensorFile, source: &Path) -> Result<TensorFile> {
         let is_local = matches!(self, Self::Local(_) | Self::Memory(_));
-        let Some(shards) = is_local.then(|| self.joined_shards(source).ok()).flatten() else {
+        let Some(shards) = is_local.then(|| self.joined_shards(INDEX, source).ok().flatten()).flatten()
+        else {
             return Ok(single);
         };
         let is_same = |(name, tensor): (&String, &Tensor)| {
@@ -162,9 +168,8 @@ impl Folder {
         Err(Error::Format(cause)).in_file(source)
     }
 
-    fn joined_shards(&self, source: &Path) -> Result<TensorFile> {
-        let index =
-            self.find(INDEX).and_then(|index| index.ok_or_else(|| self.no_weights())).in_file(source)?;
+    fn joined_shards(&self, index: &str, source: &Path) -> Result<Option<TensorFile>> {
+        let Some(index) = self.find(index).in_file(source)? else { return Ok(None) };
         let shards: BTreeMap<String, String> =
             Json::read(&index)?.require("weight_map").in_file(&index.path)?;
         let mut whole = TensorFile::default();
@@ -176,7 +181,7 @@ impl Folder {
             Some((name, shard)) => {
                 Err(Error::Missing(format!("tensor `{name}` is missing from {shard}"))).in_file(index.path)
             }
-            None => Ok(whole),
+            None => Ok(Some(whole)),
         }
     }
 
@@ -186,12 +191,17 @@ impl Folder {
         Ok(Json::read(&index)?.or("weight_map", BTreeMap::<String, _>::new())?.into_values().collect())
     }
 
-    fn no_weights(&self) -> Error {
+    pub fn no_weights(&self) -> Error {
         Error::Missing(format!(
-            "the weights are missing: there is no {WEIGHTS} and no {INDEX}{}",
+            "the weights are missing: there is no {WEIGHTS}, no {INDEX} and no {TORCH_WEIGHTS}{}",
             self.hint(WEIGHTS)
         ))
     }
+}
+
+/// Whether its name ends as that of a file of tensors does.
+pub fn names_model(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| MODEL_ENDINGS.iter().any(|own| ending.eq_ignore_ascii_case(own)))
 }
 
 fn listing(folder: &Path) -> Vec<PathBuf> {
@@ -211,7 +221,6 @@ fn hub_id(source: &Path) -> Option<&str> {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    let is_file =
-        [".safetensors", ".gguf", ".json"].iter().any(|ending| name.to_lowercase().ends_with(ending));
+    let is_file = names_model(source) || name.to_lowercase().ends_with(".json");
     (is_word(owner) && is_word(name) && !is_file && !Path::new(owner).exists()).then_some(id)
 }

@@ -1,6 +1,6 @@
 //! Reading and writing models.
 //!
-//! A `Checkpoint` opens safetensors, GGUF, a Hugging Face folder or a hub id; `save` writes a network, `Conversion`
+//! A `Checkpoint` opens safetensors, GGUF, ONNX, PyTorch's and numpy's files, a Hugging Face folder or a hub id; `save` writes a network, `Conversion`
 //! rewrites a model, and a `Snapshot` keeps a whole world. The formats are here, and `families` knows which layers a
 //! model's config stands for.
 
@@ -13,6 +13,8 @@ pub mod gguf;
 mod hub;
 mod json;
 mod neat_python;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod output;
 mod page;
 pub mod provenance;
@@ -25,6 +27,8 @@ mod snapshot;
 pub mod table;
 pub mod tensor_file;
 pub mod tokenizer;
+#[cfg(feature = "torch")]
+mod zipped;
 
 use std::io::Read;
 
@@ -35,11 +39,11 @@ pub use self::{
     asset::Asset,
     checkpoint::Checkpoint,
     convert::{Conversion, Converted},
-    folder::CHAMPION,
+    folder::{CHAMPION, names_model},
     gguf::{Entry, Metadata},
     json::Json,
     output::{TEMPORARY, require_replaceable, write_atomically},
-    page::fill_page,
+    page::{CHARTS, chart_page, fill_page},
     provenance::{Columns, Provenance},
     save::save,
     saved::Saved,

@@ -18,13 +18,19 @@ use super::{
 use crate::dna::Parameters;
 
 /// Writes a network's layers and weights as one file, atomically: as GGUF if `path` ends in `.gguf`, which
-/// quantised weights need, and otherwise as safetensors. The same network always gives the same bytes.
+/// quantised weights need, as one step in ONNX if it ends in `.onnx`, and otherwise as safetensors. The same network always gives the same bytes.
 /// [`Blueprint::of`] copies a network or an agent out of a world.
 ///
 /// A language model takes its config and its tokenizer along. One from a GGUF that is saved as a GGUF is again its
 /// family's, for llama.cpp too, unless its layers have changed or been frozen.
 pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
+    if tensor_file::names_onnx(path) {
+        #[cfg(feature = "onnx")]
+        return super::onnx::write(blueprint, path);
+        #[cfg(not(feature = "onnx"))]
+        return Err(tensor_file::without_feature("onnx"));
+    }
     if let Some(origin) = Origin::of(blueprint).filter(|_| tensor_file::names_gguf(path))
         && origin.save_as_gguf(blueprint, path)?
     {

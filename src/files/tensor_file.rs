@@ -1,6 +1,6 @@
-//! One file of tensors, in either format.
+//! One file of tensors, in any format.
 //!
-//! `TensorFile` is what both safetensors and GGUF are read into: named tensors and metadata, with no architecture.
+//! `TensorFile` is what safetensors, GGUF and the files of PyTorch and numpy are read into: named tensors and metadata, with no architecture.
 //! Reading goes by a file's first bytes, and writing by its extension. Git LFS pointers and web pages that stand in for
 //! a file are recognised here, so that errors can say so.
 
@@ -16,6 +16,9 @@ const OTHER_FORMATS: [&str; 16] = [
     "csv", "toml", "html",
 ];
 
+/// The entry of the metadata with the step of a training checkpoint.
+pub const STEP: &str = "step";
+
 pub type Tensors = foldhash::HashMap<String, Tensor>;
 
 #[derive(Clone, Default)]
@@ -23,14 +26,24 @@ pub struct TensorFile {
     pub tensors: Tensors,
     pub metadata: Metadata,
     pub is_gguf: bool,
+    /// What reading it has left out or changed.
+    pub notes: Vec<String>,
 }
 
 impl TensorFile {
     /// Goes by the first bytes, not the name. No weight is read until it is used.
     pub fn read(asset: &Asset) -> Result<Self> {
         let bytes = asset.bytes();
+        if let [b'P', b'K', 3 | 5, ..] | [0x80, 2..=5, ..] | [0x93, b'N', b'U', b'M', ..] = bytes
+            && !may_be_safetensors(bytes)
+        {
+            #[cfg(feature = "torch")]
+            return super::zipped::read(&asset.bytes).in_file(&asset.path);
+            #[cfg(not(feature = "torch"))]
+            return Err(without_feature("torch")).in_file(&asset.path);
+        }
         let is_gguf =
-            bytes.starts_with(gguf::MAGIC) || (names_gguf(&asset.path) && bytes.get(8) != Some(&b'{'));
+            bytes.starts_with(gguf::MAGIC) || (names_gguf(&asset.path) && !may_be_safetensors(bytes));
         if is_gguf { gguf::read(&asset.bytes) } else { safetensors::read(&asset.bytes) }.in_file(&asset.path)
     }
 
@@ -45,6 +58,20 @@ impl TensorFile {
         }
         Ok(())
     }
+}
+
+/// Its header starts after its length, which takes eight bytes.
+pub fn may_be_safetensors(bytes: &[u8]) -> bool {
+    bytes.get(8) == Some(&b'{')
+}
+
+#[cfg(not(all(feature = "onnx", feature = "torch")))]
+pub fn without_feature(name: &str) -> Error {
+    Error::Unsupported(format!("neurula was built without its `{name}` feature, which such a file needs"))
+}
+
+pub fn names_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
 pub fn names_gguf(path: &Path) -> bool {
@@ -113,7 +140,9 @@ impl Outgoing {
 pub fn write(metadata: &Metadata, tensors: &[Outgoing], path: &Path) -> Result<()> {
     let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     if OTHER_FORMATS.contains(&&*ending) {
-        let cause = format!("neurula cannot write a .{ending} file; end the name in .safetensors or .gguf");
+        let cause = format!(
+            "neurula cannot write these tensors as a .{ending} file; end the name in .safetensors or .gguf"
+        );
         return Err(Error::Unsupported(cause)).in_file(path);
     }
     let write = if names_gguf(path) { gguf::write } else { safetensors::write };

@@ -27,6 +27,8 @@ pub enum Activation {
     GeluTanh,
     /// `ln(1 + exp(x))`
     Softplus,
+    /// `x` above 0, and `exp(x) - 1` below.
+    Elu,
 }
 
 impl Activation {
@@ -40,5 +42,6 @@ impl Activation {
         Self::Gelu,
         Self::GeluTanh,
         Self::Softplus,
+        Self::Elu,
     ];
 }

@@ -237,6 +237,19 @@ pub struct Rearrangement {
     pub strides: Vec<usize>,
 }
 
+impl Rearrangement {
+    /// Where in the source an `element` of the output comes from, if it does.
+    pub fn source(&self, mut element: usize) -> Option<usize> {
+        let Self { shape, corner, extent, strides } = self;
+        (0..shape.len()).rev().try_fold(0, |source, axis| {
+            let index =
+                (element % shape[axis]).checked_sub(corner[axis]).filter(|&index| index < extent[axis])?;
+            element /= shape[axis];
+            Some(source + index * strides[axis])
+        })
+    }
+}
+
 /// How rotary position embedding turns each head. Element `i` pairs with element `i + frequencies.len()`,
 /// and those after the last pair stay as they are.
 #[derive(Clone, Debug, PartialEq)]

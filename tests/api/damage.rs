@@ -17,7 +17,7 @@ fn is_refused(reader: &Reader, bytes: &[u8], what: impl std::fmt::Debug) -> bool
 
 #[test]
 fn no_reader_panics_on_an_extreme_number_or_a_flipped_bit() {
-    for reader in &READERS {
+    for reader in READERS {
         let (samples, mut refused) = ((reader.samples)(), 0);
         samples.iter().for_each(|sample| (reader.read)(sample).expect(reader.name));
         for seed in 0..400 {
@@ -31,6 +31,18 @@ fn no_reader_panics_on_an_extreme_number_or_a_flipped_bit() {
             refused += usize::from(is_refused(reader, &bytes, seed));
         }
         assert!(refused > 40, "{} refused only {refused}", reader.name);
+    }
+}
+
+#[test]
+fn a_file_of_another_program_that_is_cut_anywhere_is_refused() {
+    for reader in READERS.iter().filter(|reader| ["torch", "numpy", "onnx"].contains(&reader.name)) {
+        // The metadata at the end of an exported graph is optional.
+        for sample in (reader.samples)().into_iter().take(3) {
+            for length in (0..sample.len()).step_by(13) {
+                assert!(is_refused(reader, &sample[..length], length), "{} took {length} bytes", reader.name);
+            }
+        }
     }
 }
 

@@ -241,7 +241,7 @@ fn a_name_or_a_shape_that_ggml_refuses_is_not_written() {
     neurula::save(&network, &path).unwrap();
     let file = Checkpoint::open(path).unwrap();
     assert_eq!(file.metadata().require::<u32>("general.quantization_version").unwrap(), 2);
-    assert_mentions(neurula::save(&network, folder.path().join("out.onnx")).unwrap_err(), &["onnx"]);
+    assert_mentions(neurula::save(&network, folder.path().join("out.pt")).unwrap_err(), &[".pt"]);
 }
 
 #[test]

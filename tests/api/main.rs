@@ -19,6 +19,8 @@ mod dispatch;
 mod dna;
 #[cfg(feature = "cli")]
 mod evolve;
+#[cfg(feature = "cli")]
+mod exchange;
 mod experiments;
 mod families;
 mod files;

@@ -21,11 +21,22 @@ pub struct Reader {
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 
-pub const READERS: [Reader; 4] = [
+pub const READERS: &[Reader] = &[
     Reader { name: "gguf", read: |bytes| run(&Checkpoint::from_bytes(bytes.to_vec())?), samples: ggufs },
     Reader { name: "snapshot", read: restore, samples: || vec![snapshot()] },
     Reader { name: "checkpoint", read: resume, samples: checkpoints },
     Reader { name: "metadata", read: describe, samples: descriptions },
+    Reader { name: "adapter", read: adapt, samples: adapters },
+    #[cfg(feature = "torch")]
+    Reader { name: "torch", read: compare, samples: || policies(&["training.pt", "unzipped.pt"]) },
+    #[cfg(feature = "torch")]
+    Reader {
+        name: "numpy",
+        read: compare,
+        samples: || policies(&["arrays.npz", "compressed.npz", "array.npy"]),
+    },
+    #[cfg(feature = "onnx")]
+    Reader { name: "onnx", read: |bytes| run(&Checkpoint::from_bytes(bytes.to_vec())?), samples: graphs },
 ];
 
 const FAMILIES: [&str; 8] =
@@ -70,6 +81,39 @@ fn run(checkpoint: &Checkpoint) -> Result<()> {
         _ => Model::new(network).forward(array![[0, 2, 1, 0]].view()),
     }
     .map(drop)
+}
+
+fn policies(names: &[&str]) -> Vec<Vec<u8>> {
+    names.iter().map(|name| fs::read(fixture(&format!("policies/{name}"))).unwrap()).collect()
+}
+
+#[cfg(feature = "torch")]
+fn compare(bytes: &[u8]) -> Result<()> {
+    Checkpoint::from_bytes(bytes.to_vec()).map(|model| drop(dna::diff(&model, &model)))
+}
+
+#[cfg(feature = "onnx")]
+fn graphs() -> Vec<Vec<u8>> {
+    let network = Network::builder(2).layer(Gru::new(1)).layer(Topology::new(1).max_nodes(1).max_links(1));
+    let own = written("a.onnx", |path| neurula::save(&network.build().unwrap(), path).unwrap());
+    [policies(&["pixels.onnx", "memory.onnx", "block.onnx"]), vec![own]].concat()
+}
+
+/// The first byte chooses the config or the weights.
+fn adapters() -> Vec<Vec<u8>> {
+    let files = policies(&["adapter/adapter_config.json", "adapter/adapter_model.safetensors"]);
+    (0..).zip(files).map(|(index, file)| [vec![index], file].concat()).collect()
+}
+
+fn adapt(bytes: &[u8]) -> Result<()> {
+    let (mut files, (&index, file)) = (adapters(), bytes.split_first().unwrap_or((&0, &[])));
+    files.iter_mut().for_each(|file| _ = file.remove(0));
+    files[usize::from(index) % 2] = file.to_vec();
+    let adapter =
+        Checkpoint::from_files(["adapter_config.json", "adapter_model.safetensors"].into_iter().zip(files))?;
+    let base = Checkpoint::open(fixture("policies/base.safetensors"))?;
+    dna::diff(&adapter, &adapter);
+    base.with_adapter(&adapter).map(|merged| drop(dna::diff(&base, &merged)))
 }
 
 fn ggufs() -> Vec<Vec<u8>> {

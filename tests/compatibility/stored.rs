@@ -236,6 +236,17 @@ fn the_champion_of_a_table_names_its_columns() -> Result<()> {
     Ok(())
 }
 
+#[cfg(feature = "onnx")]
+#[test]
+fn an_exported_champion_opens_as_itself() -> Result<()> {
+    let [saved, exported] =
+        ["safetensors", "onnx"].map(|ending| Model::load(path(&format!("4/trees.{ending}"))));
+    let (saved, exported, provenance) = (saved?, exported?, neurula::evolution::Provenance::of);
+    assert!(neurula::dna::diff(&saved, &exported).is_identical());
+    assert_eq!(provenance(exported.blueprint()), provenance(saved.blueprint()));
+    Ok(())
+}
+
 /// Each run has two generations.
 #[cfg(feature = "cli")]
 #[test]

@@ -100,6 +100,12 @@ pub fn softplus<S: Simd>(x: Vector<S>) -> Vector<S> {
     twice_atanh(e / (e + 2.0)) + relu(x)
 }
 
+#[inline(always)]
+fn elu<S: Simd>(x: Vector<S>) -> Vector<S> {
+    let (power, q) = exp_parts(clamp(x, 80.0));
+    x.simd_lt(0.0).select(power.mul_add(q, power - 1.0), x)
+}
+
 /// The normal tail is formula 7.1.26 of Abramowitz and Stegun, within 1e-7.
 #[inline(always)]
 fn gelu<S: Simd>(x: Vector<S>) -> Vector<S> {
@@ -133,6 +139,7 @@ pub fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [f32]) {
             each!(x => gate(x, (x * x).mul_add(0.044715 * SLOPE, SLOPE) * x))
         }
         Activation::Softplus => each!(x => softplus(x)),
+        Activation::Elu => each!(x => elu(x)),
         _ => unreachable!("every activation has a kernel"),
     }
 }

@@ -20,8 +20,17 @@ pub fn makes_units(kind: &str) -> bool {
 /// Whether a new unit that reaches a layer of this kind can be kept from changing the others.
 pub fn isolates_units(kind: &str) -> bool {
     makes_units(kind)
-        || ["residual", "normalizer", "soft_cap", "position_embedding", "mamba", "attention", "feed_forward"]
-            .contains(&kind)
+        || [
+            "residual",
+            "normalizer",
+            "soft_cap",
+            "elementwise",
+            "position_embedding",
+            "mamba",
+            "attention",
+            "feed_forward",
+        ]
+        .contains(&kind)
 }
 
 /// How many numbers the old layer with this `name` read, if its first tensor tells.

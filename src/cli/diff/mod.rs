@@ -1,11 +1,12 @@
 //! `neurula diff`
 //!
 //! Two models are compared tensor by tensor and, if a text, a file of inputs or a task is given, also run side by side. More
-//! than two are compared as a population. The comparing is done in `analysis`; this has the flags, the inputs and the
+//! than two are compared as a population, or as a series. The comparing is done in `analysis`; this has the flags, the inputs and the
 //! exit status.
 
 mod population;
 mod screen;
+mod series;
 
 use std::{io::Write, path::PathBuf};
 
@@ -15,7 +16,10 @@ use neurula_tensor::{Context, ensure};
 use self::screen::{Rows, Screen};
 use crate::{
     Checkpoint, Error, Hardware, Result,
-    cli::{Compute, Status, evaluate::Episodes, experiment_file::Simulators, inputs::Inputs, print_json},
+    cli::{
+        Compute, Status, evaluate::Episodes, experiment_file::Simulators, inputs::Inputs, open_model,
+        print_json,
+    },
     dna,
     dna::{Behaviour, Comparison, Page, Report},
     files::read_text,
@@ -26,18 +30,23 @@ use crate::{
 /// The tokens of a text that a model reads at a stretch, unless it has fewer positions.
 const WINDOW: usize = 1024;
 
-/// Show what changed between two models, or how more than two have diverged. Exits with 1 if they differ
+/// Show what changed between two models, how more than two have diverged, or how a run's checkpoints moved. Exits with 1 if they differ
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   neurula diff HuggingFaceTB/SmolLM2-135M HuggingFaceTB/SmolLM2-135M-Instruct --html diff.html
   neurula diff model/ model.gguf --text 'The capital of France is Paris.'
   neurula diff old.safetensors new.safetensors --except embed --tolerance 0.01
   neurula diff runs/pendulum-1 runs/pendulum-2 --task pendulum
-  neurula diff runs/*/best.safetensors")]
+  neurula diff base/ my-lora/
+  neurula diff runs/*/best.safetensors
+  neurula diff checkpoints/ --html series.html")]
 pub struct Diff {
-    /// Each a .safetensors or .gguf file, a Hugging Face folder or a hub id. Two are called a and b
-    #[arg(value_name = "MODEL", num_args = 2.., required = true)]
+    /// Each a .safetensors, .gguf, .onnx, .pt or .npz file, a Hugging Face folder or a hub id. Two are called a and b. One folder alone holds a series
+    #[arg(value_name = "MODEL", num_args = 1.., required = true)]
     models: Vec<PathBuf>,
+    /// Take the models as the checkpoints of one run, in the order of their steps
+    #[arg(long)]
+    series: bool,
     /// Only the tensors whose names contain this; * stands for anything
     #[arg(long, value_name = "PATTERN")]
     only: Vec<String>,
@@ -93,16 +102,19 @@ impl Diff {
     pub fn run(self, out: &mut dyn Write, status: &mut Status, simulators: Simulators<'_>) -> Result<()> {
         self.html.iter().try_for_each(|path| Page::require_replaceable(path))?;
         self.check_flags()?;
-        let (hardware, models) =
-            (self.compute.hardware()?, self.models.iter().map(Checkpoint::open).collect::<Result<Vec<_>>>()?);
+        let hardware = self.compute.hardware()?;
         let comparison = self.only.iter().fold(Comparison::new(), Comparison::only);
-        let comparison =
-            self.except.iter().fold(comparison, Comparison::except).pictures(self.html.is_some());
+        let comparison = self.except.iter().fold(comparison, Comparison::except);
+        if self.is_series() {
+            return self.print_series(out, status, &comparison, &hardware);
+        }
+        let models = self.models.iter().map(open_model).collect::<Result<Vec<_>>>()?;
         let [a, b] = &models[..] else {
             return self.print_population(out, status, &models, &comparison, &hardware);
         };
 
-        let report = hardware.enter(|| comparison.run(a, b))?;
+        let [a, b] = &Checkpoint::paired([a, b])?;
+        let report = hardware.enter(|| comparison.pictures(self.html.is_some()).run(a, b))?;
         let play = |task: &PathBuf| {
             let (a, b) = (self.compute.network(a)?, self.compute.network(b)?);
             self.episodes
@@ -131,6 +143,10 @@ impl Diff {
         Ok(policies.iter().try_for_each(|policies| writeln!(out, "\n{policies}"))?)
     }
 
+    fn is_series(&self) -> bool {
+        self.series || self.models.len() == 1
+    }
+
     fn check_flags(&self) -> Result<()> {
         for (flag, value) in [("--tolerance", self.tolerance), ("--species", self.species.map(f64::from))] {
             let value = value.unwrap_or(0.0);
@@ -145,8 +161,13 @@ impl Diff {
             Invalid,
             "--episodes, --seed and --decimal are for --task"
         );
-        let is_pair = self.models.len() == 2;
-        ensure!(!is_pair || self.species.is_none(), Invalid, "--species is for more than two models");
+        let is_pair = self.models.len() == 2 && !self.is_series();
+        let given = if self.is_series() { "a series".into() } else { self.models.len().to_string() };
+        ensure!(
+            !(is_pair || self.is_series()) || self.species.is_none(),
+            Invalid,
+            "--species is for more than two models, not {given}"
+        );
         for (flag, is_given) in [
             ("--tolerance", self.tolerance.is_some()),
             ("--by", self.by.is_some()),
@@ -154,9 +175,9 @@ impl Diff {
             ("--text-file", self.text_file.is_some()),
             ("--input", self.input.is_some()),
             ("--task", self.task.is_some()),
-            ("--html", self.html.is_some()),
+            ("--html", self.html.is_some() && !self.is_series()),
         ] {
-            ensure!(is_pair || !is_given, Invalid, "{flag} is for two models, not {}", self.models.len());
+            ensure!(is_pair || !is_given, Invalid, "{flag} is for two models, not {given}");
         }
         Ok(())
     }

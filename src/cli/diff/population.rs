@@ -31,6 +31,12 @@ impl Diff {
         hardware: &Hardware,
     ) -> Result<()> {
         let names = Vec::from_iter(self.models.iter().map(|path| path.display().to_string()));
+        let are_alike = models.iter().all(|model| model.is_adapter() == models[0].is_adapter());
+        neurula_tensor::ensure!(
+            are_alike,
+            Invalid,
+            "a population cannot have both adapters and whole models; merge the adapters"
+        );
         let (distances, mut diversity) = hardware.enter(|| {
             let population = Population::selected(models, comparison)?;
             Result::<_>::Ok((population.distances()?, population.diversity()))

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::{
-    Activation, layers,
+    Activation, Error, Result, layers,
     layers::Block,
     wiring::{NodeActivation, Rewiring},
 };
@@ -35,6 +35,16 @@ pub enum LayerTable {
         heads: usize,
         window: Option<usize>,
     },
+    Conv2d {
+        image: Option<[usize; 3]>,
+        outputs: usize,
+        kernel: usize,
+        stride: Option<usize>,
+        padding: Option<usize>,
+        dilation: Option<usize>,
+        activation: Option<Activation>,
+    },
+    Elementwise(layers::Elementwise),
     Embedding {
         width: usize,
     },
@@ -63,10 +73,10 @@ pub enum LayerTable {
 }
 
 impl LayerTable {
-    /// `needed` is the number of outputs that the task takes.
-    pub fn block(&self, needed: usize) -> Block {
+    /// `needed` is the number of outputs that the task takes. `last_image` is what the last convolution gave.
+    pub fn block(&self, needed: usize, last_image: &mut Option<[usize; 3]>) -> Result<Block> {
         use layers::*;
-        match *self {
+        Ok(match *self {
             Self::Normalizer {} => Normalizer::new().into(),
             Self::Linear { outputs, activation, bias } => Linear::new(outputs.unwrap_or(needed))
                 .activation(activation.unwrap_or_default())
@@ -84,6 +94,19 @@ impl LayerTable {
             Self::Attention { heads, window } => {
                 window.into_iter().fold(Attention::new(heads).rope(Rope::new(1e4)), Attention::window).into()
             }
+            Self::Conv2d { image, outputs, kernel, stride, padding, dilation, activation } => {
+                let missing = || {
+                    Error::Missing(
+                        "the first `conv2d` needs its `image`, as [channels, height, width]".into(),
+                    )
+                };
+                let layer = Conv2d::new(image.or(*last_image).ok_or_else(missing)?, outputs, kernel)
+                    .stride(stride.unwrap_or(1));
+                let layer = layer.padding(padding.unwrap_or(0)).dilation(dilation.unwrap_or(1));
+                *last_image = Some(layer.output_shape());
+                layer.activation(activation.unwrap_or_default()).into()
+            }
+            Self::Elementwise(ref layer) => layer.clone().into(),
             Self::Embedding { width } => Embedding::new(BYTES, width).into(),
             Self::Plastic { outputs, activation, bias, gate, limit } => {
                 let layer = Plastic::new(outputs.unwrap_or(needed)).bias(bias.unwrap_or(true));
@@ -102,8 +125,10 @@ impl LayerTable {
             Self::RmsNorm {} => RmsNorm::new().into(),
             Self::LayerNorm {} => LayerNorm::new().into(),
             Self::Residual { ref layers } => {
-                layers.iter().fold(Residual::new().into(), |all: Block, layer| all.layer(layer.block(needed)))
+                let nested =
+                    layers.iter().map(|layer| layer.block(needed, last_image)).collect::<Result<Vec<_>>>()?;
+                nested.into_iter().fold(Residual::new().into(), Block::layer)
             }
-        }
+        })
     }
 }

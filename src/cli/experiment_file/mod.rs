@@ -20,7 +20,7 @@ pub use self::{
 use self::{layers::LayerTable, tasks::TaskTable};
 use crate::{
     Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result,
-    cli::misspelling,
+    cli::{misspelling, open_model},
     evolution::{
         Budget, Dataset, Experiment, Method, Settings, Task,
         budget::GivenBudget,
@@ -210,8 +210,8 @@ impl ExperimentFile {
     /// A model that is not beside the file may be a hub id, but is never one from the working folder.
     fn model(&self) -> Result<Option<Checkpoint>> {
         let open = |model: &PathBuf| match self.beside(model) {
-            beside if beside.exists() => Checkpoint::open(beside),
-            _ if is_hub_id(model) => Checkpoint::open(model),
+            beside if beside.exists() => open_model(beside),
+            _ if is_hub_id(model) => open_model(model),
             beside => Err(Error::Missing(
                 "no such file or folder; paths count from the experiment file's folder".into(),
             ))
@@ -318,7 +318,7 @@ impl ExperimentFile {
         if let Some(model) = model {
             return self.within("model", model.blueprint(&Registry::default()));
         }
-        let mut network = empty;
+        let (mut network, mut image) = (empty, None);
         let refusal = |position: Option<usize>, cause: &str| {
             let start = position.and_then(|position| self.layer_starts.get(position).copied());
             misspelling::located(text, start.or(misspelling::find(text, 0, "layers")).unwrap_or(0), cause)
@@ -326,7 +326,11 @@ impl ExperimentFile {
         for (position, layer) in layers.iter().enumerate() {
             let table = LayerTable::deserialize(layer.clone())
                 .map_err(|error| refusal(Some(position), error.message()))?;
-            network = network.layer(table.block(outputs));
+            network = network.layer(
+                table
+                    .block(outputs, &mut image)
+                    .map_err(|error| refusal(Some(position), &error.to_string()))?,
+            );
         }
         network.build().map_err(|error| {
             // A layer here is called by its position.

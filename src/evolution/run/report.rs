@@ -24,8 +24,6 @@ const PAGE: &str = include_str!("report.html");
 /// The most points of a curve, and frames of a replay.
 const MAX_POINTS: usize = 2000;
 const MAX_ELITES: usize = 1 << 15;
-/// The script with which this page and a study's draw.
-pub const CHARTS: &str = include_str!("../pages/charts.js");
 
 /// No more than `most`, evenly spaced, and with the last.
 fn thinned<T>(items: &[T], most: usize) -> Vec<&T> {
@@ -148,6 +146,7 @@ pub fn page(run: &mut Run<'_>, champion: &Champion, elites: &[Elite]) -> Result<
         "steps": frames.len(),
         "frames": thinned(&frames, MAX_POINTS),
     });
-    let page = PAGE.replace("\"SCRIPTS\";", &[CHARTS, include_str!("../pages/results.js")].concat());
+    let page = PAGE
+        .replace("\"SCRIPTS\";", &[crate::files::CHARTS, include_str!("../../pages/results.js")].concat());
     Ok(crate::files::fill_page(&page, &data))
 }

@@ -18,10 +18,10 @@ use crate::{
     evolution::{
         Budget,
         budget::GivenBudget,
-        run::{checkpoint::Stored, folder::CHECKPOINT, metrics, record::RECORD, report::CHARTS},
+        run::{checkpoint::Stored, folder::CHECKPOINT, metrics, record::RECORD},
         statistics,
     },
-    files::{fill_page, table::inert, write_atomically},
+    files::{chart_page, table::inert, write_atomically},
 };
 
 pub const RUNS: &str = "variants";
@@ -270,9 +270,8 @@ impl Plan {
             "factors": self.factors, "seeds": self.seeds.len(), "variants": variants, "failures": Vec::from_iter(failures),
             "isInterrupted": outcome.is_interrupted,
         });
-        let page = include_str!("study.html")
-            .replace("\"SCRIPTS\";", &[CHARTS, include_str!("../pages/study.js")].concat());
-        write_atomically(&folder.join(PAGE), |file| file.write_all(fill_page(&page, &data).as_bytes()))?;
+        let page = chart_page("Study", include_str!("../../pages/study.js"), &data);
+        write_atomically(&folder.join(PAGE), |file| file.write_all(page.as_bytes()))?;
         Ok(outcome)
     }
 

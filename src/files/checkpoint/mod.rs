@@ -4,6 +4,7 @@
 //! neurula's own entry, or nowhere. Tensors can then be listed and compared even if the model cannot run. Building the
 //! network fails on a tensor that no layer takes, apart from known spare ones such as old buffers.
 
+mod adapter;
 pub mod origin;
 
 use std::{
@@ -18,13 +19,13 @@ use neurula_layers::{Fill, Registry};
 use neurula_systems::{Blueprint, BlueprintInternals, NetworkBuilderInternals};
 use neurula_tensor::{Context, Error, Result, SharedBytes, Tensor};
 
-use self::origin::Origin;
+use self::{adapter::Adapter, origin::Origin};
 use super::{
     Asset, Json, Metadata, Provenance, TensorFile, Tensors,
     folder::{CHAMPION, Folder},
     gguf, neat_python, saved,
     saved::{COMPANIONS_KEY, Saved},
-    tensor_file::{in_order, names_gguf},
+    tensor_file::{in_order, may_be_safetensors, names_gguf, names_onnx},
 };
 use crate::{
     analysis::Options,
@@ -37,7 +38,8 @@ pub const CONFIG: &str = "config.json";
 /// What errors call a model that has no path.
 const IN_MEMORY: &str = "the model in memory";
 
-/// The tensors of a safetensors or GGUF file, a Hugging Face folder, a hub id, or a network that neat-python exported.
+/// The tensors of a safetensors, GGUF or ONNX file, one of `torch.save` or `numpy.savez`, a Hugging Face folder, a hub id, a PEFT
+/// adapter, or a network that neat-python exported.
 ///
 /// Large files are mapped, not read, so opening is quick at any size. Replacing or deleting a file while its tensors are
 /// in use is fine. Once it has been rewritten in place, loading or saving those tensors is an error.
@@ -77,6 +79,11 @@ pub enum Architecture {
     Folder(Folder),
     /// In the GGUF's metadata.
     Gguf(&'static Family),
+    /// A graph that is no network of neurula's, for this reason.
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code, reason = "only ONNX has graphs"))]
+    Refused(Error),
+    /// That of its base.
+    Adapter(Arc<Adapter>),
 }
 
 impl Checkpoint {
@@ -93,16 +100,22 @@ impl Checkpoint {
         }
     }
 
-    /// Opens a safetensors file or any part of a GGUF. It never asks the hub.
+    /// Opens one file, or any part of a GGUF. It never asks the hub.
     pub fn open_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         if !path.is_file() {
             return Err(Error::Missing("no such file".into())).in_file(path);
         }
-        Self::of_asset(Asset::open(path)?, &Folder::Local(path.with_file_name("")))
+        let beside = Folder::Local(path.with_file_name(""));
+        if adapter::WEIGHTS.iter().any(|name| path.ends_with(name))
+            && path.with_file_name(adapter::CONFIG).is_file()
+        {
+            return Self::of_adapter(path, &beside);
+        }
+        Self::of_asset(Asset::open(path)?, &beside)
     }
 
-    /// Takes over the bytes of one safetensors or GGUF file, such as a `Vec` or those of `include_bytes!`.
+    /// Takes over the bytes of one file, such as a `Vec` or those of `include_bytes!`.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
         Self::of_asset(
             Asset { path: IN_MEMORY.into(), bytes: Arc::new(bytes) },
@@ -110,7 +123,7 @@ impl Checkpoint {
         )
     }
 
-    /// Reads one safetensors or GGUF file to its end.
+    /// Reads one file to its end.
     pub fn from_reader(reader: impl Read) -> Result<Self> {
         Self::from_bytes(super::read_to_end(reader)?)
     }
@@ -130,7 +143,22 @@ impl Checkpoint {
     }
 
     fn of_folder(source: &Path, folder: Folder) -> Result<Self> {
-        let stored = Arc::new(folder.weights(source)?);
+        let (weights, has_adapter) =
+            (folder.weights(source)?, folder.find(adapter::CONFIG).in_file(source)?.is_some());
+        let adapter = has_adapter.then(|| Self::of_adapter(source, &folder)).transpose()?;
+        let model = match (weights, adapter) {
+            (Some(weights), None) => Self::of_weights(source, weights, folder.clone()),
+            (Some(weights), Some(adapter)) => {
+                Self::of_weights(source, weights, folder.clone()).with_adapter(&adapter)?
+            }
+            (None, adapter) => adapter.ok_or_else(|| folder.no_weights()).in_file(source)?,
+        };
+        folder.make_current();
+        Ok(model)
+    }
+
+    fn of_weights(source: &Path, weights: TensorFile, folder: Folder) -> Self {
+        let stored = Arc::new(weights);
         let mut model = Self {
             source: source.to_owned(),
             stored,
@@ -143,11 +171,16 @@ impl Checkpoint {
                 .and_then(|(config, _)| families::with_head_as_embedding(&config, model.shown()))
                 .map(Arc::new);
         }
-        Ok(model)
+        model
     }
 
     /// `beside` holds any other parts.
     fn of_asset(asset: Asset, beside: &Folder) -> Result<Self> {
+        // A model of ONNX starts with the key of its version.
+        let starts_as_onnx = matches!(asset.bytes(), [8, 1..=31, 0x10..=0x7f, ..]);
+        if (names_onnx(&asset.path) || starts_as_onnx) && !may_be_safetensors(asset.bytes()) {
+            return Self::of_onnx(&asset, beside).in_file(&asset.path);
+        }
         let mut file =
             TensorFile::read(&asset).or_else(|error| exported_network(&asset).unwrap_or(Err(error)))?;
         if file.is_gguf {
@@ -155,6 +188,18 @@ impl Checkpoint {
             file = gguf::join(file, &name, |name| beside.require(name)).in_file(&asset.path)?;
         }
         Self::of_file(&asset.path, file).in_file(&asset.path)
+    }
+
+    #[cfg(feature = "onnx")]
+    fn of_onnx(asset: &Asset, beside: &Folder) -> Result<Self> {
+        let (file, refusal) = super::onnx::read(asset, beside)?;
+        let model = Self::of_file(&asset.path, file)?;
+        Ok(Self { architecture: refusal.map_or(model.architecture, Architecture::Refused), ..model })
+    }
+
+    #[cfg(not(feature = "onnx"))]
+    fn of_onnx(_: &Asset, _: &Folder) -> Result<Self> {
+        Err(super::tensor_file::without_feature("onnx"))
     }
 
     pub(super) fn of_file(source: &Path, stored: TensorFile) -> Result<Self> {
@@ -203,6 +248,11 @@ impl Checkpoint {
         self.translated.is_some()
     }
 
+    /// Sentences on what opening it has left out or changed, such as an optimiser's tensors or a graph's later outputs.
+    pub fn notes(&self) -> &[String] {
+        &self.stored.notes
+    }
+
     /// The metadata of the file. Shards of safetensors have none.
     pub fn metadata(&self) -> &Metadata {
         &self.stored.metadata
@@ -215,6 +265,8 @@ impl Checkpoint {
             Architecture::Unknown => self.metadata().get(gguf::ARCHITECTURE).in_file(&self.source),
             Architecture::Saved(_, None) => Ok(Some(saved::KEY.to_owned())),
             Architecture::Gguf(family) => Ok(Some(family.name.to_owned())),
+            Architecture::Refused(_) => Ok(Some("onnx".into())),
+            Architecture::Adapter(_) => Ok(Some("lora".into())),
             Architecture::Folder(_) | Architecture::Saved(..) => match self.file(CONFIG)? {
                 Some(asset) => Json::read(&asset)?.get("model_type").in_file(asset.path),
                 None => Ok(None),
@@ -245,6 +297,10 @@ impl Checkpoint {
             }
             Architecture::Gguf(family) => {
                 Ok((translation::config_from_gguf(family, &self.stored).in_file(&self.source)?, self.source.clone()))
+            }
+            Architecture::Refused(error) => Err(error.clone()).in_file(&self.source),
+            Architecture::Adapter(_) => {
+                Err(Error::Missing("it is an adapter, and needs its base; `neurula convert` merges the two".into())).in_file(&self.source)
             }
             _ => Err(match self.architecture()? {
                 Some(name) if name != gguf::PLAIN => translation::unsupported(&name),
@@ -292,19 +348,22 @@ impl Checkpoint {
     }
 
     /// Fails if writing `path` would replace one of this model's files.
-    pub(super) fn require_apart(&self, path: &Path) -> Result<()> {
+    pub(crate) fn require_apart(&self, path: &Path) -> Result<()> {
         let own_folder = self.folder().and_then(Folder::path);
         let is_own = |other: &PathBuf| {
             let name = other.file_name().unwrap_or_default().to_string_lossy();
-            let is_tensors = names_gguf(other) || name.ends_with(".safetensors");
+            let is_tensors = names_gguf(other) || names_onnx(other) || name.ends_with(".safetensors");
+            let is_adapter = adapter::WEIGHTS.contains(&&*name);
             let stem = |path: &Path| Some(path.file_name()?.to_str()?.rsplitn(4, '-').nth(3)?.to_owned());
             if own_folder.is_some() {
-                !is_tensors || (name.starts_with("model") && !names_gguf(other))
+                !is_tensors || is_adapter || (name.starts_with("model") && name.ends_with(".safetensors"))
             } else {
-                name.contains("-of-") && stem(other).is_some() && stem(other) == stem(&self.source)
+                is_adapter
+                    || name.contains("-of-") && stem(other).is_some() && stem(other) == stem(&self.source)
             }
         };
-        let folder = own_folder.clone().unwrap_or_else(|| self.source.with_file_name("."));
+        let folder = own_folder.clone().or(Some(self.source.clone()).filter(|own| own.is_dir()));
+        let folder = folder.unwrap_or_else(|| self.source.with_file_name("."));
         let beside = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let mut shards = match &self.architecture {
             Architecture::Folder(files @ Folder::Local(_)) => files.shards()?,

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use crate::{
     Activation, Arithmetic, DTypeInternals, Graph, GraphInternals, Heads, INTEGERS, Image, Map, Operation,
-    ParameterIdInternals, Rearrangement, Rotation, Tensor, TensorInternals, Value, Wiring, WiringInternals,
+    ParameterIdInternals, Rotation, Tensor, TensorInternals, Value, Wiring, WiringInternals,
     graph::{Node, Span},
 };
 
@@ -63,6 +63,8 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
         Activation::Gelu => 0.5 * x * (1.0 + erf(x / SQRT_2)),
         Activation::GeluTanh => 0.5 * x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
         Activation::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
+        Activation::Elu if x < 0.0 => x.exp_m1(),
+        Activation::Elu => x,
     }
 }
 
@@ -104,17 +106,6 @@ fn patch(x: &[f64], image: Image, pixel: usize) -> Vec<f64> {
         }
     }
     patch
-}
-
-/// Where in the source an element of the output comes from, if it does.
-fn source(rearrangement: &Rearrangement, mut element: usize) -> Option<usize> {
-    let Rearrangement { shape, corner, extent, strides } = rearrangement;
-    (0..shape.len()).rev().try_fold(0, |source, axis| {
-        let index =
-            (element % shape[axis]).checked_sub(corner[axis]).filter(|&index| index < extent[axis])?;
-        element /= shape[axis];
-        Some(source + index * strides[axis])
-    })
 }
 
 fn rotate(x: &[f64], rotation: &Rotation, position: f64, element: usize) -> f64 {
@@ -206,7 +197,7 @@ impl Run<'_> {
                 Map::Half => half::f16::from_f32(x[i] as f32).into(),
             }),
             Operation::Rearrange(ref rearrangement) => {
-                each(&|i| source(rearrangement, i).map_or(y.get(i).copied().unwrap_or(0.0), |from| x[from]))
+                each(&|i| rearrangement.source(i).map_or(y.get(i).copied().unwrap_or(0.0), |from| x[from]))
             }
             Operation::Linear | Operation::UnroundedLinear => {
                 let sums = linear(x, self.tensor(node, 0));

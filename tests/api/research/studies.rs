@@ -96,7 +96,7 @@ fn a_study_goes_on_past_failed_runs_and_can_grow() {
         run(&folder, &format!("study study.toml --out {out} --resume")).success();
     }
     for (old, new, words) in
-        [("= 9", "= 8", "more than this budget"), ("= 9", "= 9\nset.strategy.sigma = 0.5", "strategy.sigma")]
+        [("= 9", "= 8", "more than this budget"), ("= 9", "= 9\nset.strategy.sigma = 0.37", "strategy.sigma")]
     {
         fs::write(folder.path().join("study.toml"), more.replace(old, new)).unwrap();
         let outcome = run(&folder, "study study.toml --out grown --resume");

@@ -317,6 +317,7 @@ pub fn function(activation: Activation) -> &'static str {
         Activation::Gelu => "gelu",
         Activation::GeluTanh => "gelu_tanh",
         Activation::Softplus => "softplus",
+        Activation::Elu => "elu",
         _ => unreachable!("every activation has a shader function"),
     }
 }

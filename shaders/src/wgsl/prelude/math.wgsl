@@ -44,6 +44,12 @@ fn silu(x: f32) -> f32 {
     return x * sigmoid(x);
 }
 
+// With t = tanh(x / 2), exp(x) - 1 = 2t / (1 - t), which stays precise near zero.
+fn elu(x: f32) -> f32 {
+    let t = stable_tanh(-0.5 * abs(x));
+    return select(x, 2.0 * t / (1.0 - t), is_under_minus(x, 0.0));
+}
+
 // The normal tail is formula 7.1.26 of Abramowitz and Stegun, within 1e-7.
 fn gelu(x: f32) -> f32 {
     let z = abs(x) * 0.70710678;

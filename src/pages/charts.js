@@ -1,4 +1,4 @@
-// What the pages of a run and of a study draw with. Names come from users' files, so they only ever go into `textContent`.
+// What the pages of a run, a study and a series draw with. Names come from users' files, so they only ever go into `textContent`.
 /* global significant */
 /* exported COLOURS, choose, plot, range, saveButton, section, short */
 
