@@ -13,7 +13,9 @@ from torch import nn
 
 import neurula as nr
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:::torch")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning", "ignore:::torch"
+)
 
 ACTIVATIONS = [
     "tanh",
@@ -127,7 +129,7 @@ def trained(model):
 
 
 def export(model, inputs, **options):
-    torch.onnx.export(model, inputs, "in.onnx", verbose=False, **options)
+    torch.onnx.export(model.eval(), inputs, "in.onnx", verbose=False, **options)
     return nr.load("in.onnx")
 
 
@@ -185,7 +187,7 @@ def test_a_recurrent_policy_steps_as_pytorchs_does(dynamo):
         (lambda own, x: own.a(x)[-1], "Gather"),
         (lambda own, x: own.a(x).softmax(0), "Softmax"),
         (lambda own, x: x - own.a(x).mean(-1, keepdim=True), "Sub"),
-        (lambda own, x: own.a(x.T), "Transpose"),
+        (lambda own, x: x.T.relu(), "Transpose"),
         (lambda own, x: own.a(x).sqrt(), "Sqrt"),
         (lambda own, x: own.a(x) + torch.eye(2), "Add"),
         (lambda own, x: own.a(x).int().float(), "Cast"),
@@ -239,6 +241,6 @@ def test_the_diff_with_an_adapter_is_that_with_pefts_merged_model(family, dtype)
     tuned.merge_and_unload().save_pretrained("merged")
     ours, theirs = nr.diff("base", "adapter"), nr.diff("base", "merged")
     assert theirs.total.changed > 0 and ours.total.relative_l2 == pytest.approx(theirs.total.relative_l2, 1e-6)
-    assert nr.diff(nr.load("base", adapter="adapter"), nr.load("merged")).is_within(1e-6)
+    assert nr.diff(nr.load("base", adapter="adapter"), nr.load("merged")).within(1e-6)
     with pytest.raises(ValueError, match="with its base"):
         nr.diff(nr.load("base"), "adapter")

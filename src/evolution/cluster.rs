@@ -81,9 +81,13 @@ impl Cluster {
     /// This process alone, in the place among its machine's processes that `local_rank` gives it.
     #[cfg(feature = "csv")]
     pub(super) fn alone(local_rank: usize) -> Self {
-        let mut alone = Self::default();
-        alone.local_rank = local_rank;
-        alone
+        Self {
+            rank: 0,
+            others: 0,
+            local_rank,
+            #[cfg(feature = "mpi")]
+            universe: None,
+        }
     }
 
     /// This process's number. Rank 0 writes the files.

@@ -36,7 +36,7 @@ type Callback<'a> = Box<dyn Fn(&Generation, &Blueprint) -> ControlFlow<()> + 'a>
 
 /// The strategy of an experiment, before it is made.
 enum Choice<'a> {
-    BuiltIn(Settings),
+    BuiltIn(Box<Settings>),
     Custom(String, Build<'a>),
 }
 
@@ -107,7 +107,7 @@ impl<'a> Experiment<'a> {
         Self {
             network,
             task,
-            strategy: Choice::BuiltIn(Settings::default()),
+            strategy: Choice::BuiltIn(Box::default()),
             budget: Budget::default(),
             seed: 0,
             backend: Backend::Auto,
@@ -124,7 +124,7 @@ impl<'a> Experiment<'a> {
 
     /// Sets a built-in strategy. The default is the genetic algorithm.
     pub fn strategy(self, settings: Settings) -> Self {
-        Self { strategy: Choice::BuiltIn(settings), ..self }
+        Self { strategy: Choice::BuiltIn(settings.into()), ..self }
     }
 
     /// Sets a strategy of your own, which `build` makes from a space and a seed. A run is not resumed under another

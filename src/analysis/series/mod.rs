@@ -10,18 +10,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use neurula_tensor::{Result, ensure};
 use serde::Serialize;
 
-use super::{Comparison, Page, Report};
+use super::{Comparison, Distance, Page, Report};
 use crate::{Checkpoint, figures::significant, files};
 
 /// A move is a jump if it is this many times the median of the layer's nearest moves, of which this many on each side count.
 const JUMP: f64 = 4.0;
 const NEIGHBOURS: usize = 3;
 
-/// One layer's relative L2 distances, with one for each checkpoint. There is none where it is missing, or starts from zeros.
+/// One layer's relative L2 distances, with one for each checkpoint. There is none where it is missing, starts from zeros or has gained NaN or infinity.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Trajectory {
@@ -143,14 +143,19 @@ impl Comparison {
 impl Series {
     /// `places` has each layer's in the list.
     fn record(&mut self, index: usize, reports: [&Report; 2], places: &mut HashMap<String, usize>) {
+        // What is left of a layer that has gained NaN says nothing of its movement.
+        let is_broken = |distance: &Distance| distance.non_finite > 0 && distance.size().is_infinite();
+        let broken = HashSet::from_iter(
+            reports[0].layers.iter().filter(|own| is_broken(&own.distance)).map(|own| &own.name),
+        );
         for (report, is_previous) in reports.into_iter().zip([false, true]) {
-            self.total.set(index, is_previous, &report.total);
+            self.total.set(index, is_previous, &report.total, !broken.is_empty());
             for group in &report.layers {
                 let place = *places.entry(group.name.clone()).or_insert_with(|| {
                     self.layers.push(Trajectory::new(&group.name, self.steps.len()));
                     self.layers.len() - 1
                 });
-                self.layers[place].set(index, is_previous, &group.distance);
+                self.layers[place].set(index, is_previous, &group.distance, broken.contains(&group.name));
             }
         }
     }
@@ -213,8 +218,8 @@ impl Trajectory {
         }
     }
 
-    fn set(&mut self, index: usize, is_previous: bool, distance: &super::Distance) {
-        let size = distance.relative_l2.filter(|_| distance.non_finite < distance.parameters);
+    fn set(&mut self, index: usize, is_previous: bool, distance: &Distance, is_broken: bool) {
+        let size = distance.relative_l2.filter(|_| !is_broken);
         if is_previous {
             (self.from_previous[index], self.has_moved[index]) = (size, distance.changed > 0);
         } else {

@@ -46,7 +46,7 @@ pub fn select(points: &[&[f64]], count: usize) -> Vec<Standing> {
             break;
         }
         let mut own = Vec::from_iter(members.into_iter().map(|index| Standing { index, front, room: 0.0 }));
-        for objective in 0..points[0].len() {
+        for (objective, _) in points[0].iter().enumerate() {
             let value = |standing: &Standing| points[standing.index][objective];
             own.sort_by(|a, b| value(a).total_cmp(&value(b)));
             let last = own.len() - 1;

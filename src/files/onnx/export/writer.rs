@@ -13,6 +13,8 @@ pub const OWN: &str = "/";
 pub const INPUT: &str = "input";
 
 pub type Name = String;
+/// Its type, its shape and its bytes.
+type Constant = (i32, Vec<i64>, Vec<u8>);
 
 /// The value of an attribute.
 #[derive(Clone, Copy)]
@@ -24,8 +26,7 @@ pub enum Setting<'a> {
 #[derive(Default)]
 pub struct Writer {
     graph: RefCell<Graph>,
-    /// Each constant's name, by its type, its shape and its bytes.
-    constants: RefCell<HashMap<(i32, Vec<i64>, Vec<u8>), Name>>,
+    constants: RefCell<HashMap<Constant, Name>>,
     /// The layer that new nodes are named after.
     pub layer: RefCell<String>,
 }
