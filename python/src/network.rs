@@ -77,11 +77,15 @@ pub struct Network(pub Blueprint);
 /// Warns of whatever opening it has left out or changed.
 pub fn open_model(py: Python<'_>, source: &std::path::Path) -> PyResult<Checkpoint> {
     let model = pooled(py, || Checkpoint::open(source))?;
+    warn_of(py, source, &model).map(|()| model)
+}
+
+fn warn_of(py: Python<'_>, source: &std::path::Path, model: &Checkpoint) -> PyResult<()> {
     for note in model.notes() {
         py.import("warnings")?
             .call_method1("warn", (format!("{}: {note}", source.display()), py.None(), 2))?;
     }
-    Ok(model)
+    Ok(())
 }
 
 #[pymethods]
@@ -106,15 +110,12 @@ impl Network {
 
     #[staticmethod]
     fn load(py: Python<'_>, source: PathBuf, adapter: Option<PathBuf>) -> PyResult<Self> {
-        let (model, adapter) =
-            (open_model(py, &source)?, adapter.map(|path| open_model(py, &path)).transpose()?);
-        pooled(py, || {
-            adapter
-                .iter()
-                .try_fold(model, |model, adapter| model.with_adapter(adapter))?
-                .blueprint(&Registry::default())
-                .map(Self)
-        })
+        let mut model = open_model(py, &source)?;
+        if let Some(path) = adapter {
+            model = pooled(py, || model.with_adapter(&Checkpoint::open(&path)?))?;
+            warn_of(py, &path, &model)?;
+        }
+        pooled(py, || model.blueprint(&Registry::default()).map(Self))
     }
 
     #[staticmethod]

@@ -244,3 +244,68 @@ def test_the_diff_with_an_adapter_is_that_with_pefts_merged_model(family, dtype)
     assert nr.diff(nr.load("base", adapter="adapter"), nr.load("merged")).within(1e-6)
     with pytest.raises(ValueError, match="with its base"):
         nr.diff(nr.load("base"), "adapter")
+
+
+def test_an_embedding_that_was_trained_in_full_leaves_a_tied_head_alone():
+    import peft
+    import transformers
+
+    sizes = {
+        "vocab_size": 16,
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 8,
+    }
+    base = transformers.LlamaForCausalLM(transformers.LlamaConfig(tie_word_embeddings=True, **sizes))
+    base.save_pretrained("base")
+    with pytest.warns(UserWarning, match="tie"):
+        tuned = peft.get_peft_model(base, peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["embed_tokens"]))
+    for parameter in filter(lambda own: own.requires_grad, tuned.parameters()):
+        nn.init.normal_(parameter)
+    tuned.save_pretrained("adapter")
+    ids = torch.arange(8)[None]
+    np.testing.assert_allclose(nr.load("base", adapter="adapter")(ids), tuned(ids).logits.detach(), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"dynamo": True, "opset_version": 18}, {"dynamo": False, "opset_version": 17}], ids=str
+)
+def test_functions_that_are_written_out_and_bounds_for_each_action(options):
+    torch.manual_seed(0)
+    body, x = nn.Sequential(nn.Linear(3, 4), nn.GELU(), nn.Linear(4, 2), nn.GELU("tanh")), 4 * torch.randn(32, 3)
+    model = Policy(lambda own, x: own.body(x).clamp(torch.tensor([-0.1, 0]), torch.tensor([0.1, 0.2])), body=body)
+    np.testing.assert_allclose(export(model, (x,), **options)(x[:, None])[:, 0], model(x).detach(), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "words"),
+    [
+        (lambda own, x: own.gru(x[:, -8:])[0], torch.float32, "some of the agents or the steps"),
+        (lambda own, x: own.gru(x)[0][:, 4], torch.float32, "takes a part"),
+        (lambda own, x: own.gru(x)[0] / x.shape[0], torch.float32, "size of the batch"),
+        (lambda own, x: own.gru((x + 1).float())[0], torch.int64, "integers"),
+    ],
+)
+def test_nothing_is_imported_that_holds_only_for_some_inputs(function, dtype, words):
+    model, free = Policy(function, gru=nn.GRU(2, 2, batch_first=True)), {"x": {0: "batch", 1: "step"}}
+    with pytest.raises(ValueError, match=words):
+        export(model, (torch.ones(1, 9, 2, dtype=dtype),), dynamo=False, input_names=["x"], dynamic_axes=free)
+
+
+def test_no_change_to_a_graph_or_a_checkpoint_goes_unseen():
+    nr.Network(2, [nr.Linear(2), nr.Elementwise(scale=3.0)]).save("out.onnx")
+    model = onnx.load("out.onnx")
+    next(own for own in model.graph.initializer if own.name.startswith("/")).raw_data = np.float32(5).tobytes()
+    onnx.save(model, "edited.onnx")
+    x = np.ones((1, 1, 2), np.float32)
+    np.testing.assert_allclose(nr.load("edited.onnx")(x), steps_in_onnxruntime("edited.onnx", x), 1e-5)
+    for operator in ("Mod", "PRelu"):
+        next(own for own in model.graph.node if own.op_type in ("Mul", "Mod")).op_type = operator
+        onnx.save(model, f"{operator}.onnx")
+    assert not nr.diff("Mod.onnx", "PRelu.onnx").identical
+
+    weights = {"weight": torch.ones(2)}
+    torch.save({"model": weights, "log_std": torch.ones(1), "critics": [dict(weights)], "steps": range(3)}, "a.pt")
+    with pytest.warns(UserWarning, match="left out: `log_std`, `critics`$"):
+        assert nr.diff("a.pt", weights).identical

@@ -9,7 +9,7 @@ use neurula_tensor::{Context, ensure};
 
 use crate::{
     Checkpoint, Conversion, DType, Error, Result,
-    cli::{open_model, table, table::grouped},
+    cli::{open_model, table, table::grouped, tell_notes},
 };
 
 /// Write a model as GGUF, safetensors or ONNX, or merge an adapter into its base
@@ -62,7 +62,7 @@ impl Convert {
             Some(_) => error,
             None => Error::Missing(format!("the adapter's base cannot be opened, so give --base: {error}")),
         };
-        open_model(base).map_err(advise)?.with_adapter(&model)
+        open_model(base).map_err(advise)?.with_adapter(&model).inspect(tell_notes)
     }
 
     pub fn run(self, out: &mut dyn Write) -> Result<()> {

@@ -112,9 +112,11 @@ fn tell(note: &str) {
 
 /// Opens a MODEL, and tells what that has left out or changed.
 fn open_model(source: impl AsRef<std::path::Path>) -> Result<Checkpoint> {
-    let model = Checkpoint::open(&source)?;
-    model.notes().iter().for_each(|note| tell(&format!("{}: {note}", source.as_ref().display())));
-    Ok(model)
+    Checkpoint::open(source).inspect(tell_notes)
+}
+
+fn tell_notes(model: &Checkpoint) {
+    model.notes().iter().for_each(|note| tell(&format!("{}: {note}", model.source().display())));
 }
 
 /// Reads the flag `--decimal`.

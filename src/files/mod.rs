@@ -8,6 +8,7 @@ mod asset;
 mod checkpoint;
 mod convert;
 mod folder;
+mod formats;
 pub mod gguf;
 #[cfg(feature = "hub")]
 mod hub;

@@ -29,7 +29,7 @@ pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
         #[cfg(feature = "onnx")]
         return super::onnx::write(blueprint, path);
         #[cfg(not(feature = "onnx"))]
-        return Err(tensor_file::without_feature("onnx"));
+        return Err(super::formats::without_feature("onnx"));
     }
     if let Some(origin) = Origin::of(blueprint).filter(|_| tensor_file::names_gguf(path))
         && origin.save_as_gguf(blueprint, path)?

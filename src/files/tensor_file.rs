@@ -1,14 +1,14 @@
 //! One file of tensors, in any format.
 //!
 //! `TensorFile` is what safetensors, GGUF and the files of PyTorch and numpy are read into: named tensors and metadata, with no architecture.
-//! Reading goes by a file's first bytes, and writing by its extension. Git LFS pointers and web pages that stand in for
+//! Writing goes by a file's extension. Git LFS pointers and web pages that stand in for
 //! a file are recognised here, so that errors can say so.
 
 use std::{collections::hash_map::Entry, io::Write, path::Path};
 
 use neurula_tensor::{Context, DType, Error, Place, Result, Tensor, TensorInternals};
 
-use super::{Asset, Metadata, gguf, safetensors, write_atomically};
+use super::{Metadata, gguf, safetensors, write_atomically};
 
 /// The endings that promise a reader another format.
 const OTHER_FORMATS: [&str; 16] = [
@@ -18,6 +18,9 @@ const OTHER_FORMATS: [&str; 16] = [
 
 /// The entry of the metadata with the step of a training checkpoint.
 pub const STEP: &str = "step";
+
+/// The entry with the CRC-32 of an ONNX graph's nodes and constants.
+pub const CHECKSUM: &str = "neurula.nodes";
 
 pub type Tensors = foldhash::HashMap<String, Tensor>;
 
@@ -31,22 +34,6 @@ pub struct TensorFile {
 }
 
 impl TensorFile {
-    /// Goes by the first bytes, not the name. No weight is read until it is used.
-    pub fn read(asset: &Asset) -> Result<Self> {
-        let bytes = asset.bytes();
-        if let [b'P', b'K', 3 | 5, ..] | [0x80, 2..=5, ..] | [0x93, b'N', b'U', b'M', ..] = bytes
-            && !may_be_safetensors(bytes)
-        {
-            #[cfg(feature = "torch")]
-            return super::zipped::read(&asset.bytes).in_file(&asset.path);
-            #[cfg(not(feature = "torch"))]
-            return Err(without_feature("torch")).in_file(&asset.path);
-        }
-        let is_gguf =
-            bytes.starts_with(gguf::MAGIC) || (names_gguf(&asset.path) && !may_be_safetensors(bytes));
-        if is_gguf { gguf::read(&asset.bytes) } else { safetensors::read(&asset.bytes) }.in_file(&asset.path)
-    }
-
     pub fn extend(&mut self, tensors: impl IntoIterator<Item = (String, Tensor)>) -> Result<()> {
         for (name, tensor) in tensors {
             match self.tensors.entry(name) {
@@ -58,16 +45,6 @@ impl TensorFile {
         }
         Ok(())
     }
-}
-
-/// Its header starts after its length, which takes eight bytes.
-pub fn may_be_safetensors(bytes: &[u8]) -> bool {
-    bytes.get(8) == Some(&b'{')
-}
-
-#[cfg(not(all(feature = "onnx", feature = "torch")))]
-pub fn without_feature(name: &str) -> Error {
-    Error::Unsupported(format!("neurula was built without its `{name}` feature, which such a file needs"))
 }
 
 pub fn names_onnx(path: &Path) -> bool {

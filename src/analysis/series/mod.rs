@@ -123,7 +123,9 @@ impl Comparison {
             let since_first = compare(&first)?;
             let since_previous = if index < 2 { since_first.clone() } else { compare(&previous)? };
             series.record(index, [&since_first, &since_previous], &mut places);
-            series.watch(index, [&since_first, &since_previous], &mut non_finite);
+            // The first checkpoint may lack some of this one's tensors.
+            let whole = if since_first.is_matched() { since_first } else { compare(&current)? };
+            series.watch(index, [&whole, &since_previous], &mut non_finite);
             previous = current;
         }
         let jumps = series.layers.iter().flat_map(|layer| layer.jumps(&series.steps));
@@ -164,11 +166,11 @@ impl Series {
     fn watch(
         &mut self,
         index: usize,
-        [since_first, since_previous]: [&Report; 2],
+        [whole, since_previous]: [&Report; 2],
         known: &mut HashMap<String, usize>,
     ) {
         let step = self.steps[index];
-        let grown = since_first
+        let grown = whole
             .tensors
             .iter()
             .filter(|own| own.distance.non_finite > known.get(&own.name).copied().unwrap_or(0));

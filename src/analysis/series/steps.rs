@@ -1,17 +1,30 @@
 //! Finding a run's checkpoints, and the step of each.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 use neurula_tensor::{Context, Error, Result, ensure};
+use regex_lite::Regex;
 
 use crate::{
     Checkpoint,
     files::{names_model, tensor_file::STEP},
 };
 
-/// Each run of digits in the name of `path`, and in its folders'.
-fn numbers(text: &str) -> impl Iterator<Item = u64> {
-    text.split(|own: char| !own.is_ascii_digit()).filter_map(|digits| digits.parse().ok())
+/// Each number in `text`. There is none for a fraction such as a loss, and one that ends in `k`, `m` or `b` counts that many
+/// thousands, millions or billions.
+fn numbers(text: &str) -> impl Iterator<Item = Option<u64>> {
+    static NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)(\d+(?:\.\d+)?)([a-z]*)").expect("the pattern is sound"));
+    NUMBER.captures_iter(text).map(|found| {
+        let thousands = ["k", "m", "b"]
+            .iter()
+            .position(|own| own.eq_ignore_ascii_case(&found[2]))
+            .map_or(0, |place| place + 1);
+        found[1].parse::<u64>().ok()?.checked_mul(1000u64.pow(thousands as u32))
+    })
 }
 
 /// The model files and the folders in `folder` that have numbers in their names, and a note on any others.
@@ -46,7 +59,7 @@ fn named_steps(paths: &[PathBuf]) -> Option<Vec<u64>> {
     let texts = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy().to_lowercase()));
     let after_word = |text: &String| {
         let rest = text.rsplit_once("step")?.1.trim_start_matches(['s', '=', '-', '_']);
-        numbers(rest).next().filter(|_| rest.starts_with(|own: char| own.is_ascii_digit()))
+        numbers(rest).next()?.filter(|_| rest.starts_with(|own: char| own.is_ascii_digit()))
     };
     let varies = |steps: &Vec<u64>| steps.iter().any(|&step| step != steps[0]);
     if let Some(steps) = texts.iter().map(after_word).collect::<Option<_>>().filter(varies) {
@@ -54,7 +67,8 @@ fn named_steps(paths: &[PathBuf]) -> Option<Vec<u64>> {
     }
     let all = Vec::from_iter(texts.iter().map(|text| Vec::from_iter(numbers(text))));
     let count = Some(all[0].len()).filter(|&count| all.iter().all(|own| own.len() == count))?;
-    let mut varying = (0..count).map(|place| Vec::from_iter(all.iter().map(|own| own[place]))).filter(varies);
+    let mut varying =
+        (0..count).filter_map(|place| all.iter().map(|own| own[place]).collect()).filter(varies);
     varying.next().filter(|_| varying.next().is_none())
 }
 

@@ -18,7 +18,7 @@ use crate::{
     Checkpoint, Error, Hardware, Result,
     cli::{
         Compute, Status, evaluate::Episodes, experiment_file::Simulators, inputs::Inputs, open_model,
-        print_json,
+        print_json, tell_notes,
     },
     dna,
     dna::{Behaviour, Comparison, Page, Report},
@@ -113,7 +113,9 @@ impl Diff {
             return self.print_population(out, status, &models, &comparison, &hardware);
         };
 
-        let [a, b] = &Checkpoint::paired([a, b])?;
+        let merged = (a.is_adapter() != b.is_adapter()).then_some(usize::from(b.is_adapter()));
+        let pair @ [a, b] = &Checkpoint::paired([a, b])?;
+        merged.iter().for_each(|&side| tell_notes(&pair[side]));
         let report = hardware.enter(|| comparison.pictures(self.html.is_some()).run(a, b))?;
         let play = |task: &PathBuf| {
             let (a, b) = (self.compute.network(a)?, self.compute.network(b)?);

@@ -14,7 +14,7 @@ use neurula_tensor::{
 use serde_json::Value;
 
 use super::{Architecture, Checkpoint, origin};
-use crate::files::{Json, Metadata, TensorFile, Tensors, folder::Folder};
+use crate::files::{Json, Metadata, TensorFile, Tensors, folder::Folder, tensor_file::in_order};
 
 pub const CONFIG: &str = "adapter_config.json";
 pub const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
@@ -33,6 +33,9 @@ const OTHER_BASES: [&str; 5] = ["pissa", "olora", "corda", "loftq", "lora_ga"];
 /// The endings of the two matrices of a linear layer or a convolution, and of an embedding.
 const PAIRS: [[&str; 2]; 2] =
     [[".lora_A.weight", ".lora_B.weight"], [".lora_embedding_A", ".lora_embedding_B"]];
+const HEAD: &str = "lm_head.weight";
+const EMBEDDINGS: [&str; 3] =
+    ["model.embed_tokens.weight", "transformer.wte.weight", "backbone.embeddings.weight"];
 const MAX_PATTERNS: usize = 4096;
 
 #[derive(Clone)]
@@ -49,6 +52,8 @@ pub struct Adapter {
     /// By the name of the weight.
     changes: BTreeMap<String, Change>,
     whole: Tensors,
+    /// An embedding that was trained as a copy, so that a head which is tied to it keeps the base's.
+    unties: Option<String>,
     /// The model that it was trained on, as its config names that.
     base: Option<String>,
 }
@@ -131,6 +136,7 @@ impl Adapter {
         let mut adapter = Self {
             changes: BTreeMap::new(),
             whole: Tensors::default(),
+            unties: None,
             base: config.get("base_model_name_or_path")?,
         };
         for (name, tensor) in stored {
@@ -142,6 +148,9 @@ impl Adapter {
                     Unsupported,
                     "tensor `{name}` is no part of a plain LoRA; merge it with peft"
                 );
+                if EMBEDDINGS.contains(&own) && !config.or("ensure_weight_tying", false)? {
+                    adapter.unties = Some(own.into());
+                }
                 adapter.whole.insert(own.replace(".base_layer.", "."), tensor.clone());
                 continue;
             };
@@ -183,14 +192,26 @@ impl Adapter {
         tensors
     }
 
-    fn apply(&self, tensors: &mut Tensors) -> Result<()> {
+    /// Returns a note for each tensor that gets another shape, as after a change of vocabulary.
+    fn apply(&self, tensors: &mut Tensors) -> Result<Vec<String>> {
         // Some checkpoints lack the prefix that their model's class adds.
         let place = |tensors: &Tensors, name: &str| {
             let mut names = [name].into_iter().chain(name.split_once('.').map(|parts| parts.1));
             names.find(|name| tensors.contains_key(*name)).map(String::from)
         };
-        for (name, tensor) in &self.whole {
-            tensors.insert(place(tensors, name).unwrap_or(name.clone()), tensor.clone());
+        let tied = self
+            .unties
+            .as_ref()
+            .and_then(|name| place(tensors, name))
+            .filter(|_| !tensors.contains_key(HEAD));
+        tensors.extend(tied.map(|embedding| (HEAD.into(), tensors[&embedding].clone())));
+        let mut notes = Vec::new();
+        for (name, tensor) in in_order(&self.whole) {
+            let (name, new) = (place(tensors, &name).unwrap_or(name), tensor.shape().to_vec());
+            let old = tensors.insert(name.clone(), tensor).filter(|old| old.shape() != new);
+            notes.extend(old.map(|old| {
+                format!("the adapter replaces `{name}` of shape {:?} with one of {new:?}", old.shape())
+            }));
         }
         for (name, change) in &self.changes {
             let missing = || Error::Missing(format!("it changes `{name}`, which the base does not have"));
@@ -203,7 +224,7 @@ impl Adapter {
             }
             tensors.insert(name, change.tensor(Some(base)));
         }
-        Ok(())
+        Ok(notes)
     }
 }
 
@@ -245,8 +266,8 @@ impl Checkpoint {
             _ => (self.architecture.clone(), self.metadata().portable()),
         };
         let mut tensors = self.shown().clone();
-        own.apply(&mut tensors).in_file(&adapter.source)?;
-        let stored = Arc::new(TensorFile { tensors, metadata, ..TensorFile::default() });
+        let notes = own.apply(&mut tensors).in_file(&adapter.source)?;
+        let stored = Arc::new(TensorFile { tensors, metadata, notes, is_gguf: false });
         Ok(Self { source: self.source.clone(), stored, translated: None, architecture })
     }
 

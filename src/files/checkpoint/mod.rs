@@ -23,9 +23,10 @@ use self::{adapter::Adapter, origin::Origin};
 use super::{
     Asset, Json, Metadata, Provenance, TensorFile, Tensors,
     folder::{CHAMPION, Folder},
+    formats::may_be_safetensors,
     gguf, neat_python, saved,
     saved::{COMPANIONS_KEY, Saved},
-    tensor_file::{in_order, may_be_safetensors, names_gguf, names_onnx},
+    tensor_file::{CHECKSUM, in_order, names_gguf, names_onnx},
 };
 use crate::{
     analysis::Options,
@@ -199,7 +200,7 @@ impl Checkpoint {
 
     #[cfg(not(feature = "onnx"))]
     fn of_onnx(_: &Asset, _: &Folder) -> Result<Self> {
-        Err(super::tensor_file::without_feature("onnx"))
+        Err(super::formats::without_feature("onnx"))
     }
 
     pub(super) fn of_file(source: &Path, stored: TensorFile) -> Result<Self> {
@@ -427,6 +428,9 @@ impl Parameters for Checkpoint {
 
     fn options(&self) -> Options {
         let entries = match (self.file(CONFIG), self.metadata().get::<String>(gguf::ARCHITECTURE)) {
+            _ if matches!(self.architecture, Architecture::Refused(_)) => {
+                Some(("graph", serde_json::json!({ "nodes": self.metadata().0.get(CHECKSUM) })))
+            }
             (Ok(Some(config)), _) => {
                 Json::read(&config).ok().map(|config| (CONFIG, families::without_bookkeeping(config)))
             }

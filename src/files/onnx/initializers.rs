@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use neurula_tensor::{DType, Error, Result, SharedBytes, Tensor, TensorInternals, element_count, ensure};
 
-use super::messages::{DOUBLE, FLOAT, FLOAT16, INT64, Initializer};
+use super::messages::{BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, INT64, Initializer};
 use crate::files::folder::Folder;
 
 pub const MAX_DIMENSIONS: usize = 8;
@@ -16,12 +16,12 @@ const DTYPES: [(i32, DType); 13] = [
     (5, DType::I16),
     (6, DType::I32),
     (INT64, DType::I64),
-    (9, DType::Bool),
+    (BOOL, DType::Bool),
     (FLOAT16, DType::F16),
     (DOUBLE, DType::F64),
     (12, DType::U32),
     (13, DType::U64),
-    (16, DType::BF16),
+    (BFLOAT16, DType::BF16),
 ];
 
 pub struct Sources<'a> {

@@ -14,6 +14,9 @@ pub const FLOAT: i32 = 1;
 pub const INT64: i32 = 7;
 pub const FLOAT16: i32 = 10;
 pub const DOUBLE: i32 = 11;
+pub const BOOL: i32 = 9;
+pub const BFLOAT16: i32 = 16;
+pub const FLOATS: [i32; 4] = [FLOAT, FLOAT16, DOUBLE, BFLOAT16];
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
@@ -226,6 +229,13 @@ impl Port {
             name: name.into(),
             kind: Some(Type { tensor_type: Some(TensorType { elem_type, shape: Some(shape) }) }),
         }
+    }
+
+    pub fn holds_floats(&self) -> bool {
+        self.kind
+            .as_ref()
+            .and_then(|kind| kind.tensor_type.as_ref())
+            .is_some_and(|own| FLOATS.contains(&own.elem_type))
     }
 
     /// Each dimension's length, unless that is free.

@@ -19,19 +19,19 @@ use self::{
 };
 use super::{
     Asset, Entry, Metadata, Provenance, TensorFile, folder::Folder, impostor, saved, saved::Saved,
-    write_atomically,
+    tensor_file::CHECKSUM, write_atomically,
 };
 use crate::{Blueprint, dna::Parameters};
 
 const IR_VERSION: i64 = 8;
 const OPERATOR_SET: i64 = 15;
-/// The entry of the metadata with the CRC-32 of the nodes that were exported.
-const CHECKSUM: &str = "neurula.nodes";
 
 fn checksum(graph: &Graph) -> String {
     let mut hasher = crc32fast::Hasher::new();
     graph.node.iter().for_each(|node| hasher.update(&node.encode_to_vec()));
     graph.input.iter().chain(&graph.output).for_each(|port| hasher.update(port.name.as_bytes()));
+    let constants = graph.initializer.iter().filter(|own| own.name.starts_with(export::OWN));
+    constants.for_each(|constant| hasher.update(&constant.encode_to_vec()));
     format!("{:08x}", hasher.finalize())
 }
 
@@ -72,7 +72,10 @@ pub fn read(asset: &Asset, beside: &Folder) -> Result<(TensorFile, Option<Error>
             file.metadata.set(saved::KEY, Saved::of(&network)?);
             file.extend(network.tensors()).map(|()| (file, None))
         }
-        Err(refusal) => Ok((stored, Some(refusal))),
+        Err(refusal) => {
+            stored.metadata.set(CHECKSUM, Entry::Text(checksum(graph)));
+            Ok((stored, Some(refusal)))
+        }
     }
 }
 

@@ -35,6 +35,11 @@ pub fn read(storage: &SharedBytes) -> Result<TensorFile> {
         if let Some(folder) = pickle.and_then(|name| name.strip_suffix("data.pkl")).map(String::from) {
             return torch::read(&mut archive, &folder);
         }
+        ensure!(
+            !archive.has("policy.pth"),
+            Format,
+            "it is a model of Stable-Baselines3; unpack its `policy.pth`, or export it to ONNX"
+        );
         for entry in archive.names.clone() {
             let unknown = || {
                 Error::Format(format!(

@@ -64,8 +64,21 @@ const KNOWN: &[&str] = &[
     "numpy.core.multiarray._reconstruct",
     "numpy._core.multiarray._reconstruct",
 ];
-const BUILT_IN: [&str; 10] =
-    ["set", "frozenset", "list", "dict", "int", "long", "float", "complex", "bytes", "bytearray"];
+const BUILT_IN: &[&str] = &[
+    "range",
+    "xrange",
+    "slice",
+    "set",
+    "frozenset",
+    "list",
+    "dict",
+    "int",
+    "long",
+    "float",
+    "complex",
+    "bytes",
+    "bytearray",
+];
 /// The keys under which a checkpoint has its model, and the steps that it was trained for. The first that it has counts.
 const MODELS: [&str; 7] =
     ["state_dict", "model_state_dict", "model_state", "model", "module", "net", "network"];
@@ -170,10 +183,19 @@ fn model<'a>(pickle: &Pickle<'a>, storages: &HashMap<&'a str, Bytes>) -> Result<
     let mut file = TensorFile::default();
     if let Some((key, model)) = chosen {
         walk.visit(model, "", 0)?;
+        let may_hold_tensors = |id: Id| match pickle.objects[id] {
+            Object::Call(function, _) => matches!(
+                pickle.objects[function],
+                Object::Global("torch._utils", _) | Object::Global(_, "_reconstruct")
+            ),
+            _ => !pickle.entries(id).is_empty(),
+        };
+        let items =
+            |id: Id| pickle.sequence(id).unwrap_or_default().iter().copied().take(MAX_LISTED).chain([id]);
         let others = pickle
             .entries(pickle.root)
             .iter()
-            .filter(|entry| entry[1] != model && !pickle.entries(entry[1]).is_empty());
+            .filter(|entry| entry[1] != model && items(entry[1]).any(may_hold_tensors));
         walk.left_out.extend(
             others
                 .filter_map(|entry| pickle.text(entry[0]).ok())

@@ -60,10 +60,27 @@ fn steps_come_from_the_one_number_that_differs_or_from_the_files() -> Result<()>
         Comparison::new().series(&paths)
     };
     assert_eq!(series(["v2_10.pt", "v2_9.pt"], "policies/unzipped.pt")?.steps, [9, 10]);
+    assert_eq!(series(["1M-0.31.pt", "500k-0.9.pt"], "policies/unzipped.pt")?.steps, [500_000, 1_000_000]);
     assert_mentions(
         series(["1-2.pt", "2-1.pt"], "policies/unzipped.pt").unwrap_err(),
         &["put `step` before"],
     );
     assert_mentions(series(["a.pt", "b.pt"], "policies/training.pt").unwrap_err(), &["both of step 70000"]);
+    Ok(())
+}
+
+#[test]
+fn a_nan_is_found_in_a_tensor_that_came_later() -> Result<()> {
+    let (folder, tensor) =
+        (tempfile::tempdir()?, |name: &str, value| (name.to_owned(), Tensor::new(&[1], &[value]).unwrap()));
+    neurula::save_tensors(&[tensor("old", 1.0)], folder.path().join("1.safetensors"))?;
+    neurula::save_tensors(
+        &[tensor("old", 2.0), tensor("new", f32::NAN)],
+        folder.path().join("2.safetensors"),
+    )?;
+    let tensors = vec!["new".to_owned()];
+    let expected =
+        [Event::NonFinite { step: 2, tensors: tensors.clone() }, Event::Unmatched { step: 2, tensors }];
+    assert_eq!(Comparison::new().series(&[&folder])?.events, expected);
     Ok(())
 }

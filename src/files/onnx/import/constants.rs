@@ -9,7 +9,7 @@ use super::{
     Import,
     values::{Array, Value, axis, broadcast, unsupported},
 };
-use crate::files::onnx::messages::{DOUBLE, FLOAT, FLOAT16, Node};
+use crate::files::onnx::messages::{BOOL, FLOATS, Node};
 
 pub fn constant(array: Array, is_integer: bool) -> Value {
     Value::Constant(Rc::new(array), is_integer)
@@ -25,10 +25,7 @@ impl Import<'_, '_> {
             "Constant" => return self.literal(node),
             "ConstantOfShape" => return self.filled(node),
             "Concat" => return self.concat(node),
-            "Cast" if [FLOAT, FLOAT16, DOUBLE].map(i64::from).contains(&node.integer("to", 0)) => {
-                return Ok(Value::Constant(self.constant(node, 0)?, false));
-            }
-            "Cast" => return Ok(constant(self.constant(node, 0)?.mapv(f64::trunc), true)),
+            "Cast" => return self.cast(node),
             "Sqrt" => f64::sqrt,
             "Exp" => f64::exp,
             "Log" => f64::ln,
@@ -39,6 +36,17 @@ impl Import<'_, '_> {
         };
         let (array, is_integer) = self.typed_constant(node, 0)?;
         Ok(constant(array.mapv(unary), is_integer))
+    }
+
+    fn cast(&mut self, node: &Node) -> Result<Value> {
+        let array = self.constant(node, 0)?;
+        Ok(match node.integer("to", 0) as i32 {
+            to if FLOATS.contains(&to) => Value::Constant(array, false),
+            BOOL => constant(array.mapv(|value| f64::from(value != 0.0)), true),
+            // The codes of the integer types.
+            2..=7 | 12 | 13 => constant(array.mapv(f64::trunc), true),
+            _ => return Err(no_layer()),
+        })
     }
 
     fn binary(&mut self, node: &Node) -> Result<Value> {

@@ -23,15 +23,19 @@ use super::{
     initializers::{MAX_DIMENSIONS, Sources},
     messages::{Graph, Node, Port},
 };
-use crate::{Blueprint, Network, files::Tensors};
+use crate::{
+    Blueprint, Network,
+    dna::Parameters,
+    files::{Saved, Tensors},
+};
 
 const MAX_NODES: usize = 4096;
 /// The numbers that an import may read and compute, of which the weights take two or three times their own.
 const MAX_NUMBERS: usize = 1 << 26;
 /// Earlier versions broadcast by other rules.
 const OLDEST_VERSION: i64 = 7;
-/// The lengths that the input's free dimensions are given.
-const FREE_LENGTHS: [usize; 2] = [3, 5];
+/// The lengths that the input's free dimensions are given in two imports, which must find the same network.
+const FREE_LENGTHS: [[usize; 2]; 2] = [[3, 5], [7, 11]];
 
 pub fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
@@ -56,6 +60,29 @@ pub fn network(
     tensors: &Tensors,
     sources: &mut Sources<'_>,
 ) -> Result<(Blueprint, Vec<String>)> {
+    let [first, second] = FREE_LENGTHS.map(|lengths| with_lengths(graph, version, tensors, sources, lengths));
+    let ((network, notes), (other, _)) = (first?, second?);
+    let is_same = Saved::of(&network)? == Saved::of(&other)?
+        && network
+            .tensors()
+            .iter()
+            .zip(other.tensors())
+            .all(|(ours, theirs)| ours.1.bytes() == theirs.1.bytes());
+    ensure!(
+        is_same,
+        Unsupported,
+        "what it computes for one agent depends on the size of the batch or on the number of steps"
+    );
+    Ok((network, notes))
+}
+
+fn with_lengths(
+    graph: &Graph,
+    version: i64,
+    tensors: &Tensors,
+    sources: &mut Sources<'_>,
+    free: [usize; 2],
+) -> Result<(Blueprint, Vec<String>)> {
     ensure!(
         version >= OLDEST_VERSION,
         Unsupported,
@@ -73,7 +100,8 @@ pub fn network(
     let (Some(input), Some(output)) = (inputs.next(), graph.output.first()) else {
         return Err(unsupported("its graph needs an input and an output"));
     };
-    let signal = input_signal(input, graph.node.iter().any(|node| matches!(&*node.op_type, "GRU" | "LSTM")))?;
+    let signal =
+        input_signal(input, free, graph.node.iter().any(|node| matches!(&*node.op_type, "GRU" | "LSTM")))?;
     let width = signal.width;
     values.insert(&input.name, Value::Signal(signal));
     values.extend(inputs.map(|port| (&*port.name, Value::State(port.name.as_str().into()))));
@@ -126,16 +154,15 @@ pub fn network(
 
 /// The first dimension counts agents, unless it is the only one. So does the second, or it counts steps, if it is free or the
 /// graph `is_recurrent`.
-fn input_signal(input: &Port, is_recurrent: bool) -> Result<Signal> {
+fn input_signal(input: &Port, free: [usize; 2], is_recurrent: bool) -> Result<Signal> {
     let lengths = input.shape().unwrap_or_default();
     let lead = match lengths[..] {
         [] | [_] => 0,
         [_, second, _, ..] if second.is_none() || (is_recurrent && lengths.len() != 4) => 2,
         _ => 1,
     };
-    let length = |(dimension, length): (usize, &Option<usize>)| {
-        length.or(FREE_LENGTHS[..lead].get(dimension).copied())
-    };
+    let length =
+        |(dimension, length): (usize, &Option<usize>)| length.or(free[..lead].get(dimension).copied());
     let shape = lengths.iter().enumerate().map(length).collect::<Option<Vec<_>>>();
     let unsized_input = || {
         unsupported(format!(
@@ -155,7 +182,13 @@ fn input_signal(input: &Port, is_recurrent: bool) -> Result<Signal> {
         .map(|number| RowAxis { number, length: shape[number] })
         .filter(|row| row.length > 1)
         .collect();
-    Ok(Signal { last: None, width: shape[lead..].iter().product(), shape, rows })
+    Ok(Signal {
+        last: None,
+        width: shape[lead..].iter().product(),
+        shape,
+        rows,
+        is_integer: !input.holds_floats(),
+    })
 }
 
 fn label(node: &Node) -> String {

@@ -154,6 +154,15 @@ impl Import<'_, '_> {
         let mut ranges = Vec::from_iter(shape.iter().map(|&length| 0..length));
         for ((start, end), dimension) in starts.into_iter().zip(ends).zip(axes) {
             let dimension = axis(dimension, shape.len())?;
+            // A window that covers the length which a free dimension is given here may not cover another.
+            let counts_rows =
+                matches!(&value, Value::Signal(signal) if dimension < signal.lead() && shape[dimension] > 1);
+            let is_window = start < -1 || (end != shape[dimension] as i64 && end < i32::MAX.into());
+            ensure!(
+                !(counts_rows && is_window),
+                Unsupported,
+                "it takes only some of the agents or the steps"
+            );
             let [start, end] = [start, end].map(|own| clamped(own, shape[dimension]));
             ranges[dimension] = start..end.max(start);
         }

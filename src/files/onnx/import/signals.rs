@@ -1,5 +1,7 @@
 //! Nodes without weights that work on signals: activations, arithmetic, and the pieces of functions that are written out.
 
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
 use neurula_tensor::{Activation, Result, ensure};
 
 use super::{
@@ -15,10 +17,19 @@ use crate::{
 
 /// From here on, softplus is its input in f32.
 const SOFTPLUS_THRESHOLD: f32 = 15.0;
+/// Shifting by a larger bound and back would cost a value its precision.
+const MAX_OWN_BOUND: f32 = 128.0;
 
 impl Import<'_, '_> {
     pub(super) fn transform(&mut self, node: &Node) -> Result<Signal> {
         use Transform as T;
+        let is_integer =
+            |name: &String| matches!(self.values.get(&**name), Some(Value::Signal(own)) if own.is_integer);
+        ensure!(
+            node.op_type == "Cast" || !node.input.iter().any(is_integer),
+            Unsupported,
+            "it computes with integers"
+        );
         match &*node.op_type {
             "Add" | "Sub" | "Mul" | "Div" => return self.arithmetic(node),
             "Where" => return self.softplus(node),
@@ -42,7 +53,7 @@ impl Import<'_, '_> {
                     Unsupported,
                     "it rounds its input"
                 );
-                return Ok(x);
+                return Ok(Signal { is_integer: false, ..x });
             }
             "Relu" => T::Activate(Activation::Relu),
             "Tanh" => T::Activate(Activation::Tanh),
@@ -59,23 +70,24 @@ impl Import<'_, '_> {
             "LeakyRelu" => T::Elementwise(Elementwise::new().leak(node.float("alpha", 0.01))),
             "Neg" => T::Elementwise(Elementwise::new().scale(-1.0)),
             "Clip" => {
-                let low = self.bound(node, 1, node.float("min", -f32::INFINITY))?;
-                T::Elementwise(
-                    Elementwise::new().clip(low, self.bound(node, 2, node.float("max", f32::INFINITY))?),
-                )
+                let (low, high) = (self.features(node, 1, &x)?, self.features(node, 2, &x)?);
+                let [low, high] = [(low, "min", -f32::INFINITY), (high, "max", f32::INFINITY)]
+                    .map(|(given, name, none)| given.unwrap_or(vec![node.float(name, none)]));
+                return self.clip(node, x, [low, high]);
             }
-            "Max" if node.input.len() == 2 => {
-                T::Elementwise(Elementwise::new().clip(self.bound(node, 1, 0.0)?, f32::INFINITY))
-            }
-            "Min" if node.input.len() == 2 => {
-                T::Elementwise(Elementwise::new().clip(-f32::INFINITY, self.bound(node, 1, 0.0)?))
+            "Max" | "Min" if node.input.len() == 2 => {
+                let mut bounds = [vec![-f32::INFINITY], vec![f32::INFINITY]];
+                bounds[usize::from(node.op_type == "Min")] =
+                    self.features(node, 1, &x)?.ok_or_else(no_layer)?;
+                return self.clip(node, x, bounds);
             }
             "Softmax" | "LogSoftmax" => {
                 x.require_row(node.integer("axis", if self.version < 13 { 1 } else { -1 }))?;
                 if node.op_type == "Softmax" { T::Softmax } else { T::LogSoftmax }
             }
-            "Pow" if self.bound(node, 1, 0.0)? == 2.0 => T::Square,
-            "Greater" => T::Above(self.bound(node, 1, 0.0)?),
+            "Pow" if self.number(node, &x)? == 2.0 => T::Square,
+            "Pow" if self.number(node, &x)? == 3.0 => T::Cube,
+            "Greater" => T::Above(self.number(node, &x)?),
             "Sqrt" => T::Root,
             "Reciprocal" => T::Reciprocal,
             "Erf" => T::Erf,
@@ -84,14 +96,37 @@ impl Import<'_, '_> {
         self.then(x, node, transform)
     }
 
-    /// An input that is one number, or else the `default`.
-    fn bound(&mut self, node: &Node, number: usize, default: f32) -> Result<f32> {
-        if !Self::has_input(node, number) {
-            return Ok(default);
+    /// The second input, which must be the same for all features.
+    fn number(&mut self, node: &Node, x: &Signal) -> Result<f32> {
+        self.features(node, 1, x)?.as_deref().and_then(uniform).ok_or_else(no_layer)
+    }
+
+    /// A bound that differs between features is moved to zero.
+    fn clip(&mut self, node: &Node, mut x: Signal, bounds: [Vec<f32>; 2]) -> Result<Signal> {
+        let between = |[low, high]: [f32; 2]| Transform::Elementwise(Elementwise::new().clip(low, high));
+        if let [Some(low), Some(high)] = bounds.each_ref().map(|own| uniform(own)) {
+            return self.then(x, node, between([low, high]));
         }
-        let values = Vec::from_iter(self.constant(node, number)?.iter().map(|&value| value as f32));
-        uniform(&values)
-            .ok_or_else(|| unsupported(format!("its input {number} must be the same for all features")))
+        for (side, bound) in bounds.into_iter().enumerate() {
+            let (mut ends, same) = ([-f32::INFINITY, f32::INFINITY], uniform(&bound));
+            if same == Some(ends[side]) {
+                continue;
+            }
+            ends[side] = same.unwrap_or(0.0);
+            let is_small = same.is_some() || bound.iter().all(|own| own.abs() <= MAX_OWN_BOUND);
+            ensure!(
+                is_small,
+                Unsupported,
+                "its bounds differ between features, and one is beyond {MAX_OWN_BOUND}"
+            );
+            let shift = |sign: f32| {
+                same.is_none().then(|| Transform::Shift(bound.iter().map(|own| sign * own).collect()))
+            };
+            for transform in [shift(-1.0), Some(between(ends)), shift(1.0)].into_iter().flatten() {
+                x = self.then(x, node, transform)?;
+            }
+        }
+        Ok(x)
     }
 
     fn reduce(&mut self, node: &Node, x: Signal, transform: Transform) -> Result<Signal> {
@@ -150,19 +185,16 @@ impl Import<'_, '_> {
         let fits =
             x.rows == y.rows && x.shape.len() == y.shape.len() && broadcast(&x.shape, &y.shape)? == x.shape;
         let path = self.tree.path(x.last, y.last).filter(|_| fits).ok_or_else(branches)?;
-        let is_near =
-            |values: &[f32], number: f32| uniform(values).is_some_and(|value| (value - number).abs() < 1e-6);
+        if let Some((gelu, factor)) = self.gelu(x.last, &path).filter(|_| operator == "Mul") {
+            let gelu = self.then(x, node, T::Activate(gelu))?;
+            return self.then(gelu.clone(), node, T::Scale(vec![factor; gelu.width]));
+        }
         let transform = match (operator, &self.tree.transforms(&path)[..], y.last) {
             ("Add", [_, ..], Some(end)) if x.shape == y.shape => T::Residual(end),
             ("Mul", [], _) if x.shape == y.shape => T::Square,
+            ("Mul", [T::Square], _) if x.shape == y.shape => T::Cube,
             ("Mul", [T::Activate(Activation::Sigmoid)], _) if x.shape == y.shape => {
                 T::Activate(Activation::Silu)
-            }
-            ("Mul", [T::Scale(factor), T::Erf, T::Shift(one)], _)
-                if is_near(factor, 0.5f32.sqrt()) && is_near(one, 1.0) =>
-            {
-                let gelu = self.then(x, node, T::Activate(Activation::Gelu))?;
-                return self.then(gelu.clone(), node, T::Scale(vec![2.0; gelu.width]));
             }
             ("Mul", [T::Square, T::Mean, T::Shift(epsilon), T::Root, T::Reciprocal], _)
             | ("Div", [T::Square, T::Mean, T::Shift(epsilon), T::Root], _) => T::Rms(epsilon[0]),
@@ -171,6 +203,34 @@ impl Import<'_, '_> {
             _ => return Err(branches()),
         };
         self.then(x, node, transform)
+    }
+
+    /// The kind of GELU that a value `from` times the end of this `path` is, and the factor on that.
+    fn gelu(&self, from: Option<usize>, path: &[usize]) -> Option<(Activation, f32)> {
+        use Transform as T;
+        let is_near =
+            |values: &[f32], number: f32| uniform(values).is_some_and(|value| (value - number).abs() < 1e-6);
+        let is_cubic = |end: usize| {
+            let branch = self.tree.transforms(&self.tree.path(from, Some(end)).unwrap_or_default());
+            matches!(branch[..], [T::Cube, T::Scale(factor)] if is_near(factor, 0.044715))
+        };
+        let transforms = self.tree.transforms(path);
+        let (kind, rest) = match &transforms[..] {
+            [T::Scale(factor), T::Erf, rest @ ..] if is_near(factor, FRAC_1_SQRT_2) => {
+                (Activation::Gelu, rest)
+            }
+            [T::Residual(end), T::Scale(factor), T::Activate(Activation::Tanh), rest @ ..]
+                if is_cubic(*end) && is_near(factor, FRAC_2_PI.sqrt()) =>
+            {
+                (Activation::GeluTanh, rest)
+            }
+            _ => return None,
+        };
+        match rest {
+            [T::Shift(one)] if is_near(one, 1.0) => Some((kind, 2.0)),
+            [T::Shift(one), T::Scale(factor)] if is_near(one, 1.0) => Some((kind, 2.0 * uniform(factor)?)),
+            _ => None,
+        }
     }
 
     /// PyTorch's softplus gives a large input back as it is.

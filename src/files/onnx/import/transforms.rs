@@ -41,6 +41,7 @@ pub enum Transform {
     LogSoftmax,
     ArgMax,
     Square,
+    Cube,
     Mean,
     LogSumExp,
     Root,
@@ -49,13 +50,17 @@ pub enum Transform {
     Above(f32),
 }
 
-impl Transform {
-    fn is_identity(&self) -> bool {
-        match self {
-            Self::Shift(added) => uniform(added) == Some(0.0),
-            Self::Scale(factors) => uniform(factors) == Some(1.0),
-            _ => false,
+/// How many of the first `transforms` together change nothing.
+fn idle(transforms: &[&Transform]) -> usize {
+    match transforms {
+        [Transform::Shift(added), ..] if uniform(added) == Some(0.0) => 1,
+        [Transform::Scale(factors), ..] if uniform(factors) == Some(1.0) => 1,
+        [Transform::Scale(first), Transform::Scale(second)]
+            if first.iter().zip(second).all(|(a, b)| a * b == 1.0) =>
+        {
+            2
         }
+        _ => 0,
     }
 }
 
@@ -105,8 +110,8 @@ impl Tree {
         let mut blocks = Vec::new();
         while let Some(&first) = path.first() {
             // A normaliser that changes nothing would be taken for one that has yet to be fitted.
-            if self.links[first].transform.is_identity() {
-                path = &path[1..];
+            if let idle @ 1.. = idle(&self.transforms(&path[..path.len().min(2)])) {
+                path = &path[idle..];
                 continue;
             }
             let (taken, mut block) = self.block(&path[..path.len().min(4)])?;

@@ -53,6 +53,8 @@ pub struct Signal {
     pub width: usize,
     /// In the order in which they run.
     pub rows: Vec<RowAxis>,
+    /// Whether it is an input of integers that has not been cast yet.
+    pub is_integer: bool,
 }
 
 pub fn unsupported(cause: impl Into<String>) -> Error {

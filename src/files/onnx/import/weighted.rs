@@ -16,7 +16,7 @@ const LSTM_GATES: [usize; 4] = [0, 2, 3, 1];
 
 impl Import<'_, '_> {
     /// An input that has a number for each of a row's, if the node has it.
-    fn features(&mut self, node: &Node, number: usize, x: &Signal) -> Result<Option<Vec<f32>>> {
+    pub(super) fn features(&mut self, node: &Node, number: usize, x: &Signal) -> Result<Option<Vec<f32>>> {
         let Some(values) = Self::has_input(node, number).then(|| self.constant(node, number)).transpose()?
         else {
             return Ok(None);
@@ -114,7 +114,7 @@ impl Import<'_, '_> {
     /// Its statistics are fixed, so it shifts and scales each channel.
     pub(super) fn batch_norm(&mut self, node: &Node, x: Signal) -> Result<Signal> {
         ensure!(
-            node.integer("training_mode", 0) == 0,
+            node.integer("training_mode", 0) == 0 && node.output.len() == 1,
             Unsupported,
             "it is training; export it after `eval()`"
         );
