@@ -142,7 +142,7 @@ fn convert_says_what_each_tensor_became_and_never_replaces_its_source() {
 
     run(&folder, "convert a.gguf ./a.gguf --force").assert_fails(&["would replace"]);
     run(&folder, "convert a.gguf c.safetensors --dtype q4_0").assert_fails(&["q4_0", ".gguf"]);
-    run(&folder, "convert a.gguf c.bin").assert_fails(&["c.bin", ".gguf or .safetensors"]);
+    run(&folder, "convert a.gguf c.bin").assert_fails(&["c.bin", ".gguf, .safetensors or .onnx"]);
     run(&folder, "convert a.gguf c.gguf --dtype tq1_0").assert_fails(&["not tq1_0"]);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 }

@@ -127,7 +127,7 @@ fn a_damaged_file_is_refused_with_the_cause() {
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
         (b"<!DOCTYPE html><title>Sign in</title>", "HTML"),
         (b"GGUF\x03\0\0\0", "truncated"),
-        (b"PK\x03\x04 and the rest of a zip file", "not a safetensors file"),
+        (b"\x89HDF and the rest of such a file", "not a safetensors file"),
     ];
     for (bytes, cause) in cases {
         fs::write(&path, bytes).unwrap();

@@ -55,6 +55,7 @@ pub struct Adapter {
     /// An embedding that was trained as a copy, so that a head which is tied to it keeps the base's.
     unties: Option<String>,
     /// The model that it was trained on, as its config names that.
+    #[cfg(feature = "cli")]
     base: Option<String>,
 }
 
@@ -137,6 +138,7 @@ impl Adapter {
             changes: BTreeMap::new(),
             whole: Tensors::default(),
             unties: None,
+            #[cfg(feature = "cli")]
             base: config.get("base_model_name_or_path")?,
         };
         for (name, tensor) in stored {
