@@ -37,8 +37,8 @@ def test_the_defaults_solve_cartpole_and_stop_at_its_mark(make):
     assert mean_return(nr.load(result.folder), gymnasium.make("CartPole-v1"), 10) > 475 > result.baseline
 
 
-@pytest.mark.parametrize("strategy", typing.get_args(nr._strategy.Method))
-def test_every_strategy_learns(strategy):
+@pytest.mark.parametrize("strategy", [own for own in typing.get_args(nr._strategy.Method) if own != "nsga2"])
+def test_every_strategy_of_one_objective_learns(strategy):
     options = {"population": 16, "describe": lambda last: [(last[0] + 3) / 6, 0.5]} | SHORT | {"generations": 15}
     result = nr.evolve(Drift, strategy=strategy, **options)
     assert mean_return(result.champion, Drift(), 10) > 5 > result.baseline
@@ -68,7 +68,8 @@ def test_a_vector_environment_gives_what_a_single_one_does(kind, mode, strategy)
     vector = kind([Drift] * 3, autoreset_mode=mode)
     nr.evolve(vector, out="vector", **options)
     vector.close()
-    assert files("single")[::2] == files("vector")[::2]
+    # A champion names its task, which is not the same for the two.
+    assert nr.diff("single", "vector").identical and files("single")[2] == files("vector")[2]
 
 
 class Ledger(gymnasium.Wrapper):

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import warnings
 
 import gymnasium
 import numpy as np
@@ -129,7 +130,9 @@ def trained(model):
 
 
 def export(model, inputs, **options):
-    torch.onnx.export(model.eval(), inputs, "in.onnx", verbose=False, **options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(model.eval(), inputs, "in.onnx", verbose=False, **options)
     return nr.load("in.onnx")
 
 
