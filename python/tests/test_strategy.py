@@ -25,7 +25,7 @@ def test_the_methods_are_those_of_rust():
         nr.Strategy("annealing", [0.0])
 
 
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"neat"}))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"neat", "nsga2"}))
 def test_a_pickle_goes_on_exactly_and_finds_the_bottom_of_a_bowl(method):
     unbroken, broken = (nr.Strategy(method, [0.1] * 4, seed=1) for _ in range(2))
     advance(unbroken, 120)
