@@ -71,8 +71,13 @@ impl<'a> Page<'a> {
 
     /// Writes it atomically. It replaces no file but an earlier page.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Self::require_replaceable(path.as_ref())?;
-        files::write_atomically(path.as_ref(), |file| file.write_all(self.html().as_bytes()))
+        Self::write(path.as_ref(), &self.html())
+    }
+
+    /// The same for the `html` of any comparison.
+    pub(super) fn write(path: &Path, html: &str) -> Result<()> {
+        Self::require_replaceable(path)?;
+        files::write_atomically(path, |file| file.write_all(html.as_bytes()))
     }
 }
 

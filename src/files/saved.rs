@@ -11,7 +11,8 @@ use neurula_systems::{Blueprint, NetworkBuilder};
 use neurula_tensor::{Error, InputKind, Result, SharedBytes, require_version};
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::{Entry, TensorFile};
+use crate::dna::Parameters;
 
 /// The metadata entry that holds the architecture.
 pub const KEY: &str = "neurula";
@@ -49,6 +50,13 @@ impl Saved {
     /// The entry that describes the layers.
     pub fn of(blueprint: &Blueprint) -> Result<Entry> {
         entry(&Self::new(blueprint)?)
+    }
+
+    /// The file of a network that was read from another program's format, as saving it would be.
+    pub fn file(network: &Blueprint) -> Result<TensorFile> {
+        let mut file = TensorFile::default();
+        file.metadata.set(KEY, Self::of(network)?);
+        file.extend(network.tensors()).map(|()| file)
     }
 
     pub fn with_files(files: BTreeMap<String, String>) -> Result<Entry> {

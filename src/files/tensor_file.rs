@@ -47,6 +47,12 @@ impl TensorFile {
     }
 }
 
+/// The elements of `shape` if no dimension were empty. Where they can be counted, no product of its lengths overflows.
+#[cfg(any(feature = "onnx", feature = "torch"))]
+pub fn extent(shape: &[usize]) -> Result<usize> {
+    neurula_tensor::element_count(&Vec::from_iter(shape.iter().map(|&length| length.max(1))))
+}
+
 pub fn names_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }

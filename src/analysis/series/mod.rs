@@ -205,8 +205,7 @@ impl Series {
 
     /// Writes that page atomically. It replaces no file but the page of an earlier comparison.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Page::require_replaceable(path.as_ref())?;
-        files::write_atomically(path.as_ref(), |file| file.write_all(self.html().as_bytes()))
+        Page::write(path.as_ref(), &self.html())
     }
 }
 

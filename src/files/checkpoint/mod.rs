@@ -391,11 +391,7 @@ fn exported_network(asset: &Asset) -> Option<Result<TensorFile>> {
         Ok(json) => json,
         Err(error) => return (asset.path.extension()? == "json").then_some(Err(error)),
     };
-    let make = || {
-        let (network, mut file) = (neat_python::network(&json)?, TensorFile::default());
-        file.metadata.set(saved::KEY, Saved::of(&network)?);
-        file.extend(network.tensors()).map(|()| file)
-    };
+    let make = || Saved::file(&neat_python::network(&json)?);
     json.has(neat_python::KIND).then(|| make().in_file(&asset.path))
 }
 

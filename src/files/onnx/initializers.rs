@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use neurula_tensor::{DType, Error, Result, SharedBytes, Tensor, TensorInternals, element_count, ensure};
 
 use super::messages::{BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, INT64, Initializer};
-use crate::files::folder::Folder;
+use crate::files::{folder::Folder, tensor_file::extent};
 
 pub const MAX_DIMENSIONS: usize = 8;
 
@@ -42,7 +42,7 @@ impl<'a> Sources<'a> {
         let dtype = DTYPES.iter().find(|pair| pair.0 == stored.data_type).ok_or_else(unknown)?.1;
         ensure!(stored.dims.len() <= MAX_DIMENSIONS, Unsupported, "it has over {MAX_DIMENSIONS} dimensions");
         let shape = Vec::from_iter(stored.dims.iter().map(|&length| length.try_into().unwrap_or(usize::MAX)));
-        element_count(&Vec::from_iter(shape.iter().map(|&length| length.max(1))))?;
+        extent(&shape)?;
         let size = dtype.bytes(element_count(&shape)?);
         let external =
             |key: &str| stored.external_data.iter().find(|own| own.key == key).map(|own| &own.value);

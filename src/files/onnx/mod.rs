@@ -21,7 +21,7 @@ use super::{
     Asset, Entry, Metadata, Provenance, TensorFile, folder::Folder, impostor, saved, saved::Saved,
     tensor_file::CHECKSUM, write_atomically,
 };
-use crate::{Blueprint, dna::Parameters};
+use crate::Blueprint;
 
 const IR_VERSION: i64 = 8;
 const OPERATOR_SET: i64 = 15;
@@ -67,11 +67,7 @@ pub fn read(asset: &Asset, beside: &Folder) -> Result<(TensorFile, Option<Error>
         return Ok((stored, None));
     }
     match import::network(graph, version, &stored.tensors, &mut sources) {
-        Ok((network, notes)) => {
-            let mut file = TensorFile { notes, ..TensorFile::default() };
-            file.metadata.set(saved::KEY, Saved::of(&network)?);
-            file.extend(network.tensors()).map(|()| (file, None))
-        }
+        Ok((network, notes)) => Ok((TensorFile { notes, ..Saved::file(&network)? }, None)),
         Err(refusal) => {
             stored.metadata.set(CHECKSUM, Entry::Text(checksum(graph)));
             Ok((stored, Some(refusal)))

@@ -3,6 +3,7 @@
 use neurula_tensor::{DType, Result, Tensor, TensorInternals, element_count, ensure};
 
 use super::Bytes;
+use crate::files::tensor_file::extent;
 
 pub const MAX_DIMENSIONS: usize = 32;
 
@@ -17,7 +18,7 @@ pub fn tensor(
 ) -> Result<Tensor> {
     ensure!(shape.len() == strides.len(), Format, "its shape and its strides do not fit each other");
     ensure!(shape.len() <= MAX_DIMENSIONS, Unsupported, "it has over {MAX_DIMENSIONS} dimensions");
-    element_count(&Vec::from_iter(shape.iter().map(|&length| length.max(1))))?;
+    extent(shape)?;
     let (count, size) = (element_count(shape)?, dtype.bytes(1));
     if count == 0 {
         return Tensor::from_bytes(shape, dtype, Vec::new());

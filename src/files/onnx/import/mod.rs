@@ -26,7 +26,7 @@ use super::{
 use crate::{
     Blueprint, Network,
     dna::Parameters,
-    files::{Saved, Tensors},
+    files::{Saved, Tensors, tensor_file::extent},
 };
 
 const MAX_NODES: usize = 4096;
@@ -60,8 +60,11 @@ pub fn network(
     tensors: &Tensors,
     sources: &mut Sources<'_>,
 ) -> Result<(Blueprint, Vec<String>)> {
-    let [first, second] = FREE_LENGTHS.map(|lengths| with_lengths(graph, version, tensors, sources, lengths));
-    let ((network, notes), (other, _)) = (first?, second?);
+    let (network, notes) = with_lengths(graph, version, tensors, sources, FREE_LENGTHS[0])?;
+    if !graph.input.iter().filter_map(Port::shape).any(|shape| shape.contains(&None)) {
+        return Ok((network, notes));
+    }
+    let (other, _) = with_lengths(graph, version, tensors, sources, FREE_LENGTHS[1])?;
     let is_same = Saved::of(&network)? == Saved::of(&other)?
         && network
             .tensors()
@@ -258,7 +261,7 @@ impl<'a> Import<'a, '_> {
 
     /// Counts the numbers of an array of this `shape` that is about to be made or read.
     fn spend(&mut self, shape: &[usize]) -> Result<()> {
-        let count = element_count(&Vec::from_iter(shape.iter().map(|&length| length.max(1))))?;
+        let count = extent(shape)?;
         let exhausted =
             || unsupported(format!("the graph is too large: an import takes up to {MAX_NUMBERS} numbers"));
         self.numbers_left = self.numbers_left.checked_sub(count).ok_or_else(exhausted)?;

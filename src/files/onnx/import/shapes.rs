@@ -8,7 +8,7 @@ use super::{
     constants::constant,
     values::{Array, Signal, Value, axis, broadcast, unsupported},
 };
-use crate::files::onnx::messages::Node;
+use crate::files::{onnx::messages::Node, tensor_file::extent};
 
 /// Whether its result has the shape to which its inputs broadcast.
 pub fn keeps_shape(node: &Node) -> bool {
@@ -97,7 +97,7 @@ impl Import<'_, '_> {
     fn with_shape(&mut self, node: &Node, shape: Vec<usize>) -> Result<Value> {
         let value = self.value(node, 0)?;
         let own = value.shape().unwrap_or_default();
-        element_count(&Vec::from_iter(shape.iter().map(|&length| length.max(1))))?;
+        extent(&shape)?;
         ensure!(
             element_count(&shape)? == element_count(own)?,
             Unsupported,
