@@ -33,7 +33,7 @@
 //! | keep a population in arrays, or wholly on the GPU | [`Agents`], [`Fate`] |
 //! | let brains grow, or learn in their lives | [`layers::Topology`], [`wiring`], [`layers::Plastic`] |
 //! | choose where layers run | [`ExecConfig`], [`Placement`], [`Hardware`] |
-//! | run, load or save without the ECS | [`Model`], [`Checkpoint`] |
+//! | run, load or save without the ECS | [`Model`], [`Checkpoint`], [`save`], [`to_bytes`] |
 //! | quantise, and write GGUF | [`Tensor::to_dtype`], [`Blueprint::convert`], [`Conversion`] |
 //! | compute with arrays | [`graph::Computation`], [`graph::Product`] |
 //! | flatten, restore and compare weights | [`dna`] |
@@ -100,7 +100,7 @@ pub use crate::plugin::asset::{NetworkAsset, NetworkHandle, NeuralAssetPlugin};
 #[cfg(feature = "diagnostic")]
 pub use crate::plugin::diagnostic::NeuralDiagnosticsPlugin;
 pub use crate::{
-    files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors},
+    files::{Checkpoint, Conversion, Converted, Metadata, Restored, Snapshot, save, save_tensors, to_bytes},
     model::{Model, Sequences},
     plugin::NeuralPlugin,
 };
@@ -143,6 +143,10 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/brains.md"), include_str!("../docs/diff.md"), include_str!("../docs/evolution.md"), include_str!("../docs/graph.md"), include_str!("../docs/models.md"), include_str!("../docs/populations.md"), include_str!("../docs/searches.md"), include_str!("../docs/simulation.md"), include_str!("../docs/studies.md"))]
 struct Manual;
+
+#[cfg(all(doctest, feature = "gpu"))]
+#[doc = include_str!("../docs/web.md")]
+struct WebManual;
 
 #[cfg(all(doctest, feature = "asset", feature = "diagnostic", feature = "reflect"))]
 #[doc = include_str!("../docs/bevy.md")]

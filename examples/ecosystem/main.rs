@@ -8,6 +8,7 @@
 //! Food is scarce, so what a creature eats in the wild says more about its rivals than about itself. Copies
 //! of the living are therefore tried in a world of their own, and so are controls with random brains.
 
+mod grid;
 mod inspector;
 mod life;
 mod pictures;
@@ -17,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use neurula::{FamilyTree, bevy_app::App, bevy_ecs::prelude::*, prelude::*};
 
-use crate::life::{Body, Brains, GRAPH, Kind, Meadow};
+use crate::life::{Body, Brains, GRAPH, Kind, Meadow, Settings};
 
 const SEEDS: [u64; 3] = [1, 2, 3];
 const TICKS: u32 = 10_000;
@@ -38,6 +39,14 @@ struct Score {
     size: [f32; 2],
 }
 
+fn world(seed: u64, brains: Brains, is_trial: bool) -> neurula::Result<App> {
+    let mut app = life::rules(Hardware::default());
+    life::begin(app.world_mut(), Settings { seed, brains, is_trial, ..Settings::default() }, Backend::Cpu)?;
+    let hunters = app.world().resource::<Meadow>().networks[Kind::Hunter as usize];
+    app.world_mut().entity_mut(hunters).insert(FamilyTree::default());
+    Ok(app)
+}
+
 fn tick(app: &mut App) -> neurula::Result<()> {
     app.update();
     app.world().resource::<Faults>().check()
@@ -45,7 +54,7 @@ fn tick(app: &mut App) -> neurula::Result<()> {
 
 /// The mean meals of `kind` with these genomes. The other kind, and any without one, are unevolved.
 fn trial(seed: u64, brains: Brains, kind: Kind, genomes: &[Genome]) -> neurula::Result<f32> {
-    let mut app = life::world(seed, brains, true)?;
+    let mut app = world(seed, brains, true)?;
     app.world_mut().resource_scope(|world, mut meadow: Mut<Meadow>| {
         for (entered, entrants) in Kind::ALL.into_iter().zip(ENTRANTS) {
             let (network, mut genomes) = (meadow.networks[entered as usize], genomes.iter().cycle());
@@ -118,7 +127,7 @@ fn main() -> Result {
     let (mut film, mut curves) = (pictures::Film::new()?, [Vec::new(), Vec::new()]);
     let mut censuses = Vec::new();
     for seed in SEEDS {
-        let (mut app, mut scores) = (life::world(seed, brains, false)?, [Vec::new(), Vec::new()]);
+        let (mut app, mut scores) = (world(seed, brains, false)?, [Vec::new(), Vec::new()]);
         for now in 0..=TICKS {
             tick(&mut app)?;
             if now % TICKS_BETWEEN_TRIALS == 1 || now == TICKS {

@@ -5,7 +5,8 @@ use plotters::prelude::*;
 
 use crate::{
     SEEDS, Score, TICKS, TRIAL_TICKS,
-    life::{Body, Kind, Meadow, Point, SIZE},
+    grid::Point,
+    life::{Body, Kind, Meadow, SIZE},
 };
 
 const PIXELS: u16 = 360;

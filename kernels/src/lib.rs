@@ -32,6 +32,20 @@ pub use crate::{
     variation::gene_pool::CpuGenePool,
 };
 
+#[cfg(all(target_family = "wasm", not(target_feature = "simd128")))]
+compile_error!(
+    "neurula needs SIMD128, which every current browser has. Put `rustflags = [\"-C\", \"target-feature=+simd128\"]` under \
+     `[target.wasm32-unknown-unknown]` in .cargo/config.toml"
+);
+
+/// Where there is no choice at run time.
+#[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
+const ONLY_INSTRUCTION_SET: &str = cfg_select! {
+    target_arch = "aarch64" => "NEON",
+    target_family = "wasm" => "SIMD128",
+    _ => "baseline",
+};
+
 /// This machine's processor, with one of its instruction sets.
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
@@ -56,7 +70,7 @@ impl Cpu {
             ("SSE2", best.as_sse2().map(Level::Sse2)),
         ];
         #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
-        let levels = [(if cfg!(target_arch = "aarch64") { "NEON" } else { "baseline" }, Some(best))];
+        let levels = [(ONLY_INSTRUCTION_SET, Some(best))];
         levels.into_iter().filter_map(|(name, level)| Some(Self { level: level?, name })).collect()
     }
 

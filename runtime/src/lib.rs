@@ -15,12 +15,14 @@ mod plan;
 mod pool;
 mod population;
 
+#[cfg(all(feature = "gpu", not(target_family = "wasm")))]
+pub use neurula_shaders::adapters;
 #[cfg(feature = "gpu")]
-pub use neurula_shaders::{AgentBuffers, Dispatch, Gpu, SubmissionGate, WGSL, adapters};
+pub use neurula_shaders::{AgentBuffers, Dispatch, Gpu, SubmissionGate, WGSL};
 
 pub use self::{
     devices::{Devices, cost::Load},
-    executor::{Executor, device_loss::Loss, frame::ExecutorFrame},
+    executor::{Executor, device_loss::Loss, frame::ExecutorFrame, probe::ProbeRead},
     plan::{Plan, Segment},
     pool::{
         AgentPool, Occupant,

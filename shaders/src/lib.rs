@@ -11,9 +11,13 @@ mod population;
 mod storage;
 mod variation;
 
-pub use self::device::guards::require_guards_intact;
+#[cfg(not(target_family = "wasm"))]
+pub use self::device::adapters;
 pub use self::{
-    device::{Gpu, adapters, dispatch_queue::Dispatch, gate::SubmissionGate},
+    device::{
+        Gpu, dispatch_queue::Dispatch, gate::SubmissionGate, guards::require_guards_intact,
+        readback::replay::Replay,
+    },
     exec::{
         rollout::can_roll_out,
         stage::{Residency, Residents},

@@ -42,6 +42,7 @@ pub(crate) mod study;
 pub(crate) mod task;
 mod tasks;
 
+#[cfg(not(target_family = "wasm"))]
 pub use neurula_tensor::platform::signals::stop_signal;
 
 #[cfg(feature = "csv")]

@@ -46,7 +46,7 @@ pub use self::{
     output::{TEMPORARY, require_replaceable, write_atomically},
     page::{CHARTS, chart_page, fill_page},
     provenance::{Columns, Provenance},
-    save::save,
+    save::{save, to_bytes},
     saved::Saved,
     snapshot::{Restored, Snapshot},
     tensor_file::{Outgoing, TensorFile, Tensors, save_tensors},

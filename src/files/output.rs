@@ -44,6 +44,7 @@ pub fn write_atomically<E: Into<Error>>(
     write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
 ) -> Result<()> {
     let attempt = || {
+        neurula_tensor::platform::require_files()?;
         let existing = path.metadata().ok();
         if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
             return write(&mut File::options().write(true).open(path)?).map_err(Into::into);

@@ -11,7 +11,7 @@ use neurula_tensor::Result;
 use super::{
     Entry, Metadata, Outgoing, Provenance,
     checkpoint::origin::Origin,
-    gguf,
+    gguf, safetensors,
     saved::{COMPANIONS_KEY, KEY, Saved},
     tensor_file,
 };
@@ -38,6 +38,19 @@ pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
     }
     let tensors: Vec<_> = blueprint.tensors().into_iter().map(Outgoing::unchanged).collect();
     tensor_file::write(&metadata(blueprint, path)?, &tensors, path)
+}
+
+/// The bytes that [`save`] writes to a safetensors file, which [`Checkpoint::from_bytes`](super::Checkpoint::from_bytes) opens. A network
+/// with quantised weights gets those of a GGUF file.
+pub fn to_bytes(blueprint: &Blueprint) -> Result<Vec<u8>> {
+    let tensors: Vec<_> = blueprint.tensors().into_iter().map(Outgoing::unchanged).collect();
+    let mut bytes = Vec::new();
+    if tensors.iter().any(|outgoing| outgoing.dtype.is_quantized()) {
+        gguf::write(&metadata(blueprint, Path::new("network.gguf"))?, &tensors, &mut bytes)?;
+    } else {
+        safetensors::write(&metadata(blueprint, Path::new("network.safetensors"))?, &tensors, &mut bytes)?;
+    }
+    Ok(bytes)
 }
 
 /// That of the file at `path`, if it is to hold `blueprint`.

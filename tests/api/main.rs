@@ -5,6 +5,7 @@ mod accidents;
 mod agents;
 mod app;
 mod breeding;
+mod browser;
 #[cfg(feature = "cli")]
 mod command_line;
 #[path = "../compatibility/mod.rs"]

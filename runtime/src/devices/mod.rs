@@ -10,7 +10,9 @@ use std::sync::{Arc, OnceLock};
 
 use neurula_kernels::Cpu;
 #[cfg(feature = "gpu")]
-use neurula_shaders::{Gpu, SubmissionGate};
+use neurula_shaders::{Gpu, Replay, SubmissionGate};
+#[cfg(feature = "gpu")]
+use neurula_tensor::platform::CAN_WAIT;
 use neurula_tensor::{Backend, Device, Error, Recorder, Result, ensure};
 use rayon::ThreadPool;
 
@@ -70,6 +72,10 @@ impl Devices {
             Invalid,
             "the number of threads must be from 1 to 4096, not {threads}"
         );
+        if cfg!(target_family = "wasm") {
+            ensure!(threads == 1, Unsupported, "in a browser neurula has one thread, not {threads}");
+            return Ok(self);
+        }
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .thread_name(|index| format!("neurula-{index}"));
@@ -232,15 +238,39 @@ impl Devices {
         gpu.require_alive().map(|()| gpu)
     }
 
+    /// The same with its GPU open.
+    pub async fn request_gpu(self) -> Result<Self> {
+        match self.gpu {
+            GpuChoice::Best(_, turn) if !CAN_WAIT => {
+                Ok(Self { gpu: GpuChoice::Given(Gpu::request(turn).await?), ..self })
+            }
+            _ => self.gpu().map(drop).map(|()| self),
+        }
+    }
+
+    /// Ends when its GPU [is ready](Gpu::is_ready), or at once if it has none.
+    pub async fn ready(&self) {
+        if let Some(gpu) = self.open_gpu() {
+            gpu.ready().await;
+        }
+    }
+
+    /// Runs `work`, which may read from a GPU, also where no thread may wait.
+    pub async fn fetch<T>(&self, work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.ready().await;
+        Replay::finish(work).await
+    }
+
     /// The GPU, if it needs no opening.
     pub fn open_gpu(&self) -> Option<&Gpu> {
         let is_closed = matches!(&self.gpu, GpuChoice::Best(best, _) if best.get().is_none());
         if is_closed { None } else { self.gpu().ok() }
     }
 
-    /// Whether there is a GPU that works and is not a software one. This opens it.
+    /// Whether there is a GPU that work may go to unasked: one that works, is not a software one, and can be waited for.
+    /// This opens it.
     pub fn has_real_gpu(&self) -> bool {
-        self.gpu().is_ok_and(|gpu| self.trusts_software || !gpu.is_software())
+        CAN_WAIT && self.gpu().is_ok_and(|gpu| self.trusts_software || !gpu.is_software())
     }
 
     /// Unless it `asks` the device, this is as of the last submission.

@@ -55,7 +55,7 @@ impl Executor {
     /// Gives each second slot of these `pairs` the state of the first.
     pub fn copy_states(&mut self, source: Source, pairs: &[[u32; 2]]) -> Result<()> {
         let (plan, pool, _) = self.parts(source)?;
-        let states = pool.states_of(plan.whole(), &Vec::from_iter(pairs.iter().map(|&[from, _]| from)))?;
+        let states = pool.read_states(plan.whole(), &Vec::from_iter(pairs.iter().map(|&[from, _]| from)))?;
         let copies = Vec::from_iter(
             pairs.iter().zip(states).map(|(&[from, to], state)| (to, pool.position(from), state)),
         );

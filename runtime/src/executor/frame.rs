@@ -53,7 +53,7 @@ impl Executor {
         let mut genomes = pool.copy_genomes(if length > 0 { &slots } else { &[] }, length)?.into_iter();
         let mut agents = Vec::with_capacity(slots.len());
         for slots in slots.chunks(host_chunk(pool.longest_state(plan.whole()))) {
-            for (&slot, state) in slots.iter().zip(pool.states_of(plan.whole(), slots)?) {
+            for (&slot, state) in slots.iter().zip(pool.read_states(plan.whole(), slots)?) {
                 agents.push(FramedAgent {
                     occupant: *pool.occupant(slot),
                     genome: genomes.next(),

@@ -8,7 +8,7 @@ pub mod backend_choice;
 mod births;
 pub mod device_loss;
 pub mod frame;
-mod probe;
+pub mod probe;
 mod replan;
 #[cfg(feature = "gpu")]
 mod resident;
@@ -37,6 +37,11 @@ pub struct Executor {
     shuns_gpu: bool,
     /// Whether inputs and outputs stay on the GPU.
     pub is_resident: bool,
+    /// Whether it cannot run in this tick, because a browser would have to wait for the GPU.
+    sits_out: bool,
+    /// The reads of a replan that a browser could not wait for.
+    #[cfg(feature = "gpu")]
+    replay: neurula_shaders::Replay,
     /// The rows of the resident buffers that are still as a dead agent left them.
     stale_rows: Vec<u32>,
     /// The ticks since it last looked for memory to give back.
@@ -56,6 +61,9 @@ impl Executor {
             rows: SlotAllocator::default(),
             shuns_gpu: false,
             is_resident: false,
+            sits_out: false,
+            #[cfg(feature = "gpu")]
+            replay: Default::default(),
             stale_rows: Vec::new(),
             ticks_unchecked: 0,
             #[cfg(feature = "gpu")]

@@ -4,39 +4,64 @@
 //! second executor, whose network gives every layer's result, and takes the same step there. The agent's own tick, and all
 //! the others', are the same with and without it.
 
-use neurula_tensor::{Result, Source};
+use neurula_tensor::{Pending, Result, Source};
 
 use super::{Executor, snapshot::StoredAgent};
+use crate::pool::{Occupant, state_read::StateRead};
+
+/// The copies of some agents, on their way from the stages.
+pub struct ProbeRead {
+    source: Source,
+    /// Each with the steps that it has taken.
+    agents: Vec<(Occupant, u32)>,
+    genomes: Vec<f32>,
+    genome_reads: Vec<Pending>,
+    states: StateRead,
+}
+
+impl ProbeRead {
+    /// Whether [`Executor::probe`] would have to wait for them.
+    pub fn is_under_way(&self) -> bool {
+        self.states.is_under_way() || self.genome_reads.iter().any(Pending::is_under_way)
+    }
+}
 
 impl Executor {
-    /// What `tapped` gives for copies of the agents in `slots`, each with its `inputs`. It must have the same genome and state
-    /// as this executor, and no agents.
-    pub fn probe(
-        &mut self,
-        tapped: &mut Self,
-        source: Source,
-        slots: &[u32],
-        inputs: &[Vec<f32>],
-    ) -> Result<Vec<Vec<f32>>> {
-        let (mut genomes, mut agents) = (Vec::new(), Vec::new());
-        self.store_slots(source, slots, &mut |_, StoredAgent { occupant, genome, position, state, .. }| {
-            genomes.push(genome.to_vec());
-            agents.push(StoredAgent { occupant, genome: &[], position, state, late_output: Vec::new() });
-            Ok(())
-        })?;
-        let agents = agents.into_iter().zip(&genomes).map(|(agent, genome)| StoredAgent { genome, ..agent });
-        let outputs = tapped
-            .restore_agents(source, agents.collect())
-            .and_then(|slots| tapped.step(source, &slots, inputs));
-        let pool = tapped.pool_mut(source);
+    /// Starts to copy the agents in `slots` as they are now.
+    pub fn start_probe(&mut self, source: Source, slots: &[u32]) -> Result<ProbeRead> {
+        let (plan, pool, _) = self.parts(source)?;
+        let agents = slots.iter().map(|&slot| (*pool.occupant(slot), pool.position(slot))).collect();
+        let length = slots.len() * plan.whole().stored_length(source);
+        let mut genomes =
+            neurula_tensor::platform::memory::zeros(length, "the genomes of the probed agents")?;
+        let stages = pool.stages.iter_mut().filter(|_| length > 0);
+        let genome_reads =
+            stages.map(|stage| stage.read_genomes(slots, &mut genomes)).collect::<Result<_>>()?;
+        let states = pool.start_states(plan.whole(), slots)?;
+        Ok(ProbeRead { source, agents, genomes, genome_reads, states })
+    }
+
+    /// What it gives for the agents of `read`, each with its `inputs`. It must have the same genome and state as their own
+    /// executor, and no agents.
+    pub fn probe(&mut self, read: ProbeRead, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
+        let ProbeRead { source, agents, mut genomes, genome_reads, states } = read;
+        genome_reads.into_iter().try_for_each(|stage| stage.wait(&mut genomes))?;
+        let length = genomes.len() / agents.len();
+        let stored = |(index, ((occupant, position), state))| {
+            let genome = &genomes[index * length..][..length];
+            StoredAgent { occupant, genome, position, state, late_output: Vec::new() }
+        };
+        let agents = agents.into_iter().zip(states.wait()?).enumerate().map(stored).collect();
+        let outputs = self.restore_agents(source, agents).and_then(|slots| self.step(source, &slots, inputs));
+        let pool = self.pool_mut(source);
         pool.taken().into_iter().for_each(|slot| pool.vacate(slot));
         outputs
     }
 
-    fn step(&mut self, source: Source, slots: &[u32], inputs: &[Vec<f32>]) -> Result<Vec<Vec<f32>>> {
+    fn step(&mut self, source: Source, slots: &[u32], inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
         let (plan, pool, _) = self.parts(source)?;
         pool.begin_tick(true, false);
-        for (&slot, input) in slots.iter().zip(inputs) {
+        for (&slot, &input) in slots.iter().zip(inputs) {
             let steps = input.len() / plan.input.width();
             plan.require_context(pool.position(slot), steps)?;
             pool.batches.join(slot, steps)?.expect("no one is barred").extend(input);

@@ -22,7 +22,22 @@ impl Executor {
     /// state stay where they were.
     pub fn replan(&mut self, plan: Plan) -> Result<()> {
         self.halted = None;
-        self.migrate(plan).inspect_err(|error| self.halt(error.clone()))
+        #[cfg(feature = "gpu")]
+        let migrated = self.attempt_migration(plan);
+        #[cfg(not(feature = "gpu"))]
+        let migrated = self.migrate(plan);
+        migrated.inspect_err(|error| self.halt(error.clone()))
+    }
+
+    /// In a browser, a replan that reads from the GPU works at a later attempt. The agents are halted until then, so what was
+    /// read stays true.
+    #[cfg(feature = "gpu")]
+    fn attempt_migration(&mut self, plan: Plan) -> Result<()> {
+        let mut replay = std::mem::take(&mut self.replay);
+        let migrated = replay.is_ready().then(|| replay.attempt(|| self.migrate(plan))).flatten();
+        self.replay = replay;
+        let cause = "its agents are on their way from the GPU, and go on when they have arrived";
+        migrated.unwrap_or_else(|| Err(neurula_tensor::Error::Device(cause.into())))
     }
 
     fn migrate(&mut self, plan: Plan) -> Result<()> {

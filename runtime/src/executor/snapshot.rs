@@ -55,7 +55,7 @@ impl Executor {
             if length > 0 {
                 pool.read_genomes(slots, &mut genomes)?;
             }
-            for (index, (&slot, state)) in slots.iter().zip(pool.states_of(whole, slots)?).enumerate() {
+            for (index, (&slot, state)) in slots.iter().zip(pool.read_states(whole, slots)?).enumerate() {
                 let agent = StoredAgent {
                     occupant: *pool.occupant(slot),
                     genome: &genomes[index * length..][..length],

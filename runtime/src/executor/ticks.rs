@@ -4,7 +4,7 @@
 //! are due. A client with one array of inputs runs the first slots in a single call. Both ways count each agent's steps
 //! and keep to the plan's context.
 
-use neurula_tensor::{Error, Result, Source};
+use neurula_tensor::{Error, Result, Source, ensure, platform::CAN_WAIT};
 
 use super::Executor;
 use crate::{
@@ -12,13 +12,44 @@ use crate::{
     pool::{AgentPool, batches::Wanted},
 };
 
+/// Fails if a browser would have to wait for the GPU in a run of `plan`.
+#[inline]
+fn admit(plan: &Plan, is_late: bool) -> Result<()> {
+    let awaited = &plan.segments[..plan.segments.len() - usize::from(is_late)];
+    ensure!(
+        CAN_WAIT || awaited.iter().all(|segment| segment.backend != neurula_tensor::Backend::Gpu),
+        Unsupported,
+        "a browser cannot wait for the GPU's outputs; use a network with `OneTickLate` or `Resident` and no CPU layer after a \
+         GPU one, or the CPU"
+    );
+    Ok(())
+}
+
 impl Executor {
     /// Empties the batches. If `is_late`, this tick's outputs will be due in the next.
+    ///
+    /// It fails if a browser would have to wait for the GPU. The agents then sit the tick out, and no output is lost.
     #[inline]
-    pub fn begin_tick(&mut self, is_late: bool) {
-        self.pools.iter_mut().for_each(|pool| pool.begin_tick(!self.is_resident, is_late));
+    pub fn begin_tick(&mut self, is_late: bool) -> Result<()> {
         #[cfg(feature = "gpu")]
         self.resident.resting.iter_mut().for_each(Vec::clear);
+        if !CAN_WAIT && self.pools.iter().any(|pool| pool.batches.is_under_way()) {
+            self.sits_out = true;
+            self.pools.iter_mut().for_each(AgentPool::skip_tick);
+            let cause = "it sits this tick out, because the GPU has not finished the last; tick when `Hardware::is_ready`";
+            return Err(Error::Device(cause.into()));
+        }
+        self.pools.iter_mut().for_each(|pool| pool.begin_tick(!self.is_resident, is_late));
+        let admitted =
+            self.plan.iter().filter(|_| !self.is_resident).try_for_each(|plan| admit(plan, is_late));
+        self.sits_out = admitted.is_err();
+        admitted
+    }
+
+    /// Whether the tick could not [begin](Executor::begin_tick).
+    #[inline]
+    pub fn sits_out(&self) -> bool {
+        !CAN_WAIT && self.sits_out
     }
 
     /// Whether this tick has inputs to take from the host, or outputs to give it.
@@ -36,7 +67,7 @@ impl Executor {
     /// As [`Executor::running`], if inputs come from the host.
     #[inline(always)]
     pub fn hosted(&mut self, source: Source) -> Option<(&Plan, &mut AgentPool)> {
-        if self.is_resident { None } else { self.running(source) }
+        if self.is_resident || self.sits_out() { None } else { self.running(source) }
     }
 
     /// Whether [`Executor::start`] should be called in the thread pool.
@@ -95,6 +126,7 @@ impl Executor {
         wanted: Wanted,
     ) -> Result<&mut Vec<f32>> {
         let (plan, AgentPool { batches, stages, positions, .. }, devices) = self.parts(source)?;
+        admit(plan, false)?;
         let steps = input.len() / slots.len() / plan.input.width();
         plan.require_context(slots.clone().map(|slot| positions[slot as usize]).max().unwrap_or(0), steps)?;
         batches.enter_only(slots, steps);

@@ -3,7 +3,10 @@
 //! A client enters agents with their inputs in any order. Those that take the same number of steps form a group, which goes
 //! through the plan's stages as one batch. All buffers are kept, so a steady tick allocates nothing.
 
-use neurula_tensor::{Batch, Error, Pending, Result, TokenSampling, Tuning, platform::memory};
+use neurula_tensor::{
+    Batch, Error, Pending, Result, TokenSampling, Tuning,
+    platform::{CAN_WAIT, memory},
+};
 
 use super::loaded_stage::LoadedStage;
 use crate::plan::{MAX_STEPS, Plan};
@@ -291,11 +294,20 @@ impl Batches {
         &mut self.groups[0].output
     }
 
+    /// Whether [`Batches::finish`] would have to wait.
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.groups[..self.active].iter().any(|group| group.pending.is_under_way())
+    }
+
     /// Waits for the outputs.
     #[inline]
     pub(crate) fn finish(&mut self) -> Result<()> {
         let mut finished = Ok(());
         for group in &mut self.groups[..self.active] {
+            // This fails, and leaves the outputs for when they have come.
+            if !CAN_WAIT && group.pending.is_under_way() {
+                group.pending.block()?;
+            }
             if !group.pending.is_done()
                 && let Err(error) = std::mem::take(&mut group.pending).wait(&mut group.output)
             {

@@ -3,7 +3,7 @@
 //! A replan and a compaction work alike: new stages are built and filled through the host, and the old ones are dropped
 //! only once that has worked. So neither can lose a genome, and backends need to know of neither.
 
-use neurula_tensor::{Backend, Program, Result, Source};
+use neurula_tensor::{Backend, Program, Result, Source, platform::CAN_WAIT};
 
 use super::{AgentPool, host_chunk, loaded_stage::LoadedStage};
 use crate::{devices::Devices, plan::Plan};
@@ -94,7 +94,8 @@ impl AgentPool {
     pub(crate) fn compact_if_sparse(&mut self, plan: &Plan, devices: &Devices) -> Result<bool> {
         let (agents, capacity, whole) = (self.agents(), self.positions.len(), plan.whole());
         let peak = std::mem::replace(&mut self.peak, agents);
-        if SPARSE * peak >= capacity {
+        // Agents pass through the host, for which a browser cannot wait.
+        if SPARSE * peak >= capacity || (!CAN_WAIT && agents > 0 && !self.is_on_host()) {
             return Ok(false);
         }
         let weights: usize = plan.segments.iter().map(|segment| segment.program.weight_bytes()).sum();

@@ -10,8 +10,11 @@ mod host_copy;
 pub mod loaded_stage;
 mod migration;
 pub mod slots;
+pub mod state_read;
 
-use neurula_tensor::{Backend, Operation, ParameterIdInternals, Program, Result, Source, StateValues};
+use neurula_tensor::{
+    Backend, Operation, ParameterIdInternals, Program, Result, Source, StateValues, platform::CAN_WAIT,
+};
 
 use self::{
     active_slots::ActiveSlots,
@@ -28,7 +31,9 @@ use crate::{
 
 /// How many agents pass through the host at a time, when each takes this many numbers.
 pub fn host_chunk(numbers: usize) -> usize {
-    ((1 << 22) / numbers.max(1)).max(1)
+    // In a browser, each further read costs another attempt at the whole job.
+    let most = if CAN_WAIT { 1 << 22 } else { 1 << 24 };
+    (most / numbers.max(1)).max(1)
 }
 
 /// The agent in a slot.
@@ -148,6 +153,11 @@ impl AgentPool {
         }
     }
 
+    /// In place of [`AgentPool::begin_tick`]: leaves the last tick's outputs for the next.
+    pub(crate) fn skip_tick(&mut self) {
+        self.overdue.clear(0);
+    }
+
     pub(crate) fn has_overdue(&self) -> bool {
         !self.overdue.is_empty()
     }
@@ -241,31 +251,9 @@ impl AgentPool {
         self.stages.iter_mut().try_for_each(|stage| stage.read_genomes(slots, genomes)?.wait(genomes))
     }
 
-    /// Waits for the states of agents that have each taken a step.
+    /// Waits for the states of the agents in `slots`. That of one which has taken no step is empty.
     pub(crate) fn read_states(&mut self, whole: &Program, slots: &[u32]) -> Result<Vec<StateValues>> {
-        let positions = Vec::from_iter(slots.iter().map(|&slot| self.position(slot)));
-        let mut states = vec![vec![Vec::new(); whole.states.len()]; slots.len()];
-        for stage in &mut self.stages {
-            for (index, state) in stage.program.clone().used_states() {
-                let lengths = positions.iter().map(|&position| state.length(position as usize));
-                let mut values = vec![0.0; lengths.clone().sum()];
-                stage.read_state(index, slots, &positions, &mut values)?.wait(&mut values)?;
-                let mut rest = &values[..];
-                for (own, length) in states.iter_mut().zip(lengths) {
-                    own[index] = rest.split_off(..length).expect("the lengths add up").to_vec();
-                }
-            }
-        }
-        Ok(states)
-    }
-
-    /// The same for any agents. The state of one that has taken no step is empty.
-    pub(crate) fn states_of(&mut self, whole: &Program, slots: &[u32]) -> Result<Vec<StateValues>> {
-        let started = Vec::from_iter(slots.iter().copied().filter(|&slot| self.position(slot) > 0));
-        let mut states = self.read_states(whole, &started)?.into_iter();
-        let state =
-            |&slot: &u32| (self.position(slot) > 0).then(|| states.next()).flatten().unwrap_or_default();
-        Ok(slots.iter().map(state).collect())
+        self.start_states(whole, slots)?.wait()
     }
 
     /// Gives each of these slots a count of steps, and a state that fits the plan. With no steps, the state does not count.

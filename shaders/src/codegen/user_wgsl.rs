@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 
+#[cfg(not(target_family = "wasm"))]
 use wgpu::naga;
 
 /// The user's part of a shader.
@@ -61,7 +62,14 @@ pub struct Hazards {
 }
 
 impl Hazards {
+    /// A browser checks every shader.
+    #[cfg(target_family = "wasm")]
+    fn of(_: &str, _: &str) -> Self {
+        Self { indexes: true, loops: true }
+    }
+
     /// `context` declares what `source` may use. A source that names anything else has every hazard.
+    #[cfg(not(target_family = "wasm"))]
     fn of(source: &str, context: &str) -> Self {
         let Ok(module) = naga::front::wgsl::parse_str(&[source, "\n", context].concat()) else {
             return Self { indexes: true, loops: true };

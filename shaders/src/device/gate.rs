@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use neurula_tensor::Result;
+use neurula_tensor::{Result, platform::CAN_WAIT};
 
 use super::Gpu;
 
@@ -50,6 +50,12 @@ impl Gpu {
         &self,
         commands: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> wgpu::SubmissionIndex {
+        // A browser's program has one thread, and no use for the gate.
+        if !CAN_WAIT {
+            let (submission, ticket) = (self.raw_queue.submit(commands), self.health.in_flight.ticket());
+            self.raw_queue.on_submitted_work_done(move || drop(ticket));
+            return submission;
+        }
         match &self.gate {
             Some(gate) => gate.pass(|| self.raw_queue.submit(commands)),
             None => self.raw_queue.submit(commands),

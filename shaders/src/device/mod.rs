@@ -9,6 +9,7 @@ pub mod dispatch_queue;
 pub mod gate;
 pub mod guards;
 pub mod health;
+mod in_flight;
 pub mod limits;
 pub mod readback;
 mod scatter;
@@ -20,13 +21,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use neurula_tensor::{Error, Result};
+use neurula_tensor::{Error, Result, ensure, platform::CAN_WAIT};
 use wgpu::BufferBindingType;
 
-use self::{
-    dispatch_queue::DispatchQueue,
-    health::{LossProbe, scoped},
-};
+use self::{dispatch_queue::DispatchQueue, health::Health};
 use crate::codegen::template::Target;
 
 /// The workgroups along one dimension of a dispatch that every device allows.
@@ -38,7 +36,9 @@ pub fn grid(workgroups: usize) -> [u32; 3] {
     [workgroups.div_ceil(down) as u32, down as u32, 1]
 }
 
-const NO_ADAPTER: &str = if cfg!(windows) {
+const NO_ADAPTER: &str = if cfg!(target_family = "wasm") {
+    "this browser offers no WebGPU adapter, or the page came neither over https nor from localhost"
+} else if cfg!(windows) {
     "wgpu found no Vulkan adapter, and DirectX 12 needs dxcompiler.dll, of Microsoft's DirectX Shader Compiler, beside the \
      program or on the PATH"
 } else {
@@ -46,6 +46,7 @@ const NO_ADAPTER: &str = if cfg!(windows) {
 };
 
 /// The adapters of this machine, best first. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` narrow the list.
+#[cfg(not(target_family = "wasm"))]
 pub fn adapters() -> Vec<wgpu::Adapter> {
     pollster::block_on(request_adapters())
 }
@@ -55,6 +56,10 @@ async fn request_adapters() -> Vec<wgpu::Adapter> {
     descriptor.flags = wgpu::InstanceFlags::empty();
     // Without DXC, DirectX 12 would fall back to a compiler that takes minutes for a small network.
     descriptor.backend_options.dx12.shader_compiler = wgpu::Dx12Compiler::default_dynamic_dxc();
+    // wgpu would panic in a browser that lacks it.
+    if cfg!(target_family = "wasm") && !wgpu::util::is_browser_webgpu_supported().await {
+        return Vec::new();
+    }
     let instance = wgpu::Instance::new(descriptor.with_env());
     let mut adapters = instance.enumerate_adapters(wgpu::Backends::all()).await;
     if let Ok(name) = std::env::var("WGPU_ADAPTER_NAME") {
@@ -76,7 +81,7 @@ pub struct Gpu {
     pub(crate) raw_queue: wgpu::Queue,
     /// That of a renderer which shares the device.
     gate: Option<gate::SubmissionGate>,
-    pub(crate) loss_probe: LossProbe,
+    pub(crate) health: Arc<Health>,
     pub(crate) dispatch_queue: Arc<Mutex<DispatchQueue>>,
     /// Group 0 is the same for a whole run; group 1 holds one step's state and weights, and the perturbations. The third
     /// layout is the only group of `population/pairing.wgsl`.
@@ -118,6 +123,11 @@ impl Gpu {
 
     /// The same for any turn.
     pub fn open_nth(turn: usize) -> Result<Self> {
+        ensure!(
+            CAN_WAIT,
+            NoGpu,
+            "a browser must open it first; await `Hardware::request_gpu`, and use what that gives"
+        );
         pollster::block_on(Self::request(turn))
     }
 
@@ -154,7 +164,8 @@ impl Gpu {
     /// Uses a device that is already open. It needs no features, and only WebGPU's default limits.
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         let [read, write] = [true, false].map(|read_only| BufferBindingType::Storage { read_only });
-        let (layouts, pipeline_layouts) = scoped(&device, || {
+        let health = Health::new(&device)?;
+        let (layouts, pipeline_layouts) = health.scoped(&device, || {
             let layouts = [
                 bind_group_layout(&device, &[BufferBindingType::Uniform, read, read, write, write]),
                 bind_group_layout(&device, &[write, read, read, read]),
@@ -177,8 +188,9 @@ impl Gpu {
         let (dispatch_queue, pipelines) = Default::default();
         let info = device.adapter_info();
         let is_software = info.device_type == wgpu::DeviceType::Cpu;
-        // A subgroup of a fixed size is a run of neighbouring threads.
+        // A subgroup of a fixed size is a run of neighbouring threads. WebGPU does not promise that.
         let has_subgroups = device.features().contains(wgpu::Features::SUBGROUP)
+            && info.backend != wgpu::Backend::BrowserWebGpu
             && info.subgroup_min_size == info.subgroup_max_size;
         Ok(Self {
             subgroup: if has_subgroups { info.subgroup_min_size } else { 1 },
@@ -188,7 +200,7 @@ impl Gpu {
             groups_rows: !is_software,
             waits_awake: !is_software,
             breadth: if is_software { 4 } else { 128 },
-            loss_probe: LossProbe::new(&device)?,
+            health,
             device,
             raw_queue: queue,
             gate: None,
@@ -253,12 +265,6 @@ impl Gpu {
     /// Whether a processor is standing in for a GPU.
     pub fn is_software(&self) -> bool {
         self.device.adapter_info().device_type == wgpu::DeviceType::Cpu
-    }
-
-    /// Blocks until everything submitted, and the dispatch queue, has finished.
-    pub fn wait(&self) -> Result<()> {
-        self.submit()?;
-        self.block(None, || false)
     }
 
     /// Frees the buffers that have been dropped and that no work needs any more. It does not wait.

@@ -313,7 +313,6 @@ impl Pool {
             let (buffer, offset) = self.state(slot, index);
             (buffer, offset, 4 * self.program.states[index].length(position as usize) as u64)
         };
-        let copy = self.gpu.start_read(&Vec::from_iter(slots.iter().zip(positions).map(range)))?;
-        Ok(end_to_end(Vec::from_iter(copy), &Spares::default()))
+        self.gpu.download(&Vec::from_iter(slots.iter().zip(positions).map(range)))
     }
 }

@@ -161,6 +161,7 @@ impl<'a> Study<'a> {
     /// Runs it, and keeps results.csv, summary.csv, study.html and the runs' own folders in `folder`. A run that fails or panics is
     /// listed in the outcome, and the others go on. It is an error if all fail. Only rank 0 gets the summaries.
     pub fn run(&self, folder: impl AsRef<Path>) -> Result<StudyOutcome> {
+        neurula_tensor::platform::require_files().in_file(&folder)?;
         let (alone, folder) = (Cluster::default(), folder.as_ref());
         let cluster = self.cluster.unwrap_or(&alone);
         let claim = || (cluster.rank() == 0).then(|| self.claim(folder).in_file(folder)).transpose();

@@ -17,7 +17,7 @@ use std::{
 
 use neurula_layers::{Fill, Registry};
 use neurula_systems::{Blueprint, BlueprintInternals, NetworkBuilderInternals};
-use neurula_tensor::{Context, Error, Result, SharedBytes, Tensor};
+use neurula_tensor::{Context, Error, Result, SharedBytes, Tensor, platform::require_files};
 
 use self::{adapter::Adapter, origin::Origin};
 use super::{
@@ -92,6 +92,7 @@ impl Checkpoint {
     /// `owner/name`, it is a hub id, and is downloaded unless it is in the hub's cache.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
         let source = source.as_ref();
+        require_files().in_file(source)?;
         if source.is_file() {
             Self::open_file(source)
         } else if source.join(CHAMPION).is_file() && !source.join(CONFIG).exists() {
@@ -104,6 +105,7 @@ impl Checkpoint {
     /// Opens one file, or any part of a GGUF. It never asks the hub.
     pub fn open_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
+        require_files().in_file(path)?;
         if !path.is_file() {
             return Err(Error::Missing("no such file".into())).in_file(path);
         }

@@ -8,7 +8,7 @@ use bevy_ecs::{
     prelude::*,
 };
 use neurula_runtime::{Devices, Dispatch, Executor, Gpu};
-use neurula_tensor::{Error, Result, ensure};
+use neurula_tensor::{Error, Pending, Result, ensure};
 
 /// On a network: its agents read and write two GPU buffers in place of their input and output
 /// components, and a tick queues its work without waiting. All its layers must be on the GPU.
@@ -124,11 +124,17 @@ impl Resident {
         Ok(Self { buffers: Some(buffers), gpu: Some(gpu.clone()), ..empty })
     }
 
-    /// Waits for the inputs of the agents in these `rows`, whose steps have this `width`.
-    pub(crate) fn read_inputs(&self, rows: impl Iterator<Item = u32>, width: usize) -> Result<Vec<Vec<f32>>> {
-        let (Some(input), bytes) = (self.input(), 4 * self.steps * width) else { return Ok(Vec::new()) };
+    /// Starts to read the inputs of the agents in these `rows`, whose steps have this `width`. It also gives the length of each.
+    pub(crate) fn read_inputs(
+        &self,
+        rows: impl Iterator<Item = u32>,
+        width: usize,
+    ) -> Result<(usize, Pending)> {
+        let (Some(input), bytes) = (self.input(), 4 * self.steps * width) else {
+            return Ok(Default::default());
+        };
         let ranges = Vec::from_iter(rows.map(|row| (input, u64::from(row) * bytes as u64, bytes as u64)));
-        Ok(self.gpu()?.read(&ranges)?.chunks(bytes).map(bytemuck::pod_collect_to_vec).collect())
+        Ok((bytes / 4, self.gpu()?.download(&ranges)?))
     }
 
     /// Puts back the `contents` that it [had](Resident::dump). Rows that it has gained since are set to zero.

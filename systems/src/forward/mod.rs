@@ -34,7 +34,8 @@ pub fn forward(
             restored_ports::report_unknown(world, &mut faults);
         }
         for network in executors.iter_mut() {
-            network.executor.begin_tick(world.get::<OneTickLate>(network.entity).is_some());
+            let begun = network.executor.begin_tick(world.get::<OneTickLate>(network.entity).is_some());
+            begun.unwrap_or_else(|error| faults.push((network.entity, error)));
             has_host_work |= network.executor.has_host_work();
         }
         if has_host_work {

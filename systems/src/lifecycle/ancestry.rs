@@ -4,7 +4,7 @@
 
 use bevy_ecs::prelude::*;
 use neurula_runtime::{Descent, Mutation, host_chunk, mutation_variance};
-use neurula_tensor::{Result, Source};
+use neurula_tensor::{Result, Source, platform::CAN_WAIT};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -262,15 +262,20 @@ fn inherit_species(
     classified
 }
 
-/// Reads the genomes of `agents`, and settles their species in this order.
+/// Reads the genomes of `agents`, and settles their species in this order. A browser's GPU leaves that to [`classify_arrived`].
 fn classify(network: &mut NetworkState, census: &mut Census, agents: &[AgentLocation]) -> Result<()> {
     let (layout, mut genomes) = (&network.layout, Vec::new());
     for agents in agents.chunks(host_chunk(layout.len())) {
+        let (pool, slots) =
+            (network.executor.pool_mut(Source::Own), Vec::from_iter(agents.iter().map(|at| at.slot)));
+        if !CAN_WAIT && !pool.is_on_host() {
+            let occupants = slots.iter().map(|&slot| pool.occupant(slot));
+            let newborns = occupants.map(|own| (Entity::from_bits(own.owner), own.descent.id)).collect();
+            network.genome_reads.unclassified.push_back((newborns, pool.start_copies(&slots, layout.len())?));
+            continue;
+        }
         genomes.resize(agents.len() * layout.len(), 0.0);
-        network
-            .executor
-            .pool_mut(Source::Own)
-            .read_genomes(&Vec::from_iter(agents.iter().map(|at| at.slot)), &mut genomes)?;
+        pool.read_genomes(&slots, &mut genomes)?;
         for (index, at) in agents.iter().enumerate() {
             census.classify(
                 at.row,
@@ -279,6 +284,46 @@ fn classify(network: &mut NetworkState, census: &mut Census, agents: &[AgentLoca
                 &|a, b| layout.distance(a, b),
             )?;
             network.species_founded = census.founded;
+        }
+    }
+    Ok(())
+}
+
+/// Settles the species of the agents whose genomes have come from a browser's GPU since their births.
+pub fn classify_arrived(world: &mut World) -> Result<Refusals> {
+    if CAN_WAIT {
+        return Ok(Vec::new());
+    }
+    let (mut labels, mut refused) = (Labels::default(), Vec::new());
+    Executors::scope(world, |world, executors| {
+        for network in executors.iter_mut() {
+            refused
+                .extend(take_arrived(world, network, &mut labels).err().map(|error| (network.entity, error)));
+        }
+    })?;
+    labels.insert(world);
+    Ok(refused)
+}
+
+fn take_arrived(world: &mut World, network: &mut NetworkState, labels: &mut Labels) -> Result<()> {
+    while let Some((newborns, mut read)) = network.genome_reads.unclassified.pop_front() {
+        if !read.poll()? {
+            network.genome_reads.unclassified.push_front((newborns, read));
+            break;
+        }
+        for ((agent, id), genome) in newborns.into_iter().zip(&read.copies) {
+            let is_same = |at: &AgentLocation| {
+                (at.network, at.source) == (network.index, Source::Own)
+                    && network.executor.pool(at.source).occupant(at.slot).descent.id == id
+            };
+            if let Some((at, genome)) = location_of(world, agent).filter(is_same).zip(genome.get())
+                && let Some(speciation) = world.get_mut::<Speciation>(network.entity)
+                && let census @ Census { is_started: true, .. } = &mut speciation.into_inner().0
+            {
+                census.classify(at.row, genome, network.tick, &|a, b| network.layout.distance(a, b))?;
+                network.species_founded = census.founded;
+                labels.species.extend(census.species(at.row).map(|species| (agent, species)));
+            }
         }
     }
     Ok(())

@@ -32,10 +32,10 @@ use crate::{
 };
 
 pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
-    let mut faults = Vec::new();
+    let mut faults = ancestry::classify_arrived(world)?;
     if !world.get_resource::<LifecycleQueue>().is_some_and(LifecycleQueue::is_idle) {
         let recorder = Executors::scope(world, |_, executors| executors.devices.recorder.clone())?;
-        faults = recorder.time("births", || resolve_births(world))?;
+        faults.extend(recorder.time("births", || resolve_births(world))?);
     }
     Executors::scope(world, |world, executors| {
         deaths::free_slots(world, executors);
@@ -59,8 +59,8 @@ pub fn births_and_deaths(world: &mut World) -> bevy_ecs::error::Result {
 pub fn flush_births(world: &mut World) -> Result<Refusals> {
     let networks = dispatch::place_expecting(world)?;
     for_each(world, &networks, |world, network| plan::replan_changed(world, [network]))?;
-    #[cfg_attr(not(feature = "gpu"), expect(unused_mut, reason = "only resident networks add to them"))]
-    let mut refused = resolve_births(world)?;
+    let mut refused = ancestry::classify_arrived(world)?;
+    refused.extend(resolve_births(world)?);
     #[cfg(feature = "gpu")]
     for_each(world, &networks, |world, network| {
         crate::forward::resident::provide_buffers(world, network, &mut refused)
@@ -107,6 +107,9 @@ pub fn rehearse_births<T>(world: &mut World, look: impl FnOnce(&World, &mut Exec
 /// Brings placements, plans and lineages up to date between ticks, for a look at the whole world. No one is born.
 pub fn settle(world: &mut World) -> Result<()> {
     dispatch::place_all(world)?;
+    if let Some((_, error)) = ancestry::classify_arrived(world)?.pop() {
+        return Err(error);
+    }
     Executors::scope(world, |world, executors| {
         plan::replan_changed(world, executors.iter_mut());
         adopt_lineages(world, executors);

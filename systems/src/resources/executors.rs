@@ -16,11 +16,11 @@ use neurula_tensor::{Error, Noise, Program, Result, Source, StatePart, platform:
 use super::{
     genome_reads::GenomeReads,
     lifecycle_queue::{AgentLocation, LifecycleQueue},
+    tapped::Tapped,
 };
 use crate::{
     components::{
         placement::Placement,
-        probe::Taps,
         seat::{Seat, location_of},
         traits::TraitTable,
     },
@@ -69,8 +69,7 @@ pub struct NetworkState {
     pub seen: Option<(Vec<Entity>, Tick)>,
     pub siblings: SiblingCounts,
     pub planned: Option<Planned>,
-    /// While it has probes: the executor that fills them.
-    pub tapped: Option<Box<(Executor, Taps)>>,
+    pub tapped: Option<Box<Tapped>>,
     pub genome_reads: GenomeReads,
     pub traits: Option<TraitTable>,
     /// The id of its next species, which outlasts a `Speciation`.

@@ -2,6 +2,9 @@
 //!
 //! They are kept beside the executor, so that all systems share them.
 
+use std::collections::VecDeque;
+
+use bevy_ecs::prelude::*;
 use neurula_runtime::{GenomeCopy, GenomeRead};
 use neurula_tensor::Result;
 
@@ -11,6 +14,8 @@ pub struct GenomeReads {
     pub under_way: Vec<Result<GenomeRead>>,
     /// By row: the copy, and the tick in which it was last asked for.
     pub kept: foldhash::HashMap<u32, (GenomeCopy, u64)>,
+    /// In a browser: the newborns whose species wait for their genomes, each with its id, the oldest first.
+    pub unclassified: VecDeque<(Vec<(Entity, u64)>, GenomeRead)>,
 }
 
 impl GenomeReads {

@@ -66,6 +66,7 @@ impl Hardware {
 impl Hardware {
     /// The adapters of this machine, the preferred one first. The environment variables `WGPU_BACKEND`
     /// and `WGPU_ADAPTER_NAME` narrow the list.
+    #[cfg(not(target_family = "wasm"))]
     pub fn adapters() -> Vec<wgpu::Adapter> {
         neurula_runtime::adapters()
     }
@@ -84,6 +85,29 @@ impl Hardware {
     /// Blocks until the GPU has finished everything that was submitted or queued.
     pub fn wait_for_gpu(&self) -> Result<()> {
         self.0.gpu()?.wait()
+    }
+
+    /// The same `Hardware` with its GPU open. Only a browser needs this, because no thread may wait there.
+    pub async fn request_gpu(self) -> Result<Self> {
+        self.0.request_gpu().await.map(Self)
+    }
+
+    /// Whether a tick can begin. In a browser that is not so while the GPU is busy with the last, and elsewhere it always is.
+    pub fn is_ready(&self) -> bool {
+        self.0.open_gpu().is_none_or(neurula_runtime::Gpu::is_ready)
+    }
+
+    /// Ends when it [is ready](Hardware::is_ready).
+    pub async fn ready(&self) {
+        self.0.ready().await;
+    }
+
+    /// Runs `work` that reads from the GPU, such as taking a snapshot, in a browser.
+    ///
+    /// There, `work` fails where it would have waited, and is called again when what it asked for has arrived. So it must run no
+    /// tick, pass errors on, and start its output afresh. Anywhere else it is called once.
+    pub async fn fetch<T>(&self, work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.0.fetch(work).await
     }
 }
 

@@ -8,3 +8,4 @@ pub mod genome_reads;
 pub mod hardware;
 pub mod lifecycle_queue;
 pub mod profiler;
+pub mod tapped;

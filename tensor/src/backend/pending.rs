@@ -40,6 +40,16 @@ impl Pending {
         self.0.is_none()
     }
 
+    /// Whether waiting would take time. A read that has failed takes none.
+    pub fn is_under_way(&self) -> bool {
+        self.0.as_ref().is_some_and(|download| matches!(download.is_ready(), Ok(false)))
+    }
+
+    /// Waits until it is no longer under way, and stays as it is if that fails.
+    pub fn block(&self) -> Result<()> {
+        self.0.as_ref().map_or(Ok(()), |download| download.block())
+    }
+
     /// Writes `values` if they have arrived, and returns whether they are there now. It does not wait.
     pub fn poll(&mut self, values: &mut [f32]) -> Result<bool> {
         if !self.0.as_ref().map_or(Ok(true), |download| download.is_ready())? {

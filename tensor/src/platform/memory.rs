@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 
+#[cfg(not(target_family = "wasm"))]
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use crate::{Error, Result};
@@ -97,6 +98,13 @@ fn is_granted(bytes: usize) -> bool {
     granted
 }
 
+/// A browser does not say.
+#[cfg(target_family = "wasm")]
+fn available() -> Option<u64> {
+    None
+}
+
+#[cfg(not(target_family = "wasm"))]
 fn available() -> Option<u64> {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));

@@ -18,11 +18,7 @@ fn $node_exp(z: f32) -> f32 { return exp(clamp(z, -60.0, 60.0)); }
 fn $node_log(z: f32) -> f32 { return log(max(z, 1e-7)); }
 fn $node_inv(z: f32) -> f32 { return select(1.0 / z, 0.0, z == 0.0); }
 
-// WGSL lets a driver's `sin` be wrong by 0.0005, so this is a series over a quarter of a turn either way.
 fn $node_sin(z: f32) -> f32 {
-    var turns = clamp(5.0 * z, -60.0, 60.0) * 0.15915494;
-    turns -= round(turns);
-    let x = 6.28318531 * select(turns, 0.5 * sign(turns) - turns, abs(turns) > 0.25);
-    let s = x * x;
-    return x * (1.0 - s / 6.0 * (1.0 - s / 20.0 * (1.0 - s / 42.0 * (1.0 - s / 72.0 * (1.0 - s / 110.0)))));
+    let turns = clamp(5.0 * z, -60.0, 60.0) * 0.15915494;
+    return on_circle(turns - round(turns)).y;
 }

@@ -9,10 +9,10 @@ fn $element(at: At, i: u32) -> f32 {
     let position = $position(at);
     let units = f32(position * bitcast<i32>($WHOLE[pair])) + f32(position) * $FRACTION[pair];
     let turns = units / 4294967296.0;
-    let angle = (turns - round(turns)) * 6.28318531;
+    let turn = on_circle(turns - round(turns));
     // With no branch, the loads of several elements are under way together.
     let own = $input0(at, i);
     let other = $input0(at, i - within + pair + select(0u, $HALF, within < $HALF));
-    let turned = $AMPLITUDE * (own * cos(angle) + select(other, -other, within < $HALF) * sin(angle));
+    let turned = $AMPLITUDE * (own * turn.x + select(other, -other, within < $HALF) * turn.y);
     return select(own, turned, within < 2u * $HALF);
 }

@@ -21,6 +21,7 @@ enable f16;
 enable wgpu_cooperative_matrix;
 {% endif %}
 {% include "prelude/math" %}
+{% include "prelude/circle" %}
 {% if is_perturbed %}
 {% include "prelude/stream" %}
 {% include "prelude/perturbation" %}

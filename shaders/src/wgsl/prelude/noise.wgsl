@@ -1,5 +1,7 @@
 // `Noise` of neurula-tensor, and the normal numbers that `Birth` there describes.
 
+{% include "prelude/circle" %}
+
 fn mixed(words: vec2u, rotation: u32) -> vec2u {
     let sum = words.x + words.y;
     return vec2u(sum, ((words.y << rotation) | (words.y >> (32u - rotation))) ^ sum);
@@ -36,7 +38,6 @@ fn unit(bits: u32) -> f32 {
 fn normal_pair(key: vec2u, counter: vec2u) -> vec2f {
     let bits = threefry(key, counter);
     let radius = sqrt(max(-2.0 * log(1.0 - unit(bits.x)), 0.0));
-    // Half a turn less keeps the angle where `sin` and `cos` are accurate, and changes their signs.
-    let angle = 6.28318531 * (unit(bits.y) - 0.5);
-    return -radius * vec2f(cos(angle), sin(angle));
+    // Half a turn less changes both signs.
+    return -radius * on_circle(unit(bits.y) - 0.5);
 }

@@ -1,21 +1,26 @@
 //! Copies from the device to the host.
 //!
 //! Starting one submits it and returns at once. It can then be polled, and waiting is a loop around that. `Downloads` makes
-//! some of them the [`Pending`] of a stage's read.
+//! some of them the [`Pending`] of a stage's read. A browser cannot wait, and `replay.rs` has what it does instead.
+
+pub mod replay;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use neurula_tensor::{Download, Pending, Result};
+use neurula_tensor::{Download, Pending, Result, platform::CAN_WAIT};
 
 use super::{Gpu, dispatch_queue::Dispatch, health::failure};
 
 /// Bytes on their way to the host.
+#[derive(Clone)]
 pub struct Readback {
     gpu: Gpu,
     staging: wgpu::Buffer,
     pub bytes: usize,
     submission: wgpu::SubmissionIndex,
     mapped: Arc<OnceLock<Result<(), wgpu::BufferAsyncError>>>,
+    /// Whether a replay may want the bytes again, so that the buffer stays mapped.
+    is_kept: bool,
 }
 
 impl Readback {
@@ -66,9 +71,12 @@ impl Readback {
             }
         })?;
         let mapped = Arc::new(OnceLock::new());
-        let signal = mapped.clone();
-        staging.map_async(wgpu::MapMode::Read, ..bytes, move |result| drop(signal.set(result)));
-        Ok(Self { gpu: gpu.clone(), staging, bytes: bytes as usize, submission, mapped })
+        let (signal, ticket) = (mapped.clone(), gpu.health.in_flight.ticket());
+        staging.map_async(wgpu::MapMode::Read, ..bytes, move |result| {
+            signal.get_or_init(|| result);
+            drop(ticket);
+        });
+        Ok(Self { gpu: gpu.clone(), staging, bytes: bytes as usize, submission, mapped, is_kept: false })
     }
 
     /// Whether the bytes have arrived. It does not wait.
@@ -82,6 +90,9 @@ impl Readback {
     /// Waits for this submission and no later one.
     fn block(&self) -> Result<()> {
         while self.mapped.get().is_none() {
+            if !CAN_WAIT {
+                return Err(replay::interrupt(&self.gpu));
+            }
             self.gpu.block(Some(self.submission.clone()), || self.mapped.get().is_some())?;
             // Another thread that polls the device may be the one that runs the callback.
             if self.mapped.get().is_none() {
@@ -96,7 +107,9 @@ impl Readback {
         self.gpu.checked(|| {
             self.mapped.get().expect("the bytes have arrived").as_ref().map_err(failure)?;
             read(&self.staging.get_mapped_range(..self.bytes as u64).map_err(failure)?);
-            self.staging.unmap();
+            if !self.is_kept {
+                self.staging.unmap();
+            }
             Ok(self.staging.clone())
         })
     }
@@ -112,7 +125,21 @@ impl Gpu {
     /// Starts to read byte ranges of buffers, each given as its offset and length, unless they are all empty.
     pub(crate) fn start_read(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Option<Readback>> {
         let start = || self.checked(|| Readback::start(self, self.encoder(), ranges, None));
-        ranges.iter().any(|range| range.2 > 0).then(start).transpose()
+        ranges.iter().any(|range| range.2 > 0).then(|| replay::read(ranges, start)).transpose()
+    }
+
+    /// The same for `f32`, which come end to end.
+    pub fn download(&self, ranges: &[(&wgpu::Buffer, u64, u64)]) -> Result<Pending> {
+        Ok(end_to_end(Vec::from_iter(self.start_read(ranges)?), &Spares::default()))
+    }
+
+    /// Blocks until everything submitted, and the dispatch queue, has finished.
+    pub fn wait(&self) -> Result<()> {
+        self.submit()?;
+        if CAN_WAIT {
+            return self.block(None, || false);
+        }
+        if self.is_ready() { self.require_alive() } else { Err(replay::interrupt(self)) }
     }
 
     /// Waits for such ranges, and returns them end to end.

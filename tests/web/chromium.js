@@ -1,0 +1,31 @@
+// Headless Chromium, on the site that `.ci/web` serves at the address in NEURULA_SITE.
+
+import { execFileSync } from "node:child_process";
+import { chromium } from "playwright-core";
+
+export const SITE = process.env.NEURULA_SITE;
+const WEBGPU = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--enable-features=Vulkan"];
+
+export function launch({ hasWebGpu }) {
+  const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
+  return chromium.launch({ executablePath, args: hasWebGpu ? WEBGPU : ["--disable-gpu"] });
+}
+
+/** A new page, with a list of all that it has logged, thrown, or asked another site for. */
+export async function open(browser, path, options = {}) {
+  const [page, noise] = [await browser.newPage(options), []];
+  page.on("console", (message) => noise.push(message.text()));
+  page.on("pageerror", (error) => noise.push(String(error)));
+  page.on("request", (request) => request.url().replace("blob:", "").startsWith(SITE) || noise.push(request.url()));
+  await page.goto(SITE + path);
+  return { page, noise };
+}
+
+/** A page of the site in which nothing runs, for calling its modules. */
+export async function blank(browser) {
+  const { page, noise } = await open(browser, "style.css");
+  await page.route("**/blank", (route) => route.fulfill({ contentType: "text/html", body: '<link rel="icon" href="data:,">' }));
+  await page.goto(`${SITE}blank`);
+  noise.length = 0;
+  return { page, noise };
+}
