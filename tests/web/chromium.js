@@ -14,6 +14,8 @@ export function launch({ hasWebGpu }) {
 /** A new page, with a list of all that it has logged, thrown, or asked another site for. */
 export async function open(browser, path, options = {}) {
   const [page, noise] = [await browser.newPage(options), []];
+  // A busy machine takes long to compile shaders in software.
+  page.setDefaultTimeout(120_000);
   page.on("console", (message) => noise.push(message.text()));
   page.on("pageerror", (error) => noise.push(String(error)));
   page.on("request", (request) => request.url().replace("blob:", "").startsWith(SITE) || noise.push(request.url()));

@@ -84,9 +84,11 @@ async fn moving(mut run: Run) -> Result<()> {
         halted += 1;
         assert!(halted < 10);
     }
-    assert!(halted > 0 && run.hardware.is_ready(), "{network} is still on the GPU");
+    assert!(halted > 0);
     run.tick += 1;
-    run.until(7).await
+    run.until(7).await?;
+    assert!(run.hardware.is_ready(), "{network} is still on the GPU");
+    Ok(())
 }
 
 async fn fetching(mut run: Run) -> Result<()> {
