@@ -127,7 +127,7 @@ impl Budget {
 }
 
 /// The fields of a [`Budget`] that a user has given.
-#[cfg(feature = "cli")]
+#[cfg(feature = "csv")]
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GivenBudget {
@@ -141,7 +141,7 @@ pub struct GivenBudget {
     checkpoint_seconds: Option<u64>,
 }
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "csv")]
 impl GivenBudget {
     /// With the `usual` values for the rest. A given length replaces every usual end.
     pub fn over(&self, usual: Budget) -> Budget {

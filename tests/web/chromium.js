@@ -1,6 +1,7 @@
 // Headless Chromium, on the site that `.ci/web` serves at the address in NEURULA_SITE.
 
 import { execFileSync } from "node:child_process";
+import { basename, join } from "node:path";
 import { chromium } from "playwright-core";
 
 export const SITE = process.env.NEURULA_SITE;
@@ -23,10 +24,11 @@ export async function open(browser, path, options = {}) {
   return { page, noise };
 }
 
-/** A page of the site in which nothing runs, for calling its modules. */
+/** A page of the site in which nothing runs, for calling its module or that of the tests, which is in NEURULA_CHECKS. */
 export async function blank(browser) {
   const { page, noise } = await open(browser, "style.css");
   await page.route("**/blank", (route) => route.fulfill({ contentType: "text/html", body: '<link rel="icon" href="data:,">' }));
+  await page.route("**/checks*", (route) => route.fulfill({ path: join(process.env.NEURULA_CHECKS, basename(route.request().url())) }));
   await page.goto(`${SITE}blank`);
   noise.length = 0;
   return { page, noise };

@@ -72,8 +72,10 @@ for (const [device, browser] of Object.entries(browsers)) {
     const tick = await tickOf(page);
     await page.keyboard.press("s");
     await shows(page, "#clock", `Tick ${tick + 1},`);
-    await page.keyboard.press("h");
-    await shows(page, "#name", "Hunter");
+    await page.focus("#speed");
+    await page.keyboard.press("f");
+    await shows(page, "#name", "Forager");
+    assert.equal(await page.inputValue("#speed"), "1");
     await page.keyboard.press("Escape");
     await page.locator("#inspector").waitFor({ state: "hidden" });
     assert.equal(await page.locator("#populations polyline").count(), 3);
@@ -85,9 +87,10 @@ for (const [device, browser] of Object.entries(browsers)) {
     await give(page, "world.snapshot", readFileSync(STORED_WORLD));
     await shows(page, "#clock", "Tick 2,000, paused");
     await press(page, "Follow a forager");
+    await shows(page, "#unprobed", "Step or play");
     for (let steps = 0; steps < 3; steps++) await press(page, "Step");
     await shows(page, "#difference", "of its 122 weights have mutated");
-    await shows(page, "#brain", /speed −?(1\.0|0\.[1-9])/);
+    await shows(page, "#brain", /speed \d+%/);
     const [child, mutated] = [await downloaded(page, "Download"), await page.locator("#tensors rect:not([fill*=line])").count()];
     await shows(page, "#difference", new RegExp(`^${mutated} of`));
     await page.locator("#mother button").click();

@@ -4,9 +4,8 @@ import { colourOfSign, find, svg } from "./elements.js";
 
 /** @import { Portrait, Tensor } from "./types.js" */
 
-const ACTIONS = ["turn", "speed"];
 /** The room for the labels on each side. */
-const [LEFT, RIGHT] = [146, 88];
+const [LEFT, RIGHT] = [146, 90];
 
 /** @param {Portrait} portrait */
 export function draw({ kind, senses, layers, own }) {
@@ -40,7 +39,8 @@ export function draw({ kind, senses, layers, own }) {
       const unit = svg("circle", { cx, cy, r: 7, fill, stroke: "var(--quiet)" });
       const number = value.toFixed(1).replace(/^-0\.0$/, "0.0").replace("-", "−");
       if (column === 1) return [unit];
-      if (column === 2) return [unit, svg("text", { x: cx + 12, y: cy + 4 }, `${ACTIONS[row]} ${number}`)];
+      const action = row === 0 ? ["turn", number] : ["speed", `${Math.round(50 + 50 * value)}%`];
+      if (column === 2) return [unit, svg("text", { x: cx + 12, y: cy + 4 }, layers.length > 0 ? action.join(" ") : action[0])];
       return [unit, svg("text", { x: 0, y: cy + 4 }, names[row]), svg("text", { x: cx - 12, y: cy + 4, "text-anchor": "end" }, number)];
     }),
   );

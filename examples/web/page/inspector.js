@@ -15,7 +15,8 @@ export const card = find("inspector", HTMLElement);
 const shown = new Map();
 
 /**
- * Fills an element only when what it shows has changed, so that its buttons keep the focus and their clicks.
+ * Fills an element only when what it shows has changed, so that its buttons keep their clicks. The focus goes to the
+ * button that takes the place of the one that had it.
  * @param {string} id
  * @param {unknown} key
  * @param {() => (Node | string)[]} content
@@ -23,7 +24,13 @@ const shown = new Map();
 function update(id, key, content) {
   if (shown.get(id) === JSON.stringify(key)) return;
   shown.set(id, JSON.stringify(key));
-  find(id, HTMLElement).replaceChildren(...content());
+  const [element, focused] = [find(id, HTMLElement), document.activeElement];
+  const hadFocus = element.contains(focused);
+  element.replaceChildren(...content());
+  if (!hadFocus) return;
+  const buttons = [...element.querySelectorAll("button")];
+  const successor = buttons.find((own) => own.ariaLabel === focused?.ariaLabel) ?? buttons.at(0);
+  (successor ?? find("name", HTMLElement)).focus({ preventScroll: true });
 }
 
 export function hide() {
@@ -51,6 +58,9 @@ export function show(portrait, isAlive, follow) {
   ].join(" · ");
   find("download", HTMLButtonElement).disabled = !isAlive;
   find("memory", HTMLElement).hidden = kind === 0;
+  const hasThought = portrait.layers.length > 0;
+  find("signals", HTMLElement).hidden = !hasThought;
+  find("unprobed", HTMLElement).textContent = hasThought ? "" : portrait.isEgg ? "It will think once it has hatched." : "Step or play to see it think.";
   brain.draw(portrait);
 
   /** @param {number} relative */
@@ -82,10 +92,10 @@ const differences = (own, mothers) => own.values.map((value, index) => value - m
 function summary(own, mother) {
   const all = own.tensors.flatMap((tensor, index) => differences(tensor, mother.tensors[index]));
   /** @param {string} name */
-  const trait = (name) => `${own.traits[name].toFixed(2)} (hers ${mother.traits[name].toFixed(2)})`;
+  const trait = (name) => `from ${mother.traits[name].toFixed(2)} to ${own.traits[name].toFixed(2)}`;
   return (
     `${whole(all.filter((change) => change !== 0).length)} of its ${whole(all.length)} weights have mutated, and each is a coloured square. ` +
-    `It gives an egg ${trait("yolk")} of energy, and mutations of size ${trait("mutation")}.`
+    `The energy for an egg went ${trait("yolk")}, and the size of mutations ${trait("mutation")}.`
   );
 }
 

@@ -142,7 +142,9 @@ function follow(choose, movesFocus = false) {
     followed = lives && number !== undefined ? { number } : undefined;
     if (!followed) inspector.hide();
     if (!lives && number !== undefined) throw new Error("it has died");
+    say("");
     drawCard(world, performance.now());
+    if (followed) find("facts", HTMLElement).scrollIntoView({ block: "nearest" });
     if (movesFocus) find(followed ? "name" : "next-forager", HTMLElement).focus({ preventScroll: true });
   });
 }
@@ -205,10 +207,13 @@ function listen() {
     event.preventDefault();
     inTurn("No new world was started", () => startAnew().then(() => pause(false)));
   };
-  document.onkeydown = ({ key, target, ctrlKey, metaKey, altKey }) => {
-    if (ctrlKey || metaKey || altKey || target instanceof HTMLInputElement || target instanceof HTMLSelectElement) return;
+  document.onkeydown = (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target instanceof HTMLInputElement) return;
     const buttons = [...document.querySelectorAll("button")];
-    buttons.find((own) => own.ariaKeyShortcuts?.toLowerCase() === key.toLowerCase())?.click();
+    const meant = buttons.find((own) => own.ariaKeyShortcuts?.toLowerCase() === event.key.toLowerCase());
+    // A list that has the focus would choose an option by that letter.
+    if (meant && event.key.length === 1) event.preventDefault();
+    meant?.click();
   };
   document.querySelectorAll("button").forEach((own) => (own.disabled = false));
 }

@@ -1,7 +1,7 @@
 //! `cargo run` in this folder builds the page into `site/`, and serves it on this machine.
 //!
 //! `cargo run -- 8123` takes another port, and `cargo run -- --build` only builds. Any web server can host that folder. A name after
-//! `--build` picks another module of this workspace.
+//! `--build` picks another module of this workspace, which stays in the target folder.
 
 use std::{env, fs, path::Path, process::Command};
 
@@ -19,28 +19,31 @@ fn main() -> Result<()> {
     };
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let site = here.join("site");
-    build(here, package.as_deref().unwrap_or("world"), &site)?;
+    let target = env::var_os("CARGO_TARGET_DIR").map_or(Ok(here.join("target")), std::path::absolute)?;
+    if let Some(package) = package {
+        return build(here, &package, &target, &target.join(&package));
+    }
+    build(here, "world", &target, &site)?;
+    for file in fs::read_dir(here.join("page"))? {
+        let file = file?;
+        fs::copy(file.path(), site.join(file.file_name()))?;
+    }
     println!("The page is in {}", site.display());
     port.map_or(Ok(()), |port| serve(&site, port))
 }
 
-fn build(here: &Path, package: &str, site: &Path) -> Result<()> {
-    let target = env::var_os("CARGO_TARGET_DIR").map_or(Ok(here.join("target")), std::path::absolute)?;
+/// Compiles `package` in `target`, and writes its module and the script that loads it to `out`.
+fn build(here: &Path, package: &str, target: &Path, out: &Path) -> Result<()> {
     let status = Command::new(env!("CARGO"))
         .args(["build", "--release", "--package", package, "--target", TARGET, "--target-dir"])
-        .arg(&target)
+        .arg(target)
         .current_dir(here)
         .status()?;
     ensure!(status.success(), "the build failed; if it found no `core`, run `rustup target add {TARGET}`");
     let module = target.join(TARGET).join(format!("release/{package}.wasm"));
     let mut bindgen = Bindgen::new();
     bindgen.input_path(module).web(true)?.omit_default_module_path(false).typescript(true);
-    bindgen.remove_name_section(true).generate(site)?;
-    for file in fs::read_dir(here.join("page"))? {
-        let file = file?;
-        fs::copy(file.path(), site.join(file.file_name()))?;
-    }
-    Ok(())
+    bindgen.remove_name_section(true).generate(out)
 }
 
 fn serve(site: &Path, port: u16) -> Result<()> {

@@ -52,16 +52,6 @@ impl Executor {
         Ok(slots)
     }
 
-    /// Gives each second slot of these `pairs` the state of the first.
-    pub fn copy_states(&mut self, source: Source, pairs: &[[u32; 2]]) -> Result<()> {
-        let (plan, pool, _) = self.parts(source)?;
-        let states = pool.read_states(plan.whole(), &Vec::from_iter(pairs.iter().map(|&[from, _]| from)))?;
-        let copies = Vec::from_iter(
-            pairs.iter().zip(states).map(|(&[from, to], state)| (to, pool.position(from), state)),
-        );
-        pool.write_states(copies)
-    }
-
     /// Frees an agent's slot and its row. Removing newborns from the last to the first undoes their births.
     pub fn remove_agent(&mut self, source: Source, slot: u32) {
         self.evict(source, slot);

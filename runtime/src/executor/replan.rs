@@ -30,10 +30,15 @@ impl Executor {
     }
 
     /// In a browser, a replan that reads from the GPU works at a later attempt. The agents are halted until then, so what was
-    /// read stays true.
+    /// read stays true, unless a genome is written meanwhile.
     #[cfg(feature = "gpu")]
     fn attempt_migration(&mut self, plan: Plan) -> Result<()> {
         let mut replay = std::mem::take(&mut self.replay);
+        for pool in &mut self.pools {
+            if std::mem::take(&mut pool.is_edited) {
+                replay = Default::default();
+            }
+        }
         let migrated = replay.is_ready().then(|| replay.attempt(|| self.migrate(plan))).flatten();
         self.replay = replay;
         let cause = "its agents are on their way from the GPU, and go on when they have arrived";

@@ -69,6 +69,8 @@ pub struct AgentPool {
     pub(crate) checked_slots: usize,
     pub(crate) host_copy: Option<HostCopy>,
     pub(crate) copies: genome_copies::Notes,
+    /// Whether a genome has been written since a replan last asked.
+    pub(crate) is_edited: bool,
 }
 
 impl AgentPool {
@@ -87,6 +89,7 @@ impl AgentPool {
             checked_slots: 0,
             host_copy: None,
             copies: Default::default(),
+            is_edited: false,
         }
     }
 
@@ -242,6 +245,7 @@ impl AgentPool {
     /// Stores own genomes, or the numbers of perturbations, which lie end to end.
     pub fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
         slots.iter().for_each(|&slot| self.copies.forget(slot));
+        self.is_edited = true;
         self.stages.iter_mut().try_for_each(|stage| stage.write_genomes(slots, genomes))?;
         self.copy_to_host(slots)
     }
@@ -268,6 +272,28 @@ impl AgentPool {
             }
         }
         self.stages.iter_mut().try_for_each(|stage| stage.write_states(&started, &states))
+    }
+
+    /// Gives the agent in the slot `to` the state of that in `from`. A GPU's does not pass through the host.
+    pub fn copy_state(&mut self, from: u32, to: u32) -> Result<()> {
+        let position = self.position(from);
+        for stage in self.stages.iter_mut().filter(|_| position > 0) {
+            #[cfg(feature = "gpu")]
+            if let Some(stage) = stage.residency() {
+                stage.copy_state(from, to, position)?;
+                continue;
+            }
+            let mut states = vec![Vec::new(); stage.program.states.len()];
+            for (index, state) in stage.program.clone().used_states() {
+                let values = &mut states[index];
+                values.resize(state.length(position as usize), 0.0);
+                stage.read_state(index, &[from], &[position], values)?.wait(values)?;
+            }
+            stage.write_states(&[to], &[states])?;
+        }
+        self.positions[to as usize] = position;
+        self.active.touch(to);
+        Ok(())
     }
 
     /// Puts the present weights of the agents' plastic layers in the place of the inborn ones, in their whole `genomes`.

@@ -308,6 +308,23 @@ impl Pool {
         Ok(())
     }
 
+    /// It goes through a third buffer, since WebGPU copies nothing within one.
+    pub fn copy_state(&mut self, from: u32, to: u32, position: u32) -> Result<()> {
+        for (index, state) in self.program.clone().used_states() {
+            let length = state.length(position as usize);
+            if let State::Cache { width, .. } = state {
+                self.reserve_positions(to as usize / self.page_slots, length / width)?;
+            }
+            let (bytes, mut encoder) = (4 * length as u64, self.gpu.encoder());
+            let between = self.gpu.storage("a copy of a state", bytes)?;
+            let [source, target] = [from, to].map(|slot| self.state(slot, index));
+            encoder.copy_buffer_to_buffer(source.0, source.1, &between, 0, bytes);
+            encoder.copy_buffer_to_buffer(&between, 0, target.0, target.1, bytes);
+            self.gpu.submit_commands([encoder.finish()])?;
+        }
+        Ok(())
+    }
+
     pub fn read_state(&self, index: usize, slots: &[u32], positions: &[u32]) -> Result<Pending> {
         let range = |(&slot, &position): (&u32, &u32)| {
             let (buffer, offset) = self.state(slot, index);

@@ -127,8 +127,7 @@ impl BirthResolver {
             if let Some((from, to)) =
                 pair.filter(|(from, to)| (from.network, from.source) == (to.network, to.source))
             {
-                let copied =
-                    executors.network(to.network).executor.copy_states(to.source, &[[from.slot, to.slot]]);
+                let copied = executors.pool(to).copy_state(from.slot, to.slot);
                 self.refused.extend(copied.err().map(|error| (agent, error)));
             }
         }

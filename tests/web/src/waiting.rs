@@ -15,6 +15,8 @@ pub async fn check(name: &str, run: Run) -> Result<()> {
         "a tick or a snapshot that comes too soon is refused, and loses nothing" => too_soon(run).await,
         "the blocking way is refused before any state moves" => blocking(run).await,
         "agents move from the GPU to the CPU when their pin changes" => moving(run).await,
+        "a genome that is written during such a move lasts" => editing(run).await,
+        "a clone on the GPU has its original's state" => cloning(run).await,
         "a frame, a creature and a migration are fetched" => fetching(run).await,
         "a probe on the GPU is filled with the late outputs" => probing(run).await,
         "species on the GPU are those of the CPU, a tick later" => species(run).await,
@@ -88,6 +90,36 @@ async fn moving(mut run: Run) -> Result<()> {
     run.tick += 1;
     run.until(7).await?;
     assert!(run.hardware.is_ready(), "{network} is still on the GPU");
+    Ok(())
+}
+
+async fn editing(mut run: Run) -> Result<()> {
+    run.until(2).await?;
+    let (hardware, agent) = (run.hardware.clone(), run.cast.agents[0]);
+    let mut genome = hardware.fetch(|| dna::flatten(&mut run.world, agent)).await?;
+    genome.values_mut().fill(0.25);
+    run.world.entity_mut(run.cast.network).insert(ExecConfig::pinned(Backend::Cpu));
+    assert_refused(run.attempt(), "on their way from the GPU");
+    dna::restore(&mut run.world, agent, &genome)?;
+    for _ in 0..10 {
+        hardware.ready().await;
+        run.attempt().ok();
+    }
+    assert_eq!(dna::flatten(&mut run.world, agent)?, genome);
+    Ok(())
+}
+
+async fn cloning(mut run: Run) -> Result<()> {
+    run.until(3).await?;
+    let clone = run.world.entity_mut(run.cast.agents[0]).clone_and_spawn();
+    run.world.entity_mut(clone).insert(DynamicInput(run.cast.input(3, 0)));
+    run.until(5).await?;
+    assert_close(
+        &run.case.outputs[4][..4],
+        &run.world.get::<DynamicOutput>(clone).unwrap().0,
+        1e-5,
+        "a clone",
+    );
     Ok(())
 }
 

@@ -59,5 +59,6 @@ pub fn restore(world: &mut World, bytes: Vec<u8>, backend: Backend) -> Result<()
     world.insert_resource(meadow);
     world.insert_resource(history);
     world.insert_resource(Family(dead_mothers));
+    world.run_system_cached(family::keep_up).expect("it has its resources now");
     Ok(())
 }

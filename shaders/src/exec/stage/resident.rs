@@ -35,9 +35,16 @@ pub trait Residency: Stage {
 
     /// Adds a step of the agents in `rows` to the dispatch queue. None may have taken more than `longest` steps.
     fn step_rows(&mut self, rows: &mut DeviceRows, longest: u32) -> Result<()>;
+
+    /// Gives the slot `to` the state of `from`, whose agent has taken `position` steps. It does not wait.
+    fn copy_state(&mut self, from: u32, to: u32, position: u32) -> Result<()>;
 }
 
 impl Residency for GpuStage {
+    fn copy_state(&mut self, from: u32, to: u32, position: u32) -> Result<()> {
+        self.gpu.checked(|| self.pool.copy_state(from, to, position))
+    }
+
     fn run_resident(
         &mut self,
         batch: &Batch<'_>,
