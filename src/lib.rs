@@ -33,7 +33,7 @@
 //! | keep a population in arrays, or wholly on the GPU | [`Agents`], [`Fate`] |
 //! | let brains grow, or learn in their lives | [`layers::Topology`], [`wiring`], [`layers::Plastic`] |
 //! | choose where layers run | [`ExecConfig`], [`Placement`], [`Hardware`] |
-//! | run, load or save without the ECS | [`Model`], [`Checkpoint`], [`save`], [`to_bytes`] |
+//! | run, load or save without the ECS | [`Model`], [`Checkpoint`], [`save()`], [`to_bytes`] |
 //! | quantise, and write GGUF | [`Tensor::to_dtype`], [`Blueprint::convert`], [`Conversion`] |
 //! | compute with arrays | [`graph::Computation`], [`graph::Product`] |
 //! | flatten, restore and compare weights | [`dna`] |

@@ -5,7 +5,7 @@ import { basename, join } from "node:path";
 import { chromium } from "playwright-core";
 
 export const SITE = process.env.NEURULA_SITE;
-const WEBGPU = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--enable-features=Vulkan"];
+const WEBGPU = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--enable-features=Vulkan", "--disable-gpu-watchdog"];
 
 export function launch({ hasWebGpu }) {
   const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
