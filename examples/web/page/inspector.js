@@ -92,10 +92,13 @@ const differences = (own, mothers) => own.values.map((value, index) => value - m
 function summary(own, mother) {
   const all = own.tensors.flatMap((tensor, index) => differences(tensor, mother.tensors[index]));
   /** @param {string} name */
-  const trait = (name) => `from ${mother.traits[name].toFixed(2)} to ${own.traits[name].toFixed(2)}`;
+  const trait = (name) => {
+    const [hers, its] = [mother, own].map(({ traits }) => traits[name].toFixed(2));
+    return hers === its ? `stayed ${its}` : `went from ${hers} to ${its}`;
+  };
   return (
     `${whole(all.filter((change) => change !== 0).length)} of its ${whole(all.length)} weights have mutated, and each is a coloured square. ` +
-    `The energy for an egg went ${trait("yolk")}, and the size of mutations ${trait("mutation")}.`
+    `The energy for an egg ${trait("yolk")}, and the size of mutations ${trait("mutation")}.`
   );
 }
 
