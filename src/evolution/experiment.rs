@@ -16,7 +16,7 @@ use std::{
 
 use neurula_systems::HardwareInternals;
 use neurula_tensor::{
-    ensure,
+    Context, ensure,
     platform::{Instant, require_files},
 };
 use serde::Deserialize;
@@ -202,7 +202,7 @@ impl<'a> Experiment<'a> {
     /// Runs it, and keeps the checkpoint, the champion, metrics.csv, report.html and run.json in `folder`. If it fails or its
     /// task panics, they have every generation that was completed.
     pub fn run(&self, folder: impl AsRef<Path>) -> Result<Outcome> {
-        require_files().map_err(|error| error.at(crate::Place::File(folder.as_ref().into())))?;
+        require_files().in_file(&folder)?;
         let alone = Cluster::default();
         let (cluster, mut folder) =
             (self.cluster.unwrap_or(&alone), Folder::new(folder.as_ref(), self.recipe.as_ref()));

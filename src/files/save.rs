@@ -11,7 +11,7 @@ use neurula_tensor::Result;
 use super::{
     Entry, Metadata, Outgoing, Provenance,
     checkpoint::origin::Origin,
-    gguf, safetensors,
+    gguf,
     saved::{COMPANIONS_KEY, KEY, Saved},
     tensor_file,
 };
@@ -44,12 +44,10 @@ pub fn save(blueprint: &Blueprint, path: impl AsRef<Path>) -> Result<()> {
 /// with quantised weights gets those of a GGUF file.
 pub fn to_bytes(blueprint: &Blueprint) -> Result<Vec<u8>> {
     let tensors: Vec<_> = blueprint.tensors().into_iter().map(Outgoing::unchanged).collect();
+    let is_quantized = tensors.iter().any(|outgoing| outgoing.dtype.is_quantized());
+    let name = Path::new(if is_quantized { "network.gguf" } else { "network.safetensors" });
     let mut bytes = Vec::new();
-    if tensors.iter().any(|outgoing| outgoing.dtype.is_quantized()) {
-        gguf::write(&metadata(blueprint, Path::new("network.gguf"))?, &tensors, &mut bytes)?;
-    } else {
-        safetensors::write(&metadata(blueprint, Path::new("network.safetensors"))?, &tensors, &mut bytes)?;
-    }
+    tensor_file::write_to(&metadata(blueprint, name)?, &tensors, name, &mut bytes)?;
     Ok(bytes)
 }
 

@@ -128,11 +128,16 @@ pub fn write(metadata: &Metadata, tensors: &[Outgoing], path: &Path) -> Result<(
         );
         return Err(Error::Unsupported(cause)).in_file(path);
     }
-    let write = if names_gguf(path) { gguf::write } else { safetensors::write };
     write_atomically(path, |file| {
         let mut file = std::io::BufWriter::new(file);
-        write(metadata, tensors, &mut file).and_then(|()| Ok(file.flush()?))
+        write_to(metadata, tensors, path, &mut file).and_then(|()| Ok(file.flush()?))
     })
+}
+
+/// Gives `out` the bytes of such a file with this `name`.
+pub fn write_to(metadata: &Metadata, tensors: &[Outgoing], name: &Path, out: &mut dyn Write) -> Result<()> {
+    let write = if names_gguf(name) { gguf::write } else { safetensors::write };
+    write(metadata, tensors, out)
 }
 
 /// Writes named tensors and nothing else, atomically: as GGUF if `path` ends in `.gguf`, which quantised tensors
