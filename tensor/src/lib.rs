@@ -27,7 +27,7 @@ pub use self::{
         device::{Backend, Device, Limit, LimitTest},
         gene_layout::{GeneLayout, Segment},
         gene_pool::{Among, GenePool, Offspring, Pick, Survey, Variation},
-        pending::{Download, Pending},
+        pending::{Download, Pending, Reading},
         recorder::{Recorder, Recording, Span, Track, Work},
         rollout::{HostRollout, Policy, Rollout},
         sampling::TokenSampling,
@@ -38,7 +38,7 @@ pub use self::{
     graph::{Graph, GraphInternals, InputKind, Lowered, MAX_WIDTH, Norm, Value, adaptive},
     operation::{
         Arithmetic, Heads, INTEGERS, Image, Map, Meeting, Operation, Plasticity, Rearrangement, Rotation,
-        Scoring, Sliding, State, UNBOUNDED,
+        RotationInternals, Scoring, Sliding, State, UNBOUNDED,
     },
     parameter::{Init, Parameter, ParameterId, ParameterIdInternals},
     program::{

@@ -256,12 +256,21 @@ impl Rearrangement {
 #[non_exhaustive]
 pub struct Rotation {
     /// Radians per position, for each pair.
-    #[doc(hidden)]
-    pub frequencies: Arc<[f64]>,
-    #[doc(hidden)]
-    pub head: usize,
-    #[doc(hidden)]
-    pub amplitude: f32,
+    pub(crate) frequencies: Arc<[f64]>,
+    pub(crate) head: usize,
+    pub(crate) amplitude: f32,
+}
+
+/// What neurula's other crates need of a [`Rotation`], and its users do not.
+pub trait RotationInternals {
+    /// The frequencies, the width of a head and the amplitude.
+    fn parts(&self) -> (&[f64], usize, f32);
+}
+
+impl RotationInternals for Rotation {
+    fn parts(&self) -> (&[f64], usize, f32) {
+        (&self.frequencies, self.head, self.amplitude)
+    }
 }
 
 impl Rotation {

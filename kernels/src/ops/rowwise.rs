@@ -4,7 +4,7 @@
 //! start or end anywhere in an agent's sequence. Those that do keep one are in `attention.rs` and `recurrent.rs`.
 
 use fearless_simd::prelude::*;
-use neurula_tensor::{Arithmetic, INTEGERS, Map, Rotation};
+use neurula_tensor::{Arithmetic, INTEGERS, Map, Rotation, RotationInternals};
 
 use crate::{
     simd::{
@@ -128,7 +128,7 @@ pub fn softmax<S: Simd>(simd: S, tile: &Tile<'_>, output: &mut Window<'_>) {
 /// Angles are in `f64`, so they stay exact however long an agent lives.
 #[inline(always)]
 pub fn rope<S: Simd>(simd: S, rotation: &Rotation, tile: &Tile<'_>, output: &mut Window<'_>) {
-    let &Rotation { ref frequencies, head, amplitude, .. } = rotation;
+    let (frequencies, head, amplitude) = rotation.parts();
     let (input, half) = (tile.input(0), frequencies.len());
     for row in 0..output.height() {
         let (x, y) = (input.row(row), output.row(row));

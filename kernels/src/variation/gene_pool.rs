@@ -6,8 +6,8 @@ use std::{ops::Range, sync::Arc};
 
 use fearless_simd::{Level, prelude::*, u32x16};
 use neurula_tensor::{
-    Among, GeneLayout, GenePool, Noise, NoiseInternals, Offspring, Pick, Result, Survey, Variation,
-    platform::memory,
+    Among, GeneLayout, GenePool, Noise, NoiseInternals, Offspring, Pending, Pick, Reading, Result, Survey,
+    Variation, platform::memory,
 };
 use rayon::prelude::*;
 
@@ -212,13 +212,13 @@ impl GenePool for CpuGenePool {
         self.replace(picks.len(), variation, |pool, number, row| pool.row(picks[number], row))
     }
 
-    fn read(&mut self, picks: &[Pick], values: &mut [f32]) -> Result<()> {
+    fn start_read(&mut self, picks: &[Pick], values: &mut [f32]) -> Result<Pending> {
         let each = values.par_chunks_mut(self.layout.dimensions()).zip(picks).with_min_len(self.task_rows());
         each.for_each(|(vector, &pick)| self.vector(pick, vector));
-        Ok(())
+        Ok(Pending::DONE)
     }
 
-    fn survey(&mut self, best: usize, among: Among) -> Result<Survey> {
+    fn survey(&mut self, best: usize, among: Among) -> Result<Reading<Survey>> {
         let (count, variation) = among.as_members(self.variation);
         let [sums, squares] = self.moments(count, |member, stretch, normals, genes| {
             self.stretch(&variation, Pick::Member(member as u32), stretch.clone(), normals, genes);
@@ -226,24 +226,26 @@ impl GenePool for CpuGenePool {
             dispatch!(self.level, _ => genes.iter_mut().zip(best).for_each(|(gene, best)| *gene -= best));
             [1.0; 2]
         });
-        Ok(Survey::of_moments(self.layout.unpacked(self.parent(best, 0)), [&sums, &squares], count))
+        Ok(Reading::done(Survey::of_moments(
+            self.layout.unpacked(self.parent(best, 0)),
+            [&sums, &squares],
+            count,
+        )))
     }
 
-    fn sum_noise(&mut self, weights: &[[f32; 2]]) -> Result<[Vec<f32>; 2]> {
+    fn sum_noise(&mut self, weights: &[[f32; 2]]) -> Result<Reading<[Vec<f32>; 2]>> {
         if let Some(rank) = self.variation.rank {
-            return Ok([
-                low_rank::sum(self.level, &self.layout, (self.variation.noise, rank), weights),
-                Vec::new(),
-            ]);
+            let sum = low_rank::sum(self.level, &self.layout, (self.variation.noise, rank), weights);
+            return Ok(Reading::done([sum, Vec::new()]));
         }
         let rows = self.moments(weights.len(), |draw, stretch, _, normals| {
             self.draw(self.variation.noise.fork(draw as u64), stretch, normals);
             weights[draw]
         });
-        Ok(rows.map(|row| self.layout.unpacked(&row)))
+        Ok(Reading::done(rows.map(|row| self.layout.unpacked(&row))))
     }
 
-    fn squared_lengths(&mut self, draws: usize) -> Result<Vec<f32>> {
+    fn squared_lengths(&mut self, draws: usize) -> Result<Reading<Vec<f32>>> {
         let length = |normals: &mut [f32; STRETCH], draw: usize| {
             let of_stretch = |stretch: Range<usize>| {
                 self.draw(self.variation.noise.fork(draw as u64), stretch.clone(), normals);
@@ -258,10 +260,7 @@ impl GenePool for CpuGenePool {
             };
             self.stretches().map(of_stretch).sum::<f64>() as f32
         };
-        Ok((0..draws)
-            .into_par_iter()
-            .with_min_len(self.task_rows())
-            .map_init(|| [0.0; STRETCH], length)
-            .collect())
+        let draws = (0..draws).into_par_iter().with_min_len(self.task_rows());
+        Ok(Reading::done(draws.map_init(|| [0.0; STRETCH], length).collect()))
     }
 }

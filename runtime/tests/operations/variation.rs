@@ -156,7 +156,7 @@ fn check_selection(backends: &[Backend], case: &Case) {
         assert!(read(case, pool, &[0, 1, 2, 3, 4].map(Pick::Parent)) == chosen, "{}", backend.0);
         assert_close(&children[149], &read(case, pool, &[Pick::Member(149)]), backend);
         for (among, genomes) in [(Among::Members(150), &children[..]), (Among::Parents(5), &survivors)] {
-            let survey = pool.survey(3, among).unwrap();
+            let survey = pool.survey(3, among).unwrap().wait().unwrap();
             assert_close(&survivors[3], &survey.best, backend);
             assert_close(&[deviation(genomes)], &[survey.diversity as f32], backend);
         }
@@ -182,10 +182,15 @@ fn check_sums(backends: &[Backend], case: &Case, draws: usize) {
         let mut breeder = breeder(case, backend, Source::Own, 1);
         let pool = breeder.gene_pool();
         pool.set(&narrowed(&founders(case, 1)), variation).unwrap();
-        for (expected, actual) in expected.iter().zip(pool.sum_noise(&weights).unwrap()) {
+        // Both are under way at once, and the first arrives with no one waiting for it.
+        let (sums, squared) = (pool.sum_noise(&weights).unwrap(), pool.squared_lengths(draws).unwrap());
+        while !sums.is_ready() {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        assert_close(&lengths, &squared.wait().unwrap(), backend);
+        for (expected, actual) in expected.iter().zip(sums.wait().unwrap()) {
             assert_close(expected, &actual, backend);
         }
-        assert_close(&lengths, &pool.squared_lengths(draws).unwrap(), backend);
     }
 }
 
@@ -206,7 +211,11 @@ fn check_low_rank(backends: &[Backend], case: &Case, draws: usize, rank: usize) 
     for backend in backends {
         let (mut breeder, mut stored) = (breeder(case, backend, Source::Perturbed, 0), [f32::NAN; 8]);
         breeder.gene_pool().set(&[], variation).unwrap();
-        assert_close(&expected, &breeder.gene_pool().sum_noise(&weights).unwrap()[0], backend);
+        assert_close(
+            &expected,
+            &breeder.gene_pool().sum_noise(&weights).unwrap().wait().unwrap()[0],
+            backend,
+        );
         breeder.reserve(3).unwrap();
         breeder.make_members(7..9, 1).unwrap();
         breeder.read_genomes(&[1, 2], &mut stored).unwrap().wait(&mut stored).unwrap();

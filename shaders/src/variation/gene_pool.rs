@@ -6,7 +6,8 @@
 use std::{ops::Range, sync::Arc};
 
 use neurula_tensor::{
-    Among, GeneLayout, GenePool, Pick, Recorder, Result, Survey, Variation, platform::memory,
+    Among, GeneLayout, GenePool, Pending, Pick, Reading, Recorder, Result, Survey, Variation,
+    platform::memory,
 };
 
 use super::{
@@ -14,15 +15,13 @@ use super::{
     low_rank,
     sums::Summer,
 };
-use crate::device::{Gpu, upload::Uploads};
+use crate::device::{Gpu, readback::Downloads, upload::Uploads};
 
 const BLOCK: usize = GeneLayout::BLOCK;
 /// The members that a workgroup of `make.wgsl` takes.
 const MAKE_CHUNK: usize = 32;
 /// The most blocks in a slab. Two rows of sums then fit in one trip.
 const MAX_SLAB_BLOCKS: usize = 1 << 16;
-/// The most bytes of members that are read back at a time.
-const MAX_READ_BYTES: usize = 64 << 20;
 /// `PARENT` in `common.wgsl`.
 const PARENT: u32 = 1 << 31;
 
@@ -141,8 +140,8 @@ impl GpuGenePool {
         variation: &Variation,
         members: usize,
         best: Option<usize>,
-    ) -> Result<[Vec<f32>; 3]> {
-        let mut rows = [const { Vec::new() }; 3];
+    ) -> Result<Reading<[Vec<f32>; 3]>> {
+        let mut reads = Vec::new();
         for slab in &self.slabs {
             let length = slab.genes().len();
             let (chunk, output) = self.summer.chunked(members, 2 * length)?;
@@ -151,10 +150,16 @@ impl GpuGenePool {
             let launches = vec![Launch { kernel: Kernel::Moments, job, workgroups, input, output }];
             let extra = best.map(|best| (&slab.parents, (4 * best * length) as u64, 4 * length as u64));
             let shape = [members.div_ceil(chunk), 2 * length];
-            let values = self.summer.totals((variation, &self.blocks), launches, shape, extra)?;
-            rows.iter_mut().zip(values.chunks(length)).for_each(|(row, part)| row.extend_from_slice(part));
+            reads.push(self.summer.totals((variation, &self.blocks), launches, shape, extra)?);
         }
-        Ok(rows)
+        Ok(Reading::new(reads, move |slabs| {
+            let mut rows = [const { Vec::new() }; 3];
+            for values in slabs {
+                let parts = values.chunks(values.len() / if best.is_some() { 3 } else { 2 });
+                rows.iter_mut().zip(parts).for_each(|(row, part)| row.extend_from_slice(part));
+            }
+            rows
+        }))
     }
 }
 
@@ -198,69 +203,68 @@ impl GenePool for GpuGenePool {
         Ok(())
     }
 
-    fn read(&mut self, picks: &[Pick], values: &mut [f32]) -> Result<()> {
-        let (gpu, length) = (&self.gpu, self.layout.row_length());
-        let at_once = (MAX_READ_BYTES / (4 * length)).clamp(1, self.max_parents);
-        for (picks, vectors) in
-            picks.chunks(at_once).zip(values.chunks_mut(at_once * self.layout.dimensions()))
-        {
-            let mut rows = vec![0.0; picks.len() * length];
-            gpu.checked(|| {
-                self.summer.launcher.set_list(bytemuck::cast_slice(&listed(picks)))?;
-                for slab in &mut self.slabs {
-                    let (launch, genes) = (slab.make_picks(gpu, picks.len())?, slab.genes());
-                    let range = (&slab.spare, 0, (4 * picks.len() * genes.len()) as u64);
-                    let parts = self.summer.read((&self.variation, &self.blocks), &[launch], &[range])?;
-                    let pairs = rows.chunks_mut(length).zip(parts.chunks(genes.len()));
-                    pairs.for_each(|(row, part)| row[genes.clone()].copy_from_slice(part));
-                }
-                Ok(())
-            })?;
-            self.layout.unpack_all(&rows, vectors);
-        }
-        Ok(())
-    }
-
-    fn survey(&mut self, best: usize, among: Among) -> Result<Survey> {
-        let (count, variation) = among.as_members(self.variation);
-        let [sums, squares, best] =
-            self.gpu.clone().checked(|| self.moments(&variation, count, Some(best)))?;
-        Ok(Survey::of_moments(self.layout.unpacked(&best), [&sums, &squares], count))
-    }
-
-    fn sum_noise(&mut self, weights: &[[f32; 2]]) -> Result<[Vec<f32>; 2]> {
-        self.gpu.clone().checked(|| {
-            self.summer.launcher.set_list(bytemuck::cast_slice(weights))?;
-            if self.variation.rank.is_some() {
-                let sum = low_rank::sum(
-                    &mut self.summer,
-                    &self.layout,
-                    &self.variation,
-                    weights.len(),
-                    &self.blocks,
-                )?;
-                return Ok([sum, Vec::new()]);
-            }
-            let draws = Variation::around_center(self.variation.noise, 1.0);
-            let [sums, squares, _] = self.moments(&draws, weights.len(), None)?;
-            Ok([sums, squares].map(|row| self.layout.unpacked(&row)))
-        })
-    }
-
-    fn squared_lengths(&mut self, draws: usize) -> Result<Vec<f32>> {
-        let mut lengths = vec![0.0; draws];
-        self.gpu.checked(|| {
-            for slab in &self.slabs {
-                let (job, input, (_, output)) =
-                    (slab.job(draws), slab.parents.clone(), self.summer.chunked(1, draws)?);
-                let launches =
-                    vec![Launch { kernel: Kernel::Lengths, job, workgroups: draws, input, output }];
-                let parts =
-                    self.summer.totals((&self.variation, &self.blocks), launches, [1, draws], None)?;
-                lengths.iter_mut().zip(parts).for_each(|(length, part)| *length += part);
+    fn start_read(&mut self, picks: &[Pick], _: &mut [f32]) -> Result<Pending> {
+        let (gpu, mut copies) = (&self.gpu, Vec::new());
+        gpu.checked(|| {
+            self.summer.launcher.set_list(bytemuck::cast_slice(&listed(picks)))?;
+            for slab in &mut self.slabs {
+                let launch = slab.make_picks(gpu, picks.len())?;
+                let range = (&slab.spare, 0, (4 * picks.len() * slab.genes().len()) as u64);
+                copies.push(self.summer.start_read((&self.variation, &self.blocks), &[launch], &[range])?);
             }
             Ok(())
         })?;
-        Ok(lengths)
+        let (layout, slabs) = (self.layout.clone(), Vec::from_iter(self.slabs.iter().map(Slab::genes)));
+        let mut rows = vec![0.0; picks.len() * layout.row_length()];
+        let write = move |slab: usize, bytes: &[u8], vectors: &mut [f32]| {
+            let (genes, parts) = (&slabs[slab], bytemuck::cast_slice::<_, f32>(bytes));
+            let pairs = rows.chunks_mut(layout.row_length()).zip(parts.chunks(genes.len()));
+            pairs.for_each(|(row, part)| row[genes.clone()].copy_from_slice(part));
+            if slab + 1 == slabs.len() {
+                layout.unpack_all(&rows, vectors);
+            }
+        };
+        Ok(Pending::new(Downloads { copies, spares: self.summer.spares.clone(), write }))
+    }
+
+    fn max_picks(&self) -> usize {
+        self.max_parents
+    }
+
+    fn survey(&mut self, best: usize, among: Among) -> Result<Reading<Survey>> {
+        let ((count, variation), layout) = (among.as_members(self.variation), self.layout.clone());
+        let moments = self.gpu.clone().checked(|| self.moments(&variation, count, Some(best)))?;
+        Ok(moments.map(move |[sums, squares, best]| {
+            Survey::of_moments(layout.unpacked(&best), [&sums, &squares], count)
+        }))
+    }
+
+    fn sum_noise(&mut self, weights: &[[f32; 2]]) -> Result<Reading<[Vec<f32>; 2]>> {
+        self.gpu.clone().checked(|| {
+            self.summer.launcher.set_list(bytemuck::cast_slice(weights))?;
+            let layout = self.layout.clone();
+            if self.variation.rank.is_some() {
+                let sum =
+                    low_rank::sum(&mut self.summer, &layout, &self.variation, weights.len(), &self.blocks)?;
+                return Ok(sum.map(|sum| [sum, Vec::new()]));
+            }
+            let draws = Variation::around_center(self.variation.noise, 1.0);
+            let moments = self.moments(&draws, weights.len(), None)?;
+            Ok(moments.map(move |[sums, squares, _]| [sums, squares].map(|row| layout.unpacked(&row))))
+        })
+    }
+
+    fn squared_lengths(&mut self, draws: usize) -> Result<Reading<Vec<f32>>> {
+        let of_slab = |slab: &Slab| {
+            let (job, input, (_, output)) =
+                (slab.job(draws), slab.parents.clone(), self.summer.chunked(1, draws)?);
+            let launches = vec![Launch { kernel: Kernel::Lengths, job, workgroups: draws, input, output }];
+            self.summer.totals((&self.variation, &self.blocks), launches, [1, draws], None)
+        };
+        let reads = self.gpu.checked(|| self.slabs.iter().map(of_slab).collect())?;
+        let total = move |slabs: Vec<Vec<f32>>| {
+            (0..draws).map(|draw| slabs.iter().map(|slab| slab[draw]).sum()).collect()
+        };
+        Ok(Reading::new(reads, total))
     }
 }

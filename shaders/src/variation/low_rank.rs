@@ -3,7 +3,7 @@
 //! The shader makes each draw's factors again from its seed, so no perturbation is stored. Tensors are cut into bands
 //! of rows, and the bands into trips whose partial sums fit one buffer. `sums.rs` adds those up and reads them back.
 
-use neurula_tensor::{GeneLayout, Result, Variation};
+use neurula_tensor::{GeneLayout, Reading, Result, Variation};
 
 use super::{
     job::{Band, Job, Kernel, Launch, WORKGROUP},
@@ -20,8 +20,8 @@ pub fn sum(
     variation: &Variation,
     draws: usize,
     unused: &wgpu::Buffer,
-) -> Result<Vec<f32>> {
-    let mut sum = Vec::with_capacity(layout.dimensions());
+) -> Result<Reading<Vec<f32>>> {
+    let mut reads = Vec::new();
     for bands in trips(layout, summer.max_length()) {
         let length = bands.iter().map(|band| band.rows * band.shape[1]).sum();
         let (chunk, partials) = summer.chunked(draws, length)?;
@@ -41,9 +41,9 @@ pub fn sum(
             }
         };
         let launches = bands.into_iter().map(launch).collect();
-        sum.extend(summer.totals((variation, unused), launches, [chunks, length], None)?);
+        reads.push(summer.totals((variation, unused), launches, [chunks, length], None)?);
     }
-    Ok(sum)
+    Ok(Reading::new(reads, |parts| parts.concat()))
 }
 
 /// Cuts the tensors into bands, and those into runs of at most `max_length` numbers, or of one row.

@@ -4,10 +4,13 @@
 //! atomics are used, so the rounding does not depend on how workgroups are scheduled. The caller supplies the launches
 //! that fill the rows.
 
-use neurula_tensor::{Recorder, Result, Variation};
+use neurula_tensor::{Pending, Recorder, Result, Variation};
 
 use super::job::{Job, Kernel, Launch, Launcher};
-use crate::device::{Gpu, readback::Readback};
+use crate::device::{
+    Gpu,
+    readback::{Readback, Spares, end_to_end},
+};
 
 /// The columns that a workgroup of `totals.wgsl` adds up.
 const TOTALS_COLUMNS: usize = 16;
@@ -19,19 +22,19 @@ const MAX_PARTIALS: usize = 1 << 22;
 /// A software GPU cuts longer loops short. A member takes up to nine iterations.
 const MAX_SOFTWARE_CHUNK: usize = 4096;
 
-/// Runs the dispatches whose results the host waits for.
+/// Runs the dispatches whose results go to the host.
 pub struct Summer {
     pub launcher: Launcher,
     /// A row for each chunk.
     partials: wgpu::Buffer,
     totals: wgpu::Buffer,
-    staging: Option<wgpu::Buffer>,
+    pub spares: Spares,
 }
 
 impl Summer {
     pub fn new(gpu: &Gpu, recorder: &Recorder) -> Result<Self> {
         let [partials, totals] = [gpu.storage("partial sums", 0)?, gpu.storage("sums", 0)?];
-        Ok(Self { launcher: Launcher::new(gpu, recorder)?, partials, totals, staging: None })
+        Ok(Self { launcher: Launcher::new(gpu, recorder)?, partials, totals, spares: Spares::default() })
     }
 
     /// The most sums in one trip.
@@ -49,15 +52,15 @@ impl Summer {
         Ok((chunk, self.partials.clone()))
     }
 
-    /// Runs `launches`, which write `length` sums for each of some chunks, and returns the totals. They are followed by
-    /// the bytes of `extra`, a buffer with an offset and a length.
+    /// Runs `launches`, which write `length` sums for each of some chunks, and starts to read the totals. They are followed
+    /// by the bytes of `extra`, a buffer with an offset and a length. The read comes with the number of its values.
     pub fn totals(
         &mut self,
         (variation, blocks): (&Variation, &wgpu::Buffer),
         mut launches: Vec<Launch>,
         [chunks, length]: [usize; 2],
         extra: Option<(&wgpu::Buffer, u64, u64)>,
-    ) -> Result<Vec<f32>> {
+    ) -> Result<(Pending, usize)> {
         if chunks > 1 {
             self.launcher.gpu.grow(&mut self.totals, "a generation's sums", 4 * length)?;
             launches.push(Launch {
@@ -70,20 +73,19 @@ impl Summer {
         }
         let totals = if chunks > 1 { &self.totals } else { &self.partials }.clone();
         let ranges = Vec::from_iter([(&totals, 0, 4 * length as u64)].into_iter().chain(extra));
-        self.read((variation, blocks), &launches, &ranges)
+        let copy = self.start_read((variation, blocks), &launches, &ranges)?;
+        let values = copy.bytes / 4;
+        Ok((end_to_end(vec![copy], &self.spares), values))
     }
 
-    /// Submits the dispatch queue and `launches`, and returns byte ranges of buffers, end to end.
-    pub fn read(
+    /// Submits the dispatch queue and `launches`, and starts to read byte ranges of buffers, end to end.
+    pub fn start_read(
         &mut self,
         (variation, blocks): (&Variation, &wgpu::Buffer),
         launches: &[Launch],
         ranges: &[(&wgpu::Buffer, u64, u64)],
-    ) -> Result<Vec<f32>> {
+    ) -> Result<Readback> {
         let dispatches = self.launcher.dispatches(variation, blocks, launches)?;
-        let readback = Readback::after(&self.launcher.gpu, dispatches, ranges, self.staging.take())?;
-        let mut values = vec![0.0; readback.bytes / 4];
-        self.staging = Some(readback.wait(bytemuck::cast_slice_mut(&mut values))?);
-        Ok(values)
+        Readback::after(&self.launcher.gpu, dispatches, ranges, self.spares.take())
     }
 }

@@ -63,7 +63,7 @@ impl PooledStrategy for Ars {
         if !ranks::are_all_equal(fitness)
             && let Some(weights) = self.weights(fitness)
         {
-            let [steps, _] = pool.sum_noise(&weights)?;
+            let [steps, _] = pool.sum_noise(&weights)?.wait()?;
             let kept = (1.0 - self.learning_rate * self.weight_decay) as f32;
             self.center.iter_mut().zip(steps).for_each(|(value, step)| *value = kept * *value + step);
         }

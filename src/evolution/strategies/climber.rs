@@ -39,8 +39,11 @@ impl Climber {
         pool: &mut dyn GenePool,
     ) -> Result<Option<[Vec<f32>; 2]>> {
         let fitness = scores.checked(self.size)?;
-        let sums =
-            if ranks::are_all_equal(fitness) { None } else { Some(pool.sum_noise(self.weigh(fitness))?) };
+        let sums = if ranks::are_all_equal(fitness) {
+            None
+        } else {
+            Some(pool.sum_noise(self.weigh(fitness))?.wait()?)
+        };
         self.draws = self.draws.next(fitness);
         Ok(sums)
     }

@@ -38,7 +38,7 @@ impl PooledStrategy for Genetic {
         } else {
             pool.set(&self.members, Variation::copies(self.size))?;
         }
-        Ok(Survey { best: self.best.clone(), ..pool.survey(0, Among::Members(self.size))? })
+        Ok(Survey { best: self.best.clone(), ..pool.survey(0, Among::Members(self.size))?.wait()? })
     }
 
     fn tell(&mut self, scores: &Scores, pool: &mut dyn GenePool) -> Result<Survey> {
@@ -53,7 +53,7 @@ impl PooledStrategy for Genetic {
             ..Variation::around_center(next.noise(), self.sigma.at(next))
         };
         pool.select(&survivors, variation)?;
-        let survey = pool.survey(0, Among::Members(self.size))?;
+        let survey = pool.survey(0, Among::Members(self.size))?.wait()?;
         (self.draws, self.members) = (next, Vec::new());
         self.best.copy_from_slice(&survey.best);
         Ok(survey)

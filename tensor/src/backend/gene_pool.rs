@@ -4,6 +4,7 @@
 //! says how any member follows from those and from its own number. The device keeps both in a [`GenePool`], writes the
 //! members into the slots of a stage, and draws their noise again for the sums of the update.
 
+use super::pending::{Pending, Reading};
 use crate::{Noise, Perturbation, Result};
 
 /// How the members of a generation come from the parents in a [`GenePool`].
@@ -167,16 +168,30 @@ pub trait GenePool: Send + Sync {
     /// Starts a generation whose parents are `picks` from this one.
     fn select(&mut self, picks: &[Pick], variation: Variation) -> Result<()>;
 
-    /// Writes the values of `picks`, with the very bits that a stage gets.
-    fn read(&mut self, picks: &[Pick], values: &mut [f32]) -> Result<()>;
+    /// Starts to read the values of `picks`, with the very bits that a stage gets.
+    fn start_read(&mut self, picks: &[Pick], values: &mut [f32]) -> Result<Pending>;
+
+    /// Waits for them, a few at a time.
+    fn read(&mut self, picks: &[Pick], values: &mut [f32]) -> Result<()> {
+        const MOST_VALUES: usize = 16 << 20;
+        let length = (values.len() / picks.len().max(1)).max(1);
+        let at_once = (MOST_VALUES / length).clamp(1, self.max_picks());
+        let mut trips = picks.chunks(at_once).zip(values.chunks_mut(at_once * length));
+        trips.try_for_each(|(picks, values)| self.start_read(picks, values)?.wait(values))
+    }
+
+    /// The most picks that one read may have.
+    fn max_picks(&self) -> usize {
+        usize::MAX
+    }
 
     /// The values of the parent `best`, and the deviation `among` some genomes.
-    fn survey(&mut self, best: usize, among: Among) -> Result<Survey>;
+    fn survey(&mut self, best: usize, among: Among) -> Result<Reading<Survey>>;
 
     /// With a pair of weights `[a, b]` for each draw: the sums of `a·z` and of `b·z²` for each gene. If the variation
     /// has a rank, `z` is the perturbation with a scale of 1, and the second sum is empty.
-    fn sum_noise(&mut self, weights: &[[f32; 2]]) -> Result<[Vec<f32>; 2]>;
+    fn sum_noise(&mut self, weights: &[[f32; 2]]) -> Result<Reading<[Vec<f32>; 2]>>;
 
     /// For each of this many first draws, the sum of `z²` over all genes.
-    fn squared_lengths(&mut self, draws: usize) -> Result<Vec<f32>>;
+    fn squared_lengths(&mut self, draws: usize) -> Result<Reading<Vec<f32>>>;
 }

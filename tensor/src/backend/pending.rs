@@ -73,3 +73,46 @@ impl Pending {
         self.0.map_or(Ok(()), |download| download.block().and_then(|()| download.show(read)))
     }
 }
+
+/// A result that will be made of some reads. Unlike a [`Pending`], it keeps their values itself.
+#[must_use = "the result is not made before it has been waited for"]
+pub struct Reading<T> {
+    /// Each with the number of its values.
+    reads: Vec<(Pending, usize)>,
+    finish: Box<dyn FnOnce(Vec<Vec<f32>>) -> T + Send>,
+}
+
+impl<T: Send + 'static> Reading<T> {
+    /// The `result` is there already.
+    pub fn done(result: T) -> Self {
+        Self::new(Vec::new(), |_| result)
+    }
+
+    /// `finish` will get the values of each of the `reads`, which come with their lengths.
+    pub fn new(
+        reads: Vec<(Pending, usize)>,
+        finish: impl FnOnce(Vec<Vec<f32>>) -> T + Send + 'static,
+    ) -> Self {
+        Self { reads, finish: Box::new(finish) }
+    }
+
+    /// The same reads, with what `then` makes of the result.
+    pub fn map<U: Send + 'static>(self, then: impl FnOnce(T) -> U + Send + 'static) -> Reading<U> {
+        let finish = self.finish;
+        Reading::new(self.reads, |parts| then(finish(parts)))
+    }
+
+    /// Whether waiting would take no time.
+    pub fn is_ready(&self) -> bool {
+        !self.reads.iter().any(|(read, _)| read.is_under_way())
+    }
+
+    /// Waits for the result.
+    pub fn wait(self) -> Result<T> {
+        let arrived = |(read, length): (Pending, usize)| {
+            let mut values = vec![0.0; length];
+            read.wait(&mut values).map(|()| values)
+        };
+        self.reads.into_iter().map(arrived).collect::<Result<_>>().map(self.finish)
+    }
+}

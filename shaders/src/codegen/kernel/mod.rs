@@ -13,7 +13,7 @@ use std::f64::consts::TAU;
 use minijinja::{Value, context};
 use neurula_tensor::{
     Activation, Arithmetic, INTEGERS, MAX_RANK, Map, Meeting, Operation, ParameterIdInternals, Program,
-    Rearrangement, Rotation, Step,
+    Rearrangement, RotationInternals, Step,
 };
 
 use super::{
@@ -112,7 +112,8 @@ impl Kernel {
                 .iterations((width / 2 + 1).saturating_mul(depth + 2)),
             Operation::ReadState => expression("return recall(at, $state(at) + i);"),
             Operation::WriteState => defined("ops/write_state"),
-            Operation::Rope(Rotation { ref frequencies, head, amplitude, .. }) => {
+            Operation::Rope(ref rotation) => {
+ let (frequencies, head, amplitude) = rotation.parts();
                 let position = if step.inputs.len() > 1 { "$input1(at, 0u)" } else { "at.position" };
                 let units =
                     frequencies.iter().map(|frequency| (frequency / TAU).rem_euclid(1.0) * 2f64.powi(32));

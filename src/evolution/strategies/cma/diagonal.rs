@@ -28,11 +28,11 @@ impl DiagonalCma {
     fn update(&mut self, fitness: &[f64], pool: &mut dyn GenePool) -> Result<()> {
         let cma = &mut self.0;
         let ([in_step, in_covariance], lengths) =
-            (cma.weights(fitness), pool.squared_lengths(fitness.len())?);
+            (cma.weights(fitness), pool.squared_lengths(fitness.len())?.wait()?);
         let pair = |member: usize| {
             [in_step[member] as f32, cma.share(in_covariance[member], lengths[member].into()) as f32]
         };
-        let [mean_z, squares] = pool.sum_noise(&Vec::from_iter((0..fitness.len()).map(pair)))?;
+        let [mean_z, squares] = pool.sum_noise(&Vec::from_iter((0..fitness.len()).map(pair)))?.wait()?;
         let mean_z = Vec::from_iter(mean_z.into_iter().map(f64::from));
         let mean_y = Vec::from_iter(mean_z.iter().zip(&cma.factor).map(|(z, factor)| factor * z));
         let (kept, is_factor_due) = (cma.step([&mean_z, &mean_y], &in_covariance), cma.is_factor_due());

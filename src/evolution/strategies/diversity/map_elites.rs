@@ -47,7 +47,7 @@ impl MapElites {
     }
 
     fn survey(&self, pool: &mut dyn GenePool, lineup: &Lineup) -> Result<Survey> {
-        pool.survey(self.archive.best(lineup), Among::Parents(lineup.parents.len().max(1)))
+        pool.survey(self.archive.best(lineup), Among::Parents(lineup.parents.len().max(1)))?.wait()
     }
 
     /// Which of the `genomes` has `parent`, and where.

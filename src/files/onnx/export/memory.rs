@@ -2,7 +2,9 @@
 
 use std::f32::consts::TAU;
 
-use neurula_tensor::{Error, Heads, Operation, Plasticity, Result, Rotation, Step, UNBOUNDED, ensure};
+use neurula_tensor::{
+    Error, Heads, Operation, Plasticity, Result, Rotation, RotationInternals, Step, UNBOUNDED, ensure,
+};
 
 use super::{
     Export,
@@ -73,8 +75,9 @@ impl Export<'_> {
 
     /// The state has the angles themselves, within one turn. A count of steps times a frequency would grow coarse in f32.
     fn rotate(&mut self, inputs: &[&str], rotation: &Rotation, width: usize) -> Name {
-        let (out, half, head) = (&self.out, rotation.frequencies.len(), rotation.head);
-        let frequencies = out.floats(&Vec::from_iter(rotation.frequencies.iter().map(|&own| own as f32)));
+        let (frequencies, head, amplitude) = rotation.parts();
+        let (out, half) = (&self.out, frequencies.len());
+        let frequencies = out.floats(&Vec::from_iter(frequencies.iter().map(|&own| own as f32)));
         let angles = match (inputs.get(1), self.angles.iter().find(|(own, _)| own == rotation)) {
             (Some(position), _) => out.multiply(position, &frequencies),
             (None, Some((_, angles))) => angles.clone(),
@@ -87,7 +90,7 @@ impl Export<'_> {
             }
         };
         let [sin, cos] = ["Sin", "Cos"]
-            .map(|own| out.rows(&out.by("Mul", &out.apply(own, &[&angles]), rotation.amplitude), &[1, half]));
+            .map(|own| out.rows(&out.by("Mul", &out.apply(own, &[&angles]), amplitude), &[1, half]));
         let heads = out.rows(inputs[0], &[width / head, head]);
         let [first, second] = [0, half].map(|start| out.slice(&heads, start, half));
         let mut parts = vec![
