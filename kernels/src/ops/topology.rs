@@ -1,11 +1,12 @@
 //! One step of each agent's own wiring.
 //!
 //! The nodes of a group, which `storage/packed_wiring.rs` describes, are summed and activated side by side. With AVX-512 a
-//! round's sources are looked up in registers, if there are at most 64, and otherwise a scalar loop takes the round.
+//! round's sources are looked up in registers, if there are at most 64, and otherwise they are fetched half a vector at a time. No
+//! loop is as short as a round, whose length no processor could predict.
 
 use std::{cell::RefCell, f32::consts::TAU, ops::Range};
 
-use fearless_simd::{prelude::*, u32x16};
+use fearless_simd::{f32x8, prelude::*, u32x8, u32x16};
 use neurula_tensor::{Aggregation, NodeActivation, WiringRules};
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
         math::{clamp, exp, gate, ln, relu, sin_turns, softplus, tanh},
         vector::{LANES, Lines, Vector, load, look_up_64, splat, store},
     },
-    storage::packed_wiring::Parts,
+    storage::packed_wiring::{HALF, Parts},
     tiles::{tile::Tile, window::Window},
 };
 
@@ -141,16 +142,16 @@ fn step<S: Simd>(
                 coming.fetch(1);
             }
         } else {
-            let mut totals = [0.0; LANES];
+            let (mut low, mut high) = simd.split_f32x16(zero);
             for filled in own.iter().map(|&filled| usize::from(filled)) {
-                let terms = parts.weights[link..][..filled].iter().zip(&parts.sources[link..][..filled]);
-                totals.iter_mut().zip(terms).for_each(|(sum, (weight, &source))| {
-                    *sum += weight * buffers.values[usize::from(source)]
-                });
+                if filled > HALF {
+                    high = add_links(parts, &buffers.values, link + HALF, filled - HALF, high);
+                }
+                low = add_links(parts, &buffers.values, link, filled, low);
                 link += filled;
                 coming.fetch(1);
             }
-            sums = Vector::load_array(simd, totals);
+            sums = simd.combine_f32x8(low, high);
         }
         let is_node = lanes.simd_lt(u32::from(size));
         let response = is_node.select(load(simd, parts.responses, node), zero);
@@ -167,6 +168,26 @@ fn step<S: Simd>(
         store(z.simd_eq(z).select(value, z), &mut buffers.values[..], target + node);
         node += usize::from(size);
     }
+}
+
+/// `sums`, with what `count` links from the `first` on bring to their first lanes.
+#[inline(always)]
+fn add_links<S: Simd>(
+    parts: &Parts<'_>,
+    values: &[f32; SOURCES],
+    first: usize,
+    count: usize,
+    sums: f32x8<S>,
+) -> f32x8<S> {
+    let (simd, weights) = (sums.simd, f32x8::from_slice(sums.simd, &parts.weights[first..][..HALF]));
+    let is_link = u32x8::from_fn(simd, |lane| lane as u32).simd_lt(count as u32);
+    let (zero, sources) = (f32x8::splat(simd, 0.0), &parts.sources[first..][..HALF]);
+    let values = f32x8::from_fn(
+        simd,
+        #[inline(always)]
+        |lane| values[usize::from(sources[lane])],
+    );
+    is_link.select(weights, zero).mul_add(is_link.select(values, zero), sums)
 }
 
 /// For the `nodes` of a group, whose `rounds` start at the `first` link.

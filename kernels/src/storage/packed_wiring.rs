@@ -26,6 +26,8 @@ pub struct Head {
     pub has_aggregations: u32,
 }
 
+/// The lanes that are looked up together without AVX-512. The sources end in as many zeros, so that those past a round name no far place.
+pub const HALF: usize = LANES / 2;
 const HEAD_WORDS: usize = size_of::<Head>() / 4;
 
 impl Head {
@@ -40,7 +42,7 @@ impl Head {
             groups,
             rounds.div_ceil(4),
             nodes.div_ceil(2),
-            links.div_ceil(2),
+            (links + HALF).div_ceil(2),
             links,
             nodes,
             nodes,
