@@ -273,14 +273,27 @@ impl DType {
 fn transpose<const N: usize>(source: &[u8], target: &mut [u8], shape: [usize; 2], pitches: [usize; 2]) {
     /// Rows taken together, so that a cache line of the target is written in one go.
     const BAND: usize = 32;
+    /// Squares of this side go through registers.
+    const SIDE: usize = 4;
     let ([rows, columns], [from, to]) = (shape, pitches);
     let (source, target) = (source.as_chunks::<N>().0, target.as_chunks_mut::<N>().0);
-    for first in (0..rows).step_by(BAND) {
-        for column in 0..columns {
-            let band = &mut target[column * to + first..][..BAND.min(rows - first)];
-            for (row, element) in (first..).zip(band) {
-                *element = source[row * from + column];
+    let [whole_rows, whole_columns] = shape.map(|length| length - length % SIDE);
+    for first in (0..whole_rows).step_by(BAND) {
+        for column in (0..whole_columns).step_by(SIDE) {
+            for row in (first..whole_rows.min(first + BAND)).step_by(SIDE) {
+                let line =
+                    |line: usize| *source[(row + line) * from + column..].first_chunk().expect("it is whole");
+                let square: [[[u8; N]; SIDE]; SIDE] = [line(0), line(1), line(2), line(3)];
+                for line in 0..SIDE {
+                    target[(column + line) * to + row..][..SIDE]
+                        .copy_from_slice(&square.map(|own| own[line]));
+                }
             }
+        }
+    }
+    for row in (if whole_columns == columns { whole_rows } else { 0 })..rows {
+        for column in (if row < whole_rows { whole_columns } else { 0 })..columns {
+            target[column * to + row] = source[row * from + column];
         }
     }
 }

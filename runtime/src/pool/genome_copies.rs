@@ -6,7 +6,10 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use neurula_tensor::{Pending, Result, platform::memory};
+use neurula_tensor::{
+    Pending, Result,
+    platform::{CAN_WAIT, memory},
+};
 
 use super::{AgentPool, host_chunk};
 
@@ -79,18 +82,15 @@ impl AgentPool {
 
     /// Starts to copy the genomes in one or more `slots`, which have this `length`.
     pub fn start_copies(&mut self, slots: &[u32], length: usize) -> Result<GenomeRead> {
-        let mut values =
-            memory::zeros(slots.len() * length, format_args!("a copy of {} genomes", slots.len()))?;
-        let stages = match &self.host_copy {
-            Some(host_copy) => {
-                values = host_copy.gathered(slots);
-                Vec::new()
+        let (values, stages) = match &self.host_copy {
+            Some(host_copy) => (host_copy.gathered(slots), Vec::new()),
+            None => {
+                let mut values =
+                    memory::zeros(slots.len() * length, format_args!("a copy of {} genomes", slots.len()))?;
+                let reads = self.stages.iter_mut().map(|stage| stage.read_genomes(slots, &mut values));
+                let stages = reads.collect::<Result<_>>()?;
+                (values, stages)
             }
-            None => self
-                .stages
-                .iter_mut()
-                .map(|stage| stage.read_genomes(slots, &mut values))
-                .collect::<Result<_>>()?,
         };
         let copies = Vec::from_iter(slots.iter().map(|&slot| self.genome_copy(slot).unwrap_or_default()));
         slots.iter().zip(&copies).for_each(|(&slot, copy)| self.copies.add(slot, copy));
@@ -99,17 +99,16 @@ impl AgentPool {
 
     /// Waits for such copies. It reads only those that no one holds.
     pub fn copy_genomes(&mut self, slots: &[u32], length: usize) -> Result<Vec<GenomeCopy>> {
-        /// The genomes that the CPU unpacks at a time, which then stay in its cache.
-        const CACHED: usize = 16;
+        /// The genes that are unpacked at a time, and then stay in a cache: from the CPU's stages, and for a trip to a GPU.
+        const CACHED: [usize; 2] = [1 << 15, 1 << 18];
         let is_missing = |&slot: &u32| self.genome_copy(slot).is_none_or(|copy| copy.get().is_none());
         let (missing, mut held) = (Vec::from_iter(slots.iter().copied().filter(is_missing)), Vec::new());
         memory::require(
             missing.len().saturating_mul(4 * length),
             format_args!("a copy of {} genomes", missing.len()),
         )?;
-        for slots in
-            missing.chunks(host_chunk(length).min(if self.is_on_host() { CACHED } else { usize::MAX }))
-        {
+        let cached = (CACHED[usize::from(!self.is_on_host())] / length.max(1)).max(1);
+        for slots in missing.chunks(if CAN_WAIT { cached } else { host_chunk(length) }) {
             let mut read = self.start_copies(slots, length)?;
             read.wait()?;
             held.extend(read.copies);

@@ -9,8 +9,8 @@ use std::{
 };
 
 use neurula_tensor::{
-    Batch, DTypeInternals, PERTURBATION_LENGTH, Pending, Program, Result, Source, State, StateValues, Tensor,
-    TensorInternals, Wiring,
+    Batch, DType, DTypeInternals, PERTURBATION_LENGTH, Pending, Program, Result, Source, State, StateValues,
+    Tensor, TensorInternals, Wiring,
 };
 
 use super::{packing, packing::Packing, wirings};
@@ -274,9 +274,15 @@ impl Pool {
             {
                 for &index in &bank.parameters {
                     let parameter = &program.parameters[index];
-                    plain.resize(parameter.dtype.bytes(parameter.genes.len()), 0);
-                    packing::unpack(parameter, &packed[packing.places[index].1..], &mut plain);
-                    parameter.dtype.decode(&plain, &mut genome[parameter.genes.clone()]);
+                    let (packed, genes) =
+                        (&packed[packing.places[index].1..], &mut genome[parameter.genes.clone()]);
+                    if parameter.dtype == DType::F32 {
+                        packing::unpack(parameter, packed, bytemuck::cast_slice_mut(genes));
+                        continue;
+                    }
+                    plain.resize(parameter.dtype.bytes(genes.len()), 0);
+                    packing::unpack(parameter, packed, &mut plain);
+                    parameter.dtype.decode(&plain, genes);
                 }
             }
         };
