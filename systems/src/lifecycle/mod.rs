@@ -147,6 +147,7 @@ fn resolve_births(world: &mut World) -> Result<Refusals> {
         executors.births += resolver.born.len() as u64;
         resolver.born
     })?;
+    let species = labels.take_species(born.iter().map(|&(agent, _)| agent));
     labels.insert(world);
     let is_observed = world.event_key::<Born>().is_some();
     let observed = Vec::from_iter(born.iter().filter(|_| is_observed).map(|&(agent, _)| agent));
@@ -156,7 +157,11 @@ fn resolve_births(world: &mut World) -> Result<Refusals> {
     }
     // Observers of these may use the executors, so those are back in the world first.
     queue.announced = born.iter().rev().map(|&(agent, _)| agent).collect();
-    world.try_insert_batch(born).ok();
+    let with_species = |((agent, lineage), (_, species))| (agent, (lineage, species));
+    match species {
+        Some(species) => world.try_insert_batch(born.into_iter().zip(species).map(with_species)).ok(),
+        None => world.try_insert_batch(born).ok(),
+    };
     world.resource_mut::<LifecycleQueue>().announced = Vec::new();
     for entity in observed {
         world

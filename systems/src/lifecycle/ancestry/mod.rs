@@ -2,11 +2,14 @@
 //!
 //! All three are kept by row, and hear of each birth and each death once. A network that has none of them is passed over.
 
+mod species;
+
 use bevy_ecs::prelude::*;
-use neurula_runtime::{Descent, Mutation, host_chunk, mutation_variance};
-use neurula_tensor::{Result, Source, platform::CAN_WAIT};
+use neurula_runtime::Descent;
+use neurula_tensor::{Result, Source};
 use serde::{Deserialize, Serialize};
 
+pub use self::species::classify_arrived;
 use crate::{
     components::{
         brain::{Brain, Origin},
@@ -66,6 +69,14 @@ impl Labels {
             let lost = [agent.contains::<Traits>(), agent.contains::<Species>()];
             self.lost.extend(lost.contains(&true).then_some((agent.id(), lost)));
         }
+    }
+
+    /// Takes out the species, if they are those of just these `newborns`. They can then go in with the lineages, which moves each
+    /// entity once and not twice.
+    pub fn take_species(&mut self, newborns: impl Iterator<Item = Entity>) -> Option<Vec<(Entity, Species)>> {
+        let are_theirs =
+            !self.species.is_empty() && self.species.iter().map(|&(agent, _)| agent).eq(newborns);
+        are_theirs.then(|| std::mem::take(&mut self.species))
     }
 
     pub fn insert(self, world: &mut World) {
@@ -153,7 +164,7 @@ fn start(world: &mut World, network: &mut NetworkState) -> Result<()> {
     speciation.0.founded = speciation.0.founded.max(network.species_founded);
     let is_unsorted = |at: &AgentLocation| at.source == Source::Own && speciation.0.species(at.row).is_none();
     let own = Vec::from_iter(agents.into_iter().map(|(at, _)| at).filter(is_unsorted));
-    classify(network, &mut speciation.0, &own).map(|()| speciation.0.is_started = true)
+    species::classify(network, &mut speciation.0, &own).map(|()| speciation.0.is_started = true)
 }
 
 fn has_ancestry(world: &World, network: &NetworkState) -> bool {
@@ -198,7 +209,7 @@ pub fn follow(
         }
         if world.get::<Speciation>(network.entity).is_some_and(|speciation| speciation.0.is_started) {
             refused.extend(
-                inherit_species(world, network, arrivals, labels).err().map(|error| (network.entity, error)),
+                species::inherit(world, network, arrivals, labels).err().map(|error| (network.entity, error)),
             );
         }
     }
@@ -232,101 +243,6 @@ fn inherit_traits(
         labels.traits.extend(network.traits.as_ref().map(|table| (agent, table.traits(row))));
     }
     world.resource_mut::<LifecycleQueue>().given_traits = given;
-}
-
-fn inherit_species(
-    world: &mut World,
-    network: &mut NetworkState,
-    arrivals: &[Arrival],
-    labels: &mut Labels,
-) -> Result<()> {
-    let plan = network.executor.plan().expect("a network with agents has a plan");
-    let own = || arrivals.iter().filter(|arrival| arrival.at.source == Source::Own);
-    // Births in a row mostly mutate alike.
-    let mut last: (&[Mutation], f32) = (&[], 0.0);
-    let variances = Vec::from_iter(own().map(|arrival| {
-        let mutations = &brain_of(world, arrival).mutations[..];
-        if mutations != last.0 {
-            last = (mutations, mutations.iter().map(|mutation| mutation_variance(mutation, plan)).sum());
-        }
-        last.1
-    }));
-    let census =
-        &mut world.get_mut::<Speciation>(network.entity).expect("the caller has checked").into_inner().0;
-    let doubtful = own()
-        .zip(variances)
-        .filter(|(arrival, variance)| census.inherit(arrival.at.row, arrival.parents, *variance));
-    let doubtful = Vec::from_iter(doubtful.map(|(arrival, _)| arrival.at));
-    let classified = classify(network, census, &doubtful);
-    labels.species.extend(own().filter_map(|arrival| Some((arrival.agent, census.species(arrival.at.row)?))));
-    classified
-}
-
-/// Reads the genomes of `agents`, and settles their species in this order. A browser's GPU leaves that to [`classify_arrived`].
-fn classify(network: &mut NetworkState, census: &mut Census, agents: &[AgentLocation]) -> Result<()> {
-    let (layout, mut genomes) = (&network.layout, Vec::new());
-    for agents in agents.chunks(host_chunk(layout.len())) {
-        let (pool, slots) =
-            (network.executor.pool_mut(Source::Own), Vec::from_iter(agents.iter().map(|at| at.slot)));
-        if !CAN_WAIT && !pool.is_on_host() {
-            let occupants = slots.iter().map(|&slot| pool.occupant(slot));
-            let newborns = occupants.map(|own| (Entity::from_bits(own.owner), own.descent.id)).collect();
-            network.genome_reads.unclassified.push_back((newborns, pool.start_copies(&slots, layout.len())?));
-            continue;
-        }
-        genomes.resize(agents.len() * layout.len(), 0.0);
-        pool.read_genomes(&slots, &mut genomes)?;
-        for (index, at) in agents.iter().enumerate() {
-            census.classify(
-                at.row,
-                &genomes[index * layout.len()..][..layout.len()],
-                network.tick,
-                &|a, b| layout.distance(a, b),
-            )?;
-            network.species_founded = census.founded;
-        }
-    }
-    Ok(())
-}
-
-/// Settles the species of the agents whose genomes have come from a browser's GPU since their births.
-pub fn classify_arrived(world: &mut World) -> Result<Refusals> {
-    if CAN_WAIT {
-        return Ok(Vec::new());
-    }
-    let (mut labels, mut refused) = (Labels::default(), Vec::new());
-    Executors::scope(world, |world, executors| {
-        for network in executors.iter_mut() {
-            refused
-                .extend(take_arrived(world, network, &mut labels).err().map(|error| (network.entity, error)));
-        }
-    })?;
-    labels.insert(world);
-    Ok(refused)
-}
-
-fn take_arrived(world: &mut World, network: &mut NetworkState, labels: &mut Labels) -> Result<()> {
-    while let Some((newborns, mut read)) = network.genome_reads.unclassified.pop_front() {
-        if !read.poll()? {
-            network.genome_reads.unclassified.push_front((newborns, read));
-            break;
-        }
-        for ((agent, id), genome) in newborns.into_iter().zip(&read.copies) {
-            let is_same = |at: &AgentLocation| {
-                (at.network, at.source) == (network.index, Source::Own)
-                    && network.executor.pool(at.source).occupant(at.slot).descent.id == id
-            };
-            if let Some((at, genome)) = location_of(world, agent).filter(is_same).zip(genome.get())
-                && let Some(speciation) = world.get_mut::<Speciation>(network.entity)
-                && let census @ Census { is_started: true, .. } = &mut speciation.into_inner().0
-            {
-                census.classify(at.row, genome, network.tick, &|a, b| network.layout.distance(a, b))?;
-                network.species_founded = census.founded;
-                labels.species.extend(census.species(at.row).map(|species| (agent, species)));
-            }
-        }
-    }
-    Ok(())
 }
 
 /// All that a network has of the three, for a snapshot or a frame. The fields are part of a snapshot.
