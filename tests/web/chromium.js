@@ -5,7 +5,10 @@ import { basename, join } from "node:path";
 import { chromium } from "playwright-core";
 
 export const SITE = process.env.NEURULA_SITE;
-const WEBGPU = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--enable-features=Vulkan", "--disable-gpu-watchdog"];
+/** Whether WebGPU is to run on the machine's card, through Vulkan, and not on Chromium's software adapter. */
+export const IS_GPU_REAL = Boolean(process.env.NEURULA_REAL_GPU);
+const ADAPTER = IS_GPU_REAL ? ["--use-angle=vulkan", "--disable-vulkan-surface", "--ignore-gpu-blocklist"] : ["--use-webgpu-adapter=swiftshader"];
+const WEBGPU = ["--enable-unsafe-webgpu", "--enable-features=Vulkan", "--disable-gpu-watchdog", ...ADAPTER];
 
 export function launch({ hasWebGpu }) {
   const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();

@@ -5,7 +5,7 @@ import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
 
-import { blank, launch } from "./chromium.js";
+import { IS_GPU_REAL, blank, launch } from "./chromium.js";
 
 const CASES = process.env.NEURULA_CASES;
 const names = readdirSync(CASES).flatMap((file) => file.match(/.*(?=\.snapshot$)/) ?? []);
@@ -38,6 +38,17 @@ async function inPage(name, work, argument) {
   }
   assert.deepEqual([...noise, ...failure].map((message) => message.split("Stack:")[0]), []);
 }
+
+test("the adapter is of the kind that was asked for", async (context) => {
+  const { page } = await blank(browser);
+  const [name, isSoftware] = await page.evaluate(async () => {
+    const { info } = await navigator.gpu.requestAdapter();
+    return [`${info.vendor} ${info.architecture}`, info.isFallbackAdapter];
+  });
+  await page.close();
+  context.diagnostic(name);
+  assert.equal(isSoftware, !IS_GPU_REAL);
+});
 
 test("there is a case for each kind of layer", () => assert.ok(names.length >= 25));
 

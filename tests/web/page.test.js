@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 import { gzipSync } from "node:zlib";
 
-import { blank, launch, open } from "./chromium.js";
+import { IS_GPU_REAL, blank, launch, open } from "./chromium.js";
 
 const STORED_WORLD = new URL("../compatibility/stored/web/world-1.snapshot", import.meta.url);
 const browsers = { cpu: await launch({ hasWebGpu: false }), gpu: await launch({ hasWebGpu: true }) };
@@ -129,7 +129,7 @@ for (const [device, browser] of Object.entries(browsers)) {
     if (places(loaded) !== places(plain) || places(other) === places(plain)) return "the seed does not fix the world";
   });
 
-  const ticks = { cpu: 100_000, gpu: 1_000 }[device];
+  const ticks = { cpu: 100_000, gpu: IS_GPU_REAL ? 20_000 : 1_000 }[device];
   drive(`${device}: memory stays level over ${ticks} ticks`, device, async ({ Ecosystem, device, memory, run }, [ticks, stored]) => {
     const [world, bytes] = [Ecosystem.load(Uint8Array.fromBase64(stored), device), []];
     for (let part = 0; part < 100; part++) {
@@ -144,7 +144,8 @@ for (const [device, browser] of Object.entries(browsers)) {
 
 visit("without WebGPU it takes the CPU, and says why", browsers.cpu, "?size=80", {}, (page) => shows(page, "#device", /CPU, because .* no WebGPU/));
 
-visit("an emulated GPU is not taken unasked", browsers.gpu, "?size=80", {}, (page) => shows(page, "#device", /CPU, because .* emulates/));
+visit("only a real GPU is taken unasked", browsers.gpu, "?size=80", {}, (page) =>
+  shows(page, "#device", IS_GPU_REAL ? "run on WebGPU" : /CPU, because .* emulates/));
 
 visit("the address has the settings, and a wrong one is named", browsers.cpu, "?seed=9&size=1e9&hunters=no&from=a", {}, async (page) => {
   await shows(page, "#message", "size=1e9, but that must be a whole number from 80 to 600");
