@@ -7,7 +7,11 @@ use neurula_systems::BlueprintInternals;
 use neurula_tensor::{Context, TensorInternals, ensure};
 
 use crate::{
-    Blueprint, DType, Error, Place, Result, Tensor, analysis::turned, dna::Parameters, families, files,
+    Blueprint, Checkpoint, DType, Error, Place, Result, Tensor,
+    analysis::turned,
+    dna::Parameters,
+    evolution::{Budget, Generation, Settings, Space, Study},
+    families, files,
     files::Tensors,
 };
 pub use crate::{
@@ -18,8 +22,35 @@ pub use crate::{
         run::{checkpoint::LATER_PARTS, numbering::numbered_folder},
         study::Assignment,
         task::Actions,
+        tasks::dataset::usual::{table_budget, table_search},
     },
 };
+
+/// For a progress bar: a unit, how many of those a run has taken with its `last` generation, and how many it will.
+pub fn progress_of(budget: &Budget, last: &Generation) -> (&'static str, u64, u64) {
+    budget.progress(last)
+}
+
+/// The cells along each descriptor of the strategy that `settings` would build, if that has a grid.
+pub fn grid_of(settings: &Settings, space: &Space) -> Result<Option<Vec<usize>>> {
+    settings.grid(space)
+}
+
+/// Two models as they are to be compared, with any adapter merged into the base beside it.
+pub fn paired(models: [&Checkpoint; 2]) -> Result<[Checkpoint; 2]> {
+    Checkpoint::paired(models)
+}
+
+/// A study whose runs take turns on the calling thread. A variant has a value for each factor, and what starts or resumes a run.
+pub fn serial_study<'a>(
+    factors: Vec<String>,
+    seeds: Vec<u64>,
+    variants: impl Iterator<Item = (Vec<String>, impl Fn(&Assignment<'_>) -> Result<()> + Sync + 'a)>,
+) -> Study<'a> {
+    variants.fold(Study::of_factors(factors, seeds).serial(true), |study, (labels, run)| {
+        study.labelled(labels, run)
+    })
+}
 
 /// Tensors under PyTorch's names, in PyTorch's layouts.
 pub struct StateDict(pub Tensors);

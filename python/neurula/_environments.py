@@ -32,7 +32,7 @@ class Rules(NamedTuple):
     describe: Callable[[Any], Any] | None
 
 
-def _record(rules: Rules, job: Job, ending: tuple[float, Any, int, bool, Any], seen: list[Floats]) -> Record:
+def _record(rules: Rules, job: Job, ending: tuple[float, Any, int, bool, Any], seen: Floats | list[Floats]) -> Record:
     """`ending` has the return, the further objectives, the steps, whether it was terminated, and the last observation."""
     total, further, steps, terminated, observation = ending
     if job.is_training:
@@ -90,24 +90,13 @@ class _Environment:
         self.env, self.rules, self._is_own = env, rules, is_own
         self.encoder, self.decoder = codecs(env)
         self.is_choice = isinstance(getattr(env, "single_action_space", env.action_space), gymnasium.spaces.Discrete)
-        self._agents: _native.Agents | None = None
 
     def _announce(self, job: Job) -> None:
-        if job.is_recorded:
-            self._agents = None
         for layer in _holders(self.env, TRAINING):
             if isinstance(layer, AsyncVectorEnv):
                 layer.set_attr(TRAINING, job.is_training)
             else:
                 setattr(layer, TRAINING, job.is_training)
-
-    def _seat(self, network: Network, genomes: list[Floats]) -> _native.Agents:
-        """Agents with these genomes, and a clean state."""
-        if self._agents is None:
-            self._agents = _native.Agents(unwrap(network), len(genomes), "cpu", False)
-        self._agents.set_genomes(np.arange(len(genomes), dtype=np.uintp), np.stack(genomes))
-        self._agents.reset(np.ones(len(genomes), np.uint8))
-        return self._agents
 
     def close(self) -> None:
         if self._is_own:
@@ -117,23 +106,26 @@ class _Environment:
 class SinglePlayer(_Environment):
     """Plays one episode after another."""
 
+    _actor: _native.Actor | None = None
+
     def play(self, network: Network, job: Job) -> Records:
         self._announce(job)
-        return [self._episode(network, job, episode) for episode in job.episodes]
+        if self._actor is None or job.is_recorded:
+            width, space = self.decoder.width, self.env.observation_space
+            low, high = self.decoder.bounds or ([-math.inf] * width, [math.inf] * width)
+            takes_rows = isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1
+            bounds = list(zip(low, high, strict=True))
+            self._actor = _native.Actor(unwrap(network), bounds, self.encoder.encode, takes_rows)
+        return [self._episode(self._actor, job, episode) for episode in job.episodes]
 
-    def _episode(self, network: Network, job: Job, episode: Episode) -> Record:
-        (width, decode, bounds), encode, step = self.decoder, self.encoder.encode, self.env.step
-        low, high = bounds or ([-math.inf] * width, [math.inf] * width)
-        act = _native.Actor(self._seat(network, [episode.genome]), low, high).act
+    def _episode(self, actor: _native.Actor, job: Job, episode: Episode) -> Record:
+        (_, decode, bounds), act, step, isnan = self.decoder, actor.act, self.env.step, math.isnan
+        actor.begin(episode.genome, job.is_watched or job.is_recorded)
         observation, _ = self.env.reset(seed=episode.seed)
-        seen, total, steps, terminated, truncated = [], 0.0, 0, False, False
+        total, steps, terminated, truncated = 0.0, 0, False, False
         further: Any = 0.0
-        keeps = job.is_watched or job.is_recorded
-        while not (terminated or truncated or math.isnan(total)):
-            inputs = encode(observation, ())
-            if keeps:
-                seen.append(inputs)
-            outputs = act(inputs)
+        while not (terminated or truncated or isnan(total)):
+            outputs = act(observation)
             if outputs is None:
                 total = math.nan
                 break
@@ -142,17 +134,29 @@ class SinglePlayer(_Environment):
                 reward, further = reward[0], further + reward[1:].astype(np.float64)
             total += float(reward)
             steps += 1
-        return _record(self.rules, job, (total, further, steps, bool(terminated), observation), seen)
+        return _record(self.rules, job, (total, further, steps, bool(terminated), observation), actor.seen())
 
 
 class VectorPlayer(_Environment):
     """Plays an episode in each sub-environment at once. What one does after its episode's end is ignored."""
 
+    _agents: _native.Agents | None = None
+
     def play(self, network: Network, job: Job) -> Records:
         self._announce(job)
+        if job.is_recorded:
+            self._agents = None
         size = self.env.num_envs
         waves = [job.episodes[first : first + size] for first in range(0, len(job.episodes), size)]
         return [record for wave in waves for record in self._wave(network, job, wave)]
+
+    def _seat(self, network: Network, genomes: list[Floats]) -> _native.Agents:
+        """Agents with these genomes, and a clean state."""
+        if self._agents is None:
+            self._agents = _native.Agents(unwrap(network), len(genomes), "cpu", False)
+        self._agents.set_genomes(np.arange(len(genomes), dtype=np.uintp), np.stack(genomes))
+        self._agents.reset(np.ones(len(genomes), np.uint8))
+        return self._agents
 
     def _wave(self, network: Network, job: Job, episodes: list[Episode]) -> Records:
         env, size = self.env, self.env.num_envs

@@ -1,6 +1,6 @@
 //! A population that is rows of arrays.
 
-use neurula::{Backend, Child, Counts, Crossover, Fate, Lineage, Mutation, Result, ndarray::Axis};
+use neurula::{Backend, Child, Counts, Crossover, Fate, Lineage, Mutation, Result};
 use neurula_systems::AgentsInternals;
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -133,34 +133,5 @@ impl Agents {
         let Counts { living, births, deaths, refused, faults, .. } =
             self.with(py, |agents| agents.counts())?;
         Ok((living, births, deaths, refused, faults))
-    }
-}
-
-/// A population of one in a simulator's loop, where each further call to numpy would cost as much as its step.
-#[pyclass(frozen, module = "neurula._native")]
-pub struct Actor {
-    agents: Py<Agents>,
-    /// The least and the most of each output.
-    bounds: Vec<(f32, f32)>,
-}
-
-#[pymethods]
-impl Actor {
-    #[new]
-    fn new(agents: Py<Agents>, low: Vec<f32>, high: Vec<f32>) -> Self {
-        Self { agents, bounds: low.into_iter().zip(high).collect() }
-    }
-
-    /// Its outputs within their bounds, unless one is NaN.
-    fn act<'py>(
-        &self,
-        py: Python<'py>,
-        inputs: PyReadonlyArray1<'_, f32>,
-    ) -> PyResult<Option<Bound<'py, PyArray1<f32>>>> {
-        let inputs = inputs.as_array().insert_axis(Axis(0));
-        let outputs = self.agents.get().with(py, |agents| agents.step(inputs))?;
-        let clipped =
-            outputs.iter().zip(&self.bounds).map(|(output, &(low, high))| output.max(low).min(high));
-        Ok((!outputs.iter().any(|output| output.is_nan())).then(|| PyArray1::from_iter(py, clipped)))
     }
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use neurula::{
-    Checkpoint, Error, Result,
-    bindings::diff_table,
+    Error, Result,
+    bindings::{diff_table, paired},
     dna,
     dna::{Page, Parameters, Report},
 };
@@ -29,7 +29,7 @@ impl Source<'_> {
     fn open_both(py: Python<'_>, sources: [Self; 2]) -> PyResult<[Side; 2]> {
         if let [Self::Path(a), Self::Path(b)] = &sources {
             let (a, b) = (open_model(py, a)?, open_model(py, b)?);
-            return Ok(Checkpoint::paired([&a, &b]).map_err(exception)?.map(|model| Box::new(model) as _));
+            return Ok(paired([&a, &b]).map_err(exception)?.map(|model| Box::new(model) as _));
         }
         let [a, b] = sources.map(|source| source.open(py));
         Ok([a?, b?])

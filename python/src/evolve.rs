@@ -16,7 +16,7 @@ use std::{
 
 use neurula::{
     Backend, Result,
-    bindings::{numbered_folder, run_command},
+    bindings::{numbered_folder, progress_of, run_command},
     evolution::{Cluster, Experiment, Generation, Outcome},
 };
 use pyo3::prelude::*;
@@ -107,7 +107,7 @@ pub fn evolve(
     callback: Option<Py<PyAny>>,
 ) -> PyResult<Ending> {
     let caught = Caught::default();
-    let task = GivenTask::of(task, &caught)?;
+    let mut task = GivenTask::of(task, &caught)?;
     let run = |cluster: &Cluster| {
         let (settings, alone) = (settings(&plan.method, &plan.options)?, Cluster::default());
         let cluster = if IS_IN_STUDY.get() { &alone } else { cluster };
@@ -128,7 +128,7 @@ pub fn evolve(
             .cluster(cluster)
             .stop_when(stop.clone())
             .on_generation(|last| {
-                let shown = caught.call(|py| progress.call1(py, (row(last), budget.progress(last))));
+                let shown = caught.call(|py| progress.call1(py, (row(last), progress_of(&budget, last))));
                 stop.fetch_or(shown.is_err(), Relaxed);
             });
         let experiment = callback.iter().fold(experiment, |experiment, callback| {

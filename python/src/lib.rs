@@ -1,9 +1,10 @@
 //! `neurula._native`, the extension module of the Python package.
 //!
 //! It only carries calls across: arrays come in contiguous and of one dtype, and options as JSON. The classes that users see,
-//! with their docstrings and their checks of arguments, are in `python/neurula/`. Every call that works lets go of the GIL.
+//! with their docstrings and their checks of arguments, are in `python/neurula/`. Every call that takes long lets go of the GIL.
 #![cfg(feature = "extension")]
 
+mod actor;
 mod agents;
 mod diff;
 mod errors;
@@ -22,7 +23,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        agents::{Actor, Agents},
+        actor::Actor,
+        agents::Agents,
         diff::Comparison,
         evaluate::{compare, evaluate, predict},
         evolve::{command, evolve, leave_cluster, ranks},

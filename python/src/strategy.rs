@@ -2,7 +2,7 @@
 
 use neurula::{
     Error, Result,
-    bindings::LATER_PARTS,
+    bindings::{LATER_PARTS, grid_of},
     evolution::{Numbers, Scores, Settings, Space},
     ndarray::Array2,
     rayon::prelude::*,
@@ -71,7 +71,7 @@ impl Strategy {
         pooled(py, || {
             let (space, settings) = (Space::of(&network.0)?, settings(method, options)?);
             let search = Shared::new(settings.build(&space, seed)?);
-            Ok(Self { search, sides: settings.grid(&space)?, space })
+            Ok(Self { search, sides: grid_of(&settings, &space)?, space })
         })
     }
 

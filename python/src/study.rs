@@ -10,7 +10,7 @@ use std::{
 
 use neurula::{
     Backend, Result,
-    bindings::{StudyFile, numbered_folder},
+    bindings::{Assignment, StudyFile, numbered_folder, serial_study},
     evolution::Study,
 };
 use pyo3::prelude::*;
@@ -66,15 +66,15 @@ pub fn study(
 ) -> PyResult<Ending> {
     let (caught, run) = (Caught::default(), &run);
     let ending = released(py, || {
-        let mut study = Study::of_factors(factors, seeds).serial(true);
-        for (variant, labels) in variants.into_iter().enumerate() {
-            let caught = &caught;
-            study = study.labelled(labels, move |assignment| {
+        let caught = &caught;
+        let runner = |variant: usize| {
+            move |assignment: &Assignment<'_>| {
                 caught.attempt(|py| run.call1(py, (variant, assignment.seed, &assignment.folder)).map(drop))
-            });
-        }
+            }
+        };
+        let study = serial_study(factors, seeds, variants.into_iter().zip((0..).map(runner)));
         let was_in_study = IS_IN_STUDY.replace(true);
-        let ending = self::run(study, "study".as_ref(), &place, &caught, &Arc::default());
+        let ending = self::run(study, "study".as_ref(), &place, caught, &Arc::default());
         IS_IN_STUDY.set(was_in_study);
         ending
     });

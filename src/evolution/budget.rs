@@ -75,8 +75,8 @@ impl Budget {
     }
 
     /// For a progress bar: a unit, how many of those a run has taken with its `last` generation, and how many it will.
-    #[doc(hidden)]
-    pub fn progress(&self, last: &Generation) -> (&'static str, u64, u64) {
+    #[cfg(feature = "cli")]
+    pub(crate) fn progress(&self, last: &Generation) -> (&'static str, u64, u64) {
         match (self.steps, self.evaluations) {
             (Some(steps), _) => ("step", last.steps.min(steps), steps),
             (_, Some(evaluations)) => ("evaluation", last.evaluations.min(evaluations), evaluations),

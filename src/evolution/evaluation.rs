@@ -167,7 +167,8 @@ impl<'a> Evaluator<'a> {
         let cause = scores.failure.map(|cause| format!(", one because {cause}")).unwrap_or_default();
         ensure!(scores.fitness[0].is_finite(), Invalid, "the network fails in most episodes{cause}");
         let recorded = one.recorded.take().unwrap_or_default();
-        let accuracy = self.task.errors(&mut one)?.and_then(|errors| errors.accuracy());
+        let errors = self.task.samples().map(|samples| samples.errors(&mut one)).transpose()?;
+        let accuracy = errors.and_then(|errors| errors.accuracy());
         Ok((Evaluation::of(scores.fitness[0], &one, accuracy), recorded))
     }
 

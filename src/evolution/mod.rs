@@ -40,7 +40,7 @@ mod strategies;
 #[cfg(feature = "csv")]
 pub(crate) mod study;
 pub(crate) mod task;
-mod tasks;
+pub(crate) mod tasks;
 
 #[cfg(not(target_family = "wasm"))]
 pub use neurula_tensor::platform::signals::stop_signal;

@@ -39,29 +39,38 @@ pub trait Task: Sync {
         Outline::default()
     }
 
-    /// If it has data: where the one member is wrong on the samples of the verdict.
+    /// Its data, if it has any.
     #[doc(hidden)]
-    fn errors(&self, _champion: &mut Members) -> Result<Option<Errors>> {
-        Ok(None)
+    fn samples(&self) -> Option<&dyn Samples> {
+        None
     }
+}
+
+/// What a task with data can tell a run besides its scores.
+pub trait Samples {
+    /// Where the one member is wrong on the samples of the verdict.
+    fn errors(&self, champion: &mut Members) -> Result<Errors>;
 
     /// Fails if it may only go on with a stored run.
-    #[doc(hidden)]
-    fn check_new_run(&self) -> Result<()> {
-        Ok(())
-    }
+    fn check_new_run(&self) -> Result<()>;
 
-    /// If it has data: the moments of its inputs for training, and those of its targets if it is a regression.
-    #[doc(hidden)]
-    fn moments(&self) -> Option<(Moments, Option<Moments>)> {
-        None
-    }
+    /// The moments of its inputs for training, and those of its targets if it is a regression.
+    fn moments(&self) -> Option<(Moments, Option<Moments>)>;
 
     /// The task as a stored run has it under this `name`, if that is the same data split in another way.
-    #[doc(hidden)]
-    fn as_stored(&self, _name: &str) -> Option<Box<dyn Task>> {
-        None
-    }
+    fn as_stored(&self, name: &str) -> Option<Box<dyn Task>>;
+
+    /// The table that the user gave, if its columns are searched in another order.
+    fn given_table(&self) -> Option<&GivenTable>;
+}
+
+/// A table whose columns have been sorted.
+#[derive(Clone)]
+pub struct GivenTable {
+    /// The name that it had as a task.
+    pub name: String,
+    /// For each of its features, the place among the sorted ones.
+    pub places: Vec<usize>,
 }
 
 /// What is known of a task besides its scores.
@@ -71,7 +80,7 @@ pub struct Outline {
     pub actions: Actions,
     /// A negative fitness that few members are below, from which the QD-scores of all its runs count.
     pub floor: Option<f64>,
-    /// Those of its data, if that came from a table.
+    /// Those of its data as the user gave it, if that is a table.
     pub columns: Option<Columns>,
 }
 

@@ -22,9 +22,10 @@ use crate::{
     Blueprint, Checkpoint, Error, InputKind, NetworkBuilder, Place, Result,
     cli::{misspelling, open_model},
     evolution::{
-        Budget, Dataset, Experiment, Method, Settings, Task,
+        Budget, Experiment, Method, Settings, Task,
         budget::GivenBudget,
         external::{External, USUAL_TRIALS},
+        tasks::dataset::usual::{table_budget, table_search},
     },
     files::{is_hub_id, read_text},
     layers::Registry,
@@ -248,12 +249,15 @@ impl ExperimentFile {
                 && table.is_csv()
             {
                 let task = table.open(&self.source.0)?;
-                let network = match has_network {
-                    true => network(&task, InputKind::Features(task.features()), task.outputs()),
-                    false => task.usual_network(self.strategy.method(), seed),
+                let (task, network) = match has_network {
+                    true => {
+                        let network = network(&task, InputKind::Features(task.features()), task.outputs())?;
+                        (task, network)
+                    }
+                    false => table_search(&task, self.strategy.method(), seed)?,
                 };
-                let budget = self.budget.over(Dataset::usual_budget());
-                return Ok(Built { task: Box::new(task), network: frozen(network?)?, budget, seed });
+                let budget = self.budget.over(table_budget());
+                return Ok(Built { task: Box::new(task), network: frozen(network)?, budget, seed });
             }
             let Some(task) = external else {
                 let (task, input, outputs) =

@@ -13,7 +13,7 @@ use super::{Run, trials::Champion};
 use crate::{
     Result,
     evolution::{
-        Elite, Numbers, Settings,
+        Elite, Numbers, Settings, members,
         search::Search,
         strategies::neat::species::{CENSUS, CENSUS_WIDTH},
         task::Errors,
@@ -116,7 +116,8 @@ pub fn page(run: &mut Run<'_>, champion: &Champion, elites: &[Elite]) -> Result<
     let mut wiring = None;
     for part in run.setup.space.layout.segments() {
         if let Some(rules) = part.parameter.wiring() {
-            let graph = rules.read(&part.parameter.name, &champion.tensors[part.index].to_vec())?;
+            let table = members::tensors(&run.network(&champion.tensors)?)[part.index].to_vec();
+            let graph = rules.read(&part.parameter.name, &table)?;
             wiring = Some(json!({ "depths": graph.depths(), "graph": graph }));
             continue;
         }

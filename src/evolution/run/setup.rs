@@ -18,7 +18,7 @@ use crate::{
         preparation::{normalizing, normalizing::Moments, target_scale::TargetScale},
         rollout::lock,
         search::Search,
-        task::{Pace, Stream},
+        task::{Pace, Samples, Stream},
     },
     files::Saved,
 };
@@ -54,11 +54,13 @@ impl<'a> Setup<'a> {
     ) -> Result<Self> {
         given_task.check(network)?;
         if stored.is_none() {
-            given_task.check_new_run()?;
+            given_task.samples().map_or(Ok(()), Samples::check_new_run)?;
             normalizing::require_first(network)?;
         }
-        let stored_task = stored.and_then(|stored| given_task.as_stored(stored.identity["task"].as_str()?));
-        let (inputs, targets) = stored_task.as_deref().unwrap_or(given_task).moments().unzip();
+        let stored_task =
+            stored.and_then(|stored| given_task.samples()?.as_stored(stored.identity["task"].as_str()?));
+        let (inputs, targets) =
+            stored_task.as_deref().unwrap_or(given_task).samples().and_then(Samples::moments).unzip();
         let (space, target_scale) =
             (Space::of(network)?, targets.flatten().and_then(|targets| TargetScale::of(network, &targets)));
         let (start, fingerprint) = (space.network(network, space.start())?, fingerprint(network)?);

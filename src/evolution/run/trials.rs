@@ -6,10 +6,11 @@
 use super::{Run, checkpoint::Progress, exchange};
 use crate::{
     Blueprint, Result, Tensor,
+    dna::Migration,
     evolution::{
         Cluster, Episodes, Evaluation, Frame, Generation, Outcome, Purpose, Scores, members,
         search::Search,
-        task::{Errors, Pace, Stream},
+        task::{Errors, GivenTable, Pace, Samples, Stream},
     },
     files::Provenance,
 };
@@ -58,9 +59,15 @@ impl Run<'_> {
     /// The network with these `tensors` of the search, as a user needs it.
     pub fn network(&self, tensors: &[Tensor]) -> Result<Blueprint> {
         let network = members::with_tensors(&self.setup.start, tensors)?;
-        let network =
+        let mut network =
             self.setup.target_scale.iter().try_fold(network, |network, scale| scale.fold_into(network))?;
-        let task = self.identity["task"].as_str().unwrap_or_default();
+        let mut task = self.identity["task"].as_str().unwrap_or_default();
+        if let Some(GivenTable { name, places }) = self.setup.task().samples().and_then(Samples::given_table)
+        {
+            let back = Migration::to(network.clone()).inputs(places.iter().copied().map(Some));
+            let genome = back.genome(&network.genome())?;
+            (network, task) = (network.with_genome(&genome)?, name);
+        }
         Ok(Provenance::new(task, self.setup.seed, self.setup.task().outline().columns).attach(network))
     }
 
@@ -147,7 +154,7 @@ impl Run<'_> {
             return Ok(None);
         }
         self.judged.pool.update(champion)?;
-        self.setup.task().errors(&mut self.judged)
+        self.setup.task().samples().map(|samples| samples.errors(&mut self.judged)).transpose()
     }
 
     pub fn outcome(&mut self) -> Result<Outcome> {

@@ -62,8 +62,8 @@ impl Settings {
     }
 
     /// The cells along each descriptor of the strategy that it would build, if that has a grid.
-    #[doc(hidden)]
-    pub fn grid(&self, space: &Space) -> Result<Option<Vec<usize>>> {
+    #[cfg(feature = "cli")]
+    pub(crate) fn grid(&self, space: &Space) -> Result<Option<Vec<usize>>> {
         self.completed(space).sides()
     }
 

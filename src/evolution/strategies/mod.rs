@@ -136,7 +136,6 @@ pub enum Numbers<'a> {
 }
 
 /// What a strategy asks of an experiment besides a fitness.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {
     /// How many descriptors its archive has.

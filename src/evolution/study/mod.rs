@@ -26,9 +26,10 @@ use crate::{Error, Hardware, Result};
 pub const MAX_RUNS: usize = 100_000;
 
 /// One run of a study.
-#[doc(hidden)]
 pub struct Assignment<'a> {
+    /// One of the study's.
     pub seed: u64,
+    /// Where the run belongs.
     pub folder: PathBuf,
     hardware: &'a Hardware,
     alone: Cluster,
@@ -36,6 +37,7 @@ pub struct Assignment<'a> {
 }
 
 impl Assignment<'_> {
+    /// Starts or resumes `experiment` as this run.
     pub fn run(&self, experiment: Experiment<'_>) -> Result<()> {
         let experiment = experiment.seed(self.seed).hardware(self.hardware.clone()).resume(true);
         experiment.cluster(&self.alone).stop_when(self.stop.clone()).run(&self.folder).map(drop)
@@ -85,8 +87,7 @@ impl<'a> Study<'a> {
     }
 
     /// Each variant has a value for each of the `factors`.
-    #[doc(hidden)]
-    pub fn of_factors(factors: Vec<String>, seeds: impl IntoIterator<Item = u64>) -> Self {
+    pub(crate) fn of_factors(factors: Vec<String>, seeds: impl IntoIterator<Item = u64>) -> Self {
         Self {
             plan: Plan {
                 factors,
@@ -110,8 +111,7 @@ impl<'a> Study<'a> {
     }
 
     /// Adds a variant with these values of the factors. `run` must start or resume a run in its assignment's folder.
-    #[doc(hidden)]
-    pub fn labelled(
+    pub(crate) fn labelled(
         mut self,
         labels: Vec<String>,
         run: impl Fn(&Assignment<'_>) -> Result<()> + Sync + 'a,
@@ -122,8 +122,8 @@ impl<'a> Study<'a> {
     }
 
     /// Whether its runs take turns on the calling thread, as those must whose simulator is in Python.
-    #[doc(hidden)]
-    pub fn serial(self, is_serial: bool) -> Self {
+    #[cfg(feature = "cli")]
+    pub(crate) fn serial(self, is_serial: bool) -> Self {
         Self { is_serial, ..self }
     }
 

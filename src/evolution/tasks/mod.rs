@@ -5,7 +5,7 @@
 
 mod acrobot;
 mod cartpole;
-mod dataset;
+pub mod dataset;
 mod double_pole;
 mod mountain_car;
 mod pendulum;

@@ -281,8 +281,7 @@ impl Checkpoint {
 
     /// Two models as they are to be compared. An adapter beside a base is merged into that, and beside another adapter it changes
     /// by zero whatever only that changes.
-    #[doc(hidden)]
-    pub fn paired([a, b]: [&Self; 2]) -> Result<[Self; 2]> {
+    pub(crate) fn paired([a, b]: [&Self; 2]) -> Result<[Self; 2]> {
         let widened = |model: &Self, other: &Adapter| {
             let mut tensors = model.shown().clone();
             for (name, change) in other.changes.iter().filter(|(name, _)| !other.whole.contains_key(*name)) {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use neurula::{
-    DType, Result, Tensor,
+    DType, Model, Result, Tensor,
     evolution::{CsvOptions, Dataset, DecimalMark, Task},
 };
 
@@ -145,6 +145,43 @@ fn a_champion_keeps_its_classes_and_predicts_them_as_text() {
     run(&folder, "evaluate graph graph/resolved.toml").assert_fails(&["may have been trained on"]);
     write("test.csv", "kind,x,noise\nfir,0,0\n");
     run(&folder, "evaluate run test.csv").assert_fails(&["line 2, column 1", "class `fir`"]);
+}
+
+#[test]
+fn the_order_of_the_columns_changes_only_the_order_of_the_champions_inputs() {
+    let (folder, numbers) = (tempfile::tempdir().unwrap(), random(2, 3 * 60));
+    // Each feature has its own scale, so a champion that took one for another would be far off.
+    let rows = Vec::from_iter(numbers.chunks(3).map(|row| [row[0], 50.0 + 10.0 * row[1], 0.01 * row[2]]));
+    let orders = [[0, 1, 2], [1, 2, 0], [2, 1, 0]];
+    for strategy in ["open-es", "neat"] {
+        let results = orders.map(|order| {
+            let name = format!("{strategy}-{}", order[0]);
+            let line = |row: &[f32; 3]| {
+                let [first, second, third] = order.map(|column| row[column]);
+                format!("{first},{second},{third},{}\n", 0.5 + row[0] - 0.1 * row[1] + 300.0 * row[2])
+            };
+            let header = order.map(|column| ["a", "b", "c"][column]).join(",");
+            let table = format!("{header},y\n{}", String::from_iter(rows.iter().map(line)));
+            fs::write(folder.path().join(format!("{name}.csv")), table).unwrap();
+            let evolve = format!("evolve {name}.csv --out {name} --strategy {strategy} --set task.target=y --set strategy.population=16 --set budget.episodes=8");
+            run(&folder, &format!("{evolve} --generations 2")).success();
+            run(&folder, &format!("{evolve} --generations 6 --resume")).success();
+            let record = fs::read_to_string(folder.path().join(&name).join("run.json")).unwrap();
+            let score = serde_json::from_str::<serde_json::Value>(&record).unwrap()["score"]["mean"].as_f64().unwrap();
+            let again = run(&folder, &format!("evaluate {name} {name}/resolved.toml --json")).json()["mean"].as_f64().unwrap();
+            assert!((again / score - 1.0).abs() < 1e-4, "{name}: {again} and {score}");
+            let mut champion = Model::load(folder.path().join(&name).join("best.safetensors")).unwrap();
+            let input = neurula::ndarray::Array3::from_shape_fn((8, 1, 3), |(row, _, column)| rows[row][order[column]]);
+            (score, champion.forward(input.view()).unwrap())
+        });
+        for (score, outputs) in &results[1..] {
+            assert_eq!(*score, results[0].0, "{strategy}");
+            assert!(
+                outputs.iter().zip(&results[0].1).all(|(own, first)| (own - first).abs() < 1e-4),
+                "{strategy}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -56,8 +56,7 @@ impl Dataset {
         read(&asset.decoded()?, options).in_file(path)
     }
 
-    /// All the rows of a table as the samples of a verdict, for a `champion` that names its columns.
-    #[doc(hidden)]
+    /// A table on all of whose rows an [`Evaluator`](crate::evolution::Evaluator) scores a `champion` that names its columns.
     pub fn to_judge(path: &Path, champion: &Blueprint, decimal: Option<DecimalMark>) -> Result<Self> {
         let asset = Asset::open(path)?;
         let (text, columns) = (asset.decoded()?, learned_columns(champion)?);

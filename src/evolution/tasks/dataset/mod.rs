@@ -8,6 +8,8 @@
 pub mod from_csv;
 #[cfg(feature = "csv")]
 pub mod predictions;
+#[cfg(feature = "cli")]
+pub mod usual;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,20 +21,17 @@ use neurula_tensor::{Context, DType, DTypeInternals, TensorInternals, ensure};
 
 use super::split;
 use crate::{
-    Activation, Blueprint, Checkpoint, Error, InputKind, Network, Noise, Result, Tensor,
+    Blueprint, Checkpoint, Error, InputKind, Noise, Result, Tensor,
     evolution::{
-        Budget, Episodes, Members, Method, Purpose, Scores, Task,
+        Episodes, Members, Purpose, Scores, Task,
         preparation::normalizing::Moments,
-        strategies::neat::usual_graph,
-        task::{Actions, Errors, Outline, Pace, choice},
+        task::{Actions, Errors, GivenTable, Outline, Pace, Samples, choice},
     },
     files::{Columns, Provenance},
-    layers::{Linear, Normalizer},
 };
 
 /// About how many numbers all members take and give in one call.
 const BATCH_NUMBERS: usize = 1 << 20;
-const USUAL_HIDDEN: usize = 16;
 
 /// Samples with the outputs that they should give. An episode is one sample, and the fitness is minus the loss.
 #[derive(Clone)]
@@ -44,6 +43,8 @@ pub struct Dataset {
     has_classes: bool,
     /// If it came from a table.
     columns: Option<Columns>,
+    /// If `inputs` has those columns in another order.
+    given: Option<GivenTable>,
     /// Why only a stored run may use the data, if that is so.
     flaw: Option<Error>,
     /// The samples in the order in which they are split, unless that is their own, as in a run of version 1.
@@ -112,6 +113,7 @@ impl Dataset {
         let outputs = if has_classes { classes } else { targets.len() / samples };
         Ok(Self {
             order: None,
+            given: None,
             columns,
             inputs,
             targets,
@@ -171,27 +173,6 @@ impl Dataset {
             }
         }
         Ok(())
-    }
-
-    /// The network for a user who gives none.
-    #[doc(hidden)]
-    pub fn usual_network(&self, method: Method, seed: u64) -> Result<Blueprint> {
-        if method == Method::Neat {
-            return usual_graph(self.features, self.outputs, seed);
-        }
-        let hidden = Linear::new(USUAL_HIDDEN).activation(Activation::Tanh);
-        Network::builder(self.features)
-            .seed(seed)
-            .layer(Normalizer::new())
-            .layer(hidden)
-            .layer(Linear::new(self.outputs))
-            .build()
-    }
-
-    /// The budget of a table, whose episodes are single rows.
-    #[doc(hidden)]
-    pub fn usual_budget() -> Budget {
-        Budget::new(300).episodes(128).trials(2000)
     }
 
     fn loss(&self, sample: usize, outputs: &[f32]) -> f64 {
@@ -298,27 +279,6 @@ impl Task for Dataset {
         Pace::Sequences(self.inputs.len() / self.parts[2].end / self.features)
     }
 
-    fn moments(&self) -> Option<(Moments, Option<Moments>)> {
-        let (mut inputs, mut targets) =
-            (Moments::new(self.features), (!self.has_classes).then(|| Moments::new(self.outputs)));
-        for &sample in &self.order.as_ref()?[self.parts[0].clone()] {
-            inputs.watch(self.input(sample));
-            targets
-                .iter_mut()
-                .for_each(|targets| targets.watch(&self.targets[sample * self.outputs..][..self.outputs]));
-        }
-        Some((inputs, targets))
-    }
-
-    fn check_new_run(&self) -> Result<()> {
-        self.flaw.clone().map_or(Ok(()), Err)
-    }
-
-    fn as_stored(&self, name: &str) -> Option<Box<dyn Task>> {
-        let is_in_order = self.name().strip_suffix(" at random") == Some(name);
-        is_in_order.then(|| Box::new(Self { order: None, ..self.clone() }) as _)
-    }
-
     /// The verdict takes each of its samples once, and so does a trial that asks for as many.
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
         let part = &self.parts[episodes.purpose as usize];
@@ -342,7 +302,38 @@ impl Task for Dataset {
         Outline { actions, floor: None, columns: self.columns.clone() }
     }
 
-    fn errors(&self, champion: &mut Members) -> Result<Option<Errors>> {
+    fn samples(&self) -> Option<&dyn Samples> {
+        Some(self)
+    }
+}
+
+impl Samples for Dataset {
+    fn moments(&self) -> Option<(Moments, Option<Moments>)> {
+        let (mut inputs, mut targets) =
+            (Moments::new(self.features), (!self.has_classes).then(|| Moments::new(self.outputs)));
+        for &sample in &self.order.as_ref()?[self.parts[0].clone()] {
+            inputs.watch(self.input(sample));
+            targets
+                .iter_mut()
+                .for_each(|targets| targets.watch(&self.targets[sample * self.outputs..][..self.outputs]));
+        }
+        Some((inputs, targets))
+    }
+
+    fn check_new_run(&self) -> Result<()> {
+        self.flaw.clone().map_or(Ok(()), Err)
+    }
+
+    fn as_stored(&self, name: &str) -> Option<Box<dyn Task>> {
+        let is_in_order = self.name().strip_suffix(" at random") == Some(name);
+        is_in_order.then(|| Box::new(Self { order: None, ..self.clone() }) as _)
+    }
+
+    fn given_table(&self) -> Option<&GivenTable> {
+        self.given.as_ref()
+    }
+
+    fn errors(&self, champion: &mut Members) -> Result<Errors> {
         let mut errors =
             if self.has_classes { Errors::Classes(Vec::new()) } else { Errors::Amounts(Vec::new()) };
         self.run(champion, self.parts[2].clone().collect(), |_, sample, outputs| match &mut errors {
@@ -356,6 +347,6 @@ impl Task for Dataset {
                 );
             }
         })?;
-        Ok(Some(errors))
+        Ok(errors)
     }
 }
