@@ -12,7 +12,7 @@ use super::{
     budget::GivenBudget,
     preparation::normalizing::Moments,
     rollout::lock,
-    strategies::{neat::usual_graph, scores::padded},
+    strategies::{neat::usual::usual_graph, scores::padded},
     task::{Actions, Outline, Pace, require_widths},
 };
 use crate::{

@@ -42,7 +42,8 @@ async function inPage(name, work, argument) {
 test("the adapter is of the kind that was asked for", async (context) => {
   const { page } = await blank(browser);
   const [name, isSoftware] = await page.evaluate(async () => {
-    const { info } = await navigator.gpu.requestAdapter();
+    // Chromium may refuse the first request, while it is still starting Vulkan.
+    const { info } = (await navigator.gpu.requestAdapter()) ?? (await navigator.gpu.requestAdapter());
     return [`${info.vendor} ${info.architecture}`, info.isFallbackAdapter];
   });
   await page.close();

@@ -4,6 +4,8 @@
 //! their species (`species.rs`), which gives a new node or link some generations to become useful.
 
 pub mod species;
+#[cfg(feature = "cli")]
+pub mod usual;
 
 use std::sync::{Arc, OnceLock};
 
@@ -12,11 +14,7 @@ use rayon::prelude::*;
 
 use self::species::{Brood, Species};
 use super::{Draws, Numbers, Scores, Stop, Strategy, ranks, ranks::Ranking};
-use crate::{
-    Blueprint, Network, Noise, Result,
-    layers::{Normalizer, Topology},
-    wiring::{NodeActivation, Rewiring},
-};
+use crate::{Noise, Result};
 
 /// The members that are worth another thread.
 const TASK_MEMBERS: usize = 32;
@@ -224,12 +222,4 @@ impl Strategy for Neat {
         ];
         self.draws.state(own.into_iter().chain(self.species.state()))
     }
-}
-
-/// What NEAT grows for a task that is given no network.
-pub fn usual_graph(inputs: usize, outputs: usize, seed: u64) -> Result<Blueprint> {
-    // An output has the first activation, which must not bound an action.
-    let layer = Topology::new(outputs).activations([NodeActivation::Identity, NodeActivation::Tanh]);
-    let layer = layer.rewiring(Rewiring { change_activation: 0.1, ..Rewiring::default() });
-    Network::builder(inputs).seed(seed).layer(Normalizer::new()).layer(layer).build()
 }

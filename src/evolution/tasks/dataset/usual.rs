@@ -6,7 +6,7 @@
 use super::Dataset;
 use crate::{
     Activation, Blueprint, Network, Result,
-    evolution::{Budget, Method, Task, strategies::neat::usual_graph},
+    evolution::{Budget, Method, Task, strategies::neat::usual::usual_graph},
     layers::{Linear, Normalizer},
 };
 
