@@ -57,11 +57,6 @@ pub fn quoted(cell: &str) -> String {
     format!("`{}{}`", &cell[..end], if end < cell.len() { "…" } else { "" })
 }
 
-/// Whether two names are the same to a person.
-pub fn is_same_name(a: &str, b: &str) -> bool {
-    a.to_lowercase() == b.to_lowercase()
-}
-
 /// A cell that no spreadsheet takes for a formula.
 pub fn inert(text: &str) -> Cow<'_, str> {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();

@@ -8,13 +8,14 @@ use std::path::Path;
 use foldhash::HashMap;
 use neurula_tensor::{Context, ensure};
 use serde::Deserialize;
+use unicode_normalization::UnicodeNormalization;
 
 use super::Dataset;
 use crate::{
     Blueprint, DType, Error, Result, Tensor,
     files::{
         Asset, Columns, Provenance,
-        table::{DecimalMark, Numerals, Row, Table, is_same_name, quoted},
+        table::{DecimalMark, Numerals, Row, Table, quoted},
     },
 };
 
@@ -138,6 +139,11 @@ fn is_absent(cell: &str) -> bool {
     cell.is_empty() || is_formula_error || ABSENT.iter().any(|mark| mark.eq_ignore_ascii_case(cell))
 }
 
+/// What a person reads in a word, however it was typed.
+fn letters(word: &str) -> impl Iterator<Item = char> {
+    word.trim_end_matches(['.', ',', ';', '。']).nfkd().flat_map(char::to_lowercase)
+}
+
 /// Those of the `columns` that have the same word in every row, from which nothing could be learned.
 fn remarks(table: &Table<'_>, columns: impl Iterator<Item = usize> + Clone) -> Result<Vec<usize>> {
     let first = table.find_row(|row| {
@@ -236,7 +242,7 @@ impl Target {
     /// Why `cell` cannot be a new class.
     fn objection(&self, cell: &str, numerals: &mut Numerals) -> Option<String> {
         let (name, advice) = (quoted(cell), "correct it, or give `classes = true` to take it as a class");
-        let twin = self.numbers.keys().find(|other| is_same_name(other, cell));
+        let twin = || self.numbers.keys().find(|other| letters(other).eq(letters(cell)));
         Some(match self.kind {
             Kind::Known => format!("the network has not learned the class {name}"),
             _ if self.numbers.len() == MAX_CLASSES => {
@@ -248,7 +254,10 @@ impl Target {
             Kind::Words if numerals.read(cell).is_some() && !cell.chars().all(char::is_alphabetic) => {
                 format!("{name} is a number among words; {advice}")
             }
-            Kind::Words => format!("{name} differs from {} only in its letter case; {advice}", quoted(twin?)),
+            Kind::Words => format!(
+                "{name} differs from {} only in its letter case, the form of a letter or a stop at its end; {advice}",
+                quoted(twin()?)
+            ),
             _ => return None,
         })
     }
