@@ -141,7 +141,8 @@ impl GpuGenePool {
         members: usize,
         best: Option<usize>,
     ) -> Result<Reading<[Vec<f32>; 3]>> {
-        let mut reads = Vec::new();
+        let count = if best.is_some() { 3 } else { 2 };
+        let mut values = Reading::with_capacity(count * self.layout.row_length());
         for slab in &self.slabs {
             let length = slab.genes().len();
             let (chunk, output) = self.summer.chunked(members, 2 * length)?;
@@ -150,12 +151,13 @@ impl GpuGenePool {
             let launches = vec![Launch { kernel: Kernel::Moments, job, workgroups, input, output }];
             let extra = best.map(|best| (&slab.parents, (4 * best * length) as u64, 4 * length as u64));
             let shape = [members.div_ceil(chunk), 2 * length];
-            reads.push(self.summer.totals((variation, &self.blocks), launches, shape, extra)?);
+            values = values.then(|| self.summer.totals((variation, &self.blocks), launches, shape, extra))?;
         }
-        Ok(Reading::new(reads, move |slabs| {
+        let slabs = Vec::from_iter(self.slabs.iter().map(Slab::genes));
+        Ok(values.map(move |values| {
             let mut rows = [const { Vec::new() }; 3];
-            for values in slabs {
-                let parts = values.chunks(values.len() / if best.is_some() { 3 } else { 2 });
+            for genes in slabs {
+                let parts = values[count * genes.start..count * genes.end].chunks(genes.len());
                 rows.iter_mut().zip(parts).for_each(|(row, part)| row.extend_from_slice(part));
             }
             rows
@@ -255,16 +257,14 @@ impl GenePool for GpuGenePool {
     }
 
     fn squared_lengths(&mut self, draws: usize) -> Result<Reading<Vec<f32>>> {
-        let of_slab = |slab: &Slab| {
+        let of_slab = |parts: Reading<Vec<f32>>, slab: &Slab| {
             let (job, input, (_, output)) =
                 (slab.job(draws), slab.parents.clone(), self.summer.chunked(1, draws)?);
             let launches = vec![Launch { kernel: Kernel::Lengths, job, workgroups: draws, input, output }];
-            self.summer.totals((&self.variation, &self.blocks), launches, [1, draws], None)
+            parts.then(|| self.summer.totals((&self.variation, &self.blocks), launches, [1, draws], None))
         };
-        let reads = self.gpu.checked(|| self.slabs.iter().map(of_slab).collect())?;
-        let total = move |slabs: Vec<Vec<f32>>| {
-            (0..draws).map(|draw| slabs.iter().map(|slab| slab[draw]).sum()).collect()
-        };
-        Ok(Reading::new(reads, total))
+        let parts =
+            self.gpu.checked(|| self.slabs.iter().try_fold(Reading::with_capacity(draws), of_slab))?;
+        Ok(parts.map(move |parts| (0..draws).map(|draw| parts[draw..].iter().step_by(draws).sum()).collect()))
     }
 }

@@ -21,7 +21,7 @@ pub fn sum(
     draws: usize,
     unused: &wgpu::Buffer,
 ) -> Result<Reading<Vec<f32>>> {
-    let mut reads = Vec::new();
+    let mut sum = Reading::with_capacity(layout.dimensions());
     for bands in trips(layout, summer.max_length()) {
         let length = bands.iter().map(|band| band.rows * band.shape[1]).sum();
         let (chunk, partials) = summer.chunked(draws, length)?;
@@ -41,9 +41,9 @@ pub fn sum(
             }
         };
         let launches = bands.into_iter().map(launch).collect();
-        reads.push(summer.totals((variation, unused), launches, [chunks, length], None)?);
+        sum = sum.then(|| summer.totals((variation, unused), launches, [chunks, length], None))?;
     }
-    Ok(Reading::new(reads, |parts| parts.concat()))
+    Ok(sum)
 }
 
 /// Cuts the tensors into bands, and those into runs of at most `max_length` numbers, or of one row.

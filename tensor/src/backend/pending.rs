@@ -74,45 +74,55 @@ impl Pending {
     }
 }
 
-/// A result that will be made of some reads. Unlike a [`Pending`], it keeps their values itself.
+/// A result that will be made of a read. Unlike a [`Pending`], it keeps the values itself.
 #[must_use = "the result is not made before it has been waited for"]
 pub struct Reading<T> {
-    /// Each with the number of its values.
-    reads: Vec<(Pending, usize)>,
-    finish: Box<dyn FnOnce(Vec<Vec<f32>>) -> T + Send>,
+    values: Vec<f32>,
+    /// The read that fills them from `first` on.
+    pending: Pending,
+    first: usize,
+    finish: Box<dyn FnOnce(Vec<f32>) -> T + Send>,
+}
+
+impl Reading<Vec<f32>> {
+    /// No values yet, with room for this many.
+    pub fn with_capacity(values: usize) -> Self {
+        Self::after(Vec::with_capacity(values), (Pending::DONE, 0))
+    }
+
+    /// Adds the read that `start` gives with its length. Any earlier one is waited for first, so that a result which is too large for
+    /// one trip passes through the memory of just one.
+    pub fn then(self, start: impl FnOnce() -> Result<(Pending, usize)>) -> Result<Self> {
+        Ok(Self::after(self.wait()?, start()?))
+    }
+
+    fn after(mut values: Vec<f32>, (pending, length): (Pending, usize)) -> Self {
+        let first = values.len();
+        values.resize(first + length, 0.0);
+        Self { values, pending, first, finish: Box::new(|values| values) }
+    }
 }
 
 impl<T: Send + 'static> Reading<T> {
     /// The `result` is there already.
     pub fn done(result: T) -> Self {
-        Self::new(Vec::new(), |_| result)
+        Self { values: Vec::new(), pending: Pending::DONE, first: 0, finish: Box::new(|_| result) }
     }
 
-    /// `finish` will get the values of each of the `reads`, which come with their lengths.
-    pub fn new(
-        reads: Vec<(Pending, usize)>,
-        finish: impl FnOnce(Vec<Vec<f32>>) -> T + Send + 'static,
-    ) -> Self {
-        Self { reads, finish: Box::new(finish) }
-    }
-
-    /// The same reads, with what `then` makes of the result.
-    pub fn map<U: Send + 'static>(self, then: impl FnOnce(T) -> U + Send + 'static) -> Reading<U> {
-        let finish = self.finish;
-        Reading::new(self.reads, |parts| then(finish(parts)))
+    /// The same read, with what `convert` makes of the result.
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Reading<U> {
+        let Self { values, pending, first, finish } = self;
+        Reading { values, pending, first, finish: Box::new(|values| convert(finish(values))) }
     }
 
     /// Whether waiting would take no time.
     pub fn is_ready(&self) -> bool {
-        !self.reads.iter().any(|(read, _)| read.is_under_way())
+        !self.pending.is_under_way()
     }
 
     /// Waits for the result.
-    pub fn wait(self) -> Result<T> {
-        let arrived = |(read, length): (Pending, usize)| {
-            let mut values = vec![0.0; length];
-            read.wait(&mut values).map(|()| values)
-        };
-        self.reads.into_iter().map(arrived).collect::<Result<_>>().map(self.finish)
+    pub fn wait(mut self) -> Result<T> {
+        self.pending.wait(&mut self.values[self.first..])?;
+        Ok((self.finish)(self.values))
     }
 }

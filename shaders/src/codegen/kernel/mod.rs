@@ -113,7 +113,7 @@ impl Kernel {
             Operation::ReadState => expression("return recall(at, $state(at) + i);"),
             Operation::WriteState => defined("ops/write_state"),
             Operation::Rope(ref rotation) => {
- let (frequencies, head, amplitude) = rotation.parts();
+                let (frequencies, head, amplitude) = rotation.parts();
                 let position = if step.inputs.len() > 1 { "$input1(at, 0u)" } else { "at.position" };
                 let units =
                     frequencies.iter().map(|frequency| (frequency / TAU).rem_euclid(1.0) * 2f64.powi(32));
