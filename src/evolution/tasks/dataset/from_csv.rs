@@ -140,8 +140,12 @@ fn is_absent(cell: &str) -> bool {
 }
 
 /// What a person reads in a word, however it was typed.
-fn letters(word: &str) -> impl Iterator<Item = char> {
-    word.trim_end_matches(['.', ',', ';', '。']).nfkd().flat_map(char::to_lowercase)
+fn letters(word: &str) -> String {
+    let mut letters = String::from_iter(word.nfkd()).to_lowercase();
+    // A class may be just a stop.
+    let length = letters.trim_end_matches(['.', ',', ';', '。']).len();
+    letters.truncate(if length > 0 { length } else { letters.len() });
+    letters
 }
 
 /// Those of the `columns` that have the same word in every row, from which nothing could be learned.
@@ -242,7 +246,8 @@ impl Target {
     /// Why `cell` cannot be a new class.
     fn objection(&self, cell: &str, numerals: &mut Numerals) -> Option<String> {
         let (name, advice) = (quoted(cell), "correct it, or give `classes = true` to take it as a class");
-        let twin = || self.numbers.keys().find(|other| letters(other).eq(letters(cell)));
+        let own = letters(cell);
+        let twin = || self.numbers.keys().find(|other| letters(other) == own);
         Some(match self.kind {
             Kind::Known => format!("the network has not learned the class {name}"),
             _ if self.numbers.len() == MAX_CLASSES => {
