@@ -63,7 +63,6 @@ fn what_is_missing_or_ambiguous_is_refused_with_its_line_and_column() {
         ("40,oak", "40,Oak", &["line 4, column 3", "letter case"]),
         ("40,oak", "40,oak.", &["line 4, column 3", "stop at its end"]),
         ("40,oak", "40,ｏａｋ", &["line 4, column 3", "form of a letter"]),
-        (",elm\n0.5,40,oak", ",\u{e9}lm\n0.5,40,e\u{301}lm", &["line 4, column 3", "form of a letter"]),
         (",elm\n0.5,40,oak", ",ΦΩΣ\n0.5,40,φως．", &["line 4, column 3", "letter case"]),
         ("40,oak", "40,NA", &["line 4, column 3", "missing value"]),
         ("40,oak", "40,#DIV/0!", &["line 4, column 3", "missing value"]),
@@ -84,6 +83,8 @@ fn what_is_missing_or_ambiguous_is_refused_with_its_line_and_column() {
         open(CLEAN.replace("oak", ".").replace("elm", "。"), &CsvOptions::new("kind")).unwrap().outputs(),
         2
     );
+    let accents = CLEAN.replacen("elm", "e\u{301}lm", 1).replace("elm", "\u{e9}lm");
+    assert_eq!(open(accents, &CsvOptions::new("kind")).unwrap().outputs(), 2);
     let (text, mut options) = ("x;y\n1.250;1\n2.500;2\n3.750;10\n", CsvOptions::new("y"));
     assert_mentions(
         open(text, &options).unwrap_err(),

@@ -3,12 +3,12 @@
 //! Every other column is a feature. A target of words gives classes, and one of fractions a regression. Whatever could be read
 //! in two ways is refused, with the option that settles it.
 
-use std::path::Path;
+use std::{borrow::Cow, path::Path};
 
 use foldhash::HashMap;
 use neurula_tensor::{Context, ensure};
 use serde::Deserialize;
-use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::Dataset;
 use crate::{
@@ -139,6 +139,11 @@ fn is_absent(cell: &str) -> bool {
     cell.is_empty() || is_formula_error || ABSENT.iter().any(|mark| mark.eq_ignore_ascii_case(cell))
 }
 
+/// An accent and its letter may be one character or two, which is the same text.
+fn composed(word: &str) -> Cow<'_, str> {
+    if is_nfc(word) { word.into() } else { word.nfc().collect() }
+}
+
 /// What a person reads in a word, however it was typed.
 fn letters(word: &str) -> String {
     let mut letters = String::from_iter(word.nfkd()).to_lowercase();
@@ -226,7 +231,7 @@ struct Target {
 
 impl Target {
     fn read(&mut self, row: &Row<'_>, numerals: &mut Numerals) -> Result<()> {
-        let cell = row.filled(self.column)?;
+        let cell = &*composed(row.filled(self.column)?);
         let value = match (self.kind, self.numbers.get(cell)) {
             (Kind::Amounts, _) => {
                 row.number(self.column, numerals, "; if the target holds classes, give `classes = true`")?
