@@ -6,7 +6,7 @@ use neurula::{
     evolution::{Budget, Experiment, Method, Numbers, Scores, Settings, Space, Xor},
     ndarray::array,
     prelude::*,
-    wiring::{NodeActivation, Wiring},
+    wiring::{Link, Node, NodeActivation, Wiring},
 };
 
 use crate::support::*;
@@ -99,6 +99,35 @@ fn the_fittest_member_survives_and_species_keep_weaker_kinds_alive() {
         }
     }
     assert_mentions(strategy.tell(&Scores::new([1.0; 150])).unwrap_err(), &["stored member", "0.5"]);
+}
+
+/// A GPU starts with less room than this graph needs. It reaches the members as the one that evolves, or as a frozen one.
+#[test]
+fn a_large_graph_scores_alike_on_every_backend() {
+    let network = Network::builder(2)
+        .layer(Topology::new(1).max_nodes(200).max_links(900))
+        .layer(Linear::new(1).activation(Sigmoid))
+        .build()
+        .unwrap();
+    let nodes = (0..70).map(|id| Node::new(id, NodeActivation::Tanh, 0.1)).collect();
+    let links = (1..70).flat_map(|id| [Link::new(-1 - id % 2, id, 0.01 * id as f32), Link::new(id, 0, 0.01)]);
+    let mut genome = network.genome();
+    genome.set_wiring("0", &Wiring::feed_forward(2, 1, nodes, links.collect()).unwrap()).unwrap();
+    for (frozen, method) in [("0", Method::OpenEs), ("1", Method::Neat)] {
+        let network = network.clone().with_genome(&genome).unwrap().freeze(&[frozen]).unwrap();
+        let mean = |backend| {
+            let experiment = Experiment::new(network.clone(), &Xor).strategy(Settings::new(method));
+            experiment
+                .budget(Budget::new(1))
+                .backend(backend)
+                .run(tempfile::tempdir().unwrap())
+                .unwrap()
+                .history[0]
+                .mean
+        };
+        let means = Vec::from_iter(backends().into_iter().map(mean));
+        assert!(means.iter().all(|mean| (mean - means[0]).abs() < 1e-4), "{method:?}: {means:?}");
+    }
 }
 
 #[test]

@@ -73,8 +73,8 @@ impl Population {
         let (plan, ..) = self.executor.parts(Source::Own)?;
         check_mutation(mutation, plan)?;
         let heredity = variation::heredity(plan, (self.species, self.tick), mutation, crossover)?;
-        let (resident, _) = self.hand_over()?;
-        resident.rows.breed(&heredity)?;
+        let (resident, executor) = self.hand_over()?;
+        stage(executor).breed_rows(&mut resident.rows, &heredity)?;
         resident.newer = Newer::Device;
         self.tick = self.tick.wrapping_add(1);
         Ok(())

@@ -126,15 +126,17 @@ fn nan_passes_through_every_function_of_a_node() {
 }
 
 /// Two halves of a pool breed each other in turn, with every kind of crossover. The first child takes its mother's slot.
+/// One layer's wirings reach its capacity, and the other's outgrow the room that a GPU starts with.
 #[test]
 fn thousands_of_births_give_the_same_valid_wirings_on_every_backend() {
     const HALF: u32 = 32;
-    for is_recurrent in [false, true] {
-        let rules = rules(
+    for (is_recurrent, is_roomy) in [(false, false), (true, false), (false, true)] {
+        let tight = rules(
             is_recurrent,
             &[NodeActivation::Clamped, NodeActivation::Tanh, NodeActivation::Hat],
             &[Aggregation::Sum],
         );
+        let rules = if is_roomy { WiringRules { max_nodes: 100, max_links: 901, ..tight } } else { tight };
         let (case, length) = (
             Case { agents: 2 * HALF as usize, packed: true, ticks: vec![2], ..topology(&rules) },
             rules.shape()[0] * 6,
@@ -158,7 +160,8 @@ fn thousands_of_births_give_the_same_valid_wirings_on_every_backend() {
         }
         let skipped = |count: fn(&Wiring) -> u32| expected.iter().map(count).sum::<u32>();
         assert!(
-            skipped(|own| own.skipped().full) > 0
+            (skipped(|own| own.skipped().full) == 0) == is_roomy
+                && expected.iter().any(|own| own.links().len() > 96) == is_roomy
                 && (skipped(|own| own.skipped().cycles) == 0) == is_recurrent
         );
 

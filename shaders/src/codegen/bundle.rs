@@ -34,8 +34,9 @@ impl Bundle {
         let fits = |bundle: &Self| {
             let steps = &program.steps[bundle.steps.clone()];
             let parameters = || steps.iter().flat_map(|step| &step.parameters).map(|id| id.index());
-            let bytes: usize =
-                parameters().map(|index| packing::padded_bytes(&program.parameters[index])).sum();
+            let bytes: usize = parameters()
+                .map(|index| packing::matrix_bytes(&program.parameters[index]).next_multiple_of(32))
+                .sum();
             steps.iter().all(|step| step.parts == 1)
                 && parameters().all(|index| uses[index] == 1)
                 && bytes as u64 <= gpu.limit

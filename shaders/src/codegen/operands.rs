@@ -143,7 +143,8 @@ impl Operands<'_> {
         if parameter.wiring().is_some() {
             return start
                 + &format!(
-                    "fn $packed(at: At, i: u32) -> vec4u {{ return weights{binding}[$start{position}(at) + i]; }}\n"
+                    "const $NODES = {}u;\nfn $packed(at: At, i: u32) -> vec4u {{ return weights{binding}[$start{position}(at) + i]; }}\n",
+                    self.packing.rooms[id.index()].nodes
                 );
         }
         if let Some(format) = dtype.blocks() {
@@ -186,7 +187,7 @@ impl Operands<'_> {
         if self.packing.source == Source::Perturbed {
             let (binding, length) = (
                 self.binding(position, parameter.dtype),
-                packing::padded_bytes(parameter) / unit(parameter.dtype),
+                self.packing.padded_bytes(self.program, id.index()) / unit(parameter.dtype),
             );
             let tag = format!("weights{binding}[$start{position}(at) + {length}u]");
             text += &format!("fn $tensor{position}(at: At) -> u32 {{ return {tag}.x; }}\n");

@@ -37,7 +37,8 @@ const FILES: &[(&str, &str)] = files!(
     "variation/low_rank_sum" "variation/make" "variation/moments" "variation/perturbations"
     "variation/totals" "variation/heredity" "population/genomes" "population/pairing"
     "population/types" "ops/nodes" "ops/plastic" "ops/topology"
-    "variation/rewiring" "variation/wiring" "prelude/circle"
+    "variation/rewiring" "variation/wiring" "prelude/circle" "storage/largest"
+    "storage/restride"
 );
 
 /// The most iterations of a loop that is written out.

@@ -3,6 +3,8 @@
 //! Five pair the parents with free rows, and then one makes the genomes. A population of several pages needs that one for each
 //! two of them, because the host does not know where the parents and the children are.
 
+use std::sync::Arc;
+
 use neurula_tensor::{Noise, NoiseInternals, Result, ensure};
 
 use super::{AgentBuffers, DeviceRows};
@@ -63,7 +65,7 @@ pub struct GenomePass {
 impl GenomePass {
     pub fn all(gpu: &Gpu, pool: &Pool, capacity: usize, buffers: &AgentBuffers) -> Result<Vec<Self>> {
         let (pipeline, DataBuffers { data, unused }) =
-            (pipeline(gpu, &pool.program, "population/genomes")?, gpu.data_buffers()?);
+            (pipeline(gpu, pool, "population/genomes")?, gpu.data_buffers()?);
         let common = gpu.bind(0, &[&data, &data, &buffers.births, &unused[0], &unused[1]]);
         let pages = capacity.div_ceil(pool.page_slots);
         ensure!(
@@ -97,7 +99,12 @@ impl GenomePass {
 
 impl DeviceRows {
     /// Adds a breeding by the fates in the buffer to the dispatch queue.
-    pub fn breed(&self, heredity: &Heredity) -> Result<()> {
+    pub(crate) fn breed(&mut self, pool: &mut Pool, heredity: &Heredity) -> Result<()> {
+        pool.admit_children()?;
+        if !Arc::ptr_eq(&self.packing, &pool.packing) {
+            self.genome_passes = GenomePass::all(&self.gpu, pool, self.capacity, &self.buffers)?;
+            self.packing = pool.packing.clone();
+        }
         let [check, sum_blocks, sum_all, place, name] = &self.pairing;
         let rows = self.capacity;
         let pairing = [(check, rows), (sum_blocks, rows), (sum_all, 1), (place, rows), (name, rows)];

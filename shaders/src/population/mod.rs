@@ -6,6 +6,8 @@
 
 mod breeding;
 
+use std::sync::Arc;
+
 use neurula_tensor::{Result, ensure};
 
 use self::breeding::GenomePass;
@@ -17,7 +19,7 @@ use crate::{
         buffers::{Uniform, uniform},
         dispatch_queue::Dispatch,
     },
-    storage::pool::Pool,
+    storage::{packing::Packing, pool::Pool},
 };
 
 /// The WGSL types in the buffers that users' shaders bind.
@@ -101,6 +103,8 @@ pub struct DeviceRows {
     pairing: [wgpu::ComputePipeline; 5],
     share_out: wgpu::ComputePipeline,
     genome_passes: Vec<GenomePass>,
+    /// What those were made for.
+    packing: Arc<Packing>,
 }
 
 impl DeviceRows {
@@ -145,6 +149,7 @@ impl DeviceRows {
             pairing: [check?, sum_blocks?, sum_all?, place?, name?],
             share_out: share_out?,
             genome_passes: GenomePass::all(gpu, pool, capacity, &buffers)?,
+            packing: pool.packing.clone(),
             gpu: gpu.clone(),
             page_slots: pool.page_slots,
             sent: Vec::new(),

@@ -1,7 +1,7 @@
 //! A wiring's words in a bank.
 //!
-//! A slot has room for the layer's capacity, so that a child can be made in any slot without the host. Shaders read only the
-//! part that is in use.
+//! Each part has room for more than the wiring has, so that mutations can add to it in place. `pool/wiring_room.rs` chooses
+//! that room, and shaders read only what is in use.
 //!
 //! | Words | Hold |
 //! | --- | --- |
@@ -14,15 +14,59 @@ use neurula_tensor::{Aggregation, Link, Node, NodeActivation, Wiring, WiringInte
 
 const ENABLED: u32 = 1 << 15;
 
-/// The words at which the links and the ids start, and at which those end.
-pub fn starts(rules: &WiringRules) -> [usize; 3] {
-    let links = 4 + 4 * rules.max_nodes;
-    let ids = links + (2 * rules.max_links).next_multiple_of(4);
-    [links, ids, ids + rules.max_nodes]
+/// That of a wiring, or of the room for one.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Size {
+    pub nodes: usize,
+    pub links: usize,
 }
 
-pub fn pack(rules: &WiringRules, wiring: &Wiring) -> Vec<u32> {
-    let ([first_link, first_id, end], nodes, links) = (starts(rules), wiring.nodes(), wiring.links());
+impl Size {
+    /// The least that holds each of `wirings`.
+    pub fn of(wirings: &[Wiring]) -> Self {
+        let sizes =
+            wirings.iter().map(|wiring| Self { nodes: wiring.nodes().len(), links: wiring.links().len() });
+        sizes.fold(Self::default(), Self::max)
+    }
+
+    pub fn capacity(rules: &WiringRules) -> Self {
+        Self { nodes: rules.max_nodes, links: rules.max_links }
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        Self { nodes: self.nodes.max(other.nodes), links: self.links.max(other.links) }
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        Self { nodes: self.nodes.min(other.nodes), links: self.links.min(other.links) }
+    }
+
+    pub fn holds(self, other: Self) -> bool {
+        self.max(other) == self
+    }
+
+    /// The most after so many `breedings`. A child has one parent's graph, and may gain a node with its two links, and a link.
+    pub fn after(self, rules: &WiringRules, breedings: usize) -> Self {
+        let [nodes, links] = [rules.rewiring.add_node, rules.rewiring.add_link]
+            .map(|chance| if chance > 0.0 { breedings } else { 0 });
+        Self { nodes: self.nodes + nodes, links: self.links + 2 * nodes + links }.min(Self::capacity(rules))
+    }
+
+    /// The words at which the links and the ids start, and at which those end.
+    pub fn starts(self) -> [usize; 3] {
+        let links = 4 + 4 * self.nodes;
+        let ids = links + (2 * self.links).next_multiple_of(4);
+        [links, ids, ids + self.nodes]
+    }
+
+    pub fn words(self) -> usize {
+        self.starts()[2]
+    }
+}
+
+pub fn pack(room: Size, wiring: &Wiring) -> Vec<u32> {
+    assert!(room.holds(Size::of(std::slice::from_ref(wiring))), "the pool has made room");
+    let ([first_link, first_id, end], nodes, links) = (room.starts(), wiring.nodes(), wiring.links());
     let (depths, mut order) = (wiring.depths(), Vec::from_iter(0..nodes.len() as u32));
     order.sort_by_key(|&place| depths[place as usize]);
     let mut words = Vec::with_capacity(end);
@@ -40,7 +84,7 @@ pub fn pack(rules: &WiringRules, wiring: &Wiring) -> Vec<u32> {
     words.resize(first_link, 0);
     for link in links {
         let [source, target] =
-            [wiring.source(link.from), wiring.source(link.to) - rules.inputs].map(|place| place as u32);
+            [wiring.source(link.from), wiring.source(link.to) - wiring.inputs()].map(|place| place as u32);
         words.extend([
             link.weight.to_bits(),
             source | if link.is_enabled { ENABLED } else { 0 } | target << 16,
@@ -52,8 +96,8 @@ pub fn pack(rules: &WiringRules, wiring: &Wiring) -> Vec<u32> {
     words
 }
 
-pub fn unpack(rules: &WiringRules, words: &[u32]) -> Wiring {
-    let [first_link, first_id, _] = starts(rules);
+pub fn unpack(rules: &WiringRules, room: Size, words: &[u32]) -> Wiring {
+    let [first_link, first_id, _] = room.starts();
     let ids = &words[first_id..][..words[0] as usize];
     let node = |(&[bias, response, functions, _], &id): (&[u32; 4], &u32)| {
         let mut node =

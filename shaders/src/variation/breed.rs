@@ -15,7 +15,7 @@ use crate::{
         Gpu,
         dispatch_queue::{DataBuffers, Dispatch},
     },
-    storage::{packing, pool::Pool, wirings},
+    storage::{packing, pool::Pool, wirings::Size},
 };
 
 /// The words of a birth and of a rule in `variation/breed.wgsl`.
@@ -24,22 +24,21 @@ const RULE_WORDS: usize = 3;
 /// What stands for the dtype of a wiring there.
 const WIRING: usize = 3;
 
-/// That of a `template` which includes `variation/heredity.wgsl`, for the wirings of `program`.
-pub fn pipeline(gpu: &Gpu, program: &Program, template: &str) -> Result<wgpu::ComputePipeline> {
-    let all =
-        || program.used_parameters().filter_map(|(index, parameter)| Some((index, parameter.wiring()?)));
-    let Some(most_nodes) = all().map(|(_, rules)| rules.max_nodes).max() else {
+/// That of a `template` which includes `variation/heredity.wgsl`, for the wirings of `pool`.
+pub fn pipeline(gpu: &Gpu, pool: &Pool, template: &str) -> Result<wgpu::ComputePipeline> {
+    let (all, rooms) = (|| pool.program.wirings(), &pool.packing.rooms);
+    let Some(most_nodes) = all().map(|(index, _)| rooms[index].nodes).max() else {
         return gpu.pipeline_of(template);
     };
-    let wirings = Vec::from_iter(all().map(|(index, rules)| (2 * index, layer_fields(rules))));
+    let wirings = Vec::from_iter(all().map(|(index, rules)| (2 * index, layer_fields(rules, rooms[index]))));
     gpu.pipeline(&render(template, gpu.target(), context! { wirings, most_nodes }))
 }
 
 /// Those of `Layer` in `variation/wiring.wgsl`.
-fn layer_fields(rules: &WiringRules) -> String {
+fn layer_fields(rules: &WiringRules, room: Size) -> String {
     let WiringRules { inputs, outputs, is_recurrent, max_nodes, max_links, .. } = rules;
     let ([links, ids, _], count, aggregation) =
-        (wirings::starts(rules), rules.activations.len(), rules.aggregations[0] as u32);
+        (room.starts(), rules.activations.len(), rules.aggregations[0] as u32);
     let chances = rules.chances().map(|chance| format!("{chance:e}f")).join(", ");
     let padded = rules.activations.iter().cycle().take(NodeActivation::ALL.len());
     let activations = Vec::from_iter(padded.map(|&activation| format!("{}u", activation as u32))).join(", ");
@@ -51,8 +50,7 @@ fn layer_fields(rules: &WiringRules) -> String {
 
 /// At most the iterations of the thread that makes a child's structural mutations.
 pub fn rewiring_iterations(program: &Program) -> usize {
-    let all = program.used_parameters().filter_map(|(_, parameter)| parameter.wiring());
-    all.map(|rules| 400 + 13 * (rules.max_nodes + rules.max_links)).sum()
+    program.wirings().map(|(_, rules)| 400 + 13 * (rules.max_nodes + rules.max_links)).sum()
 }
 
 /// `Tensor` in `variation/heredity.wgsl`, for the parameter at `index`.
@@ -79,12 +77,13 @@ pub fn bind_pages(
     gpu.bind(1, &[&pool.pages[children].banks[bank], parents(mothers), parents(fathers), last])
 }
 
-pub fn breed(gpu: &Gpu, pool: &Pool, births: &[Birth<'_>]) -> Result<()> {
+pub fn breed(gpu: &Gpu, pool: &mut Pool, births: &[Birth<'_>]) -> Result<()> {
+    pool.admit_children()?;
     let pages = |birth: &Birth<'_>| slots(birth).map(|slot| slot / pool.page_slots);
     let mut births = Vec::from_iter(births.iter().map(|birth| (pages(birth), birth)));
     births.sort_unstable_by_key(|(pages, _)| *pages);
     if pool.breeding.get().is_none() {
-        pool.breeding.set(pipeline(gpu, &pool.program, "variation/breed")?).ok();
+        pool.breeding.set(pipeline(gpu, pool, "variation/breed")?).ok();
     }
     let (pipeline, DataBuffers { data, unused }) =
         (pool.breeding.get().expect("it has been set"), gpu.data_buffers()?);

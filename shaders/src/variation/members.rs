@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     device::Gpu,
-    storage::{packing, pool::Pool},
+    storage::{packing, pool::Pool, wirings::Size},
 };
 
 pub struct MemberWriter {
@@ -123,11 +123,14 @@ impl MemberWriter {
         Ok(())
     }
 
-    pub fn broadcast(&mut self, pool: &Pool, index: usize, tensor: &Tensor, slots: usize) -> Result<()> {
+    pub fn broadcast(&mut self, pool: &mut Pool, index: usize, tensor: &Tensor, slots: usize) -> Result<()> {
         let (gpu, parameter) = (&self.gpu, &pool.program.parameters[index]);
-        let (mut packed, (bank, start)) =
-            (vec![0; packing::packed_bytes(parameter)], pool.packing.places[index]);
-        packing::pack(parameter, &tensor.contents(), &mut packed)?;
+        if let Some(rules) = parameter.wiring() {
+            let size = Size::of(&[rules.read(&parameter.name, &tensor.to_vec())?]);
+            pool.admit_wirings(index, size)?;
+        }
+        let (packed, (bank, start)) =
+            (pool.packing.pack(&pool.program, index, &tensor.contents())?, pool.packing.places[index]);
         let (row_length, output_stride) = (packed.len() / 4, pool.packing.banks[bank].bytes / 4);
         let launch = |(page, slots): (usize, Range<usize>)| Launch {
             kernel: Kernel::Broadcast,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::{
     Activation, MAX_RANK, Meeting, Operation, PERTURBATION_LENGTH, Parameter, ParameterId,
-    ParameterIdInternals, Result, Source, State, ensure,
+    ParameterIdInternals, Result, Source, State, WiringRules, ensure,
 };
 
 /// A matrix with one row for each agent and time step.
@@ -114,6 +114,11 @@ impl Program {
         let mut used = vec![false; self.parameters.len()];
         self.steps.iter().flat_map(|step| &step.parameters).for_each(|id| used[id.index()] = true);
         self.parameters.iter().enumerate().filter(move |(index, _)| used[*index])
+    }
+
+    /// Those of them that are wirings, each with its rules.
+    pub fn wirings(&self) -> impl Iterator<Item = (usize, &WiringRules)> {
+        self.used_parameters().filter_map(|(index, parameter)| Some((index, &**parameter.wiring()?)))
     }
 
     /// The states that the steps keep, each once, with their indices.

@@ -4,6 +4,8 @@ mod lives;
 mod model;
 #[cfg(feature = "gpu")]
 pub mod shaders;
+#[cfg(feature = "gpu")]
+mod wiring_room;
 
 use neurula::{
     Snapshot,

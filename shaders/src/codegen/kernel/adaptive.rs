@@ -40,7 +40,6 @@ impl Kernel {
         let passes = if has_median { MEDIAN_PASSES } else { 1 };
         Self { whole_sequences: rules.is_recurrent, ..Self::empty(lanes, 1).with("ops/topology", values) }
             .repeating(rules.state_length().div_ceil(lanes))
-            .count("NODES", rules.max_nodes)
             .count("STATE", rules.state_length())
             .iterations(passes * (links + 2 * rules.max_nodes) + 2 * rules.state_length())
     }

@@ -31,7 +31,7 @@ use crate::{
         readback::{Downloads, Readback, Spares, end_to_end},
         upload::Uploads,
     },
-    storage::{agent_table::AgentTable, packing, packing::Packing, pool::Pool},
+    storage::{agent_table::AgentTable, packing::Packing, pool::Pool},
     variation::{
         breed::{breed, rewiring_iterations},
         members::MemberWriter,
@@ -135,7 +135,8 @@ impl GpuStage {
             lanes.is_some(),
             &Vec::from_iter(bundles.iter().map(|bundle| bundle.steps.clone())),
         );
-        let passes = Pass::all(&gpu, &program, &packing, lanes, &bundles);
+        let pool = Pool::new(gpu.clone(), program.clone(), packing)?;
+        let passes = Pass::all(&gpu, &program, &pool.packing, lanes, &bundles);
         let shaders = || passes.iter().map(|pass| &pass.plain.shader);
         let in_sequence = shaders()
             .filter(|shader| shader.whole_sequences)
@@ -155,7 +156,6 @@ impl GpuStage {
                 }
             }
         }
-        let pool = Pool::new(gpu.clone(), program.clone(), packing)?;
         Ok(Self {
             max_steps: in_sequence.fold(MAX_STEPS, usize::min).max(1),
             max_positions,
@@ -362,15 +362,27 @@ impl GpuStage {
         self.common.insert((buffers.map(Clone::clone), self.gpu.bind(0, &buffers))).1.clone()
     }
 
+    /// Runs an `edit` that may give the wirings more room, for which the passes then need other shaders.
+    fn edit_genomes(&mut self, edit: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let (gpu, before) = (self.gpu.clone(), self.pool.packing.clone());
+        let edited = gpu.checked(|| edit(self));
+        if !Arc::ptr_eq(&before, &self.pool.packing) {
+            // Only shared weights have bundles.
+            self.passes = Pass::all(&gpu, &self.program, &self.pool.packing, self.lanes, &[]);
+            self.rollout_pipeline = None;
+        }
+        edited
+    }
+
     /// Runs an `upload` of about this many `bytes`. Small ones wait in the queue for the next run, and larger ones are
     /// submitted, so that their staging memory can be freed.
     fn upload(&mut self, bytes: usize, upload: impl FnOnce(&mut Pool) -> Result<()>) -> Result<()> {
         self.unsent += bytes.max(MIN_STAGING_BYTES);
-        self.gpu.checked(|| {
-            upload(&mut self.pool)?;
-            if self.unsent > SMALL_WRITE {
-                self.unsent = 0;
-                self.gpu.submit_commands([])?;
+        self.edit_genomes(|stage| {
+            upload(&mut stage.pool)?;
+            if stage.unsent > SMALL_WRITE {
+                stage.unsent = 0;
+                stage.gpu.submit_commands([])?;
             }
             Ok(())
         })
@@ -414,7 +426,7 @@ impl Genomes for GpuStage {
     }
 
     fn breed(&mut self, births: &[Birth<'_>], _: bool) -> Result<()> {
-        self.gpu.checked(|| breed(&self.gpu, &self.pool, births))
+        self.edit_genomes(|stage| breed(&stage.gpu, &mut stage.pool, births))
     }
 }
 
@@ -486,11 +498,13 @@ impl Generations for GpuStage {
     }
 
     fn write_wirings(&mut self, index: usize, wirings: &[Wiring]) -> Result<()> {
-        let bytes = packing::packed_bytes(&self.program.parameters[index]).max(MIN_STAGING_BYTES);
+        let bytes = self.pool.packing.packed_bytes(&self.program, index).max(MIN_STAGING_BYTES);
         self.upload(wirings.len() * bytes, |pool| pool.write_wirings(index, wirings))
     }
 
     fn broadcast(&mut self, index: usize, tensor: &Tensor, slots: usize) -> Result<()> {
-        self.members.as_mut().expect("the gene pool is open").broadcast(&self.pool, index, tensor, slots)
+        self.edit_genomes(|Self { members, pool, .. }| {
+            members.as_mut().expect("the gene pool is open").broadcast(pool, index, tensor, slots)
+        })
     }
 }

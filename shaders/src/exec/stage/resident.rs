@@ -7,7 +7,7 @@ use neurula_tensor::{Batch, Forward, Result, Stage, Tuning};
 
 use super::{Chunk, GpuStage};
 use crate::{
-    population::{DeviceRows, Share},
+    population::{DeviceRows, Heredity, Share},
     storage::agent_table::Change,
 };
 
@@ -36,11 +36,18 @@ pub trait Residency: Stage {
     /// Adds a step of the agents in `rows` to the dispatch queue. None may have taken more than `longest` steps.
     fn step_rows(&mut self, rows: &mut DeviceRows, longest: u32) -> Result<()>;
 
+    /// Adds a breeding of the agents in `rows`, by the fates in their buffer, to the dispatch queue.
+    fn breed_rows(&mut self, rows: &mut DeviceRows, heredity: &Heredity) -> Result<()>;
+
     /// Gives the slot `to` the state of `from`, whose agent has taken `position` steps. It does not wait.
     fn copy_state(&mut self, from: u32, to: u32, position: u32) -> Result<()>;
 }
 
 impl Residency for GpuStage {
+    fn breed_rows(&mut self, rows: &mut DeviceRows, heredity: &Heredity) -> Result<()> {
+        self.edit_genomes(|stage| rows.breed(&mut stage.pool, heredity))
+    }
+
     fn copy_state(&mut self, from: u32, to: u32, position: u32) -> Result<()> {
         self.gpu.checked(|| self.pool.copy_state(from, to, position))
     }

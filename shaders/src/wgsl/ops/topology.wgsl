@@ -1,4 +1,4 @@
-// One agent's own wiring, which `$packed` gives four words at a time, as `storage/wirings.rs` lays them out.
+// One agent's own wiring, which `$packed` gives four words at a time, as `storage/wirings.rs` lays them out in room for $NODES nodes.
 //
 // A team takes a recurrent one through its whole sequence, and each lane every $LANES-th node. One thread takes a
 // feed-forward one, in an order in which each node comes after its sources.

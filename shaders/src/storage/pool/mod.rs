@@ -3,17 +3,20 @@
 //! Slots are divided into pages, each as large as a binding allows, so a population is not limited by
 //! the size of one buffer.
 
+mod wiring_room;
+
 use std::{
     ops::Range,
     sync::{Arc, OnceLock},
 };
 
 use neurula_tensor::{
-    Batch, DType, DTypeInternals, PERTURBATION_LENGTH, Pending, Program, Result, Source, State, StateValues,
-    Tensor, TensorInternals, Wiring,
+    Batch, DTypeInternals, PERTURBATION_LENGTH, Pending, Program, Result, Source, State, StateValues, Tensor,
+    TensorInternals, Wiring,
 };
 
-use super::{packing, packing::Packing, wirings};
+use self::wiring_room::SizeBounds;
+use super::{packing, packing::Packing, wirings, wirings::Size};
 use crate::device::{
     Gpu,
     readback::{Downloads, Spares, end_to_end},
@@ -43,6 +46,7 @@ pub struct Page {
 pub struct Pool {
     gpu: Gpu,
     pub program: Arc<Program>,
+    /// It is replaced when wirings get more room.
     pub packing: Arc<Packing>,
     pub pages: Vec<Page>,
     pub page_slots: usize,
@@ -50,6 +54,7 @@ pub struct Pool {
     pub breeding: OnceLock<wgpu::ComputePipeline>,
     /// The caches that have buffers of their own, with their indices.
     caches: Vec<(usize, State)>,
+    sizes: SizeBounds,
 }
 
 impl Pool {
@@ -63,8 +68,9 @@ impl Pool {
         let page_slots = (gpu.limit as usize / slot_bytes).max(1);
         let mut pool = Self {
             gpu,
+            packing: Arc::new(wiring_room::narrowed(&program, packing)),
+            sizes: SizeBounds::new(&program),
             program,
-            packing: Arc::new(packing),
             pages: Vec::new(),
             page_slots,
             breeding: OnceLock::new(),
@@ -195,37 +201,48 @@ impl Pool {
 
     pub fn set_shared(&self, index: usize, tensor: &Tensor) -> Result<()> {
         let (parameter, (bank, offset)) = (&self.program.parameters[index], self.packing.places[index]);
-        let mut packed = vec![0; packing::packed_bytes(parameter)];
-        packing::pack(parameter, &tensor.contents(), &mut packed)?;
+        let mut packed = self.packing.pack(&self.program, index, &tensor.contents())?;
         if self.packing.source == Source::Perturbed {
             let tag: packing::Tag = [index as u32, parameter.is_learned().into(), 0, 0, 0, 0, 0, 0];
-            packed.resize(packing::padded_bytes(parameter), 0);
+            packed.resize(self.packing.padded_bytes(&self.program, index), 0);
             packed.extend(bytemuck::bytes_of(&tag));
         }
         self.gpu.write_in_turn(&self.pages[0].banks[bank], offset as u64, &packed)
     }
 
     /// Neighbouring slots of a page go in one copy.
-    pub fn write_genomes(&self, slots: &[u32], genomes: &[f32]) -> Result<()> {
+    pub fn write_genomes(&mut self, slots: &[u32], genomes: &[f32]) -> Result<()> {
         let (length, mut plain, mut done) = (self.program.stored_length(self.packing.source), Vec::new(), 0);
+        let (program, mut graphs) = (self.program.clone(), vec![Vec::new(); self.program.parameters.len()]);
+        let is_own = self.packing.source == Source::Own;
+        for (index, rules) in program.wirings().filter(|_| is_own) {
+            let parameter = &program.parameters[index];
+            let read = |genome: &[f32]| rules.read(&parameter.name, &genome[parameter.genes.clone()]);
+            graphs[index] = genomes.chunks(length).map(read).collect::<Result<_>>()?;
+            self.admit_wirings(index, Size::of(&graphs[index]))?;
+        }
         for run in slots.chunk_by(|&a, &b| a + 1 == b && !(b as usize).is_multiple_of(self.page_slots)) {
             let (page, first) = self.locate(run[0]);
             if self.packing.source == Source::Perturbed {
                 let numbers = bytemuck::cast_slice(&genomes[done * length..][..run.len() * length]);
                 self.gpu.write_in_turn(&page.perturbations, (first * PERTURBATION_BYTES) as u64, numbers)?;
             }
-            for (bank, buffer) in
-                self.packing.banks.iter().zip(&page.banks).filter(|_| self.packing.source == Source::Own)
-            {
+            for (bank, buffer) in self.packing.banks.iter().zip(&page.banks).filter(|_| is_own) {
                 let mut packed = vec![0; run.len() * bank.bytes];
-                for (packed, genome) in
-                    packed.chunks_mut(bank.bytes).zip(genomes[done * length..].chunks(length))
-                {
+                for (packed, agent) in packed.chunks_mut(bank.bytes).zip(done..) {
                     for &index in &bank.parameters {
-                        let parameter = &self.program.parameters[index];
+                        let (parameter, packed) =
+                            (&program.parameters[index], &mut packed[self.packing.places[index].1..]);
+                        if let Some(wiring) = graphs[index].get(agent) {
+                            let words = wirings::pack(self.packing.rooms[index], wiring);
+                            packed[..4 * words.len()].copy_from_slice(bytemuck::cast_slice(&words));
+                            continue;
+                        }
                         plain.resize(parameter.dtype.bytes(parameter.genes.len()), 0);
-                        parameter.dtype.encode(&genome[parameter.genes.clone()], &mut plain);
-                        packing::pack(parameter, &plain, &mut packed[self.packing.places[index].1..])?;
+                        parameter
+                            .dtype
+                            .encode(&genomes[agent * length..][parameter.genes.clone()], &mut plain);
+                        packing::pack_matrix(parameter, &plain, packed);
                     }
                 }
                 self.gpu.write_in_turn(buffer, (first * bank.bytes) as u64, &packed)?;
@@ -236,16 +253,16 @@ impl Pool {
     }
 
     /// Gives the first slots one each.
-    pub fn write_wirings(&self, index: usize, all: &[Wiring]) -> Result<()> {
+    pub fn write_wirings(&mut self, index: usize, all: &[Wiring]) -> Result<()> {
+        self.admit_wirings(index, Size::of(all))?;
         let (bank, offset) = self.packing.places[index];
-        let rules = self.program.parameters[index].wiring().expect("it is a wiring");
         (0..).zip(all).try_for_each(|(slot, wiring)| {
             let (page, slot) = self.locate(slot);
             let start = (slot * self.packing.banks[bank].bytes + offset) as u64;
             self.gpu.write_in_turn(
                 &page.banks[bank],
                 start,
-                bytemuck::cast_slice(&wirings::pack(rules, wiring)),
+                bytemuck::cast_slice(&wirings::pack(self.packing.rooms[index], wiring)),
             )
         })
     }
@@ -267,22 +284,19 @@ impl Pool {
         let copies = banks
             .filter_map(|(number, bank)| read(&|page| &page.banks[number], bank.bytes))
             .collect::<Result<_>>()?;
-        let (program, packing, mut plain) = (self.program.clone(), self.packing.clone(), Vec::new());
+        let (program, packing, mut spare) = (self.program.clone(), self.packing.clone(), Vec::new());
         let write = move |number: usize, packed: &[u8], genomes: &mut [f32]| {
             let bank = &packing.banks[number];
             for (packed, genome) in packed.chunks(bank.bytes).zip(genomes.chunks_mut(program.genome_length()))
             {
                 for &index in &bank.parameters {
-                    let parameter = &program.parameters[index];
-                    let (packed, genes) =
-                        (&packed[packing.places[index].1..], &mut genome[parameter.genes.clone()]);
-                    if parameter.dtype == DType::F32 {
-                        packing::unpack(parameter, packed, bytemuck::cast_slice_mut(genes));
-                        continue;
-                    }
-                    plain.resize(parameter.dtype.bytes(genes.len()), 0);
-                    packing::unpack(parameter, packed, &mut plain);
-                    parameter.dtype.decode(&plain, genes);
+                    packing.unpack(
+                        &program,
+                        index,
+                        packed,
+                        &mut genome[program.parameters[index].genes.clone()],
+                        &mut spare,
+                    );
                 }
             }
         };

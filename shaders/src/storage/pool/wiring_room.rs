@@ -1,0 +1,183 @@
+//! The room that slots have for wirings, which grows with the largest of them.
+//!
+//! Any slot may get a child of any other on any tick, without the host, so all have the same room. The host keeps a bound on the
+//! sizes, and raises it with each breeding by the most that mutations add. Shortly before that bound outgrows the room, a survey
+//! on the device finds the true sizes. Only if those need more room are the banks laid out anew.
+
+use std::sync::{Arc, OnceLock};
+
+use neurula_tensor::{Program, Result, Source, WiringRules, platform::CAN_WAIT};
+
+use super::Pool;
+use crate::{
+    device::{
+        dispatch_queue::{DataBuffers, Dispatch},
+        grid,
+        readback::Readback,
+    },
+    storage::{packing::Packing, wirings::Size},
+};
+
+/// The breedings between the start of a survey and the need for its answer. The device still has those to do while the host waits.
+const LEAD: usize = 8;
+/// As in `storage/largest.wgsl` and `storage/restride.wgsl`.
+const WORKGROUP: usize = 64;
+
+/// What the host knows of the wirings in the slots. Its lists are indexed like the parameters.
+pub struct SizeBounds {
+    bounds: Vec<Size>,
+    survey: Option<Survey>,
+}
+
+/// The largest sizes on their way to the host, and what has happened since they were taken.
+struct Survey {
+    readback: Readback,
+    breedings: usize,
+    written: Vec<Size>,
+}
+
+impl SizeBounds {
+    pub fn new(program: &Program) -> Self {
+        Self { bounds: vec![Size::default(); program.parameters.len()], survey: None }
+    }
+}
+
+/// `packing` with room for founders, if each slot has wirings of its own.
+pub fn narrowed(program: &Program, packing: Packing) -> Packing {
+    let mut rooms = packing.rooms.clone();
+    for (index, rules) in program.wirings().filter(|_| packing.source == Source::Own) {
+        rooms[index] = room_for(rules, Size { nodes: rules.outputs, links: rules.inputs * rules.outputs });
+    }
+    packing.with_rooms(program, rooms)
+}
+
+/// Each room has shaders of its own, so it is generous, and the whole capacity as soon as it would be half of that.
+fn room_for(rules: &WiringRules, largest: Size) -> Size {
+    let ample = Size { nodes: largest.nodes * 5 / 4, links: largest.links * 5 / 4 }.after(rules, 3 * LEAD);
+    let (round, capacity) = (
+        Size { nodes: ample.nodes.next_multiple_of(8), links: ample.links.next_multiple_of(32) },
+        Size::capacity(rules),
+    );
+    if 2 * round.words() > capacity.words() { capacity } else { round.min(capacity) }
+}
+
+impl Pool {
+    /// Makes room for wirings of up to this `size` from the host, in the parameter at `index`.
+    pub fn admit_wirings(&mut self, index: usize, size: Size) -> Result<()> {
+        let SizeBounds { bounds, survey } = &mut self.sizes;
+        bounds[index] = bounds[index].max(size);
+        survey.iter_mut().for_each(|survey| survey.written[index] = survey.written[index].max(size));
+        if self.has_room(0) { Ok(()) } else { self.widen() }
+    }
+
+    /// Makes room for the children of one breeding.
+    pub fn admit_children(&mut self) -> Result<()> {
+        if !self.has_room(1) {
+            self.end_survey()?;
+            self.widen()?;
+        }
+        if self.sizes.survey.is_none() && !self.has_room(LEAD) {
+            self.start_survey()?;
+        }
+        let SizeBounds { bounds, survey } = &mut self.sizes;
+        self.program.wirings().for_each(|(index, rules)| bounds[index] = bounds[index].after(rules, 1));
+        survey.iter_mut().for_each(|survey| survey.breedings += 1);
+        Ok(())
+    }
+
+    /// Whether every wiring will still fit after so many `breedings`.
+    fn has_room(&self, breedings: usize) -> bool {
+        let mut wirings = self.program.wirings();
+        wirings.all(|(index, rules)| {
+            self.packing.rooms[index].holds(self.sizes.bounds[index].after(rules, breedings))
+        })
+    }
+
+    fn start_survey(&mut self) -> Result<()> {
+        let (gpu, count) = (&self.gpu, self.sizes.bounds.len());
+        let (largest, bytes) = (gpu.storage("the wirings' sizes", 8 * count as u64)?, 8 * count as u64);
+        for (page, (index, _)) in
+            self.pages.iter().flat_map(|page| self.program.wirings().map(move |own| (page, own)))
+        {
+            let (bank, offset) = self.packing.places[index];
+            let fields = [page.slots, self.packing.banks[bank].bytes / 4, offset / 4, index];
+            self.enqueue_pass("storage/largest", &fields, page.slots, [&page.banks[bank], &largest])?;
+        }
+        let readback = Readback::after(gpu, Vec::new(), &[(&largest, 0, bytes)], None)?;
+        self.sizes.survey = Some(Survey { readback, breedings: 0, written: vec![Size::default(); count] });
+        Ok(())
+    }
+
+    /// Lowers the bounds to what the survey has found. A browser cannot wait for that, and keeps its bounds if it is late.
+    fn end_survey(&mut self) -> Result<()> {
+        let SizeBounds { bounds, survey } = &mut self.sizes;
+        let is_late =
+            !CAN_WAIT && survey.as_ref().map(|survey| survey.readback.is_ready()).transpose()? != Some(true);
+        let Some(Survey { readback, breedings, written }) = survey.take_if(|_| !is_late) else {
+            return Ok(());
+        };
+        let mut found = vec![[0u32; 2]; bounds.len()];
+        readback.wait(bytemuck::cast_slice_mut(&mut found))?;
+        for (index, rules) in self.program.wirings() {
+            let [nodes, links] = found[index].map(|count| count as usize);
+            bounds[index] = Size { nodes, links }.max(written[index]).after(rules, breedings);
+        }
+        Ok(())
+    }
+
+    /// Gives more room to the wirings that might soon lack it. If a buffer cannot be had, the pool stays as it was.
+    fn widen(&mut self) -> Result<()> {
+        let (old, mut rooms) = (&self.packing, self.packing.rooms.clone());
+        for (index, rules) in self.program.wirings() {
+            let bound = self.sizes.bounds[index];
+            if !rooms[index].holds(bound.after(rules, LEAD)) {
+                rooms[index] = rooms[index].max(room_for(rules, bound));
+            }
+        }
+        if rooms == old.rooms {
+            return Ok(());
+        }
+        let (new, mut replaced) = (Packing::clone(old).with_rooms(&self.program, rooms), Vec::new());
+        let changed =
+            new.banks.iter().enumerate().filter(|(_, bank)| {
+                bank.parameters.iter().any(|&index| new.rooms[index] != old.rooms[index])
+            });
+        for (number, bank) in changed {
+            let strides = [old.banks[number].bytes / 4, bank.bytes / 4];
+            for (place, page) in self.pages.iter().enumerate() {
+                let buffer = self.gpu.storage(&bank.label, (page.slots * bank.bytes) as u64)?;
+                for &index in &bank.parameters {
+                    let runs = [&**old, &new].map(|packing| packing.runs(&self.program, index));
+                    for (from, to) in runs[0].iter().zip(&runs[1]) {
+                        let fields = [page.slots, from.len(), strides[0], strides[1], from.start, to.start];
+                        let buffers = [&page.banks[number], &buffer];
+                        self.enqueue_pass("storage/restride", &fields, page.slots * from.len(), buffers)?;
+                    }
+                }
+                replaced.push((place, number, buffer));
+            }
+        }
+        for (place, number, buffer) in replaced {
+            (self.pages[place].banks[number], self.pages[place].bind_groups) = (buffer, Vec::new());
+        }
+        (self.packing, self.breeding) = (Arc::new(new), OnceLock::new());
+        Ok(())
+    }
+
+    /// Adds a shader to the dispatch queue that reads a `source` and writes a `target`.
+    fn enqueue_pass(
+        &self,
+        template: &str,
+        fields: &[usize],
+        threads: usize,
+        [source, target]: [&wgpu::Buffer; 2],
+    ) -> Result<()> {
+        let (gpu, DataBuffers { data, unused }) = (&self.gpu, self.gpu.data_buffers()?);
+        let groups = [
+            gpu.bind(0, &[&data, source, &data, target, &unused[0]]),
+            gpu.bind(1, &[&unused[1], &data, &data, &data]),
+        ];
+        let dispatch = Dispatch::new(&gpu.pipeline_of(template)?, &groups, grid(threads.div_ceil(WORKGROUP)));
+        gpu.enqueue_with(&Vec::from_iter(fields.iter().map(|&field| field as u32)), &[], [dispatch])
+    }
+}
