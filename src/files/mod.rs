@@ -20,7 +20,7 @@ mod output;
 mod page;
 pub mod provenance;
 pub mod recipe;
-mod safetensors;
+pub mod safetensors;
 pub mod save;
 mod saved;
 mod snapshot;

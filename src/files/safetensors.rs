@@ -78,24 +78,34 @@ fn explain(bytes: &[u8], error: &SafeTensorError) -> String {
     })
 }
 
-/// The metadata must be text. The widest dtypes go first, which keeps every tensor aligned.
+/// The metadata must be text.
+pub fn write(metadata: &Metadata, tensors: &[Outgoing], out: &mut dyn Write) -> Result<()> {
+    let entries = tensors.iter().map(|own| (&*own.name, own.dtype, own.tensor.shape()));
+    let order = write_header(metadata, &Vec::from_iter(entries), out)?;
+    order.into_iter().try_for_each(|index| tensors[index].write(out))
+}
+
+/// Starts a file for tensors with these names, dtypes and shapes, and returns the order in which their bytes must follow. The
+/// widest dtypes go first, which keeps every tensor aligned.
 ///
 /// The library makes and checks the header. Its own writers need all tensors in memory or a path of their own, and put the
-/// metadata in a random order, so the keys are sorted and the tensors streamed here.
-pub fn write(metadata: &Metadata, tensors: &[Outgoing], out: &mut dyn Write) -> Result<()> {
-    let (mut tensors, mut infos, mut end) = (Vec::from_iter(tensors), Vec::new(), 0);
-    tensors.sort_by_key(|outgoing| std::cmp::Reverse(outgoing.dtype.bytes(1)));
-    for outgoing @ Outgoing { name, tensor, dtype } in &tensors {
+/// metadata in a random order, so the keys are sorted here.
+pub fn write_header(
+    metadata: &Metadata,
+    tensors: &[(&str, DType, &[usize])],
+    out: &mut dyn Write,
+) -> Result<Vec<usize>> {
+    let (mut order, mut infos, mut end) = (Vec::from_iter(0..tensors.len()), Vec::new(), 0);
+    order.sort_by_key(|&index| std::cmp::Reverse(tensors[index].1.bytes(1)));
+    for (name, dtype, shape) in order.iter().map(|&index| tensors[index]) {
         ensure!(name != METADATA, Invalid, "no tensor can be called `{METADATA}`");
-        let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == *dtype) else {
+        let data_offsets = (end, end + dtype.bytes(shape.iter().product()));
+        let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == dtype) else {
             let error = Error::Unsupported(format!("safetensors cannot hold {dtype}; write a .gguf file"));
-            return Err(error.at(Place::Tensor(name.clone())));
+            return Err(error.at(Place::Tensor(name.to_owned())));
         };
-        infos.push((
-            name.clone(),
-            TensorInfo { dtype, shape: tensor.shape().to_vec(), data_offsets: (end, end + outgoing.size()) },
-        ));
-        end += outgoing.size();
+        infos.push((name.to_owned(), TensorInfo { dtype, shape: shape.to_vec(), data_offsets }));
+        end = data_offsets.1;
     }
     let invalid =
         |error: &dyn std::error::Error| Error::Invalid(format!("safetensors cannot hold this: {error}"));
@@ -109,5 +119,5 @@ pub fn write(metadata: &Metadata, tensors: &[Outgoing], out: &mut dyn Write) -> 
     header.resize(header.len().next_multiple_of(8), b' ');
     out.write_all(&(header.len() as u64).to_le_bytes())?;
     out.write_all(&header)?;
-    tensors.iter().try_for_each(|outgoing| outgoing.write(out))
+    Ok(order)
 }

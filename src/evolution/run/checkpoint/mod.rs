@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     Checkpoint, DType, Error, Metadata, Result, Tensor,
     evolution::{Generation, Numbers, Space, search::Search},
-    files::{Entry, Outgoing, tensor_file},
+    files::{Entry, safetensors, write_atomically},
 };
 
 const KEY: &str = "neurula.run";
@@ -216,20 +216,24 @@ impl Progress {
             [at.best, at.mean, at.champion, at.diversity].into_iter().chain(counts).chain(optional)
         };
         let history: Vec<_> = self.history.iter().flat_map(row).flat_map(f64::to_le_bytes).collect();
-        let generations = self.history.len();
-        let arrays = self.arrays().into_iter().map(|(.., bytes)| &*bytes);
-        let checksum = checksum(identity, generations, arrays.chain([&history[..]]));
-        let mut tensors = vec![(
-            HISTORY.to_owned(),
-            Tensor::from_bytes(&[generations, COLUMNS[VERSION as usize - 1]], DType::F64, history)?,
-        )];
-        for (name, dtype, bytes) in self.arrays() {
-            tensors.push((name, Tensor::from_bytes(&[bytes.len() / dtype.bytes(1)], dtype, bytes.to_vec())?));
-        }
+        let (generations, arrays) = (self.history.len(), self.arrays());
+        let own = arrays.iter().map(|(.., bytes)| &**bytes);
+        let checksum = checksum(identity, generations, own.clone().chain([&history[..]]));
         let (mut metadata, entry) =
             (Metadata::default(), json!({ "version": VERSION, "experiment": identity, CHECKSUM: checksum }));
         metadata.set(KEY, Entry::Text(entry.to_string()));
-        tensor_file::write(&metadata, &Vec::from_iter(tensors.into_iter().map(Outgoing::unchanged)), path)
+        let rows = [generations, COLUMNS[VERSION as usize - 1]];
+        let shapes = Vec::from_iter(arrays.iter().map(|(_, dtype, bytes)| [bytes.len() / dtype.bytes(1)]));
+        let mut entries = vec![(HISTORY, DType::F64, &rows[..])];
+        entries.extend(
+            arrays.iter().zip(&shapes).map(|((name, dtype, _), shape)| (&**name, *dtype, &shape[..])),
+        );
+        // The state may take gigabytes, so it is written from where it lies.
+        let contents = Vec::from_iter([&history[..]].into_iter().chain(own));
+        write_atomically(path, |file| -> Result<()> {
+            let order = safetensors::write_header(&metadata, &entries, file)?;
+            Ok(order.into_iter().try_for_each(|index| file.write_all(contents[index]))?)
+        })
     }
 
     pub fn restore(&mut self, stored: &Stored) -> Result<()> {
