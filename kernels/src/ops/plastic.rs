@@ -81,16 +81,20 @@ fn learn<S: Simd>(
                 1 => splat(simd, pre.get(column).copied().unwrap_or(1.0)),
                 _ => look_up(load_or(simd, pre, column, 1.0), lanes >> shift),
             };
-            let mut terms = [post; Plasticity::TERMS];
-            for (number, term) in terms.iter_mut().enumerate() {
-                let index = start + (number * columns + column) * pitch;
-                *term = if is_single {
-                    Single::widen(simd, &rule.bytes[4 * index..])
-                } else {
-                    widen(simd, rule.dtype(), rule.bytes, index)
-                };
-                coming.fetch(1);
+            let (mut terms, index, step) =
+                ([post; Plasticity::TERMS], start + column * pitch, columns * pitch);
+            if is_single {
+                // Once the last term is known to lie inside, the others need no checks.
+                let bytes = &rule.bytes[4 * index..];
+                for (number, term) in terms.iter_mut().enumerate().rev() {
+                    *term = Single::widen(simd, &bytes[4 * number * step..]);
+                }
+            } else {
+                for (number, term) in terms.iter_mut().enumerate() {
+                    *term = widen(simd, rule.dtype(), rule.bytes, index + number * step);
+                }
             }
+            coming.fetch(Plasticity::TERMS);
             let ([rate, a, b, c, d], at) = (terms, column * width + first);
             let (change, old) = (a.mul_add(pre, c).mul_add(post, b.mul_add(pre, d)), load(simd, weights, at));
             let learned = clamp((rate * gate).mul_add(change, old), plasticity.limit);

@@ -1,6 +1,7 @@
 //! Transposing a matrix of `f32`, as a genome's are on their way into a slot and out of it.
 //!
-//! Squares of four by four go through registers, which is about four times as fast as moving single numbers.
+//! Squares of four by four go through registers, which is about four times as fast as moving single numbers, and twice
+//! as fast as what the compiler makes of `DType::transpose`.
 
 use fearless_simd::{f32x4, prelude::*};
 

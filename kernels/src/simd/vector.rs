@@ -59,6 +59,17 @@ pub fn load_or<S: Simd>(simd: S, values: &[f32], start: usize, padding: f32) -> 
         // SAFETY: the token proves AVX-512, and the mask covers only lanes inside `values`.
         return unsafe { _mm512_mask_loadu_ps(_mm512_set1_ps(padding), mask, values.as_ptr()) }
             .simd_into(simd);
+    } else if let Some(_avx2) = simd.level().as_avx2() {
+        let is_inside = u32x16::from_fn(simd, |lane| lane as u32).simd_lt(values.len() as u32);
+        let [low, high]: [__m256i; 2] = bytemuck::cast(
+            is_inside.select(u32x16::splat(simd, u32::MAX), u32x16::splat(simd, 0)).to_array(),
+        );
+        let start = values.as_ptr();
+        // SAFETY: the token proves AVX2, and the masks cover only lanes inside `values`.
+        let halves = unsafe {
+            [_mm256_maskload_ps(start, low), _mm256_maskload_ps(start.wrapping_add(LANES / 2), high)]
+        };
+        return is_inside.select(Vector::load_array(simd, bytemuck::cast(halves)), splat(simd, padding));
     }
     let mut lanes = [padding; LANES];
     lanes[..values.len()].copy_from_slice(values);
@@ -155,13 +166,29 @@ fn zero_extend<S: Simd>(simd: S, bytes: &[u8]) -> u32x16<S> {
     simd.combine_u32x8(low, high)
 }
 
-/// The lanes of `table` that the lowest four bits of `indices` name. Only AVX-512 does this quickly.
+/// The lanes of `table` that the lowest four bits of `indices` name. AVX2 takes several instructions, and others many.
 #[inline(always)]
 pub fn look_up<S: Simd>(table: Vector<S>, indices: u32x16<S>) -> Vector<S> {
     #[cfg(target_arch = "x86_64")]
     if let Some(_avx512) = table.simd.level().as_avx512() {
         // SAFETY: the token proves AVX-512.
         return unsafe { _mm512_permutexvar_ps(indices.into(), table.into()) }.simd_into(table.simd);
+    } else if let Some(_avx2) = table.simd.level().as_avx2() {
+        let (simd, halves): (S, [__m256; 2]) = (table.simd, bytemuck::cast(table.to_array()));
+        let mut found: [__m256; 2] = bytemuck::cast(indices.to_array());
+        for lanes in &mut found {
+            // SAFETY: the token proves AVX2.
+            *lanes = unsafe {
+                let indices = _mm256_castps_si256(*lanes);
+                let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(indices));
+                _mm256_blendv_ps(
+                    _mm256_permutevar8x32_ps(halves[0], indices),
+                    _mm256_permutevar8x32_ps(halves[1], indices),
+                    is_high,
+                )
+            };
+        }
+        return Vector::load_array(simd, bytemuck::cast(found));
     }
     Vector::from_fn(table.simd, |lane| table[indices[lane] as usize % LANES])
 }
