@@ -119,11 +119,12 @@ impl<'a> Folder<'a> {
             saved => saved?,
         }
         let champion = run.champion()?;
-        let network = crate::save(&run.network(&champion.tensors)?, self.path.join(CHAMPION));
+        let network = run.network(&champion.tensors)?;
+        let saved = crate::save(&network, self.path.join(CHAMPION));
         let elites = run.progress.search.elites();
-        let page = report::page(run, &champion, &elites)?;
+        let page = report::page(run, &champion, &network, &elites)?;
         let written = [
-            network,
+            saved,
             metrics::write(&self.path.join(METRICS), &champion.history, run.backend),
             metrics::write_timing(&self.path.join(TIMING), &run.seconds),
             elites::write(&self.path, &elites, &run.progress.normalizer),

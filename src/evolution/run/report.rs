@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Run, trials::Champion};
 use crate::{
-    Result,
+    Blueprint, Result,
     evolution::{
         Elite, Numbers, Settings, members,
         search::Search,
@@ -110,13 +110,14 @@ fn species(search: &mut Search) -> Vec<(f32, Vec<[f32; 2]>)> {
         .collect()
 }
 
-pub fn page(run: &mut Run<'_>, champion: &Champion, elites: &[Elite]) -> Result<String> {
+/// `network` is the champion as a user gets it.
+pub fn page(run: &mut Run<'_>, champion: &Champion, network: &Blueprint, elites: &[Elite]) -> Result<String> {
     let (frames, [confusion, residuals]) = (run.replay(&champion.tensors)?, errors(run, champion)?);
     let mut layers = Vec::<(&str, usize, f64)>::new();
     let mut wiring = None;
     for part in run.setup.space.layout.segments() {
         if let Some(rules) = part.parameter.wiring() {
-            let table = members::tensors(&run.network(&champion.tensors)?)[part.index].to_vec();
+            let table = members::tensors(network)[part.index].to_vec();
             let graph = rules.read(&part.parameter.name, &table)?;
             wiring = Some(json!({ "depths": graph.depths(), "graph": graph }));
             continue;
