@@ -82,7 +82,12 @@ pub fn write(
         && plan.segments.iter().any(|segment| segment.allows_threads());
     let mut work = || {
         write_founders(plan, pool, newborns, slots, is_parallel)?;
-        let rounds = newborns.iter().map(|newborn| newborn.mutations.len()).fold(1, usize::max);
+        let rounds_of = |newborn: &Newborn<'_>| {
+            newborn.mutations.len().max(matches!(newborn.genome, GenomeSource::Parents(..)).into())
+        };
+        let rounds = newborns.iter().map(rounds_of).fold(0, usize::max);
+        // A child may overwrite its parent, so no stage may run out of memory once one has begun.
+        pool.stages.iter_mut().try_for_each(|stage| stage.reserve_growth(rounds))?;
         (0..rounds).try_for_each(|round| breed(plan, pool, (newborns, slots), round, is_parallel))
     };
     if is_parallel { devices.enter(work) } else { work() }

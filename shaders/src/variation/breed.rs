@@ -1,4 +1,4 @@
-//! Births that the host has chosen: no genome passes through it, and nothing is submitted.
+//! Births that the host has chosen: no genome passes through it.
 //!
 //! A workgroup makes one bank of one child. Births are sorted by the pages of their parents and their child, so that those
 //! with the same bindings share a dispatch. `Birth` defines the noise, which the CPU draws in the same way.

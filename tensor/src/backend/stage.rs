@@ -81,6 +81,11 @@ pub trait Genomes {
     /// Reads them back.
     fn read_genomes(&mut self, slots: &[u32], genomes: &mut [f32]) -> Result<Pending>;
 
+    /// Gets any memory that genomes may grow into in so many `rounds` of [`Genomes::breed`], so that none of those lacks it.
+    fn reserve_growth(&mut self, _rounds: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes genomes from others in the pool, with the help of other threads if `multi_core`.
     fn breed(&mut self, births: &[Birth<'_>], multi_core: bool) -> Result<()>;
 }

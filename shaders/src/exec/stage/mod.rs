@@ -2,7 +2,7 @@
 //!
 //! A batch too large for a binding goes in several trips, and each trip is cut into chunks by page of the pool, by time
 //! and by the room for intermediates. Every chunk runs the passes that `passes.rs` has for its shape. `resident.rs`
-//! has the runs that use buffers on the device, and read nothing back.
+//! has the runs that use buffers on the device, and leave their outputs there.
 
 mod resident;
 
@@ -423,6 +423,10 @@ impl Genomes for GpuStage {
 
     fn read_genomes(&mut self, slots: &[u32], _: &mut [f32]) -> Result<Pending> {
         self.pool.read_genomes(slots)
+    }
+
+    fn reserve_growth(&mut self, rounds: usize) -> Result<()> {
+        self.edit_genomes(|stage| stage.pool.reserve_breedings(rounds))
     }
 
     fn breed(&mut self, births: &[Birth<'_>], _: bool) -> Result<()> {

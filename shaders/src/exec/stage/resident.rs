@@ -1,4 +1,4 @@
-//! Runs between buffers on the device, which only join the dispatch queue.
+//! Runs between buffers on the device, which join the dispatch queue.
 //!
 //! For entities the host knows who is alive, and keeps the stage's agent table up. For [`DeviceRows`] only the device does,
 //! so the stage dispatches for every row, and a workgroup past the living ends at once.

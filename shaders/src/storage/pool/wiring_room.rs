@@ -64,18 +64,36 @@ fn room_for(rules: &WiringRules, largest: Size) -> Size {
 impl Pool {
     /// Makes room for wirings of up to this `size` from the host, in the parameter at `index`.
     pub fn admit_wirings(&mut self, index: usize, size: Size) -> Result<()> {
-        let SizeBounds { bounds, survey } = &mut self.sizes;
+        let mut bounds = self.sizes.bounds.clone();
         bounds[index] = bounds[index].max(size);
-        survey.iter_mut().for_each(|survey| survey.written[index] = survey.written[index].max(size));
-        if self.has_room(0) { Ok(()) } else { self.widen() }
+        if !self.packing.rooms[index].holds(size) {
+            self.widen(&bounds, LEAD)?;
+        }
+        self.sizes.bounds = bounds;
+        self.sizes
+            .survey
+            .iter_mut()
+            .for_each(|survey| survey.written[index] = survey.written[index].max(size));
+        Ok(())
     }
 
-    /// Makes room for the children of one breeding.
-    pub fn admit_children(&mut self) -> Result<()> {
-        if !self.has_room(1) {
-            self.end_survey()?;
-            self.widen()?;
+    /// Makes room for the children of so many `breedings`.
+    pub fn reserve_breedings(&mut self, breedings: usize) -> Result<()> {
+        if self.has_room(breedings) {
+            return Ok(());
         }
+        self.end_survey()?;
+        self.widen(&self.sizes.bounds.clone(), breedings.max(LEAD)).or_else(|error| {
+            // There is no memory for room to spare, but the wirings as they are now may need none.
+            self.start_survey()?;
+            self.end_survey()?;
+            if self.has_room(breedings) { Ok(()) } else { Err(error) }
+        })
+    }
+
+    /// Call it before each breeding.
+    pub fn admit_children(&mut self) -> Result<()> {
+        self.reserve_breedings(1)?;
         if self.sizes.survey.is_none() && !self.has_room(LEAD) {
             self.start_survey()?;
         }
@@ -120,18 +138,20 @@ impl Pool {
         readback.wait(bytemuck::cast_slice_mut(&mut found))?;
         for (index, rules) in self.program.wirings() {
             let [nodes, links] = found[index].map(|count| count as usize);
-            bounds[index] = Size { nodes, links }.max(written[index]).after(rules, breedings);
+            bounds[index] =
+                Size { nodes, links }.max(written[index]).after(rules, breedings).min(bounds[index]);
         }
         Ok(())
     }
 
-    /// Gives more room to the wirings that might soon lack it. If a buffer cannot be had, the pool stays as it was.
-    fn widen(&mut self) -> Result<()> {
+    /// Gives more room to the wirings that, with these `bounds`, might lack it after so many `breedings`. If a buffer cannot be
+    /// had, the pool stays as it was.
+    fn widen(&mut self, bounds: &[Size], breedings: usize) -> Result<()> {
         let (old, mut rooms) = (&self.packing, self.packing.rooms.clone());
         for (index, rules) in self.program.wirings() {
-            let bound = self.sizes.bounds[index];
-            if !rooms[index].holds(bound.after(rules, LEAD)) {
-                rooms[index] = rooms[index].max(room_for(rules, bound));
+            let needed = bounds[index].after(rules, breedings);
+            if !rooms[index].holds(needed) {
+                rooms[index] = rooms[index].max(room_for(rules, bounds[index])).max(needed);
             }
         }
         if rooms == old.rooms {
@@ -161,6 +181,8 @@ impl Pool {
             (self.pages[place].banks[number], self.pages[place].bind_groups) = (buffer, Vec::new());
         }
         (self.packing, self.breeding) = (Arc::new(new), OnceLock::new());
+        // By the time that this room is used up, its answer would be too old to lower a bound.
+        self.sizes.survey = None;
         Ok(())
     }
 
