@@ -66,6 +66,11 @@ impl MemberPool {
         self.backend == Backend::Gpu
     }
 
+    /// Its threads and its GPU.
+    pub fn devices(&self) -> &Devices {
+        self.executor.devices()
+    }
+
     /// Whether a step depends on those before it.
     pub fn uses_positions(&self) -> bool {
         self.executor.plan().is_some_and(|plan| plan.uses_positions)

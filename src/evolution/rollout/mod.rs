@@ -12,12 +12,16 @@ use std::{
 };
 
 use ndarray::Array2;
-use neurula_runtime::MemberPool;
+use neurula_runtime::{Devices, MemberPool};
 use neurula_tensor::{Policy, Rollout, ensure};
+use rayon::prelude::*;
 
 use self::tally::Tally;
 use super::{Environment, Purpose, Scores, Step, preparation::normalizing::Moments};
 use crate::{Error, Noise, Result};
+
+/// The records of a device that are worth another thread.
+const TASK_RECORDS: usize = 1 << 15;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -69,7 +73,8 @@ impl<E: Environment> EpisodeRunner<'_, E> {
     /// Gives `scores` each agent's means, and why the first agent that failed did so. Returns the episodes in which all
     /// failed.
     pub fn play(&self, pool: &mut MemberPool, scores: &mut Scores) -> Result<Vec<usize>> {
-        if !self.on_device(pool, 0..self.episodes, &mut |records| self.write(records, scores))? {
+        let devices = pool.devices().clone();
+        if !self.on_device(pool, 0..self.episodes, &mut |records| self.write(records, scores, &devices))? {
             return self.on_host(pool, scores);
         }
         let have_all_failed = scores.fitness.iter().all(|fitness| fitness.is_nan());
@@ -88,23 +93,35 @@ impl<E: Environment> EpisodeRunner<'_, E> {
     }
 
     /// From a device's `records`. The last scores lend their memory.
-    fn write(&self, records: &[f32], scores: &mut Scores) {
+    fn write(&self, records: &[f32], scores: &mut Scores, devices: &Devices) {
         let Scores { mut fitness, descriptors, .. } = std::mem::take(scores);
         let (mut descriptors, share) =
             (descriptors.into_raw_vec_and_offset().0, (self.episodes as f64).recip());
         fitness.resize(self.agents, 0.0);
         descriptors.resize(2 * self.agents, 0.0);
-        // A GPU waits for this loop, so it writes each number once, and keeps two sums that need not wait for each other.
-        let mut all_steps = [0.0; 2];
-        let means = fitness.iter_mut().zip(descriptors.as_chunks_mut().0);
-        for ((fitness, descriptors), record) in means.zip(records.as_chunks::<{ Rollout::RECORD }>().0) {
-            let [reward, x, y, steps] = record.map(f64::from);
-            all_steps = [all_steps[1], all_steps[0] + steps];
-            (*fitness, *descriptors) = (self.fitness(reward), [(x * share) as f32, (y * share) as f32]);
-        }
+        // Returns the steps, which it sums in two halves that need not wait for each other.
+        let convert = |fitness: &mut [f64], descriptors: &mut [f32], records: &[f32]| {
+            let (means, mut all_steps) = (fitness.iter_mut().zip(descriptors.as_chunks_mut().0), [0.0; 2]);
+            for ((fitness, descriptors), record) in means.zip(records.as_chunks::<{ Rollout::RECORD }>().0) {
+                let [reward, x, y, steps] = record.map(f64::from);
+                all_steps = [all_steps[1], all_steps[0] + steps];
+                (*fitness, *descriptors) = (self.fitness(reward), [(x * share) as f32, (y * share) as f32]);
+            }
+            (all_steps[0] + all_steps[1]) as u64
+        };
+        // A GPU waits for this.
+        let steps = if self.agents <= TASK_RECORDS {
+            convert(&mut fitness, &mut descriptors, records)
+        } else {
+            let parts = (
+                fitness.par_chunks_mut(TASK_RECORDS),
+                descriptors.par_chunks_mut(2 * TASK_RECORDS),
+                records.par_chunks(Rollout::RECORD * TASK_RECORDS),
+            );
+            devices.enter(|| parts.into_par_iter().map(|part| convert(part.0, part.1, part.2)).sum())
+        };
         let descriptors = Array2::from_shape_vec((self.agents, 2), descriptors).expect("each agent has two");
-        *scores =
-            Scores { fitness, descriptors, steps: (all_steps[0] + all_steps[1]) as u64, ..Scores::default() };
+        *scores = Scores { fitness, descriptors, steps, ..Scores::default() };
     }
 
     fn on_host(&self, pool: &mut MemberPool, scores: &mut Scores) -> Result<Vec<usize>> {
@@ -243,5 +260,37 @@ impl<E: Environment> EpisodeRunner<'_, E> {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evolution::Pendulum;
+
+    #[test]
+    fn records_that_threads_share_become_their_own_agents_scores() {
+        let (agents, mut scores) = (2 * TASK_RECORDS + 5, Scores::default());
+        let runner = EpisodeRunner {
+            environment: &Pendulum,
+            agents,
+            episodes: 2,
+            noise: Noise::new(0),
+            purpose: Purpose::Training,
+            has_own_starts: false,
+            redraws: &[],
+            observed: &[],
+            recorded: &[],
+            suits_a_shader: true,
+        };
+        let records =
+            (0..agents).flat_map(|agent| [2 * agent, 4 * agent, 6 * agent, 3].map(|sum| sum as f32));
+        runner.write(&Vec::from_iter(records), &mut scores, &Devices::default());
+        assert_eq!(scores.fitness, Vec::from_iter((0..agents).map(|agent| agent as f64)));
+        assert_eq!(
+            scores.descriptors,
+            Array2::from_shape_fn((agents, 2), |(agent, axis)| (agent * (2 + axis)) as f32)
+        );
+        assert_eq!(scores.steps, 3 * agents as u64);
     }
 }
