@@ -35,7 +35,9 @@ impl Bundle {
             let steps = &program.steps[bundle.steps.clone()];
             let parameters = || steps.iter().flat_map(|step| &step.parameters).map(|id| id.index());
             let bytes: usize = parameters()
-                .map(|index| packing::matrix_bytes(&program.parameters[index]).next_multiple_of(32))
+                .map(|index| {
+                    packing::matrix_bytes(&program.parameters[index]).next_multiple_of(packing::SECTOR)
+                })
                 .sum();
             steps.iter().all(|step| step.parts == 1)
                 && parameters().all(|index| uses[index] == 1)

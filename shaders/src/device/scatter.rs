@@ -7,7 +7,7 @@ use neurula_tensor::Result;
 
 use super::{Gpu, dispatch_queue::Dispatch, grid};
 
-/// As in `exec/scatter.wgsl`.
+/// As in `exec/scatter.wgsl` and the shaders of `storage/`.
 const WORKGROUP: usize = 64;
 
 impl Gpu {
@@ -41,15 +41,34 @@ impl Gpu {
             return Ok(());
         }
         self.checked(|| {
-            let (pipeline, buffers) = (self.pipeline_of("exec/scatter")?, self.data_buffers()?);
-            let (data, [first, second]) = (&buffers.data, &buffers.unused);
-            let groups =
-                [self.bind(0, &[data, data, data, buffer, first]), self.bind(1, &[second, data, data, data])];
+            let data = self.data_buffers()?.data;
             records.chunks(self.max_data() / stride * stride).try_for_each(|records| {
                 let count = records.len() / stride;
-                let dispatch = Dispatch::new(&pipeline, &groups, grid((count * width).div_ceil(WORKGROUP)));
-                self.enqueue_with(&[count, width, stride].map(|field| field as u32), records, [dispatch])
+                self.enqueue_pass(
+                    "exec/scatter",
+                    (&[count, width, stride], records),
+                    count * width,
+                    [&data, buffer],
+                )
             })
         })
+    }
+
+    /// Adds a shader that reads a `source` and writes a `target` to the dispatch queue. Its `fields` and `data` are as in
+    /// [`Gpu::enqueue_with`].
+    pub(crate) fn enqueue_pass(
+        &self,
+        template: &str,
+        (fields, data): (&[usize], &[u32]),
+        threads: usize,
+        [source, target]: [&wgpu::Buffer; 2],
+    ) -> Result<()> {
+        let buffers = self.data_buffers()?;
+        let (any, [first, second]) = (&buffers.data, &buffers.unused);
+        let groups =
+            [self.bind(0, &[any, source, any, target, first]), self.bind(1, &[second, any, any, any])];
+        let dispatch =
+            Dispatch::new(&self.pipeline_of(template)?, &groups, grid(threads.div_ceil(WORKGROUP)));
+        self.enqueue_with(&Vec::from_iter(fields.iter().map(|&field| field as u32)), data, [dispatch])
     }
 }

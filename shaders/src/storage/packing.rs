@@ -15,6 +15,9 @@ use neurula_tensor::{
 
 use super::{wirings, wirings::Size};
 
+/// The bytes that memory moves at once. Each parameter starts at a multiple.
+pub const SECTOR: usize = 32;
+
 /// One of the buffers that hold weights.
 #[derive(Clone)]
 pub struct Bank {
@@ -100,9 +103,8 @@ impl Packing {
         if parameter.wiring().is_some() { 4 * self.rooms[index].words() } else { matrix_bytes(parameter) }
     }
 
-    /// Memory moves in sectors of 32 bytes.
     pub fn padded_bytes(&self, program: &Program, index: usize) -> usize {
-        self.packed_bytes(program, index).next_multiple_of(32)
+        self.packed_bytes(program, index).next_multiple_of(SECTOR)
     }
 
     /// The parts of that parameter that stay together whatever the rooms, in words of one set of weights.

@@ -82,11 +82,11 @@ pub fn breed(gpu: &Gpu, pool: &mut Pool, births: &[Birth<'_>]) -> Result<()> {
     let pages = |birth: &Birth<'_>| slots(birth).map(|slot| slot / pool.page_slots);
     let mut births = Vec::from_iter(births.iter().map(|birth| (pages(birth), birth)));
     births.sort_unstable_by_key(|(pages, _)| *pages);
-    if pool.breeding.get().is_none() {
-        pool.breeding.set(pipeline(gpu, pool, "variation/breed")?).ok();
+    if pool.breeding.is_none() {
+        pool.breeding = Some(pipeline(gpu, pool, "variation/breed")?);
     }
     let (pipeline, DataBuffers { data, unused }) =
-        (pool.breeding.get().expect("it has been set"), gpu.data_buffers()?);
+        (pool.breeding.as_ref().expect("it has been set"), gpu.data_buffers()?);
     let common = gpu.bind(0, &[&data, &data, &data, &unused[0], &unused[1]]);
 
     for (number, bank) in pool.packing.banks.iter().enumerate() {

@@ -5,10 +5,7 @@
 
 mod wiring_room;
 
-use std::{
-    ops::Range,
-    sync::{Arc, OnceLock},
-};
+use std::{ops::Range, sync::Arc};
 
 use neurula_tensor::{
     Batch, DTypeInternals, PERTURBATION_LENGTH, Pending, Program, Result, Source, State, StateValues, Tensor,
@@ -51,7 +48,7 @@ pub struct Pool {
     pub pages: Vec<Page>,
     pub page_slots: usize,
     /// The pipeline of births that the host has listed, once there has been one.
-    pub breeding: OnceLock<wgpu::ComputePipeline>,
+    pub breeding: Option<wgpu::ComputePipeline>,
     /// The caches that have buffers of their own, with their indices.
     caches: Vec<(usize, State)>,
     sizes: SizeBounds,
@@ -73,7 +70,7 @@ impl Pool {
             program,
             pages: Vec::new(),
             page_slots,
-            breeding: OnceLock::new(),
+            breeding: None,
             caches,
         };
         pool.add_page()?;

@@ -4,24 +4,18 @@
 //! sizes, and raises it with each breeding by the most that mutations add. Shortly before that bound outgrows the room, a survey
 //! on the device finds the true sizes. Only if those need more room are the banks laid out anew.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use neurula_tensor::{Program, Result, Source, WiringRules, platform::CAN_WAIT};
 
 use super::Pool;
 use crate::{
-    device::{
-        dispatch_queue::{DataBuffers, Dispatch},
-        grid,
-        readback::Readback,
-    },
+    device::readback::Readback,
     storage::{packing::Packing, wirings::Size},
 };
 
 /// The breedings between the start of a survey and the need for its answer. The device still has those to do while the host waits.
 const LEAD: usize = 8;
-/// As in `storage/largest.wgsl` and `storage/restride.wgsl`.
-const WORKGROUP: usize = 64;
 
 /// What the host knows of the wirings in the slots. Its lists are indexed like the parameters.
 pub struct SizeBounds {
@@ -119,7 +113,7 @@ impl Pool {
         {
             let (bank, offset) = self.packing.places[index];
             let fields = [page.slots, self.packing.banks[bank].bytes / 4, offset / 4, index];
-            self.enqueue_pass("storage/largest", &fields, page.slots, [&page.banks[bank], &largest])?;
+            gpu.enqueue_pass("storage/largest", (&fields, &[]), page.slots, [&page.banks[bank], &largest])?;
         }
         let readback = Readback::after(gpu, Vec::new(), &[(&largest, 0, bytes)], None)?;
         self.sizes.survey = Some(Survey { readback, breedings: 0, written: vec![Size::default(); count] });
@@ -171,7 +165,12 @@ impl Pool {
                     for (from, to) in runs[0].iter().zip(&runs[1]) {
                         let fields = [page.slots, from.len(), strides[0], strides[1], from.start, to.start];
                         let buffers = [&page.banks[number], &buffer];
-                        self.enqueue_pass("storage/restride", &fields, page.slots * from.len(), buffers)?;
+                        self.gpu.enqueue_pass(
+                            "storage/restride",
+                            (&fields, &[]),
+                            page.slots * from.len(),
+                            buffers,
+                        )?;
                     }
                 }
                 replaced.push((place, number, buffer));
@@ -180,26 +179,9 @@ impl Pool {
         for (place, number, buffer) in replaced {
             (self.pages[place].banks[number], self.pages[place].bind_groups) = (buffer, Vec::new());
         }
-        (self.packing, self.breeding) = (Arc::new(new), OnceLock::new());
+        (self.packing, self.breeding) = (Arc::new(new), None);
         // By the time that this room is used up, its answer would be too old to lower a bound.
         self.sizes.survey = None;
         Ok(())
-    }
-
-    /// Adds a shader to the dispatch queue that reads a `source` and writes a `target`.
-    fn enqueue_pass(
-        &self,
-        template: &str,
-        fields: &[usize],
-        threads: usize,
-        [source, target]: [&wgpu::Buffer; 2],
-    ) -> Result<()> {
-        let (gpu, DataBuffers { data, unused }) = (&self.gpu, self.gpu.data_buffers()?);
-        let groups = [
-            gpu.bind(0, &[&data, source, &data, target, &unused[0]]),
-            gpu.bind(1, &[&unused[1], &data, &data, &data]),
-        ];
-        let dispatch = Dispatch::new(&gpu.pipeline_of(template)?, &groups, grid(threads.div_ceil(WORKGROUP)));
-        gpu.enqueue_with(&Vec::from_iter(fields.iter().map(|&field| field as u32)), &[], [dispatch])
     }
 }
