@@ -71,7 +71,7 @@ impl Played<'_> {
 
 /// `simulator` is a `Simulator` of `_simulator.py`.
 pub fn task(simulator: &Bound<'_, PyAny>, caught: &Caught) -> PyResult<External> {
-    let (play, caught) = (simulator.getattr("play")?.unbind(), caught.clone());
+    let (play, caught, listener) = (simulator.getattr("play")?.unbind(), caught.clone(), caught.clone());
     // All jobs of a run have one architecture, but the two sides of a comparison need not.
     let shown = Mutex::new(None::<Py<Network>>);
     let play = move |job: Job<'_>| {
@@ -95,6 +95,7 @@ pub fn task(simulator: &Bound<'_, PyAny>, caught: &Caught) -> PyResult<External>
         mark: simulator.getattr("mark")?.extract()?,
         actions: if is_choice { Actions::Choice } else { bounds.map(Actions::Bounded).unwrap_or_default() },
         play: Box::new(play),
+        is_interrupted: Box::new(move || matches!(listener.call(|py| py.check_signals()), Err(Error::Io(_)))),
     })
 }
 

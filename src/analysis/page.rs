@@ -3,7 +3,7 @@
 //! The report goes into page.html as JSON, along with its sentences, so the page words its findings as the terminal
 //! does. Each picture's map is reduced to one character a cell, which keeps the file small.
 
-use std::path::Path;
+use std::{io::Write, path::Path};
 
 use serde_json::json;
 

@@ -142,7 +142,8 @@ impl Evolve {
             fs::remove_dir(&folder).ok();
         }
         // A simulator in Python does not wait for the end of its generation.
-        if let (Err(Error::Io(error)), Some(signal)) = (&outcome, signals::last())
+        if let (Err(Error::Io(error)), Some(signal)) =
+            (outcome.as_ref().map_err(Error::cause), signals::last())
             && error.kind() == ErrorKind::Interrupted
         {
             *status = 128 + signal;

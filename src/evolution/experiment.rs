@@ -226,6 +226,7 @@ impl<'a> Experiment<'a> {
                     folder.save_again(&mut run).ok();
                 }
             }
+            folder.save_journal(&mut run).ok();
             // A rank that panics ends the job, so all wait for the files.
             cluster.all(true);
             run.resume_panic();
@@ -246,7 +247,7 @@ impl<'a> Experiment<'a> {
         let (mut saved, mut is_stopped) = (Instant::now(), !cluster.all(!cluster.agree(stays_ended)?));
         while !run.is_finished() && !is_stopped {
             let step = run.step(cluster).and_then(|()| {
-                if saved.elapsed().as_secs() >= self.budget.checkpoint_seconds {
+                if saved.elapsed().as_secs() >= self.budget.checkpoint_seconds || run.asks_for_checkpoint() {
                     save(run)?;
                     saved = Instant::now();
                 }

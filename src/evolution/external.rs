@@ -78,6 +78,8 @@ pub struct External {
     pub actions: Actions,
     /// What measures the members.
     pub play: Play,
+    /// Whether its program has heard Ctrl-C. It is asked on the thread that runs the experiment.
+    pub is_interrupted: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl External {
@@ -132,6 +134,10 @@ impl Task for External {
 
     fn outline(&self) -> Outline {
         Outline { actions: self.actions.clone(), ..Outline::default() }
+    }
+
+    fn is_interrupted(&self) -> bool {
+        (self.is_interrupted)()
     }
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {

@@ -4,7 +4,14 @@
 //! uploaded. Full CMA-ES, NSGA-II and a user's own strategy are instead asked for each member on the host. `Search` gives a run
 //! one interface to both.
 
-use std::{borrow::Cow, ops::Range};
+use std::{
+    borrow::Cow,
+    ops::Range,
+    panic::resume_unwind,
+    sync::mpsc::{RecvTimeoutError::Timeout, channel},
+    thread,
+    time::Duration,
+};
 
 use neurula_systems::HardwareInternals;
 use neurula_tensor::{Source, Survey};
@@ -14,6 +21,9 @@ use super::{
     strategies::{Needs, PooledStrategy},
 };
 use crate::{Backend, Blueprint, Hardware, Result};
+
+/// How often a thread that waits for an update looks up.
+const PATIENCE: Duration = Duration::from_millis(20);
 
 pub enum Search {
     /// The device makes the members, from the gene pool of [`Members`]. The survey is that of the current generation.
@@ -80,10 +90,30 @@ impl Search {
                 *survey = members.pool.with_gene_pool(|pool| strategy.tell(scores, pool))?;
                 Ok(survey.diversity)
             }
-            Self::Asked(strategy) => {
-                members.hardware.enter(|| strategy.tell(scores).map(|()| strategy.diversity()))
-            }
+            Self::Asked(strategy) => tell(&mut **strategy, scores, &members.hardware),
         }
+    }
+
+    /// The same, but it waits for an asked strategy only until `heed` fails. That strategy is then lost, with the thread that updates it.
+    pub fn tell_heeding(
+        &mut self,
+        scores: &Scores,
+        members: &mut Members,
+        heed: &dyn Fn() -> Result<()>,
+    ) -> Result<f64> {
+        let Self::Asked(place) = self else { return self.tell(scores, members) };
+        let (mut strategy, scores) = (std::mem::replace(place, Box::new(Lost)), scores.clone());
+        let (hardware, (running, ended)) = (members.hardware.clone(), channel::<()>());
+        let updating = thread::Builder::new().spawn(move || {
+            let _running = running;
+            (tell(&mut *strategy, &scores, &hardware), strategy)
+        })?;
+        while ended.recv_timeout(PATIENCE) == Err(Timeout) {
+            heed()?;
+        }
+        let (diversity, strategy) = updating.join().unwrap_or_else(|panic| resume_unwind(panic));
+        *place = strategy;
+        diversity
     }
 
     pub fn best(&self) -> Cow<'_, [f32]> {
@@ -134,5 +164,36 @@ impl Search {
             Self::Pooled(strategy, _) => strategy.state(),
             Self::Asked(strategy) => strategy.state(),
         }
+    }
+}
+
+fn tell(strategy: &mut dyn Strategy, scores: &Scores, hardware: &Hardware) -> Result<f64> {
+    hardware.enter(|| strategy.tell(scores).map(|()| strategy.diversity()))
+}
+
+/// What stands in a strategy's place while another thread has it. It has no members and no state.
+struct Lost;
+
+impl Strategy for Lost {
+    fn size(&self) -> usize {
+        0
+    }
+
+    fn ask(&self, _: usize, _: &mut [f64]) {}
+
+    fn tell(&mut self, _: &Scores) -> Result<()> {
+        Ok(())
+    }
+
+    fn best(&self) -> Vec<f32> {
+        Vec::new()
+    }
+
+    fn diversity(&self) -> f64 {
+        f64::NAN
+    }
+
+    fn state(&mut self) -> Vec<(&'static str, Numbers<'_>)> {
+        Vec::new()
     }
 }

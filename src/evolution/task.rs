@@ -44,6 +44,12 @@ pub trait Task: Sync {
     fn samples(&self) -> Option<&dyn Samples> {
         None
     }
+
+    /// Whether the program that measures it has heard Ctrl-C. A run asks this of an external task while it does long work of its own.
+    #[doc(hidden)]
+    fn is_interrupted(&self) -> bool {
+        false
+    }
 }
 
 /// What a task with data can tell a run besides its scores.

@@ -8,7 +8,6 @@ use std::{
     fs,
     fs::{File, Metadata},
     io,
-    io::Write,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -41,7 +40,7 @@ pub fn require_replaceable(path: &Path, kind: &str, is_of_kind: impl FnOnce(&[u8
 /// replaced, and is written as it is.
 pub fn write_atomically<E: Into<Error>>(
     path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
+    write: impl FnOnce(&mut File) -> Result<(), E>,
 ) -> Result<()> {
     let attempt = || {
         neurula_tensor::platform::require_files()?;
@@ -54,7 +53,7 @@ pub fn write_atomically<E: Into<Error>>(
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         ensure!(folder.is_dir(), Missing, "the folder {} does not exist", folder.display());
         let (mut file, _listed) = Unfinished::list(|| successor(folder, existing.as_ref()))?;
-        write(&mut file).map_err(Into::into)?;
+        write(file.as_file_mut()).map_err(Into::into)?;
         file.as_file().sync_all()?;
         file.persist(&path).map_err(|error| explain(error.error))?;
         // The new name lasts through a power cut once its folder is on the disk. Windows and some network file systems

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, s};
+use ndarray::{ArrayView2, s};
 
 use crate::{
     Result,
@@ -22,29 +22,36 @@ pub fn all_scores(own: Scores, size: usize, cluster: &Cluster) -> Result<Scores>
     if cluster.size() == 1 {
         return Ok(own);
     }
-    let Scores { fitness, descriptors, further_objectives, failure, steps } = own;
-    let header = [steps as f64, descriptors.ncols() as f64, further_objectives.ncols() as f64];
+    let header = [own.steps as f64, own.descriptors.ncols() as f64, own.further_objectives.ncols() as f64];
     let headers = cluster.gather(header.into());
     let column = |at: usize| headers.iter().skip(at).step_by(header.len()).map(|&value| value as usize);
     // A rank whose members have all failed may not know how many there are.
     let [first, second] = [1, 2].map(|at| column(at).max().unwrap_or(0));
-    let row = |(member, &fitness): (usize, &f64)| {
-        let (descriptors, objectives) = (&descriptors, &further_objectives);
-        let described =
-            (0..first).map(move |at| descriptors.get((member, at)).map_or(f64::NAN, |&own| own.into()));
-        let further = (0..second).map(move |at| objectives.get((member, at)).copied().unwrap_or(f64::NAN));
-        std::iter::once(fitness).chain(described).chain(further)
-    };
     let width = 1 + first + second;
-    let rows = all_rows(fitness.iter().enumerate().flat_map(row).collect(), width, size, cluster)?;
-    let rows = Array2::from_shape_vec((size, width), rows).expect("each member has a row");
-    Ok(Scores {
-        fitness: rows.column(0).to_vec(),
-        descriptors: rows.slice(s![.., 1..1 + first]).mapv(|value| value as f32),
-        further_objectives: rows.slice(s![.., 1 + first..]).to_owned(),
-        failure,
-        steps: column(0).sum::<usize>() as u64,
-    })
+    let rows = all_rows(rows_of(&own, [first, second]), width, size, cluster)?;
+    let rows = ArrayView2::from_shape((size, width), &rows).expect("each member has a row");
+    Ok(Scores { failure: own.failure, steps: column(0).sum::<usize>() as u64, ..scores_of(rows, first) })
+}
+
+/// A row for each member: its fitness, this many `descriptors` and this many further `objectives`.
+pub fn rows_of(scores: &Scores, [descriptors, objectives]: [usize; 2]) -> Vec<f64> {
+    let mut rows = Vec::new();
+    for (member, &fitness) in scores.fitness.iter().enumerate() {
+        let descriptor = |at| scores.descriptors.get((member, at)).map_or(f64::NAN, |&own| own.into());
+        let objective = |at| scores.further_objectives.get((member, at)).copied().unwrap_or(f64::NAN);
+        rows.push(fitness);
+        rows.extend((0..descriptors).map(descriptor).chain((0..objectives).map(objective)));
+    }
+    rows
+}
+
+/// The scores in such `rows`.
+pub fn scores_of(rows: ArrayView2<'_, f64>, descriptors: usize) -> Scores {
+    Scores {
+        descriptors: rows.slice(s![.., 1..1 + descriptors]).mapv(|value| value as f32),
+        further_objectives: rows.slice(s![.., 1 + descriptors..]).to_owned(),
+        ..Scores::new(rows.column(0).to_vec())
+    }
 }
 
 /// A row of this `width` for each member of a generation of `size`, from this rank's `own` rows.

@@ -7,7 +7,7 @@
 use std::{
     fs,
     fs::{File, TryLockError},
-    io::ErrorKind,
+    io::{ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
@@ -16,11 +16,12 @@ use neurula_tensor::Context;
 use super::{Run, checkpoint::Stored, elites, metrics, metrics::TIMING, record, record::RECORD, report};
 use crate::{
     Error, Result,
-    evolution::Outcome,
+    evolution::{Elite, Outcome},
     files::{CHAMPION, TEMPORARY, write_atomically},
 };
 
 pub const CHECKPOINT: &str = "checkpoint.safetensors";
+const JOURNAL: &str = "journal.safetensors";
 const METRICS: &str = "metrics.csv";
 const REPORT: &str = "report.html";
 pub const RESOLVED: &str = "resolved.toml";
@@ -46,12 +47,16 @@ pub fn lock(path: &Path) -> Result<File> {
     Ok(lock)
 }
 
+fn checksum(stored: &Stored) -> serde_json::Value {
+    stored.journal.as_deref().unwrap_or(stored).checksum.clone()
+}
+
 pub struct Folder<'a> {
     path: PathBuf,
     recipe: Option<&'a Recipe<'a>>,
     /// Held from the first write on.
     lock: Option<File>,
-    /// The checksum of the checkpoint that the run went on from.
+    /// The checksum of the checkpoint or the journal that the run went on from.
     origin: Option<serde_json::Value>,
     /// The generations in the files.
     saved: Option<usize>,
@@ -69,13 +74,13 @@ impl<'a> Folder<'a> {
             let refusal = "it already holds a run; resume that, or choose another folder";
             return Err(Error::Invalid(refusal.into())).in_file(&self.path);
         }
-        self.origin = stored.as_ref().map(|stored| stored.checksum.clone());
+        self.origin = stored.as_ref().map(checksum);
         Ok(stored)
     }
 
     fn stored(&self) -> Result<Option<Stored>> {
         let has = |name: &&str| self.path.join(name).exists();
-        let mut records = [RECORD, TIMING, RESOLVED].into_iter().chain(elites::FILES);
+        let mut records = [RECORD, TIMING, RESOLVED, JOURNAL].into_iter().chain(elites::FILES);
         if has(&CHECKPOINT) {
             let stored = Stored::open(&self.path.join(CHECKPOINT))?;
             if let Some(name) = records.find(has).filter(|_| stored.predates_records()) {
@@ -83,6 +88,7 @@ impl<'a> Folder<'a> {
                     format!("its {name} is not from its run, which will now write one; move that file");
                 return Err(Error::Invalid(refusal)).in_file(&self.path);
             }
+            let stored = if has(&JOURNAL) { stored.with_journal(&self.path.join(JOURNAL))? } else { stored };
             return Ok(Some(stored).filter(Stored::has_generations));
         }
         let Some(name) = [CHAMPION, METRICS, REPORT].into_iter().chain(records).find(has) else {
@@ -95,7 +101,7 @@ impl<'a> Folder<'a> {
 
     fn claim(&self) -> Result<File> {
         let lock = lock(&self.path)?;
-        if self.stored()?.map(|stored| stored.checksum) != self.origin {
+        if self.stored()?.as_ref().map(checksum) != self.origin {
             return Err(Error::Invalid("another process has just run in it".into()));
         }
         Ok(lock)
@@ -118,22 +124,42 @@ impl<'a> Folder<'a> {
             }
             saved => saved?,
         }
+        // One that stays is known to be outdated.
+        fs::remove_file(self.path.join(JOURNAL)).ok();
+        let elites = run.progress.search.elites();
+        let written = self.save_results(run, Some(&elites))?;
+        self.saved = generations.filter(|_| written.is_ok());
+        Ok(written)
+    }
+
+    /// For a run that has failed: saves the generations that its checkpoint lacks, if it has a journal of them. Elites are as large
+    /// as the strategy, so they stay as they are, with the report that shows them.
+    pub fn save_journal(&self, run: &mut Run<'_>) -> Result<()> {
+        if !run.save_journal(&self.path.join(JOURNAL))? {
+            return Ok(());
+        }
+        run.is_task_usable = false;
+        let has_elites = elites::FILES.iter().any(|name| self.path.join(name).exists());
+        self.save_results(run, (!has_elites).then_some(&[]))?
+    }
+
+    /// All the files that follow from the state. Without `elites` there is no new report either.
+    fn save_results(&self, run: &mut Run<'_>, elites: Option<&[Elite]>) -> Result<Result<()>> {
         let champion = run.champion()?;
         let network = run.network(&champion.tensors)?;
         let saved = crate::save(&network, self.path.join(CHAMPION));
-        let elites = run.progress.search.elites();
-        let page = report::page(run, &champion, &network, &elites)?;
+        let page = elites.map(|elites| report::page(run, &champion, &network, elites)).transpose()?;
         let written = [
             saved,
             metrics::write(&self.path.join(METRICS), &champion.history, run.backend),
             metrics::write_timing(&self.path.join(TIMING), &run.seconds),
-            elites::write(&self.path, &elites, &run.progress.normalizer),
-            write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes())),
+            elites::write(&self.path, elites.unwrap_or_default(), &run.progress.normalizer),
+            page.map_or(Ok(()), |page| {
+                write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()))
+            }),
             self.record(run, None),
         ];
-        let written: Result<()> = written.into_iter().collect();
-        self.saved = generations.filter(|_| written.is_ok());
-        Ok(written)
+        Ok(written.into_iter().collect())
     }
 
     /// Writes what the run is, and how it ended if it has.

@@ -7,6 +7,7 @@ pub mod checkpoint;
 pub mod elites;
 mod exchange;
 pub mod folder;
+mod journal;
 pub mod metrics;
 #[cfg(feature = "cli")]
 pub mod numbering;
@@ -28,6 +29,7 @@ use serde_json::{Value, json};
 
 use self::{
     checkpoint::{Progress, Stored},
+    journal::{Journal, OpenFiles},
     setup::Setup,
     trials::Trial,
 };
@@ -52,6 +54,8 @@ pub struct Run<'a> {
     /// What must be the same for a run to be resumed.
     pub identity: Value,
     pub progress: Progress,
+    /// There is one if the task is external and the strategy is large.
+    journal: Option<Journal>,
     /// By generation: the run's time up to its end, which is NaN where it is not known.
     pub seconds: Vec<f64>,
     /// When the last generation ended, or this process began.
@@ -65,7 +69,7 @@ pub struct Run<'a> {
     /// The last contender's values and normaliser, and its trial. An elite stays for many generations.
     last_trial: Option<([Vec<f32>; 2], Trial)>,
     failure: Option<String>,
-    /// Whether a device failed while the strategy was being told, which may have left that between two generations.
+    /// Whether a failing device or an interruption has left the strategy between two generations.
     is_torn: bool,
     /// Whether the files may ask the task for a last trial and a replay.
     pub is_task_usable: bool,
@@ -97,6 +101,7 @@ impl<'a> Run<'a> {
         let mut run = Self {
             progress: Progress::new(search, &setup.space, normalizing::values(start)),
             tensors: members::tensors(start),
+            journal: None,
             seconds: Vec::new(),
             clock,
             ranks: cluster.size(),
@@ -115,14 +120,18 @@ impl<'a> Run<'a> {
             run.progress.observed = Moments::new(run.progress.normalizer.len() / 2).to_numbers();
         }
         fitted.into_iter().for_each(|fitted| run.progress.normalizer = fitted);
+        if matches!(run.setup.task().pace(), Pace::External { .. }) {
+            run.progress.search.download(&mut run.members)?;
+            run.journal = Journal::for_state(run.progress.bytes());
+        }
         // A task may have been edited and kept its name, so a stored score is not trusted.
-        let began = stored.map_or(Ok(()), |stored| run.restore(&stored));
+        let began = stored.map_or(Ok(()), |stored| run.restore(&stored, cluster));
         let began = began.and_then(|()| run.score_champion()).and_then(|()| run.try_contender());
         run.resume_panic();
         began.map(|()| run)
     }
 
-    fn restore(&mut self, stored: &Stored) -> Result<()> {
+    fn restore(&mut self, stored: &Stored, cluster: &Cluster) -> Result<()> {
         // A default that is spelt out is the same strategy.
         let mut identity = self.identity.clone();
         let settings =
@@ -133,10 +142,26 @@ impl<'a> Run<'a> {
         stored.require_identity(&identity).in_file(&stored.path)?;
         // That gives each part of the state its length.
         self.progress.search.download(&mut self.members)?;
-        self.progress.restore(stored).in_file(&stored.path)?;
+        let heed = || journal::heed(self.journal.as_ref(), self.setup.task());
+        self.progress.restore(stored, &heed).in_file(&stored.path)?;
+        self.progress.search.upload(&mut self.members)?;
+        if let Some(journal) = &stored.journal {
+            self.catch_up(journal, cluster).in_file(&journal.path)?;
+        }
         self.seconds =
             metrics::read_timing(&stored.path.with_file_name(metrics::TIMING), self.progress.history.len());
-        self.progress.search.upload(&mut self.members)
+        Ok(())
+    }
+
+    /// Takes the generations of a `stored` journal again, without the task.
+    fn catch_up(&mut self, stored: &Stored, cluster: &Cluster) -> Result<()> {
+        let (before, numbers) = (self.progress.history.len(), self.progress.restore_journal(stored)?);
+        for scores in journal::generations(&numbers, self.progress.history.len().saturating_sub(before))? {
+            journal::heed(self.journal.as_ref(), self.setup.task())?;
+            self.make_share(cluster)?;
+            self.tell(&scores)?;
+        }
+        Ok(())
     }
 
     /// Goes on with the task's panic, if it had one.
@@ -152,8 +177,30 @@ impl<'a> Run<'a> {
     }
 
     pub fn save_checkpoint(&mut self, path: &Path) -> Result<()> {
+        let (journal, task, mut open) = (self.journal.as_ref(), self.setup.task(), OpenFiles::default());
+        journal::heed(journal, task)?;
         self.progress.search.download(&mut self.members)?;
-        self.progress.save(&self.identity, path)
+        let checksum = self.progress.save(&self.identity, path, &mut |file| {
+            journal.map_or(Ok(()), |_| open.sync(file, path))?;
+            journal::heed(journal, task)
+        })?;
+        self.journal.iter_mut().for_each(|journal| *journal = Journal::after(checksum));
+        Ok(())
+    }
+
+    /// Returns whether there was one to write: with generations that the checkpoint lacks.
+    pub fn save_journal(&mut self, path: &Path) -> Result<bool> {
+        match &mut self.journal {
+            Some(Journal { checkpoint: Some(checkpoint), scores, .. }) if !scores.is_empty() => {
+                self.progress.save_journal(*checkpoint, scores, path).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Whether its journal has become long enough for a checkpoint.
+    pub fn asks_for_checkpoint(&mut self) -> bool {
+        self.journal.as_mut().is_some_and(Journal::asks_for_checkpoint)
     }
 
     /// Fails on all ranks unless they have one state and one budget, and so would all do the same next. Returns whether
@@ -210,14 +257,12 @@ impl<'a> Run<'a> {
         if matches!(self.setup.task().pace(), Pace::External { plays: false }) {
             self.try_fittest_member(&scores.fitness, cluster)?;
         }
-        self.is_torn = true;
-        let told = self.progress.search.tell(&scores, &mut self.members);
-        self.is_torn = matches!(&told, Err(error) if !matches!(error.cause(), Error::Invalid(_)));
+        let diversity = self.tell(&scores)?;
 
         let Progress { history, search, record, .. } = &mut self.progress;
         history.push(Generation {
             champion: *record,
-            diversity: told?,
+            diversity,
             qd_score: search.qd_score(),
             coverage: search.archive().map(coverage),
             ..Generation::after(history.last(), &scores)
@@ -235,6 +280,20 @@ impl<'a> Run<'a> {
         self.seconds
             .push(earlier + std::mem::replace(&mut self.clock, Instant::now()).elapsed().as_secs_f64());
         tried
+    }
+
+    /// Returns the next generation's diversity.
+    fn tell(&mut self, scores: &Scores) -> Result<f64> {
+        let (search, began) = (&mut self.progress.search, Instant::now());
+        self.is_torn = true;
+        let told = match self.journal.as_ref() {
+            None => search.tell(scores, &mut self.members),
+            some => {
+                search.tell_heeding(scores, &mut self.members, &|| journal::heed(some, self.setup.task()))
+            }
+        };
+        self.is_torn = matches!(&told, Err(error) if !matches!(error.cause(), Error::Invalid(_)));
+        told.inspect(|_| self.journal.iter_mut().for_each(|journal| journal.note(scores, began.elapsed())))
     }
 
     /// If the normaliser follows the run: what earlier generations observed, and then each member of this one in turn.

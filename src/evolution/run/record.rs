@@ -1,6 +1,6 @@
 //! run.json: what a run was, where it ran and how it ended. docs/formats.md gives the format.
 
-use std::path::Path;
+use std::{io::Write, path::Path};
 
 use neurula_tensor::platform;
 use serde_json::{Value, json};

@@ -8,6 +8,7 @@ mod results;
 
 use std::{
     collections::HashSet,
+    io::ErrorKind::Interrupted,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::{
@@ -243,7 +244,8 @@ impl<'a> Study<'a> {
                 let assignment = Assignment { seed, folder, hardware, alone, stop };
                 let ending = match catch_unwind(AssertUnwindSafe(|| runners[variant](&assignment))) {
                     // A simulator in Python does not wait for the end of its generation.
-                    Ok(Err(Error::Io(error))) if error.kind() == std::io::ErrorKind::Interrupted => {
+                    Ok(Err(error)) if matches!(error.cause(), Error::Io(cause) if cause.kind() == Interrupted) =>
+                    {
                         stop.store(true, Relaxed);
                         Ending::Unfinished
                     }

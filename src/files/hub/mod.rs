@@ -104,7 +104,7 @@ impl Repository {
     /// If it fails, it leaves no empty folder either.
     fn create(&self, path: &Path, write: impl FnOnce(&mut dyn std::io::Write) -> Result<()>) -> Result<()> {
         path.parent().map_or(Ok(()), fs::create_dir_all).in_file(path)?;
-        write_atomically(path, write).inspect_err(|_| {
+        write_atomically(path, |file| write(file)).inspect_err(|_| {
             let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.cache));
             folders.try_for_each(fs::remove_dir).ok();
         })

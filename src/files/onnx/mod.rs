@@ -8,7 +8,7 @@ mod import;
 mod initializers;
 mod messages;
 
-use std::path::Path;
+use std::{io::Write, path::Path};
 
 use neurula_tensor::{Context, Error, Place, Result, SharedBytes, ensure};
 use prost::{Message, bytes::Bytes};

@@ -2,11 +2,16 @@
 //!
 //! The file is safetensors with the strategy's state, the champion, the normaliser and the history, under one
 //! checksum. It also records the experiment's identity, and a run whose task, seed, network or strategy differs is not
-//! resumed from it. It is not a model: the champion is saved as one beside it.
+//! resumed from it. It is not a model: the champion is saved as one beside it. A journal is such a file too, with scores in place
+//! of the strategy's state.
 
 mod version_1;
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use neurula_tensor::{Context, ensure, require_version};
@@ -30,6 +35,14 @@ const LAST_CONTENDER: &str = "last_contender";
 pub const LATER_PARTS: [&str; 3] = ["descriptors", "challenger_descriptors", "floor"];
 /// The entry of the metadata with the CRC-32 of the rest.
 const CHECKSUM: &str = "checksum";
+/// The tensor of a journal, and the entry of its identity with the checksum of its checkpoint.
+const SCORES: &str = "scores";
+const FOLLOWS: &str = "follows";
+/// The bytes that are copied or written between two looks for an interruption.
+const CHUNK: usize = 32 << 20;
+
+/// Gets a checkpoint that is being written, after each chunk. If it fails, the last checkpoint stays.
+type Pause<'a> = &'a mut dyn FnMut(&File) -> Result<()>;
 
 pub struct Progress {
     pub search: Search,
@@ -53,6 +66,8 @@ pub struct Stored {
     pub path: PathBuf,
     pub identity: Value,
     pub checksum: Value,
+    /// The generations that came after those of a checkpoint.
+    pub journal: Option<Box<Stored>>,
     version: u64,
     file: Checkpoint,
 }
@@ -68,11 +83,25 @@ impl Stored {
             Ok((entry["experiment"].take(), entry[CHECKSUM].take(), version))
         };
         let (identity, checksum, version) = read().in_file(path)?;
-        Ok(Self { path: path.to_owned(), identity, checksum, version, file })
+        Ok(Self { path: path.to_owned(), identity, checksum, journal: None, version, file })
+    }
+
+    /// With the journal at `path`, unless the run was killed just after this checkpoint had outdated it.
+    pub fn with_journal(self, path: &Path) -> Result<Self> {
+        let journal = Self::open(path)?;
+        let length = |stored: &Self| stored.bytes(HISTORY).map(<[u8]>::len).in_file(&stored.path);
+        if length(&journal)? <= length(&self)? {
+            return Ok(self);
+        }
+        if journal.identity[FOLLOWS] != self.checksum {
+            let cause = "it follows another checkpoint; remove it to go on from the one beside it";
+            return Err(Error::Invalid(cause.into())).in_file(path);
+        }
+        Ok(Self { journal: Some(journal.into()), ..self })
     }
 
     pub fn has_generations(&self) -> bool {
-        !self.bytes(HISTORY).is_ok_and(<[u8]>::is_empty)
+        self.journal.is_some() || !self.bytes(HISTORY).is_ok_and(<[u8]>::is_empty)
     }
 
     /// Fails unless it is a run of the experiment with this `identity`.
@@ -165,8 +194,8 @@ impl Progress {
         score >= self.record || self.record.is_nan()
     }
 
-    /// All but the history.
-    fn arrays(&mut self) -> Vec<(String, DType, &mut [u8])> {
+    /// All but the history. A journal has its `scores` in place of the strategy's state.
+    fn arrays<'a>(&'a mut self, scores: Option<&'a mut [f64]>) -> Vec<(String, DType, &'a mut [u8])> {
         let own = [
             (NORMALIZERS[0], Numbers::F32(&mut self.normalizer)),
             ("champion.values", Numbers::F32(&mut self.champion)),
@@ -176,15 +205,21 @@ impl Progress {
             (OBSERVED, Numbers::F64(&mut self.observed)),
             (LAST_CONTENDER, Numbers::Count(&mut self.last_contender)),
         ];
-        let strategy =
-            self.search.state().into_iter().map(|(name, numbers)| (format!("strategy.{name}"), numbers));
-        let all = own.into_iter().map(|(name, numbers)| (name.to_owned(), numbers)).chain(strategy);
+        let state = if scores.is_none() { self.search.state() } else { Vec::new() };
+        let strategy = state.into_iter().map(|(name, numbers)| (format!("strategy.{name}"), numbers));
+        let own = own.into_iter().chain(scores.map(|scores| (SCORES, Numbers::F64(scores))));
+        let all = own.map(|(name, numbers)| (name.to_owned(), numbers)).chain(strategy);
         all.map(|(name, numbers)| match numbers {
             Numbers::F32(values) => (name, DType::F32, cast_slice_mut(values)),
             Numbers::F64(values) => (name, DType::F64, cast_slice_mut(values)),
             Numbers::Count(count) => (name, DType::I64, bytemuck::bytes_of_mut(count)),
         })
         .collect()
+    }
+
+    /// The size of a checkpoint, without its history.
+    pub fn bytes(&mut self) -> usize {
+        self.arrays(None).iter().map(|(.., bytes)| bytes.len()).sum()
     }
 
     /// What ranks compare after each generation. It fetches nothing from a device, and leaves out the history's rows,
@@ -205,10 +240,26 @@ impl Progress {
 
     /// Of the state, without the history's rows.
     fn hash(&mut self, identity: &Value) -> u32 {
-        checksum(identity, self.history.len(), self.arrays().into_iter().map(|(.., bytes)| &*bytes))
+        checksum(identity, self.history.len(), self.arrays(None).into_iter().map(|(.., bytes)| &*bytes))
     }
 
-    pub fn save(&mut self, identity: &Value, path: &Path) -> Result<()> {
+    /// Writes a checkpoint, and returns its checksum.
+    pub fn save(&mut self, identity: &Value, path: &Path, pause: Pause<'_>) -> Result<u32> {
+        self.write(identity, None, path, pause)
+    }
+
+    /// Writes the `scores` that came after the `checkpoint` with this checksum.
+    pub fn save_journal(&mut self, checkpoint: u32, scores: &mut [f64], path: &Path) -> Result<()> {
+        self.write(&json!({ FOLLOWS: checkpoint }), Some(scores), path, &mut |_| Ok(())).map(drop)
+    }
+
+    fn write(
+        &mut self,
+        identity: &Value,
+        scores: Option<&mut [f64]>,
+        path: &Path,
+        pause: Pause<'_>,
+    ) -> Result<u32> {
         let row = |at: &Generation| {
             let counts =
                 [at.failures as u64, at.steps, at.evaluations, at.trial_steps].map(|count| count as f64);
@@ -216,7 +267,7 @@ impl Progress {
             [at.best, at.mean, at.champion, at.diversity].into_iter().chain(counts).chain(optional)
         };
         let history: Vec<_> = self.history.iter().flat_map(row).flat_map(f64::to_le_bytes).collect();
-        let (generations, arrays) = (self.history.len(), self.arrays());
+        let (generations, arrays) = (self.history.len(), self.arrays(scores));
         let own = arrays.iter().map(|(.., bytes)| &**bytes);
         let checksum = checksum(identity, generations, own.clone().chain([&history[..]]));
         let (mut metadata, entry) =
@@ -232,21 +283,47 @@ impl Progress {
         let contents = Vec::from_iter([&history[..]].into_iter().chain(own));
         write_atomically(path, |file| -> Result<()> {
             let order = safetensors::write_header(&metadata, &entries, file)?;
-            Ok(order.into_iter().try_for_each(|index| file.write_all(contents[index]))?)
-        })
+            for chunk in order.into_iter().flat_map(|index| contents[index].chunks(CHUNK)) {
+                file.write_all(chunk)?;
+                if chunk.len() == CHUNK {
+                    pause(file)?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(checksum)
     }
 
-    pub fn restore(&mut self, stored: &Stored) -> Result<()> {
+    /// Takes all from a `stored` checkpoint, unless `heed` fails on the way.
+    pub fn restore(&mut self, stored: &Stored, heed: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.read(stored, None, heed)
+    }
+
+    /// Takes all but the strategy's state from a `journal`, and returns its scores.
+    pub fn restore_journal(&mut self, journal: &Stored) -> Result<Vec<f64>> {
+        let mut scores = vec![0.0; journal.bytes(SCORES)?.len() / size_of::<f64>()];
+        self.read(journal, Some(&mut scores), &|| Ok(())).map(|()| scores)
+    }
+
+    fn read(
+        &mut self,
+        stored: &Stored,
+        scores: Option<&mut [f64]>,
+        heed: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
         let mut covered = Vec::from_iter(
             version_1::OWN_TENSORS.into_iter().filter(|_| stored.is_version_1()).map(String::from),
         );
-        for (name, _, bytes) in self.arrays() {
+        for (name, _, bytes) in self.arrays(scores) {
             if stored.may_lack(&name) && stored.bytes(&name).is_err() {
                 continue;
             }
             let source = stored.bytes(&name)?;
             ensure!(source.len() == bytes.len(), Format, "it is damaged: tensor `{name}` has another length");
-            bytes.copy_from_slice(source);
+            for (own, chunk) in bytes.chunks_mut(CHUNK).zip(source.chunks(CHUNK)) {
+                own.copy_from_slice(chunk);
+                heed()?;
+            }
             if !covered.contains(&name) {
                 covered.push(name);
             }

@@ -99,9 +99,13 @@ impl Distribution {
     fn new(center: Vec<f64>, draws: Draws, size: usize, sigma: f64, is_full: bool) -> Self {
         let n = center.len();
         let (paths, rates) = ([vec![0.0; n], vec![0.0; n]], Rates::new(n as f64, size, is_full));
-        let identity: Vec<_> =
-            if is_full { (0..n * n).map(|at| f64::from(at / n == at % n)).collect() } else { vec![1.0; n] };
-        let (covariance, record) = (identity.clone(), f64::MIN);
+        // The system hands out zeroed pages when they are first used, so this takes no time for a large square.
+        let identity = || {
+            let (length, stride) = if is_full { (n * n, n + 1) } else { (n, 1) };
+            let mut matrix = vec![0.0; length];
+            matrix.iter_mut().step_by(stride).for_each(|one| *one = 1.0);
+            matrix
+        };
         Self {
             draws,
             birth: draws.generation,
@@ -109,9 +113,9 @@ impl Distribution {
             center,
             sigma,
             paths,
-            covariance,
-            factor: identity,
-            record,
+            covariance: identity(),
+            factor: identity(),
+            record: f64::MIN,
             stagnant_generations: 0,
         }
     }
