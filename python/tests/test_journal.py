@@ -70,21 +70,31 @@ def test_every_generation_is_kept_without_a_new_checkpoint(function, dimensions,
     assert resumed == [2, 3, 4] and files("run") == files("unbroken") and not os.path.exists(JOURNAL)
 
 
-def test_an_update_under_way_is_given_up():
+def test_an_update_under_way_is_given_up_with_all_of_its_generation():
+    @functools.wraps(bowl)
     def fitness(x):
-        # Each call puts the alarm off, so it rings in the first long work that is not Python's.
-        calls.append(signal.setitimer(signal.ITIMER_REAL, 0.05 if len(calls) >= options["population"] else 0))
-        return bowl(x)
+        calls.append(bowl(x))
+        # Each call puts the alarm off, so it rings in the first long work after the second generation's members.
+        if len(calls) > 2 * options["population"] + 1:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+        return calls[-1]
 
-    calls, options = [], {"start": np.zeros(2100), "population": 1000, "generations": 1, "out": "run"}
+    calls, options = [], {"start": np.zeros(2100), "sigma": 0.01, "population": 1000, "generations": 2, "out": "run"}
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            nr.evolve(fitness, **options)
+            nr.evolve(fitness, trial_interval=9, checkpoint_seconds=3600, **options)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
-    assert len(calls) > options["population"] and generations("run") == 0
+    assert generations("run") == 1
+    first = nr.evolve(bowl, trial_interval=9, **options | {"generations": 1, "out": "first"})
+    assert max(calls) > first.history[0].best == bowl(nr.load("run").genome().astype(float))
+
+
+def test_the_other_files_catch_up_with_a_checkpoint_that_was_just_written():
+    interrupt(bowl, 2, start=np.zeros(2100), generations=2, trial_interval=5)
+    assert generations("run") == 2 and not os.path.exists(JOURNAL)
 
 
 def resume_stored(**options):

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use neurula_tensor::{Context, ensure, require_version};
 
-use super::metrics::write_table;
+use super::{listener::Listener, metrics::write_table};
 use crate::{
     Blueprint, Checkpoint, DType, Error, Metadata, Result, Tensor,
     evolution::{Elite, Space, members, preparation::normalizing},
-    files::{CHAMPION, Entry, Outgoing, tensor_file},
+    files::{CHAMPION, Entry, Outgoing, safetensors},
     layers::Registry,
 };
 
@@ -25,8 +25,14 @@ const KEY: &str = "neurula.elites";
 const VERSION: u32 = 1;
 
 /// Writes nothing if there are none.
-pub fn write(folder: &Path, elites: &[Elite], normalizer: &[f32]) -> Result<()> {
+pub(super) fn write(
+    folder: &Path,
+    elites: &[Elite],
+    normalizer: &[f32],
+    listener: Listener<'_>,
+) -> Result<()> {
     let Some(first) = elites.first() else { return Ok(()) };
+    listener.heed()?;
     let objectives = (2..=first.objectives.len()).map(|number| format!(",objective_{number}"));
     let descriptors = (1..=first.descriptors.len()).map(|number| format!(",descriptor_{number}"));
     let header = format!("elite,fitness{}", String::from_iter(objectives.chain(descriptors)));
@@ -48,7 +54,7 @@ pub fn write(folder: &Path, elites: &[Elite], normalizer: &[f32]) -> Result<()> 
     let mut metadata = Metadata::default();
     metadata.set(KEY, Entry::Text(serde_json::json!({ "version": VERSION }).to_string()));
     let tensors = tensors.map(|(name, tensor)| Outgoing::unchanged((name.into(), tensor)));
-    tensor_file::write(&metadata, &tensors, &folder.join(VALUES))?;
+    listener.write(&folder.join(VALUES), |file| safetensors::write(&metadata, &tensors, file))?;
     write_table(&folder.join(table), &header, elites.iter().map(row))
 }
 
@@ -56,7 +62,7 @@ pub fn write(folder: &Path, elites: &[Elite], normalizer: &[f32]) -> Result<()> 
 pub fn load_elite(folder: impl AsRef<Path>, number: usize) -> Result<Blueprint> {
     let (folder, path) = (folder.as_ref(), folder.as_ref().join(VALUES));
     if !path.is_file() {
-        let cause = "it holds no elites; give the folder of a run by `map-elites`, `cma-mae` or `nsga2`";
+        let cause = "it holds no elites; give the folder of a run by `map-elites`, `cma-mae` or `nsga2`, and resume one that was interrupted";
         return Err(Error::Missing(cause.into())).in_file(folder);
     }
     let champion = Checkpoint::open_file(folder.join(CHAMPION))?.blueprint(&Registry::default())?;

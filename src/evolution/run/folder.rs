@@ -13,7 +13,9 @@ use std::{
 
 use neurula_tensor::Context;
 
-use super::{Run, checkpoint::Stored, elites, metrics, metrics::TIMING, record, record::RECORD, report};
+use super::{
+    Run, checkpoint::Stored, elites, listener, metrics, metrics::TIMING, record, record::RECORD, report,
+};
 use crate::{
     Error, Result,
     evolution::{Elite, Outcome},
@@ -135,7 +137,7 @@ impl<'a> Folder<'a> {
     /// For a run that has failed: saves the generations that its checkpoint lacks, if it has a journal of them. Elites are as large
     /// as the strategy, so they stay as they are, with the report that shows them.
     pub fn save_journal(&self, run: &mut Run<'_>) -> Result<()> {
-        if !run.save_journal(&self.path.join(JOURNAL))? {
+        if self.saved == Some(run.progress.history.len()) || !run.save_journal(&self.path.join(JOURNAL))? {
             return Ok(());
         }
         run.is_task_usable = false;
@@ -153,7 +155,12 @@ impl<'a> Folder<'a> {
             saved,
             metrics::write(&self.path.join(METRICS), &champion.history, run.backend),
             metrics::write_timing(&self.path.join(TIMING), &run.seconds),
-            elites::write(&self.path, elites.unwrap_or_default(), &run.progress.normalizer),
+            elites::write(
+                &self.path,
+                elites.unwrap_or_default(),
+                &run.progress.normalizer,
+                listener(&run.journal, &run.setup),
+            ),
             page.map_or(Ok(()), |page| {
                 write_atomically(&self.path.join(REPORT), |file| file.write_all(page.as_bytes()))
             }),

@@ -5,16 +5,13 @@
 //! update or checkpoint under way and writes this journal, and a resumed run tells the scores again. So a stored journal
 //! needs the strategy to draw the same members as when it was written.
 
-use std::{fs::File, io, path::Path, thread, time::Duration};
+use std::time::Duration;
 
 use ndarray::ArrayView2;
 use neurula_tensor::ensure;
 
 use super::exchange;
-use crate::{
-    Error, Result,
-    evolution::{Scores, Task},
-};
+use crate::{Error, Result, evolution::Scores};
 
 /// A smaller state is updated and written in a fraction of a second.
 const MIN_STATE_BYTES: usize = 64 << 20;
@@ -62,31 +59,6 @@ impl Journal {
     }
 }
 
-/// A checkpoint that is being written, and the one that it is to replace. One of them will be removed, and a disk can take a second
-/// to free a gigabyte. It does that when the file is closed, so another thread closes these.
-#[derive(Default)]
-pub struct OpenFiles(Vec<File>);
-
-impl OpenFiles {
-    /// Waits for the disk to take the `new` file so far, since one wait for all of it could not be interrupted.
-    pub fn sync(&mut self, new: &File, old: &Path) -> io::Result<()> {
-        // Windows may refuse to replace a file that is open.
-        if cfg!(unix) && self.0.is_empty() {
-            self.0.extend([new.try_clone(), File::open(old)].into_iter().flatten());
-        }
-        new.sync_data()
-    }
-}
-
-impl Drop for OpenFiles {
-    fn drop(&mut self) {
-        let files = std::mem::take(&mut self.0);
-        if !files.is_empty() {
-            thread::Builder::new().spawn(|| drop(files)).ok();
-        }
-    }
-}
-
 /// Each generation of the `numbers` of a stored journal, which must have this `count` of them.
 pub fn generations(mut numbers: &[f64], count: usize) -> Result<Vec<Scores>> {
     let mut all = Vec::new();
@@ -100,12 +72,4 @@ pub fn generations(mut numbers: &[f64], count: usize) -> Result<Vec<Scores>> {
     }
     ensure!(all.len() == count, Format, "it is damaged: it scores {} of {count} generations", all.len());
     Ok(all)
-}
-
-/// Fails if the run has a `journal`, and the program that measures its `task` has been interrupted.
-pub fn heed(journal: Option<&Journal>, task: &dyn Task) -> Result<()> {
-    match journal.is_some() && task.is_interrupted() {
-        true => Err(io::Error::from(io::ErrorKind::Interrupted).into()),
-        false => Ok(()),
-    }
 }

@@ -8,6 +8,7 @@ pub mod elites;
 mod exchange;
 pub mod folder;
 mod journal;
+mod listener;
 pub mod metrics;
 #[cfg(feature = "cli")]
 pub mod numbering;
@@ -29,7 +30,8 @@ use serde_json::{Value, json};
 
 use self::{
     checkpoint::{Progress, Stored},
-    journal::{Journal, OpenFiles},
+    journal::Journal,
+    listener::Listener,
     setup::Setup,
     trials::Trial,
 };
@@ -75,6 +77,11 @@ pub struct Run<'a> {
     pub is_task_usable: bool,
     /// That of the task, if it has panicked.
     panic: Option<Box<dyn Any + Send>>,
+}
+
+/// Only a run with a `journal` can give up its work and lose no generation.
+fn listener<'a>(journal: &Option<Journal>, setup: &'a Setup<'_>) -> Listener<'a> {
+    Listener(journal.as_ref().map(|_| setup.task()))
 }
 
 impl<'a> Run<'a> {
@@ -125,13 +132,13 @@ impl<'a> Run<'a> {
             run.journal = Journal::for_state(run.progress.bytes());
         }
         // A task may have been edited and kept its name, so a stored score is not trusted.
-        let began = stored.map_or(Ok(()), |stored| run.restore(&stored, cluster));
+        let began = stored.map_or(Ok(()), |stored| run.restore(&stored));
         let began = began.and_then(|()| run.score_champion()).and_then(|()| run.try_contender());
         run.resume_panic();
         began.map(|()| run)
     }
 
-    fn restore(&mut self, stored: &Stored, cluster: &Cluster) -> Result<()> {
+    fn restore(&mut self, stored: &Stored) -> Result<()> {
         // A default that is spelt out is the same strategy.
         let mut identity = self.identity.clone();
         let settings =
@@ -142,11 +149,10 @@ impl<'a> Run<'a> {
         stored.require_identity(&identity).in_file(&stored.path)?;
         // That gives each part of the state its length.
         self.progress.search.download(&mut self.members)?;
-        let heed = || journal::heed(self.journal.as_ref(), self.setup.task());
-        self.progress.restore(stored, &heed).in_file(&stored.path)?;
+        self.progress.restore(stored, listener(&self.journal, &self.setup)).in_file(&stored.path)?;
         self.progress.search.upload(&mut self.members)?;
         if let Some(journal) = &stored.journal {
-            self.catch_up(journal, cluster).in_file(&journal.path)?;
+            self.catch_up(journal).in_file(&journal.path)?;
         }
         self.seconds =
             metrics::read_timing(&stored.path.with_file_name(metrics::TIMING), self.progress.history.len());
@@ -154,11 +160,10 @@ impl<'a> Run<'a> {
     }
 
     /// Takes the generations of a `stored` journal again, without the task.
-    fn catch_up(&mut self, stored: &Stored, cluster: &Cluster) -> Result<()> {
+    fn catch_up(&mut self, stored: &Stored) -> Result<()> {
         let (before, numbers) = (self.progress.history.len(), self.progress.restore_journal(stored)?);
         for scores in journal::generations(&numbers, self.progress.history.len().saturating_sub(before))? {
-            journal::heed(self.journal.as_ref(), self.setup.task())?;
-            self.make_share(cluster)?;
+            listener(&self.journal, &self.setup).heed()?;
             self.tell(&scores)?;
         }
         Ok(())
@@ -177,25 +182,23 @@ impl<'a> Run<'a> {
     }
 
     pub fn save_checkpoint(&mut self, path: &Path) -> Result<()> {
-        let (journal, task, mut open) = (self.journal.as_ref(), self.setup.task(), OpenFiles::default());
-        journal::heed(journal, task)?;
+        let listener = listener(&self.journal, &self.setup);
+        listener.heed()?;
         self.progress.search.download(&mut self.members)?;
-        let checksum = self.progress.save(&self.identity, path, &mut |file| {
-            journal.map_or(Ok(()), |_| open.sync(file, path))?;
-            journal::heed(journal, task)
-        })?;
+        let checksum = self.progress.save(&self.identity, path, listener)?;
         self.journal.iter_mut().for_each(|journal| *journal = Journal::after(checksum));
         Ok(())
     }
 
-    /// Returns whether there was one to write: with generations that the checkpoint lacks.
+    /// Writes the generations that the checkpoint lacks, if any. Returns whether it has a journal, and so is now saved.
     pub fn save_journal(&mut self, path: &Path) -> Result<bool> {
-        match &mut self.journal {
-            Some(Journal { checkpoint: Some(checkpoint), scores, .. }) if !scores.is_empty() => {
-                self.progress.save_journal(*checkpoint, scores, path).map(|()| true)
-            }
-            _ => Ok(false),
+        let Some(Journal { checkpoint: Some(checkpoint), scores, .. }) = &mut self.journal else {
+            return Ok(false);
+        };
+        if !scores.is_empty() {
+            self.progress.save_journal(*checkpoint, scores, path)?;
         }
+        Ok(true)
     }
 
     /// Whether its journal has become long enough for a checkpoint.
@@ -254,10 +257,13 @@ impl<'a> Run<'a> {
             "the budget is in `steps`, but the task counts none; give `generations`"
         );
         let observed = self.observed_so_far(cluster)?;
-        if matches!(self.setup.task().pace(), Pace::External { plays: false }) {
-            self.try_fittest_member(&scores.fitness, cluster)?;
-        }
+        let is_function = matches!(self.setup.task().pace(), Pace::External { plays: false });
+        let has_challenger = is_function && self.try_fittest_member(&scores.fitness, cluster)?;
+        // Up to here a failure leaves no trace of this generation.
         let diversity = self.tell(&scores)?;
+        if has_challenger {
+            self.record_trial();
+        }
 
         let Progress { history, search, record, .. } = &mut self.progress;
         history.push(Generation {
@@ -286,11 +292,9 @@ impl<'a> Run<'a> {
     fn tell(&mut self, scores: &Scores) -> Result<f64> {
         let (search, began) = (&mut self.progress.search, Instant::now());
         self.is_torn = true;
-        let told = match self.journal.as_ref() {
-            None => search.tell(scores, &mut self.members),
-            some => {
-                search.tell_heeding(scores, &mut self.members, &|| journal::heed(some, self.setup.task()))
-            }
+        let told = match listener(&self.journal, &self.setup) {
+            Listener(None) => search.tell(scores, &mut self.members),
+            listener => search.tell_heeding(scores, &mut self.members, &|| listener.heed()),
         };
         self.is_torn = matches!(&told, Err(error) if !matches!(error.cause(), Error::Invalid(_)));
         told.inspect(|_| self.journal.iter_mut().for_each(|journal| journal.note(scores, began.elapsed())))

@@ -85,8 +85,8 @@ impl Run<'_> {
         self.judge(&self.recorded_champion()?, Purpose::Trial).map(|trial| self.progress.record = trial.score)
     }
 
-    /// Gives `values` a trial, which may make them the champion.
-    fn challenge(&mut self, values: Vec<f32>) -> Result<Trial> {
+    /// Gives `values` a trial, which counts once it is recorded.
+    fn challenge(&mut self, values: Vec<f32>) -> Result<()> {
         let tried = [values, self.progress.normalizer.clone()];
         // Every trial has the same episodes, but another program's function may be noisy.
         let repeats = !matches!(self.setup.task().pace(), Pace::External { plays: false });
@@ -94,30 +94,38 @@ impl Run<'_> {
             Some((_, trial)) => trial,
             None => self.judge(&self.tensors(Some(&tried[0]), &tried[1])?, Purpose::Trial)?,
         };
+        self.last_trial = Some((tried, trial));
+        Ok(())
+    }
+
+    /// Makes the last challenger the champion, if it did well enough.
+    pub(super) fn record_trial(&mut self) -> Trial {
+        let &(ref tried @ [ref values, _], trial) = self.last_trial.as_ref().expect("there has been a trial");
         // A resumed run plays a repeated trial again, but must count the same steps as an unbroken one.
         let mut hasher = crc32fast::Hasher::new();
         tried.iter().for_each(|values| hasher.update(bytemuck::cast_slice(values)));
         let hash = u64::from(hasher.finalize()) + 1;
         let is_new = std::mem::replace(&mut self.progress.last_contender, hash) != hash;
-        let ([values, _], _) = self.last_trial.insert((tried, trial));
         if self.progress.is_beaten_by(trial.score) {
             let Progress { record, champion, champion_normalizer, normalizer, .. } = &mut self.progress;
             (*record, *champion, *champion_normalizer) = (trial.score, values.clone(), normalizer.clone());
         }
-        Ok(Trial { steps: if is_new { trial.steps } else { 0 }, ..trial })
+        Trial { steps: if is_new { trial.steps } else { 0 }, ..trial }
     }
 
-    /// A plain function may have many peaks, and a member may be on a higher one than the search ends on.
-    pub(super) fn try_fittest_member(&mut self, fitness: &[f64], cluster: &Cluster) -> Result<()> {
+    /// A plain function may have many peaks, and a member may be on a higher one than the search ends on. Returns whether one had a trial.
+    pub(super) fn try_fittest_member(&mut self, fitness: &[f64], cluster: &Cluster) -> Result<bool> {
         let sound = (0..fitness.len()).filter(|&member| !fitness[member].is_nan());
-        let Some(fittest) = sound.max_by(|&a, &b| fitness[a].total_cmp(&fitness[b])) else { return Ok(()) };
+        let Some(fittest) = sound.max_by(|&a, &b| fitness[a].total_cmp(&fitness[b])) else {
+            return Ok(false);
+        };
         if cluster.all(fitness[fittest] <= self.progress.record) {
-            return Ok(());
+            return Ok(false);
         }
         let (genomes, space) = (cluster.agree(self.members.genomes())?, &self.setup.space);
         let values = |row| Vec::from_iter(space.values_in(&genomes.row(row).to_vec()));
         let values = exchange::member_values(fittest, values, [fitness.len(), space.start().len()], cluster)?;
-        cluster.agree(self.challenge(values)).map(drop)
+        cluster.agree(self.challenge(values)).map(|()| true)
     }
 
     /// That of the last generation, if its trial is due.
@@ -125,10 +133,11 @@ impl Run<'_> {
         if self.progress.due_trials == 0 {
             return Ok(());
         }
-        let Trial { score, failed_episodes, steps } = self.challenge(match &self.progress.search {
+        self.challenge(match &self.progress.search {
             Search::Asked(strategy) if self.setup.budget.trial_interval == 1 => strategy.contender(),
             search => search.best().into_owned(),
         })?;
+        let Trial { score, failed_episodes, steps } = self.record_trial();
         if let Some(last) = self.progress.history.last_mut() {
             (last.champion, last.contender) =
                 (self.progress.record, Some(score).filter(|score| !score.is_nan()));

@@ -7,20 +7,17 @@
 
 mod version_1;
 
-use std::{
-    fs::File,
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use neurula_tensor::{Context, ensure, require_version};
 use serde_json::{Value, json};
 
+use super::listener::{CHUNK, Listener};
 use crate::{
     Checkpoint, DType, Error, Metadata, Result, Tensor,
     evolution::{Generation, Numbers, Space, search::Search},
-    files::{Entry, safetensors, write_atomically},
+    files::{Entry, safetensors},
 };
 
 const KEY: &str = "neurula.run";
@@ -38,11 +35,6 @@ const CHECKSUM: &str = "checksum";
 /// The tensor of a journal, and the entry of its identity with the checksum of its checkpoint.
 const SCORES: &str = "scores";
 const FOLLOWS: &str = "follows";
-/// The bytes that are copied or written between two looks for an interruption.
-const CHUNK: usize = 32 << 20;
-
-/// Gets a checkpoint that is being written, after each chunk. If it fails, the last checkpoint stays.
-type Pause<'a> = &'a mut dyn FnMut(&File) -> Result<()>;
 
 pub struct Progress {
     pub search: Search,
@@ -244,13 +236,13 @@ impl Progress {
     }
 
     /// Writes a checkpoint, and returns its checksum.
-    pub fn save(&mut self, identity: &Value, path: &Path, pause: Pause<'_>) -> Result<u32> {
-        self.write(identity, None, path, pause)
+    pub fn save(&mut self, identity: &Value, path: &Path, listener: Listener<'_>) -> Result<u32> {
+        self.write(identity, None, path, listener)
     }
 
     /// Writes the `scores` that came after the `checkpoint` with this checksum.
     pub fn save_journal(&mut self, checkpoint: u32, scores: &mut [f64], path: &Path) -> Result<()> {
-        self.write(&json!({ FOLLOWS: checkpoint }), Some(scores), path, &mut |_| Ok(())).map(drop)
+        self.write(&json!({ FOLLOWS: checkpoint }), Some(scores), path, Listener::default()).map(drop)
     }
 
     fn write(
@@ -258,7 +250,7 @@ impl Progress {
         identity: &Value,
         scores: Option<&mut [f64]>,
         path: &Path,
-        pause: Pause<'_>,
+        listener: Listener<'_>,
     ) -> Result<u32> {
         let row = |at: &Generation| {
             let counts =
@@ -281,36 +273,25 @@ impl Progress {
         );
         // The state may take gigabytes, so it is written from where it lies.
         let contents = Vec::from_iter([&history[..]].into_iter().chain(own));
-        write_atomically(path, |file| -> Result<()> {
+        listener.write(path, |file| {
             let order = safetensors::write_header(&metadata, &entries, file)?;
-            for chunk in order.into_iter().flat_map(|index| contents[index].chunks(CHUNK)) {
-                file.write_all(chunk)?;
-                if chunk.len() == CHUNK {
-                    pause(file)?;
-                }
-            }
-            Ok(())
+            Ok(order.into_iter().try_for_each(|index| file.write_all(contents[index]))?)
         })?;
         Ok(checksum)
     }
 
-    /// Takes all from a `stored` checkpoint, unless `heed` fails on the way.
-    pub fn restore(&mut self, stored: &Stored, heed: &dyn Fn() -> Result<()>) -> Result<()> {
-        self.read(stored, None, heed)
+    /// Takes all from a `stored` checkpoint.
+    pub fn restore(&mut self, stored: &Stored, listener: Listener<'_>) -> Result<()> {
+        self.read(stored, None, listener)
     }
 
     /// Takes all but the strategy's state from a `journal`, and returns its scores.
     pub fn restore_journal(&mut self, journal: &Stored) -> Result<Vec<f64>> {
         let mut scores = vec![0.0; journal.bytes(SCORES)?.len() / size_of::<f64>()];
-        self.read(journal, Some(&mut scores), &|| Ok(())).map(|()| scores)
+        self.read(journal, Some(&mut scores), Listener::default()).map(|()| scores)
     }
 
-    fn read(
-        &mut self,
-        stored: &Stored,
-        scores: Option<&mut [f64]>,
-        heed: &dyn Fn() -> Result<()>,
-    ) -> Result<()> {
+    fn read(&mut self, stored: &Stored, scores: Option<&mut [f64]>, listener: Listener<'_>) -> Result<()> {
         let mut covered = Vec::from_iter(
             version_1::OWN_TENSORS.into_iter().filter(|_| stored.is_version_1()).map(String::from),
         );
@@ -322,7 +303,7 @@ impl Progress {
             ensure!(source.len() == bytes.len(), Format, "it is damaged: tensor `{name}` has another length");
             for (own, chunk) in bytes.chunks_mut(CHUNK).zip(source.chunks(CHUNK)) {
                 own.copy_from_slice(chunk);
-                heed()?;
+                listener.heed()?;
             }
             if !covered.contains(&name) {
                 covered.push(name);
