@@ -196,7 +196,11 @@ def test_ranks_give_the_files_of_one_process():
 import neurula as nr, numpy as np, sys
 nr.evolve("CartPole-v1", generations=5, workers=1, out=f"{sys.argv[1]}/pole")
 nr.evolve(lambda values: np.cos(9 * values).sum(), start=[1, 2], sigma=1, generations=9, out=f"{sys.argv[1]}/waves")
+def bowl(values): return -np.square(values - 0.5).sum()
+nr.evolve(bowl, start=np.zeros(3), generations=5, resume=True, out=f"{sys.argv[1]}/journal")
 """
+    for folder in ("ranks", "alone"):
+        shutil.copytree(ROOT / "tests/compatibility/stored/4/interrupted", f"{folder}/journal")
     options = [
         "--allow-run-as-root",
         "--oversubscribe",
@@ -210,4 +214,4 @@ nr.evolve(lambda values: np.cos(9 * values).sum(), start=[1, 2], sigma=1, genera
     program = [sys.executable, "-c", script]
     subprocess.run([shutil.which("mpirun"), *options, "-n", "3", *program, "ranks"], check=True, timeout=120)
     subprocess.run([*program, "alone"], check=True, timeout=120)
-    assert all(files(f"ranks/{name}") == files(f"alone/{name}") for name in ("pole", "waves"))
+    assert all(files(f"ranks/{name}") == files(f"alone/{name}") for name in ("pole", "waves", "journal"))

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{Backend, Blueprint, Hardware, Result};
 
-/// How often a thread that waits for an update looks up.
+/// How often a thread that has lent a strategy asks whether to go on waiting.
 const PATIENCE: Duration = Duration::from_millis(20);
 
 pub enum Search {
@@ -94,26 +94,22 @@ impl Search {
         }
     }
 
-    /// The same, but it waits for an asked strategy only until `heed` fails. That strategy is then lost, with the thread that updates it.
+    /// The same, but it waits for an asked strategy only until `heed` fails.
     pub fn tell_heeding(
         &mut self,
         scores: &Scores,
         members: &mut Members,
         heed: &dyn Fn() -> Result<()>,
     ) -> Result<f64> {
-        let Self::Asked(place) = self else { return self.tell(scores, members) };
-        let (mut strategy, scores) = (std::mem::replace(place, Box::new(Lost)), scores.clone());
-        let (hardware, (running, ended)) = (members.hardware.clone(), channel::<()>());
-        let updating = thread::Builder::new().spawn(move || {
-            let _running = running;
-            (tell(&mut *strategy, &scores, &hardware), strategy)
-        })?;
-        while ended.recv_timeout(PATIENCE) == Err(Timeout) {
-            heed()?;
-        }
-        let (diversity, strategy) = updating.join().unwrap_or_else(|panic| resume_unwind(panic));
-        *place = strategy;
-        diversity
+        let Self::Asked(strategy) = self else { return self.tell(scores, members) };
+        let (scores, hardware) = (scores.clone(), members.hardware.clone());
+        lend(strategy, heed, move |strategy| tell(strategy, &scores, &hardware))?
+    }
+
+    /// An asked strategy may draw its whole generation when it is first asked. This waits for that until `heed` fails.
+    pub fn draw_heeding(&mut self, dimensions: usize, heed: &dyn Fn() -> Result<()>) -> Result<()> {
+        let Self::Asked(strategy) = self else { return Ok(()) };
+        lend(strategy, heed, move |strategy| strategy.ask(0, &mut vec![0.0; dimensions]))
     }
 
     pub fn best(&self) -> Cow<'_, [f32]> {
@@ -171,10 +167,29 @@ fn tell(strategy: &mut dyn Strategy, scores: &Scores, hardware: &Hardware) -> Re
     hardware.enter(|| strategy.tell(scores).map(|()| strategy.diversity()))
 }
 
-/// What stands in a strategy's place while another thread has it. It has no members and no state.
-struct Lost;
+/// Has another thread do `work` with the strategy in `place`. If `heed` fails meanwhile, that thread keeps it.
+fn lend<T: Send + 'static>(
+    place: &mut Box<dyn Strategy>,
+    heed: &dyn Fn() -> Result<()>,
+    work: impl FnOnce(&mut dyn Strategy) -> T + Send + 'static,
+) -> Result<T> {
+    let (mut strategy, (running, ended)) = (std::mem::replace(place, Box::new(Lent)), channel::<()>());
+    let working = thread::Builder::new().spawn(move || {
+        let _running = running;
+        (work(&mut *strategy), strategy)
+    })?;
+    while ended.recv_timeout(PATIENCE) == Err(Timeout) {
+        heed()?;
+    }
+    let (result, strategy) = working.join().unwrap_or_else(|panic| resume_unwind(panic));
+    *place = strategy;
+    Ok(result)
+}
 
-impl Strategy for Lost {
+/// What stands in a strategy's place while another thread has it. It has no members and no state.
+struct Lent;
+
+impl Strategy for Lent {
     fn size(&self) -> usize {
         0
     }

@@ -342,6 +342,11 @@ impl<'a> Run<'a> {
     }
 
     fn make_share(&mut self, cluster: &Cluster) -> Result<()> {
+        if let listener @ Listener(Some(_)) = listener(&self.journal, &self.setup) {
+            self.is_torn = true;
+            self.progress.search.draw_heeding(self.setup.space.start().len(), &|| listener.heed())?;
+            self.is_torn = false;
+        }
         let Progress { search, normalizer, .. } = &self.progress;
         let tensors =
             if self.members.share_weights() { self.contender()? } else { self.tensors(None, normalizer)? };
