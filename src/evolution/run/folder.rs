@@ -14,7 +14,8 @@ use std::{
 use neurula_tensor::Context;
 
 use super::{
-    Run, checkpoint::Stored, elites, listener, metrics, metrics::TIMING, record, record::RECORD, report,
+    Run, checkpoint::Stored, elites, metrics, metrics::TIMING, record, record::RECORD, report,
+    saving::listener,
 };
 use crate::{
     Error, Result,

@@ -1,7 +1,7 @@
 //! An experiment under way, generation by generation.
 //!
 //! In a generation this rank measures its share of the members, the ranks exchange their scores, and the strategy is
-//! told them. `trials.rs` chooses the champion.
+//! told them. `trials.rs` chooses the champion, and `saving.rs` keeps the state.
 
 pub mod checkpoint;
 pub mod elites;
@@ -14,29 +14,29 @@ pub mod metrics;
 pub mod numbering;
 pub mod record;
 pub mod report;
+mod saving;
 pub mod setup;
 mod trials;
 
 use std::{
     any::Any,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
-    path::Path,
     sync::Mutex,
 };
 
-use neurula_tensor::{Context, ensure, platform::Instant};
-use serde::Deserialize;
+use neurula_tensor::{ensure, platform::Instant};
 use serde_json::{Value, json};
 
 use self::{
     checkpoint::{Progress, Stored},
     journal::Journal,
     listener::Listener,
+    saving::listener,
     setup::Setup,
     trials::Trial,
 };
 use super::{
-    Budget, Cluster, Episodes, Generation, Members, Purpose, Scores, Settings, members,
+    Budget, Cluster, Episodes, Generation, Members, Purpose, Scores, members,
     preparation::{normalizing, normalizing::Moments},
     rollout::lock,
     search::Search,
@@ -77,11 +77,6 @@ pub struct Run<'a> {
     pub is_task_usable: bool,
     /// That of the task, if it has panicked.
     panic: Option<Box<dyn Any + Send>>,
-}
-
-/// Only a run with a `journal` can give up its work and lose no generation.
-fn listener<'a>(journal: &Option<Journal>, setup: &'a Setup<'_>) -> Listener<'a> {
-    Listener(journal.as_ref().map(|_| setup.task()))
 }
 
 impl<'a> Run<'a> {
@@ -138,37 +133,6 @@ impl<'a> Run<'a> {
         began.map(|()| run)
     }
 
-    fn restore(&mut self, stored: &Stored) -> Result<()> {
-        // A default that is spelt out is the same strategy.
-        let mut identity = self.identity.clone();
-        let settings =
-            Settings::deserialize(&stored.identity["strategy"]).map(|then| then.completed(&self.setup.space));
-        if settings.is_ok_and(|then| json!(then) == identity["strategy"]) {
-            identity["strategy"] = stored.identity["strategy"].clone();
-        }
-        stored.require_identity(&identity).in_file(&stored.path)?;
-        // That gives each part of the state its length.
-        self.progress.search.download(&mut self.members)?;
-        self.progress.restore(stored, listener(&self.journal, &self.setup)).in_file(&stored.path)?;
-        self.progress.search.upload(&mut self.members)?;
-        if let Some(journal) = &stored.journal {
-            self.catch_up(journal).in_file(&journal.path)?;
-        }
-        self.seconds =
-            metrics::read_timing(&stored.path.with_file_name(metrics::TIMING), self.progress.history.len());
-        Ok(())
-    }
-
-    /// Takes the generations of a `stored` journal again, without the task.
-    fn catch_up(&mut self, stored: &Stored) -> Result<()> {
-        let (before, numbers) = (self.progress.history.len(), self.progress.restore_journal(stored)?);
-        for scores in journal::generations(&numbers, self.progress.history.len().saturating_sub(before))? {
-            listener(&self.journal, &self.setup).heed()?;
-            self.tell(&scores)?;
-        }
-        Ok(())
-    }
-
     /// Goes on with the task's panic, if it had one.
     pub fn resume_panic(&mut self) {
         if let Some(panic) = self.panic.take() {
@@ -179,31 +143,6 @@ impl<'a> Run<'a> {
     /// Whether its state is that of a whole number of generations.
     pub fn is_whole(&self) -> bool {
         !self.is_torn
-    }
-
-    pub fn save_checkpoint(&mut self, path: &Path) -> Result<()> {
-        let listener = listener(&self.journal, &self.setup);
-        listener.heed()?;
-        self.progress.search.download(&mut self.members)?;
-        let checksum = self.progress.save(&self.identity, path, listener)?;
-        self.journal.iter_mut().for_each(|journal| *journal = Journal::after(checksum));
-        Ok(())
-    }
-
-    /// Writes the generations that the checkpoint lacks, if any. Returns whether it has a journal, and so is now saved.
-    pub fn save_journal(&mut self, path: &Path) -> Result<bool> {
-        let Some(Journal { checkpoint: Some(checkpoint), scores, .. }) = &mut self.journal else {
-            return Ok(false);
-        };
-        if !scores.is_empty() {
-            self.progress.save_journal(*checkpoint, scores, path)?;
-        }
-        Ok(true)
-    }
-
-    /// Whether its journal has become long enough for a checkpoint.
-    pub fn asks_for_checkpoint(&mut self) -> bool {
-        self.journal.as_mut().is_some_and(Journal::asks_for_checkpoint)
     }
 
     /// Fails on all ranks unless they have one state and one budget, and so would all do the same next. Returns whether

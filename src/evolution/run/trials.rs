@@ -113,7 +113,8 @@ impl Run<'_> {
         Trial { steps: if is_new { trial.steps } else { 0 }, ..trial }
     }
 
-    /// A plain function may have many peaks, and a member may be on a higher one than the search ends on. Returns whether one had a trial.
+    /// A plain function may have many peaks, and a member may be on a higher one than the search ends on. Returns whether one has had
+    /// a trial.
     pub(super) fn try_fittest_member(&mut self, fitness: &[f64], cluster: &Cluster) -> Result<bool> {
         let sound = (0..fitness.len()).filter(|&member| !fitness[member].is_nan());
         let Some(fittest) = sound.max_by(|&a, &b| fitness[a].total_cmp(&fitness[b])) else {
