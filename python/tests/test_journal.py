@@ -25,10 +25,6 @@ def placed(x):
     return bowl(x), x[:2] + 0.5
 
 
-def two_bowls(x):
-    return bowl(x), bowl(-x)
-
-
 def generations(folder):
     return len(Path(folder, "metrics.csv").read_text().splitlines()) - 1
 
