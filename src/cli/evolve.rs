@@ -4,19 +4,14 @@
 //! `Experiment` with a progress bar. Without `--out`, each run gets the next numbered folder under `runs/`. Under MPI
 //! only rank 0 shows progress and the result.
 
-use std::{
-    fs,
-    io::{ErrorKind, Write},
-    path::Path,
-    path::PathBuf,
-};
+use std::{fs, io::Write, path::Path, path::PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use neurula_tensor::platform::{Instant, signals};
 
 use crate::{
-    Backend, Error, Result,
+    Backend, Result,
     cli::{
         Compute, Status, devices,
         experiment_file::{Edit, ExperimentFile, Simulators},
@@ -24,6 +19,7 @@ use crate::{
     },
     evolution::{
         Cluster, Generation, Method, Outcome,
+        listener::is_interruption,
         run::{elites, numbering::numbered_folder},
         stop_signal,
     },
@@ -141,10 +137,8 @@ impl Evolve {
             // This removes only a folder that is still empty.
             fs::remove_dir(&folder).ok();
         }
-        // A simulator in Python does not wait for the end of its generation.
-        if let (Err(Error::Io(error)), Some(signal)) =
-            (outcome.as_ref().map_err(Error::cause), signals::last())
-            && error.kind() == ErrorKind::Interrupted
+        if outcome.as_ref().is_err_and(is_interruption)
+            && let Some(signal) = signals::last()
         {
             *status = 128 + signal;
             return Ok(writeln!(out, "{INTERRUPTED}")?);

@@ -28,6 +28,7 @@ pub(crate) mod evaluation;
 mod experiment;
 #[cfg(feature = "cli")]
 pub(crate) mod external;
+pub(crate) mod listener;
 pub(crate) mod members;
 mod outcome;
 mod preparation;

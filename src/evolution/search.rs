@@ -18,6 +18,7 @@ use neurula_tensor::{Source, Survey};
 
 use super::{
     Elite, Members, Numbers, Scores, Stop, Strategy,
+    listener::Listener,
     strategies::{Needs, PooledStrategy},
 };
 use crate::{Backend, Blueprint, Hardware, Result};
@@ -83,33 +84,29 @@ impl Search {
         }
     }
 
-    /// Moves on to the next generation, and returns its diversity.
-    pub fn tell(&mut self, scores: &Scores, members: &mut Members) -> Result<f64> {
+    /// Moves on to the next generation, and returns its diversity. It gives up an asked strategy if `listener` hears Ctrl-C.
+    pub fn tell(&mut self, scores: &Scores, members: &mut Members, listener: Listener<'_>) -> Result<f64> {
         match self {
             Self::Pooled(strategy, survey) => {
                 *survey = members.pool.with_gene_pool(|pool| strategy.tell(scores, pool))?;
                 Ok(survey.diversity)
             }
-            Self::Asked(strategy) => tell(&mut **strategy, scores, &members.hardware),
+            Self::Asked(strategy) if listener.is_deaf() => tell(&mut **strategy, scores, &members.hardware),
+            Self::Asked(strategy) => {
+                let (scores, hardware) = (scores.clone(), members.hardware.clone());
+                lend(strategy, listener, move |strategy| tell(strategy, &scores, &hardware))?
+            }
         }
     }
 
-    /// The same, but it waits for an asked strategy only until `heed` fails.
-    pub fn tell_heeding(
-        &mut self,
-        scores: &Scores,
-        members: &mut Members,
-        heed: &dyn Fn() -> Result<()>,
-    ) -> Result<f64> {
-        let Self::Asked(strategy) = self else { return self.tell(scores, members) };
-        let (scores, hardware) = (scores.clone(), members.hardware.clone());
-        lend(strategy, heed, move |strategy| tell(strategy, &scores, &hardware))?
-    }
-
-    /// An asked strategy may draw its whole generation when it is first asked. This waits for that until `heed` fails.
-    pub fn draw_heeding(&mut self, dimensions: usize, heed: &dyn Fn() -> Result<()>) -> Result<()> {
-        let Self::Asked(strategy) = self else { return Ok(()) };
-        lend(strategy, heed, move |strategy| strategy.ask(0, &mut vec![0.0; dimensions]))
+    /// An asked strategy may draw its whole generation when it is first asked. This has it do so where `listener` can give it up.
+    pub fn draw(&mut self, dimensions: usize, listener: Listener<'_>) -> Result<()> {
+        match self {
+            Self::Asked(strategy) if !listener.is_deaf() => {
+                lend(strategy, listener, move |strategy| strategy.ask(0, &mut vec![0.0; dimensions]))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn best(&self) -> Cow<'_, [f32]> {
@@ -167,10 +164,10 @@ fn tell(strategy: &mut dyn Strategy, scores: &Scores, hardware: &Hardware) -> Re
     hardware.enter(|| strategy.tell(scores).map(|()| strategy.diversity()))
 }
 
-/// Has another thread do `work` with the strategy in `place`. If `heed` fails meanwhile, that thread keeps it.
+/// Has another thread do `work` with the strategy in `place`. If `listener` hears Ctrl-C meanwhile, that thread keeps it.
 fn lend<T: Send + 'static>(
     place: &mut Box<dyn Strategy>,
-    heed: &dyn Fn() -> Result<()>,
+    listener: Listener<'_>,
     work: impl FnOnce(&mut dyn Strategy) -> T + Send + 'static,
 ) -> Result<T> {
     let (mut strategy, (running, ended)) = (std::mem::replace(place, Box::new(Lent)), channel::<()>());
@@ -179,7 +176,7 @@ fn lend<T: Send + 'static>(
         (work(&mut *strategy), strategy)
     })?;
     while ended.recv_timeout(PATIENCE) == Err(Timeout) {
-        heed()?;
+        listener.heed()?;
     }
     let (result, strategy) = working.join().unwrap_or_else(|panic| resume_unwind(panic));
     *place = strategy;

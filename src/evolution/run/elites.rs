@@ -7,10 +7,10 @@ use std::path::Path;
 
 use neurula_tensor::{Context, ensure, require_version};
 
-use super::{listener::Listener, metrics::write_table};
+use super::metrics::write_table;
 use crate::{
     Blueprint, Checkpoint, DType, Error, Metadata, Result, Tensor,
-    evolution::{Elite, Space, members, preparation::normalizing},
+    evolution::{Elite, Space, listener::Listener, members, preparation::normalizing},
     files::{CHAMPION, Entry, Outgoing, safetensors},
     layers::Registry,
 };

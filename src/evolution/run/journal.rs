@@ -73,3 +73,21 @@ pub fn generations(mut numbers: &[f64], count: usize) -> Result<Vec<Scores>> {
     ensure!(all.len() == count, Format, "it is damaged: it scores {} of {count} generations", all.len());
     Ok(all)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_journal_asks_once_for_a_checkpoint() {
+        let (mut journal, few) = (Journal::after(0), Scores::new([1.0, 2.0]));
+        let asked = [20, 9, 2, 2].map(|seconds| {
+            journal.note(&few, Duration::from_secs(seconds));
+            journal.asks_for_checkpoint()
+        });
+        assert_eq!(asked, [false, false, true, false]);
+
+        journal.note(&Scores::new(vec![0.0; MAX_NUMBERS]), Duration::ZERO);
+        assert!(journal.asks_for_checkpoint());
+    }
+}

@@ -8,7 +8,6 @@ pub mod elites;
 mod exchange;
 pub mod folder;
 mod journal;
-mod listener;
 pub mod metrics;
 #[cfg(feature = "cli")]
 pub mod numbering;
@@ -30,7 +29,6 @@ use serde_json::{Value, json};
 use self::{
     checkpoint::{Progress, Stored},
     journal::Journal,
-    listener::Listener,
     saving::listener,
     setup::Setup,
     trials::Trial,
@@ -231,10 +229,7 @@ impl<'a> Run<'a> {
     fn tell(&mut self, scores: &Scores) -> Result<f64> {
         let (search, began) = (&mut self.progress.search, Instant::now());
         self.is_torn = true;
-        let told = match listener(&self.journal, &self.setup) {
-            Listener(None) => search.tell(scores, &mut self.members),
-            listener => search.tell_heeding(scores, &mut self.members, &|| listener.heed()),
-        };
+        let told = search.tell(scores, &mut self.members, listener(&self.journal, &self.setup));
         self.is_torn = matches!(&told, Err(error) if !matches!(error.cause(), Error::Invalid(_)));
         told.inspect(|_| self.journal.iter_mut().for_each(|journal| journal.note(scores, began.elapsed())))
     }
@@ -281,11 +276,9 @@ impl<'a> Run<'a> {
     }
 
     fn make_share(&mut self, cluster: &Cluster) -> Result<()> {
-        if let listener @ Listener(Some(_)) = listener(&self.journal, &self.setup) {
-            self.is_torn = true;
-            self.progress.search.draw_heeding(self.setup.space.start().len(), &|| listener.heed())?;
-            self.is_torn = false;
-        }
+        self.is_torn = true;
+        self.progress.search.draw(self.setup.space.start().len(), listener(&self.journal, &self.setup))?;
+        self.is_torn = false;
         let Progress { search, normalizer, .. } = &self.progress;
         let tensors =
             if self.members.share_weights() { self.contender()? } else { self.tensors(None, normalizer)? };

@@ -6,8 +6,11 @@ use neurula_tensor::Context;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Run, checkpoint::Stored, journal, journal::Journal, listener::Listener, metrics, setup::Setup};
-use crate::{Result, evolution::Settings};
+use super::{Run, checkpoint::Stored, journal, journal::Journal, metrics, setup::Setup};
+use crate::{
+    Result,
+    evolution::{Settings, listener::Listener},
+};
 
 /// Only a run with a `journal` can give up its work and lose no generation.
 pub(super) fn listener<'a>(journal: &Option<Journal>, setup: &'a Setup<'_>) -> Listener<'a> {

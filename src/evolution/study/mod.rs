@@ -8,7 +8,6 @@ mod results;
 
 use std::{
     collections::HashSet,
-    io::ErrorKind::Interrupted,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::{
@@ -21,8 +20,8 @@ use neurula_tensor::{Context, ensure};
 
 use self::results::{Ending, Plan};
 pub use self::results::{Estimate, FailedRun, StudyOutcome, Summary};
-use super::{Cluster, Experiment, rollout::lock, run::folder};
-use crate::{Error, Hardware, Result};
+use super::{Cluster, Experiment, listener::is_interruption, rollout::lock, run::folder};
+use crate::{Hardware, Result};
 
 pub const MAX_RUNS: usize = 100_000;
 
@@ -243,9 +242,7 @@ impl<'a> Study<'a> {
                 let (folder, alone) = (plan.run_folder(folder, run), Cluster::alone(local_rank));
                 let assignment = Assignment { seed, folder, hardware, alone, stop };
                 let ending = match catch_unwind(AssertUnwindSafe(|| runners[variant](&assignment))) {
-                    // A simulator in Python does not wait for the end of its generation.
-                    Ok(Err(error)) if matches!(error.cause(), Error::Io(cause) if cause.kind() == Interrupted) =>
-                    {
+                    Ok(Err(error)) if is_interruption(&error) => {
                         stop.store(true, Relaxed);
                         Ending::Unfinished
                     }

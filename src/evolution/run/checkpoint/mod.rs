@@ -13,10 +13,13 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use neurula_tensor::{Context, ensure, require_version};
 use serde_json::{Value, json};
 
-use super::listener::{CHUNK, Listener};
 use crate::{
     Checkpoint, DType, Error, Metadata, Result, Tensor,
-    evolution::{Generation, Numbers, Space, search::Search},
+    evolution::{
+        Generation, Numbers, Space,
+        listener::{CHUNK, Listener},
+        search::Search,
+    },
     files::{Entry, safetensors},
 };
 

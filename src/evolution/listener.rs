@@ -5,16 +5,27 @@
 
 use std::{fs::File, io, io::Write, path::Path, thread};
 
-use crate::{Result, evolution::Task, files::write_atomically};
+use super::Task;
+use crate::{Result, files::write_atomically};
 
 /// The bytes that are copied or written at a time.
 pub const CHUNK: usize = 32 << 20;
+
+/// Whether work has failed because it was given up on Ctrl-C, as that of a simulator in Python is.
+#[cfg(feature = "csv")]
+pub fn is_interruption(error: &crate::Error) -> bool {
+    matches!(error.cause(), crate::Error::Io(cause) if cause.kind() == io::ErrorKind::Interrupted)
+}
 
 /// It asks this task. The default never hears anything.
 #[derive(Clone, Copy, Default)]
 pub struct Listener<'a>(pub Option<&'a dyn Task>);
 
 impl Listener<'_> {
+    pub fn is_deaf(self) -> bool {
+        self.0.is_none()
+    }
+
     /// Once it has failed, it always does.
     pub fn heed(self) -> Result<()> {
         match self.0.is_some_and(Task::is_interrupted) {
@@ -25,7 +36,7 @@ impl Listener<'_> {
 
     /// Writes a file atomically. After an interruption the old one stays.
     pub fn write(self, path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        if self.0.is_none() {
+        if self.is_deaf() {
             return write_atomically(path, |file| write(file));
         }
         let mut open = Vec::new();
