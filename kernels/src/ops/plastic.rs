@@ -34,7 +34,7 @@ pub fn run<S: Simd>(simd: S, plasticity: Plasticity, tile: &Tile<'_>, output: &m
                 }
             }
             let mut coming = match tile.frame.batch.slots.get(agent + 1) {
-                Some(&slot) => [tile.slot_weights(1).lines(slot), tile.state_lines(slot)],
+                Some(&slot) => [tile.slot_weights(1).lines(slot), tile.states().lines(slot)],
                 None => [Lines::NONE, Lines::NONE],
             };
             let weights = state.row_and_rest(0);

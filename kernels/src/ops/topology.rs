@@ -6,6 +6,7 @@
 
 use std::{cell::RefCell, f32::consts::TAU, ops::Range};
 
+use bytemuck::Zeroable;
 use fearless_simd::{f32x8, prelude::*, u32x8, u32x16};
 use neurula_tensor::{Aggregation, NodeActivation, WiringRules};
 
@@ -13,10 +14,16 @@ use crate::{
     simd::{
         dispatch::dispatch,
         math::{clamp, exp, gate, ln, relu, sin_turns, softplus, tanh},
-        vector::{LANES, Lines, Vector, load, look_up_64, splat, store},
+        vector::{LANES, Lines, Vector, load, look_up_64, prefetch, splat, store},
     },
-    storage::packed_wiring::{HALF, Parts},
-    tiles::{tile::Tile, window::Window},
+    storage::{
+        packed_wiring::{HALF, Parts},
+        wirings::SlotWirings,
+    },
+    tiles::{
+        tile::Tile,
+        window::{Rows, Window},
+    },
 };
 
 /// Any `u16` is an index into so many, which spares the loop over the links its checks. Only the pages in use take memory.
@@ -26,9 +33,13 @@ const NEXT: usize = SOURCES - WiringRules::MAX_NODES - LANES;
 /// How many agents ahead a wiring is fetched.
 const LEAD: usize = 3;
 
+/// The inputs, and then the nodes. A vector that straddled two cache lines could not be read back at once after it is written.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(align(64))]
+struct Values([f32; SOURCES]);
+
 struct Buffers {
-    /// The inputs, and then the nodes.
-    values: Box<[f32; SOURCES]>,
+    values: Box<Values>,
     /// Those of one node whose aggregation is not the sum.
     terms: Vec<f32>,
 }
@@ -37,14 +48,36 @@ thread_local! {
     static BUFFERS: RefCell<Buffers> = RefCell::new(Buffers { values: bytemuck::zeroed_box(), terms: Vec::new() });
 }
 
+/// What is looked up once for all the agents of a tile.
+#[derive(Clone, Copy)]
+struct Agents<'a> {
+    input: Rows<'a>,
+    slots: &'a [u32],
+    wirings: SlotWirings<'a>,
+}
+
+impl Agents<'_> {
+    /// The slot whose turn it is to be fetched.
+    #[inline(always)]
+    fn ahead(self, agent: usize) -> u32 {
+        self.slots[(agent + LEAD).min(self.slots.len() - 1)]
+    }
+}
+
 pub fn run(tile: &Tile<'_>, output: &mut Window<'_>) {
     let level = tile.frame.shared.level;
+    let agents = Agents { input: tile.input(0), slots: tile.frame.batch.slots, wirings: tile.wirings() };
     BUFFERS.with_borrow_mut(|buffers| match tile.step.state {
-        Some(_) => dispatch!(level, simd => tile.each_sequence_unfetched(#[inline(always)] |mut own| {
-            sequence(simd, tile, (own.agent, own.rows), Some(own.state.row_and_rest(0)), buffers, output);
-        })),
+        Some(_) => dispatch!(level, simd => {
+            let states = tile.states();
+            tile.each_sequence_unfetched(#[inline(always)] |mut own| {
+                // As many as 64 nodes can touch.
+                states.lines(agents.ahead(own.agent)).fetch_blindly(5);
+                sequence(simd, agents, (own.agent, own.rows), Some(own.state.row_and_rest(0)), buffers, output);
+            })
+        }),
         None => dispatch!(level, simd => for own in tile.rows_by_agent() {
-            sequence(simd, tile, own, None, buffers, output);
+            sequence(simd, agents, own, None, buffers, output);
         }),
     });
 }
@@ -53,35 +86,31 @@ pub fn run(tile: &Tile<'_>, output: &mut Window<'_>) {
 #[inline(always)]
 fn sequence<S: Simd>(
     simd: S,
-    tile: &Tile<'_>,
+    agents @ Agents { input, slots, wirings }: Agents<'_>,
     (agent, rows): (usize, Range<usize>),
     mut state: Option<&mut [f32]>,
     buffers: &mut Buffers,
     output: &mut Window<'_>,
 ) {
-    let (input, slots) = (tile.input(0), tile.frame.batch.slots);
-    let mut coming = Lines::NONE;
-    if let Some(&slot) = slots.get(agent + LEAD) {
-        coming = tile.wiring(slot).lines();
-        state.iter().for_each(|_| tile.state_lines(slot).fetch(2));
-    }
-    let parts = tile.wiring(slots[agent]).parts();
+    let mut coming = wirings.get(agents.ahead(agent)).lines();
+    prefetch(input.values.as_ptr().wrapping_add((rows.end + 2 * LEAD) * input.stride).cast());
+    let parts = wirings.get(slots[agent]).parts();
     let nodes = parts.nodes();
     for row in rows {
         for first in (0..input.width).step_by(LANES) {
-            store(load(simd, input.row(row), first), &mut buffers.values[..], first);
+            store(load(simd, input.row(row), first), &mut buffers.values.0[..], first);
         }
         let Some(state) = &mut state else {
             step(simd, &parts, [input.width + nodes, input.width], buffers, &mut coming);
             let outputs = output.row(row).iter_mut().zip(parts.places);
-            outputs.for_each(|(output, &place)| *output = buffers.values[input.width + usize::from(place)]);
+            outputs.for_each(|(output, &place)| *output = buffers.values.0[input.width + usize::from(place)]);
             continue;
         };
         for first in (0..nodes).step_by(LANES) {
-            store(load(simd, state, first), &mut buffers.values[..], input.width + first);
+            store(load(simd, state, first), &mut buffers.values.0[..], input.width + first);
         }
         step(simd, &parts, [input.width + nodes, NEXT], buffers, &mut coming);
-        let (next, output) = (&buffers.values[NEXT..], output.row(row));
+        let (next, output) = (&buffers.values.0[NEXT..], output.row(row));
         let table = registers(simd, next);
         for first in (0..nodes).step_by(LANES) {
             match look_up_64(&table, &parts.places[first..]).filter(|_| nodes <= 4 * LANES) {
@@ -92,7 +121,9 @@ fn sequence<S: Simd>(
         }
         output.iter_mut().zip(parts.places).for_each(|(output, &place)| *output = next[usize::from(place)]);
     }
-    coming.fetch(coming.left);
+    if coming.left > 1 {
+        coming.fetch(coming.left);
+    }
 }
 
 #[inline(always)]
@@ -120,7 +151,7 @@ fn step<S: Simd>(
     for &[size, count] in parts.groups {
         let (own, table) = (
             rounds.split_off(..count.into()).expect("the rounds add up"),
-            registers(simd, &buffers.values[..]),
+            registers(simd, &buffers.values.0[..]),
         );
         let mut sums = zero;
         if parts.head.has_aggregations != 0 {
@@ -139,17 +170,17 @@ fn step<S: Simd>(
                 let weights = is_link.select(load(simd, parts.weights, link), zero);
                 sums = is_link.select(weights.mul_add(values, sums), sums);
                 link += usize::from(filled);
-                coming.fetch(1);
+                coming.fetch_blindly(2);
             }
         } else {
             let (mut low, mut high) = simd.split_f32x16(zero);
             for filled in own.iter().map(|&filled| usize::from(filled)) {
                 if filled > HALF {
-                    high = add_links(parts, &buffers.values, link + HALF, filled - HALF, high);
+                    high = add_links(parts, &buffers.values.0, link + HALF, filled - HALF, high);
                 }
-                low = add_links(parts, &buffers.values, link, filled, low);
+                low = add_links(parts, &buffers.values.0, link, filled, low);
                 link += filled;
-                coming.fetch(1);
+                coming.fetch_blindly(2);
             }
             sums = simd.combine_f32x8(low, high);
         }
@@ -157,15 +188,10 @@ fn step<S: Simd>(
         let response = is_node.select(load(simd, parts.responses, node), zero);
         let z = response.mul_add(sums, is_node.select(load(simd, parts.biases, node), zero));
         let kinds = load(simd, bytemuck::cast_slice(parts.functions), node).to_bits() & 0xff;
-        let (mut value, mut left) = (z, parts.head.activations);
-        while left != 0 {
-            let kind = left.trailing_zeros();
-            value = kinds.simd_eq(kind).select(activate(NodeActivation::ALL[kind as usize], z), value);
-            left &= left - 1;
-            coming.fetch(1);
-        }
+        let value = activate(parts.head.activations, kinds, z);
+        coming.fetch_blindly(3);
         // NaN passes through every activation. The lanes past the group are written again before they are read.
-        store(z.simd_eq(z).select(value, z), &mut buffers.values[..], target + node);
+        store(z.simd_eq(z).select(value, z), &mut buffers.values.0[..], target + node);
         node += usize::from(size);
     }
 }
@@ -202,7 +228,7 @@ fn aggregate(
         let mut link = first + lane;
         terms.clear();
         for &filled in rounds.iter().take_while(|&&filled| lane < filled.into()) {
-            terms.push(parts.weights[link] * values[usize::from(parts.sources[link])]);
+            terms.push(parts.weights[link] * values.0[usize::from(parts.sources[link])]);
             link += usize::from(filled);
         }
         let (all, count) = (terms.iter().copied(), terms.len());
@@ -227,32 +253,43 @@ fn aggregate(
     results
 }
 
+/// Each lane of `z` through the activation that `kinds` names. `present` has a bit for each that some lane may have.
 #[inline(always)]
-fn activate<S: Simd>(activation: NodeActivation, z: Vector<S>) -> Vector<S> {
-    let (zero, one) = (splat(z.simd, 0.0), splat(z.simd, 1.0));
-    match activation {
-        NodeActivation::Tanh => tanh(z * 2.5),
-        NodeActivation::Sigmoid => gate(one, clamp(z * 5.0, 60.0)),
-        NodeActivation::Clamped => clamp(z, 1.0),
-        NodeActivation::Identity => z,
-        NodeActivation::Relu => relu(z),
-        NodeActivation::Lelu => z.simd_gt(0.0).select(z, z * 0.005),
-        NodeActivation::Elu => z.simd_gt(0.0).select(z, exp(z) - 1.0),
-        NodeActivation::Selu => z.simd_gt(0.0).select(z, (exp(z) - 1.0) * 1.673_263_2) * 1.050_701,
-        NodeActivation::Softplus => softplus(clamp(z * 5.0, 60.0)) * 0.2,
-        NodeActivation::Sin => {
+fn activate<S: Simd>(present: u32, kinds: u32x16<S>, z: Vector<S>) -> Vector<S> {
+    let (zero, one, mut value) = (splat(z.simd, 0.0), splat(z.simd, 1.0), z);
+    // Out of a loop over the bits, the compiler would hoist the work of activations that no node has.
+    macro_rules! each {
+        ($($kind:ident => $result:expr,)*) => {$(
+            if present & 1 << NodeActivation::$kind as u32 != 0 {
+                value = kinds.simd_eq(NodeActivation::$kind as u32).select($result, value);
+            }
+        )*
+        const { assert!([$(NodeActivation::$kind),*].len() == NodeActivation::ALL.len()) };
+        };
+    }
+    each! {
+        Identity => z,
+        Tanh => tanh(z * 2.5),
+        Sigmoid => gate(one, clamp(z * 5.0, 60.0)),
+        Clamped => clamp(z, 1.0),
+        Relu => relu(z),
+        Lelu => z.simd_gt(0.0).select(z, z * 0.005),
+        Elu => z.simd_gt(0.0).select(z, exp(z) - 1.0),
+        Selu => z.simd_gt(0.0).select(z, (exp(z) - 1.0) * 1.673_263_2) * 1.050_701,
+        Softplus => softplus(clamp(z * 5.0, 60.0)) * 0.2,
+        Sin => {
             let turns = clamp(z * 5.0, 60.0) * TAU.recip();
             let turns = turns - (turns + 0.5).floor();
             sin_turns(turns.abs().simd_gt(0.25).select(splat(z.simd, 0.5).copysign(turns) - turns, turns))
-        }
-        NodeActivation::Gauss => exp(clamp(z, 3.4) * clamp(z, 3.4) * -5.0),
-        NodeActivation::Hat => relu(one - z.abs()),
-        NodeActivation::Abs => z.abs(),
-        NodeActivation::Square => z * z,
-        NodeActivation::Cube => z * z * z,
-        NodeActivation::Exp => exp(clamp(z, 60.0)),
-        NodeActivation::Log => ln(z.simd_gt(1e-7).select(z, splat(z.simd, 1e-7))),
-        NodeActivation::Inv => z.simd_eq(0.0).select(zero, one / z),
-        _ => unreachable!("every activation has a kernel"),
+        },
+        Gauss => exp(clamp(z, 3.4) * clamp(z, 3.4) * -5.0),
+        Hat => relu(one - z.abs()),
+        Abs => z.abs(),
+        Square => z * z,
+        Cube => z * z * z,
+        Exp => exp(clamp(z, 60.0)),
+        Log => ln(z.simd_gt(1e-7).select(z, splat(z.simd, 1e-7))),
+        Inv => z.simd_eq(0.0).select(zero, one / z),
     }
+    value
 }

@@ -33,6 +33,16 @@ impl Lines {
             (self.next, self.left) = (self.next.wrapping_add(count * LINE), self.left - count);
         }
     }
+
+    /// The same without a branch, for lines whose number no processor could predict. After the last it asks for that one again.
+    #[inline(always)]
+    pub fn fetch_blindly(&mut self, count: usize) {
+        for _ in 0..count {
+            prefetch(self.next);
+            let more = usize::from(self.left > 1);
+            (self.next, self.left) = (self.next.wrapping_add(more * LINE), self.left - more);
+        }
+    }
 }
 
 #[inline(always)]

@@ -17,6 +17,20 @@ pub struct WiringStore {
     all: Vec<Option<Vec<PackedWiring>>>,
 }
 
+/// Those of one parameter.
+#[derive(Clone, Copy)]
+pub struct SlotWirings<'a> {
+    all: &'a [PackedWiring],
+    is_shared: bool,
+}
+
+impl<'a> SlotWirings<'a> {
+    #[inline(always)]
+    pub fn get(self, slot: u32) -> &'a PackedWiring {
+        &self.all[if self.is_shared { 0 } else { slot as usize }]
+    }
+}
+
 impl WiringStore {
     pub fn new(program: &Program, is_shared: bool) -> Self {
         let mut all = vec![None; program.parameters.len()];
@@ -34,8 +48,8 @@ impl WiringStore {
     }
 
     #[inline(always)]
-    pub fn get(&self, index: usize, slot: u32) -> &PackedWiring {
-        &self.all[index].as_ref().expect("it is a wiring")[if self.is_shared { 0 } else { slot as usize }]
+    pub fn by_slot(&self, index: usize) -> SlotWirings<'_> {
+        SlotWirings { all: self.all[index].as_ref().expect("it is a wiring"), is_shared: self.is_shared }
     }
 
     /// Gives the first slots one each, with the help of the pool's threads.

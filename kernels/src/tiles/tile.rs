@@ -14,16 +14,16 @@ use neurula_tensor::{
 
 use super::{
     frame::Frame,
-    window::{Rows, Window},
+    window::{Rows, SharedMatrix, Window},
 };
 use crate::{
     matmul::{rounding, rounding::Rounded},
-    simd::vector::{LINE, Lines, prefetch},
+    simd::vector::{LINE, Lines},
     storage::{
         aligned::Aligned,
         caches::Cache,
-        packed_wiring::PackedWiring,
         weights::{Matrix, SlotWeights},
+        wirings::SlotWirings,
     },
 };
 
@@ -47,73 +47,51 @@ pub struct Tile<'a> {
 impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn each_sequence(&self, mut kernel: impl FnMut(Sequence<'_>)) {
+        let states = self.states();
+        self.each_sequence_unfetched(
+            #[inline(always)]
+            |sequence| {
+                let batch = &self.frame.batch;
+                if let Some(&next) = batch.slots.get(sequence.agent + 1).filter(|_| batch.steps == 1) {
+                    let mut lines = states.lines(next);
+                    lines.fetch(lines.left);
+                    (0..self.parameters.len()).for_each(|index| self.slot_weights(index).prefetch(next));
+                }
+                kernel(sequence);
+            },
+        );
+    }
+
+    /// As [`Tile::each_sequence`], for a kernel that knows better what to fetch. An agent that has taken no step gets a clean state.
+    #[inline(always)]
+    pub fn each_sequence_unfetched(&self, mut kernel: impl FnMut(Sequence<'_>)) {
+        let (states, width) = (self.states(), self.step.output.width);
+        let shape = [states.length / width, self.columns.len()];
         for (agent, rows) in self.rows_by_agent() {
-            if let Some(&next) = self.frame.batch.slots.get(agent + 1).filter(|_| self.frame.batch.steps == 1)
-            {
-                let (state, length) = (self.state_lines(next).next, self.state_span()[1]);
-                (0..4 * length).step_by(LINE).for_each(|line| prefetch(state.wrapping_add(line)));
-                (0..self.parameters.len()).for_each(|index| self.slot_weights(index).prefetch(next));
+            // SAFETY: the caller of `Frame::run` gives each agent a slot of its own. A tile with a fixed state
+            // holds whole sequences, so any other tile with this agent has other columns.
+            let mut state =
+                unsafe { states.all.window(states.start(self.frame.batch.slots[agent]), shape, width) };
+            if self.positions(agent).start == 0 {
+                (0..state.height()).for_each(|row| state.row(row).fill(0.0));
             }
-            self.with_state(
-                agent,
-                rows.start,
-                #[inline(always)]
-                |state| kernel(Sequence { agent, rows, state }),
-            );
+            kernel(Sequence { agent, rows, state });
         }
     }
 
-    /// Where the tile's columns of the step's fixed state start in a slot's, and the length of that state.
     #[inline(always)]
-    fn state_span(&self) -> [usize; 2] {
+    pub fn states(&self) -> SlotStates<'a> {
         let (shared, index) = (self.frame.shared, self.step.state.expect("these operations have a state"));
         let State::Fixed(length) = shared.program.states[index] else {
             unreachable!("only attention has a cache")
         };
-        [shared.state_offsets[index] + self.columns.start, length]
-    }
-
-    /// That state in a `slot`, to be fetched.
-    #[inline(always)]
-    pub fn state_lines(&self, slot: u32) -> Lines {
-        let (shared, [offset, length]) = (self.frame.shared, self.state_span());
-        Lines {
-            next: shared.states.address(slot as usize * shared.state_length + offset),
-            left: 4 * length / LINE,
-        }
-    }
-
-    /// Lends `kernel` the state of the `agent` whose first `row` this is, which is clean if it has taken no step.
-    #[inline(always)]
-    fn with_state(&self, agent: usize, row: usize, kernel: impl FnOnce(Window<'_>)) {
-        let (shared, width, [offset, length]) =
-            (self.frame.shared, self.step.output.width, self.state_span());
-        let start = self.frame.batch.slots[agent] as usize * shared.state_length + offset;
-        // SAFETY: the caller of `Frame::run` gives each agent a slot of its own. A tile with a fixed state
-        // holds whole sequences, so any other tile with this agent has other columns.
-        let mut state = unsafe { shared.states.window(start, [length / width, self.columns.len()], width) };
-        if self.position(row) == 0 {
-            (0..state.height()).for_each(|row| state.row(row).fill(0.0));
-        }
-        kernel(state);
-    }
-
-    /// As [`Tile::each_sequence`], for a kernel that knows better what to fetch.
-    #[inline(always)]
-    pub fn each_sequence_unfetched(&self, mut kernel: impl FnMut(Sequence<'_>)) {
-        for (agent, rows) in self.rows_by_agent() {
-            self.with_state(
-                agent,
-                rows.start,
-                #[inline(always)]
-                |state| kernel(Sequence { agent, rows, state }),
-            );
-        }
+        let offset = shared.state_offsets[index] + self.columns.start;
+        SlotStates { all: shared.states, stride: shared.state_length, offset, length }
     }
 
     #[inline(always)]
-    pub fn wiring(&self, slot: u32) -> &'a PackedWiring {
-        self.frame.shared.store.wirings.get(self.parameters[0].index(), slot)
+    pub fn wirings(&self) -> SlotWirings<'a> {
+        self.frame.shared.store.wirings.by_slot(self.parameters[0].index())
     }
 
     /// The tile's rows of an input, with all its columns.
@@ -247,6 +225,30 @@ impl<'a> Tile<'a> {
     pub fn rows_by_weights(&self) -> Runs {
         let runs = self.rows_by_agent();
         if self.is_shared() { Runs { length: runs.end, ..runs } } else { runs }
+    }
+}
+
+/// The fixed state of a tile's step, in every slot.
+#[derive(Clone, Copy)]
+pub struct SlotStates<'a> {
+    all: SharedMatrix<'a>,
+    /// From one slot to the next.
+    stride: usize,
+    /// Where the tile's columns start in a slot.
+    offset: usize,
+    length: usize,
+}
+
+impl SlotStates<'_> {
+    #[inline(always)]
+    fn start(self, slot: u32) -> usize {
+        slot as usize * self.stride + self.offset
+    }
+
+    /// The most that the state in a `slot` touches, since it may begin anywhere in the first.
+    #[inline(always)]
+    pub fn lines(self, slot: u32) -> Lines {
+        Lines { next: self.all.address(self.start(slot)), left: (4 * self.length).div_ceil(LINE) + 1 }
     }
 }
 
