@@ -146,6 +146,15 @@ def test_a_function_of_a_network_gets_each_member_and_a_seed(strategy):
     assert_allclose(result.best, [0.5, -0.25, 0], atol=0.05)
 
 
+def test_a_generation_of_several_batches_has_each_member_once():
+    firsts, start = [], np.ones(270_000)
+    options = {"strategy": "open-es", "population": 40, "sigma": 0.5, "generations": 1}
+    nr.evolve(lambda x: firsts.append(x[:2000] - 1) or 0.0, start=start, **options)
+    noise = np.array([own for own in firsts if abs(own.std() - 0.5) < 0.05])
+    # Each has one mirror image, and is independent of all others.
+    assert_allclose(np.corrcoef(noise), np.kron(np.eye(20), [[1, -1], [-1, 1]]), atol=0.12)
+
+
 @pytest.mark.parametrize(
     ("task", "options", "error", "words"),
     [

@@ -178,6 +178,27 @@ def heed_interrupts():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+@pytest.mark.parametrize("strategy", ["open-es", "cma-diagonal"])
+def test_signals_are_heard_between_the_batches_of_a_large_generation(strategy):
+    """A signal that comes twice before it is handled counts once, so one long call would hear only one."""
+    heard, counts = [], []
+
+    def fitness(x):
+        counts.append(len(heard))
+        return float(x[0])
+
+    options = {"start": np.zeros(270_000), "strategy": strategy, "population": 96, "generations": 2}
+    before = signal.signal(signal.SIGALRM, lambda *_: heard.append(1))
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    try:
+        nr.evolve(fitness, callback=lambda last, _: last.number == 1 and (heard.clear() or counts.clear()), **options)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    # Members are read 16 at a time, and made so too unless there are many cores.
+    assert counts[0] >= 6 + 96 // max(16, 2 * os.cpu_count()) - 1
+
+
 def test_the_command_evolves_on_an_id_and_on_a_file(python):
     assert "step " in output_of(python("-m", "neurula", "evolve", "Hopper-v5", "--steps", "500"))
     assert nr.load("runs/Hopper-v5-1").inputs == 11

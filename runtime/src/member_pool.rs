@@ -132,18 +132,18 @@ impl MemberPool {
         self.enter(self.backend == Backend::Gpu, |stage| stage.write_wirings(index, wirings))
     }
 
-    /// The whole genomes of this many first members, end to end.
-    pub fn genomes(&mut self, members: usize) -> Result<Vec<f32>> {
+    /// Sets `genomes` to the whole genomes of these `members`, end to end.
+    pub fn read_genomes(&mut self, members: Range<usize>, genomes: &mut [f32]) -> Result<()> {
         let (source, (plan, pool, _)) = (self.source, self.executor.parts(self.source)?);
-        let (length, slots) = (plan.whole().genome_length(), Vec::from_iter(0..members as u32));
-        let mut genomes = memory::zeros(members.saturating_mul(length), format_args!("{members} genomes"))?;
+        let (length, slots) =
+            (plan.whole().genome_length(), Vec::from_iter(members.map(|member| member as u32)));
         if source == Source::Own {
-            return pool.read_genomes(&slots, &mut genomes).map(|()| genomes);
+            return pool.read_genomes(&slots, genomes);
         }
         let shared = Vec::from_iter(plan.tensors.iter().flat_map(Tensor::to_vec));
         genomes.chunks_mut(length).for_each(|genome| genome.copy_from_slice(&shared));
         if source == Source::Perturbed {
-            let mut numbers = vec![0.0; members * PERTURBATION_LENGTH];
+            let mut numbers = vec![0.0; slots.len() * PERTURBATION_LENGTH];
             pool.read_genomes(&slots, &mut numbers)?;
             for (genome, numbers) in genomes.chunks_mut(length).zip(numbers.chunks(PERTURBATION_LENGTH)) {
                 for entry @ (_, parameter) in plan.whole().parameters.iter().enumerate() {
@@ -151,7 +151,7 @@ impl MemberPool {
                 }
             }
         }
-        Ok(genomes)
+        Ok(())
     }
 
     /// Runs a generation's usual `work` on the gene pool: sums, selections, and setting a centre.

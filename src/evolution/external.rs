@@ -10,6 +10,7 @@ use neurula_tensor::ensure;
 use super::{
     Budget, Episodes, Members, Method, Purpose, Scores, Settings, Space, Task,
     budget::GivenBudget,
+    listener::Listener,
     preparation::normalizing::Moments,
     rollout::lock,
     strategies::{neat::usual::usual_graph, scores::padded},
@@ -141,7 +142,7 @@ impl Task for External {
     }
 
     fn measure(&self, members: &mut Members, episodes: Episodes) -> Result<Scores> {
-        let (genomes, count) = (members.genomes()?, episodes.count);
+        let (genomes, count) = (members.genomes(0..members.count(), Listener::of(self))?, episodes.count);
         let records = (self.play)(Job {
             network: &members.network,
             // Some simulators take only 31 bits.

@@ -1,11 +1,11 @@
 //! How long work hears of Ctrl-C.
 //!
-//! Python tells of a signal only when it is asked, on its own thread. So a run with a journal asks its task between the parts of
-//! whatever may take seconds, and fails if that has been interrupted.
+//! Python tells of a signal only when it is asked, on its own thread. So a run asks its task between the parts of whatever may
+//! take seconds, and fails if that has been interrupted.
 
 use std::{fs::File, io, io::Write, path::Path, thread};
 
-use super::Task;
+use super::{Task, task::Pace};
 use crate::{Result, files::write_atomically};
 
 /// The bytes that are copied or written at a time.
@@ -19,9 +19,14 @@ pub fn is_interruption(error: &crate::Error) -> bool {
 
 /// It asks this task. The default never hears anything.
 #[derive(Clone, Copy, Default)]
-pub struct Listener<'a>(pub Option<&'a dyn Task>);
+pub struct Listener<'a>(Option<&'a dyn Task>);
 
-impl Listener<'_> {
+impl<'a> Listener<'a> {
+    /// Only an external task hears anything.
+    pub fn of(task: &'a dyn Task) -> Self {
+        Self(matches!(task.pace(), Pace::External { .. }).then_some(task))
+    }
+
     pub fn is_deaf(self) -> bool {
         self.0.is_none()
     }

@@ -17,15 +17,16 @@ use rayon::prelude::*;
 
 use super::{
     Environment, Episodes, Scores, Space, Strategy, Task,
+    listener::Listener,
     preparation::{normalizing::Moments, target_scale::TargetScale},
     rollout::{EpisodeRunner, lock},
     strategies::Needs,
 };
 use crate::{Backend, Blueprint, Error, Hardware, InputKind, Result, Tensor, dna::Parameters};
 
-/// Members that the host asks for go to the device in batches of about this many numbers.
+/// Members go to the device and come back in batches of about this many numbers, between which Ctrl-C can be heard.
 const BATCH_NUMBERS: usize = 1 << 22;
-/// A batch has enough members for threads to share, and few enough for a binding, however they are padded.
+/// A batch that is asked for has enough members for threads to share, and few enough for a binding, however they are padded.
 const MIN_BATCH: usize = 16;
 const MAX_BATCH: usize = 4096;
 
@@ -83,7 +84,7 @@ impl Members {
     ) -> Result<Self> {
         let network = space.network(network, &strategy.best())?;
         let mut members = Self::for_asking(strategy, &network, backend, hardware)?;
-        members.ask(strategy, 0..strategy.size())?;
+        members.ask(strategy, 0..strategy.size(), Listener::default())?;
         members.pool.update(&tensors(&network)).map(|()| members)
     }
 
@@ -148,13 +149,27 @@ impl Members {
     }
 
     /// Has the device make this `share` of the generation in its gene pool.
-    pub(super) fn make(&mut self, share: Range<usize>) -> Result<()> {
+    pub(super) fn make(&mut self, share: Range<usize>, listener: Listener<'_>) -> Result<()> {
         self.resize(share.len())?;
-        self.pool.make_members(share, 0)
+        if listener.is_deaf() {
+            return self.pool.make_members(share, 0);
+        }
+        // Each thread should have a mirrored pair.
+        let least = 2 * self.hardware.enter(rayon::current_num_threads);
+        let size = least.max(BATCH_NUMBERS / dimensions(&self.network).max(1));
+        batches(share.clone(), size).try_for_each(|batch| {
+            listener.heed()?;
+            self.pool.make_members(batch.clone(), batch.start - share.start)
+        })
     }
 
     /// Asks `strategy` for this `share` of its generation.
-    pub(super) fn ask(&mut self, strategy: &dyn Strategy, share: Range<usize>) -> Result<()> {
+    pub(super) fn ask(
+        &mut self,
+        strategy: &dyn Strategy,
+        share: Range<usize>,
+        listener: Listener<'_>,
+    ) -> Result<()> {
         self.resize(share.len())?;
         if self.source == Source::Perturbed {
             let perturbations = share.filter_map(|member| strategy.perturbation(member));
@@ -163,7 +178,7 @@ impl Members {
                 &Vec::from_iter(perturbations.flat_map(|own| own.to_numbers())),
             );
         }
-        let (dimensions, size) = (dimensions(&self.network), batch_size(&self.network));
+        let dimensions = dimensions(&self.network);
         let mut parameters =
             self.network.parameters().iter().enumerate().filter(|(_, parameter)| parameter.evolves());
         if let Some((index, name, rules)) =
@@ -186,9 +201,9 @@ impl Members {
             };
             return self.pool.write_wirings(index, &share.map(read).collect::<Result<Vec<_>>>()?);
         }
-        for first in share.clone().step_by(size) {
-            let (batch, asked) = (first..share.end.min(first + size), &mut self.asked);
-            let count = batch.len();
+        for batch in batches(share.clone(), batch_size(&self.network)) {
+            listener.heed()?;
+            let (first, count, asked) = (batch.start, batch.len(), &mut self.asked);
             memory::resize(
                 asked,
                 count * dimensions,
@@ -281,11 +296,17 @@ impl Members {
         }
     }
 
-    /// Their whole genomes, as `[member, gene]`.
-    pub(super) fn genomes(&mut self) -> Result<Array2<f32>> {
-        let values = self.pool.genomes(self.count)?;
-        Ok(Array2::from_shape_vec((self.count, values.len() / self.count), values)
-            .expect("each has its genes"))
+    /// The whole genomes of these `members`, as `[member, gene]`.
+    pub(super) fn genomes(&mut self, members: Range<usize>, listener: Listener<'_>) -> Result<Array2<f32>> {
+        let (count, length, mut genes) = (members.len(), self.network.layout().len(), Vec::new());
+        memory::reserve(&mut genes, count.saturating_mul(length), format_args!("{count} genomes"))?;
+        for batch in batches(members, BATCH_NUMBERS.div_ceil(length.max(1))) {
+            listener.heed()?;
+            let start = genes.len();
+            genes.resize(start + batch.len() * length, 0.0);
+            self.pool.read_genomes(batch, &mut genes[start..])?;
+        }
+        Ok(Array2::from_shape_vec((count, length), genes).expect("each has its genes"))
     }
 
     /// The outputs `[member, step, output]` for one sequence `[step, feature]`, from a clean state.
@@ -371,4 +392,8 @@ fn dimensions(network: &Blueprint) -> usize {
 
 fn batch_size(network: &Blueprint) -> usize {
     (BATCH_NUMBERS / dimensions(network).max(1)).clamp(MIN_BATCH, MAX_BATCH)
+}
+
+fn batches(members: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    members.clone().step_by(size).map(move |first| first..members.end.min(first + size))
 }

@@ -77,10 +77,10 @@ impl Search {
     }
 
     /// Gives `members` this `share` of the generation.
-    pub fn make(&self, share: Range<usize>, members: &mut Members) -> Result<()> {
+    pub fn make(&self, share: Range<usize>, members: &mut Members, listener: Listener<'_>) -> Result<()> {
         match self {
-            Self::Pooled(..) => members.make(share),
-            Self::Asked(strategy) => members.ask(&**strategy, share),
+            Self::Pooled(..) => members.make(share, listener),
+            Self::Asked(strategy) => members.ask(&**strategy, share, listener),
         }
     }
 

@@ -68,15 +68,16 @@ pub fn all_rows(mut own: Vec<f64>, width: usize, size: usize, cluster: &Cluster)
 /// The values of a `member`, in a generation of `size`. The rank that has it gets them from its place in its `own` share.
 pub fn member_values(
     member: usize,
-    own: impl FnOnce(usize) -> Vec<f32>,
+    own: impl FnOnce(usize) -> Result<Vec<f32>>,
     [size, dimensions]: [usize; 2],
     cluster: &Cluster,
 ) -> Result<Vec<f32>> {
     cluster.require_message(dimensions)?;
     let owner = (0..cluster.size()).take_while(|&rank| share(size, rank, cluster).end <= member).count();
     let is_own = owner == cluster.rank();
-    let sent = if is_own { own(member - share(size, owner, cluster).start) } else { vec![0.0; dimensions] };
-    let all = cluster.gather(sent.into_iter().map(f64::from).collect());
+    let sent =
+        if is_own { own(member - share(size, owner, cluster).start) } else { Ok(vec![0.0; dimensions]) };
+    let all = cluster.gather(cluster.agree(sent)?.into_iter().map(f64::from).collect());
     Ok(all[owner * dimensions..][..dimensions].iter().map(|&value| value as f32).collect())
 }
 

@@ -34,7 +34,9 @@ use self::{
     trials::Trial,
 };
 use super::{
-    Budget, Cluster, Episodes, Generation, Members, Purpose, Scores, members,
+    Budget, Cluster, Episodes, Generation, Members, Purpose, Scores,
+    listener::Listener,
+    members,
     preparation::{normalizing, normalizing::Moments},
     rollout::lock,
     search::Search,
@@ -282,7 +284,8 @@ impl<'a> Run<'a> {
         let Progress { search, normalizer, .. } = &self.progress;
         let tensors =
             if self.members.share_weights() { self.contender()? } else { self.tensors(None, normalizer)? };
-        search.make(exchange::share(search.size(), cluster.rank(), cluster), &mut self.members)?;
+        let share = exchange::share(search.size(), cluster.rank(), cluster);
+        search.make(share, &mut self.members, Listener::of(self.setup.task()))?;
         self.members.mishaps = Default::default();
         if !self.progress.observed.is_empty() {
             let nothing = || Mutex::new(Moments::new(normalizer.len() / 2));

@@ -12,9 +12,9 @@ use crate::{
     evolution::{Settings, listener::Listener},
 };
 
-/// Only a run with a `journal` can give up its work and lose no generation.
+/// Only a run with a `journal` can give up an update or a checkpoint and lose no generation.
 pub(super) fn listener<'a>(journal: &Option<Journal>, setup: &'a Setup<'_>) -> Listener<'a> {
-    Listener(journal.as_ref().map(|_| setup.task()))
+    journal.as_ref().map(|_| Listener::of(setup.task())).unwrap_or_default()
 }
 
 impl Run<'_> {

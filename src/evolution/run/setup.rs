@@ -14,7 +14,9 @@ use crate::{
     Backend, Blueprint, Hardware, Noise, Result,
     dna::Parameters,
     evolution::{
-        Budget, Episodes, Members, Space, Task, members,
+        Budget, Episodes, Members, Space, Task,
+        listener::Listener,
+        members,
         preparation::{normalizing, normalizing::Moments, target_scale::TargetScale},
         rollout::lock,
         search::Search,
@@ -106,7 +108,7 @@ impl<'a> Setup<'a> {
         let (nothing, count) = (Moments::new(given.len() / 2), WATCHED[0].min(search.size()));
         let mut members = search.members(&self.start, Backend::Cpu, hardware)?;
         members.observed = (0..count).map(|_| Mutex::new(nothing.clone())).collect();
-        search.make(0..count, &mut members)?;
+        search.make(0..count, &mut members, Listener::of(self.task()))?;
         members.pool.update(&members::tensors(&self.start))?;
         let episodes =
             if matches!(self.task().pace(), Pace::External { .. }) { SLOW_EPISODES } else { WATCHED[1] };

@@ -8,7 +8,9 @@ use crate::{
     Blueprint, Result, Tensor,
     dna::Migration,
     evolution::{
-        Cluster, Episodes, Evaluation, Frame, Generation, Outcome, Purpose, Scores, members,
+        Cluster, Episodes, Evaluation, Frame, Generation, Outcome, Purpose, Scores,
+        listener::Listener,
+        members,
         search::Search,
         task::{Errors, GivenTable, Pace, Samples, Stream},
     },
@@ -123,8 +125,11 @@ impl Run<'_> {
         if cluster.all(fitness[fittest] <= self.progress.record) {
             return Ok(false);
         }
-        let (genomes, space) = (cluster.agree(self.members.genomes())?, &self.setup.space);
-        let values = |row| Vec::from_iter(space.values_in(&genomes.row(row).to_vec()));
+        let space = &self.setup.space;
+        let values = |row| {
+            let genome = self.members.genomes(row..row + 1, Listener::default())?;
+            Ok(Vec::from_iter(space.values_in(&genome.row(0).to_vec())))
+        };
         let values = exchange::member_values(fittest, values, [fitness.len(), space.start().len()], cluster)?;
         cluster.agree(self.challenge(values)).map(|()| true)
     }

@@ -25,9 +25,9 @@ pub fn require(bytes: usize, what: impl Display) -> Result<()> {
     }
 }
 
-/// As [`Vec::resize`] with zeros, unless there is no memory for `what`.
+/// Makes room for `length` values in all, and touches none of it, unless there is no memory for `what`.
 #[inline]
-pub fn resize<T: Clone + Default>(values: &mut Vec<T>, length: usize, what: impl Display) -> Result<()> {
+pub fn reserve<T>(values: &mut Vec<T>, length: usize, what: impl Display) -> Result<()> {
     if length > values.capacity() {
         let more = length - values.len();
         let bytes = more.saturating_mul(size_of::<T>());
@@ -37,8 +37,13 @@ pub fn resize<T: Clone + Default>(values: &mut Vec<T>, length: usize, what: impl
             .or_else(|_| values.try_reserve_exact(more))
             .map_err(|_| refused(bytes, what))?;
     }
-    values.resize(length, T::default());
     Ok(())
+}
+
+/// As [`Vec::resize`] with zeros, unless there is no memory for `what`.
+#[inline]
+pub fn resize<T: Clone + Default>(values: &mut Vec<T>, length: usize, what: impl Display) -> Result<()> {
+    reserve(values, length, what).map(|()| values.resize(length, T::default()))
 }
 
 /// This many zeros, unless there is no memory for `what`.
