@@ -187,11 +187,16 @@ def test_signals_are_heard_between_the_batches_of_a_large_generation(strategy):
         counts.append(len(heard))
         return float(x[0])
 
+    def forget_the_first(last, _):
+        if last.number == 1:
+            heard.clear()
+            counts.clear()
+
     options = {"start": np.zeros(270_000), "strategy": strategy, "population": 96, "generations": 2}
     before = signal.signal(signal.SIGALRM, lambda *_: heard.append(1))
-    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
     try:
-        nr.evolve(fitness, callback=lambda last, _: last.number == 1 and (heard.clear() or counts.clear()), **options)
+        nr.evolve(fitness, callback=forget_the_first, **options)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)

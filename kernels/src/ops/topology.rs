@@ -26,14 +26,14 @@ use crate::{
     },
 };
 
-/// Any `u16` is an index into so many, which spares the loop over the links its checks. Only the pages in use take memory.
+/// Any `u16` is an index into so many, which spares the loop over the links its checks.
 const SOURCES: usize = 1 << 16;
 /// Where the new values of a recurrent wiring go, which no link reads.
 const NEXT: usize = SOURCES - WiringRules::MAX_NODES - LANES;
 /// How many agents ahead a wiring is fetched.
 const LEAD: usize = 3;
 
-/// The inputs, and then the nodes. A vector that straddled two cache lines could not be read back at once after it is written.
+/// The inputs, and then the nodes. They start on a cache line, so that few vectors straddle two.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(align(64))]
 struct Values([f32; SOURCES]);
@@ -71,7 +71,7 @@ pub fn run(tile: &Tile<'_>, output: &mut Window<'_>) {
         Some(_) => dispatch!(level, simd => {
             let states = tile.states();
             tile.each_sequence_unfetched(#[inline(always)] |mut own| {
-                // As many as 64 nodes can touch.
+                // The state of 64 nodes touches up to five lines.
                 states.lines(agents.ahead(own.agent)).fetch_blindly(5);
                 sequence(simd, agents, (own.agent, own.rows), Some(own.state.row_and_rest(0)), buffers, output);
             })
