@@ -207,7 +207,9 @@ impl PackedWiring {
             first += usize::from(size);
         }
         for &[from, to, weight] in &rest.as_chunks().0[..disabled as usize] {
-            links.push_mut(Link::new(from as i32, to as i32, f32::from_bits(weight))).is_enabled = false;
+            let mut link = Link::new(from as i32, to as i32, f32::from_bits(weight));
+            link.is_enabled = false;
+            links.push(link);
         }
         Wiring::unpacked(rules, nodes, links, [full, cycles])
     }
